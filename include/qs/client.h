@@ -1,0 +1,33 @@
+// A node in another process.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "qs/batch.h"
+#include "qs/reader.h"
+#include "qs/security.h"
+
+namespace qs {
+
+struct ClientOptions {
+  std::string address = {};  // "host:port" or "unix:PATH".
+  Security security = {};
+  std::string database = std::string(kDefaultDatabase);
+  // For the calls that take no timeout. GetDigest, which reads all the data, has none.
+  absl::Duration timeout = absl::Seconds(30);
+};
+
+// Reads any role, and writes to a root. Every read is a round trip, so TryGet never answers, and
+// index() is the newest index that a reply has shown. It reconnects by itself. Calls fail with
+// Unavailable while the server is unreachable, except WaitFor and a watcher, which keep trying
+// until their timeout.
+class Client : public Reader, public Writer {
+ public:
+  // Checks the options and never waits for the network.
+  static absl::StatusOr<std::unique_ptr<Client>> Connect(const ClientOptions& options);
+};
+
+}  // namespace qs

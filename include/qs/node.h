@@ -1,0 +1,115 @@
+// What Store, Replica and Proxy have in common: a directory, and reads inside this process.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "qs/reader.h"
+
+namespace qs {
+namespace internal {
+class Core;
+class MemoryPool;
+struct NodeAccess;
+}  // namespace internal
+
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+
+// Receives one line at a time, from any thread. It must not call the library.
+using Logger = std::function<void(LogLevel, std::string_view)>;
+
+// Memory for hot tables, RocksDB's block cache and its write buffers. Copies share one budget.
+// The key filter, about 2.5 bytes a key, and a proxy's recency tracker come on top.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(size_t bytes);
+
+ private:
+  friend struct internal::NodeAccess;
+  std::shared_ptr<internal::MemoryPool> pool_;
+};
+
+struct NodeOptions {
+  // Memory for often-read values; 0 for none. Hot tables may take up to half of the budget.
+  size_t hot_table_bytes = size_t{64} << 20;
+  // Without one, the node has its hot table and 448 MiB to itself.
+  std::optional<MemoryBudget> memory = {};
+  // Without one, the library is silent.
+  Logger log = {};
+  // Called, on the reading thread, with the key of each Get that finds a value. Only the share
+  // `access_sample` of the keys is reported, but every read of those, which keeps hit ratios true.
+  std::function<void(std::string_view key)> on_access = {};
+  double access_sample = 1.0;
+};
+
+// How far back a root or replica can answer.
+struct RetentionOptions {
+  // How long a version stays readable after it was overwritten or deleted.
+  absl::Duration history = absl::Hours(2);
+  // A follower that falls behind the log copies a snapshot, and a watcher is reset.
+  absl::Duration log_age = absl::Hours(2);
+  uint64_t log_bytes = uint64_t{1} << 30;
+};
+
+// How a replica or proxy judges its parent.
+struct FollowOptions {
+  // Leave a parent that sends nothing for this long. Heartbeats come four times a second.
+  absl::Duration silence_timeout = absl::Seconds(3);
+  // Try the next upstream, if there is one, when the parent's own view is older than this.
+  absl::Duration stale_after = absl::Seconds(3);
+};
+
+// A database in this process. All nodes of a process share the library's background threads.
+class Node : public Reader {
+ public:
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node() override;
+
+  Result Get(std::string_view key, const ReadOptions& options = {}) final;
+  std::optional<Result> TryGet(std::string_view key, const ReadOptions& options = {}) final;
+  void GetAsync(std::string_view key, const ReadOptions& options,
+                std::function<void(Result)> done) final;
+  StoredResult GetStored(std::string_view key, const ReadOptions& options = {}) final;
+  absl::StatusOr<Entries> MultiGet(const std::vector<std::string>& keys,
+                                   const ReadOptions& options = {}) final;
+  absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options = {}) final;
+  absl::StatusOr<std::unique_ptr<Snapshot>> GetSnapshot(const ReadOptions& options = {}) final;
+  absl::StatusOr<std::unique_ptr<Watcher>> Watch(const WatchOptions& options = {}) final;
+  Index index() const final;
+  absl::Status WaitFor(Index index, absl::Duration timeout) final;
+  absl::StatusOr<NodeStats> Stats() final;
+  Result GetAt(std::string_view key, Index index) final;
+  absl::StatusOr<KeyHistory> History(std::string_view key, size_t limit = 0) final;
+  absl::Status Diff(Index from, Index to, const std::function<void(Difference)>& visit) final;
+  absl::StatusOr<Digest> GetDigest(std::optional<Index> at = std::nullopt) final;
+  void Close() final;
+
+  Position position() const;
+
+  // Copies a root or replica, with its history, into `dir` while it goes on working. `dir` must be
+  // missing or empty. The copy is a replica's directory; Restore or Promote makes it a root.
+  absl::Status Backup(const std::string& dir);
+
+  // Does now what the node otherwise does by itself over time: expires, evicts, compacts every
+  // file and rebuilds the key filter. Blocks until that is done.
+  absl::Status Compact();
+
+ protected:
+  explicit Node(std::shared_ptr<internal::Core> core);
+
+ private:
+  friend struct internal::NodeAccess;
+  std::shared_ptr<internal::Core> core_;
+};
+
+}  // namespace qs

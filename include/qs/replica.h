@@ -1,0 +1,39 @@
+// A full, read-only copy of a root's database.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "qs/node.h"
+#include "qs/security.h"
+
+namespace qs {
+
+struct ReplicaOptions {
+  std::string dir = {};
+  // Roots or replicas to follow, as "host:port" or "unix:PATH", tried in this order. With none,
+  // the replica serves what its directory holds.
+  std::vector<std::string> upstreams = {};
+  Security security = {};
+  std::string database = std::string(kDefaultDatabase);
+  RetentionOptions retention = {};
+  FollowOptions follow = {};
+  NodeOptions node = {};
+};
+
+// Holds every value and recent history. Give it to a Server to pass the log on and to answer
+// proxies' fetches.
+class Replica final : public Node {
+ public:
+  // Never waits for the network. A new replica answers Unavailable until it has caught up; after
+  // that it serves what it holds, connected or not. Refuses directories as Store::Open does.
+  static absl::StatusOr<std::unique_ptr<Replica>> Open(const ReplicaOptions& options);
+
+ private:
+  friend struct internal::NodeAccess;
+  using Node::Node;
+};
+
+}  // namespace qs

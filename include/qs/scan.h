@@ -1,0 +1,67 @@
+// Reading many keys at one index: scans and snapshots.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "qs/types.h"
+
+namespace qs {
+
+// Selects the keys that start with `prefix` and lie in [begin, end), in byte order.
+struct ScanOptions {
+  std::string prefix = {};
+  std::string begin = {};
+  std::string end = {};    // Empty for no upper bound.
+  uint64_t limit = 0;      // The most keys to return; 0 for all.
+  bool keys_only = false;  // Values come back empty, and a proxy fetches nothing.
+  // The timeout applies to each call of Scanner::Next.
+  ReadOptions read = {.fill_cache = false};
+};
+
+struct Item {
+  std::string key;
+  Entry entry;
+
+  bool operator==(const Item&) const = default;
+};
+
+// A scan in progress. It shows one index throughout, in bounded memory. Not thread-safe.
+class Scanner {
+ public:
+  virtual ~Scanner() = default;
+
+  // The next item, or std::nullopt after the last. A scan that cannot finish returns an error,
+  // from then on; it never ends early.
+  virtual absl::StatusOr<std::optional<Item>> Next() = 0;
+
+  virtual Index index() const = 0;
+};
+
+// One answer for each key asked, in the order asked, all as of `index`.
+struct Entries {
+  std::vector<std::optional<Entry>> entries;
+  Index index = 0;
+};
+
+// The data at one index, whatever is written later. Thread-safe.
+//
+// A snapshot keeps overwritten data on disk while it lives. On a proxy, a value that is no longer
+// held locally comes from a replica's history, and is OutOfRange once that has expired.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+
+  virtual Index index() const = 0;
+  virtual Result Get(std::string_view key, const ReadOptions& options = {}) = 0;
+  virtual absl::StatusOr<Entries> MultiGet(const std::vector<std::string>& keys,
+                                           const ReadOptions& options = {}) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options = {}) = 0;
+};
+
+}  // namespace qs

@@ -1,0 +1,98 @@
+// What a node reports about itself.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "qs/types.h"
+
+namespace qs {
+
+// One of the replicas that a proxy fetches from.
+struct ReplicaHealth {
+  std::string address;
+  bool healthy = false;    // False while it is set aside.
+  Index index = 0;         // The newest that it has reported.
+  absl::Duration latency;  // A moving average of its fetches.
+  uint64_t calls = 0;
+  uint64_t errors = 0;
+  std::string last_error;
+};
+
+// Where a node stands. Cheap enough to ask for with every request.
+struct Position {
+  Role role = Role::kRoot;
+  bool ready = false;  // It has caught up once, so it serves reads.
+  uint64_t generation = 0;
+  Index index = 0;
+  // The node holds every write that the root had acknowledged this long ago. Zero on a root,
+  // infinite if unknown.
+  absl::Duration age = absl::InfiniteDuration();
+};
+
+// Counters start at zero when the node opens. StatFields() describes each number.
+struct NodeStats {
+  Position position;
+  std::string database_id;
+  std::string upstream;        // The parent being followed; empty if there is none.
+  std::string upstream_error;  // Why following last failed; empty while it works.
+  std::string storage_error;   // Why the last write to disk failed; empty if it succeeded.
+  std::vector<ReplicaHealth> replicas;
+
+  uint64_t absent_by_filter = 0;
+  uint64_t absent_by_disk = 0;
+  uint64_t hot_hits = 0;
+  uint64_t disk_hits = 0;
+  uint64_t misses = 0;
+
+  uint64_t keys = 0;
+  uint64_t disk_bytes = 0;
+  uint64_t log_bytes = 0;
+  uint64_t history_bytes = 0;
+  uint64_t log_first_index = 0;
+  uint64_t history_horizon = 0;
+  uint64_t filter_bits = 0;
+  uint64_t filter_rebuilds = 0;
+  uint64_t commits = 0;
+
+  uint64_t lag_entries = 0;
+  uint64_t snapshots_loaded = 0;
+  uint64_t replicated_bytes = 0;
+  uint64_t children = 0;
+
+  uint64_t fetched_keys = 0;
+  uint64_t fetched_bytes = 0;
+  uint64_t fetch_failures = 0;
+  uint64_t fetch_retries = 0;
+  uint64_t fetch_hedges = 0;
+  uint64_t fetches_waiting = 0;
+  uint64_t fetch_bytes_in_flight = 0;
+
+  uint64_t value_bytes = 0;
+  uint64_t values_not_stored = 0;
+  uint64_t evictions = 0;
+  uint64_t eviction_passes = 0;
+  uint64_t window_first_index = 0;
+  uint64_t pinned_incomplete = 0;
+
+  uint64_t encodes = 0;
+  uint64_t encode_input_bytes = 0;
+  uint64_t encode_output_bytes = 0;
+  uint64_t decodes = 0;
+};
+
+struct StatField {
+  std::string_view name;  // As the member is spelled.
+  uint64_t NodeStats::*member;
+  bool counter;  // It only rises; otherwise it is a gauge.
+  std::string_view help;
+};
+
+// Every uint64_t member of NodeStats, for hosts that export them as metrics.
+std::span<const StatField> StatFields();
+
+}  // namespace qs

@@ -1,0 +1,67 @@
+// The values that every part of the API exchanges.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace qs {
+
+// The root numbers its batches 1, 2, 3, ... without gaps. Index 0 is the empty database.
+using Index = uint64_t;
+
+// Keys and values are any bytes. A key has at least one. A batch's size is the sum of its keys,
+// values and condition keys.
+inline constexpr size_t kMaxKeyBytes = size_t{4} << 10;
+inline constexpr size_t kMaxValueBytes = size_t{16} << 20;
+inline constexpr size_t kMaxBatchBytes = size_t{64} << 20;
+
+// The name of a server's database when none is given.
+inline constexpr std::string_view kDefaultDatabase = "default";
+
+enum class Role : uint8_t { kRoot, kReplica, kProxy };
+
+// "root", "replica" or "proxy".
+std::string_view RoleName(Role role);
+
+struct Entry {
+  std::string value;
+  Index index = 0;  // The write that set the value.
+
+  bool operator==(const Entry&) const = default;
+};
+
+// An error, absent (std::nullopt) or found. An error never stands for absent, nor the reverse.
+using Result = absl::StatusOr<std::optional<Entry>>;
+
+struct ReadOptions {
+  // The longest that the read may wait for the network. Then it fails with DeadlineExceeded.
+  absl::Duration timeout = absl::Seconds(5);
+  // Fail with Unavailable if the node's view of the root may be older than this.
+  absl::Duration max_age = absl::InfiniteDuration();
+  // Whether the value may be kept in memory and, on a proxy, on disk.
+  bool fill_cache = true;
+};
+
+enum class Encoding : uint8_t { kRaw = 0, kZstd = 1 };
+
+// A value as the root encoded it, for hosts that pass values on without decoding them.
+struct StoredEntry {
+  std::string bytes;  // One zstd frame if `encoding` is kZstd.
+  Index index = 0;
+  Encoding encoding = Encoding::kRaw;
+  uint32_t length = 0;    // Of the decoded value.
+  uint32_t checksum = 0;  // Of `bytes`.
+  bool fetched = false;   // A proxy asked a replica for it during this read.
+};
+using StoredResult = absl::StatusOr<std::optional<StoredEntry>>;
+
+// Returns DataLoss unless the bytes decode to exactly the recorded length.
+absl::StatusOr<Entry> Decode(StoredEntry stored);
+
+}  // namespace qs

@@ -1,0 +1,68 @@
+// Following the changes under a prefix.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "qs/types.h"
+
+namespace qs {
+
+// A place in the history, valid on every node of the database. Save it to resume a watch.
+struct Cursor {
+  uint64_t generation = 0;
+  Index index = 0;
+  // Tells this history from that of another database at the same generation and index. 0 skips
+  // that check.
+  uint64_t epoch = 0;
+
+  bool operator==(const Cursor&) const = default;
+};
+
+struct WatchOptions {
+  std::string prefix = {};
+  // Report the changes after this place. Without it, start with the current contents.
+  std::optional<Cursor> after = {};
+  bool keys_only = false;  // Values come back empty.
+};
+
+struct Change {
+  std::string key;
+  std::optional<Entry> entry;  // None for a delete.
+
+  bool operator==(const Change&) const = default;
+};
+
+struct WatchEvent {
+  enum class Kind : uint8_t {
+    kReset,     // The changes since the cursor are unknown: forget everything. Contents follow.
+    kContents,  // A part of the contents at one index, in key order.
+    kSynced,    // The contents are complete.
+    kBatch,     // All that one write changed under the prefix, in key order.
+  };
+
+  Kind kind = Kind::kBatch;
+  std::vector<Change> changes;
+  Cursor cursor;  // Set for kSynced and kBatch.
+};
+
+// Delivers every change exactly once and in order, or a reset. It reads the node's log at its own
+// pace, so it never delays replication; one that falls behind the log is reset. Not thread-safe.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+
+  // Waits for the next event. Returns DeadlineExceeded if there is none within `timeout`, and
+  // Cancelled once the reader is closed. No error loses an event: call again to go on.
+  virtual absl::StatusOr<WatchEvent> Next(absl::Duration timeout) = 0;
+
+  // Where to resume. It also moves past writes outside the prefix. None while the contents are
+  // incomplete.
+  virtual std::optional<Cursor> cursor() const = 0;
+};
+
+}  // namespace qs
