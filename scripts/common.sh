@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs packages and builds.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${QS_BUILD_DIR:-$root/build}
+# Lets checkouts in different places share compiled objects.
+export CCACHE_BASEDIR=$root
+
+as_root() {
+  if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+# install_packages LIST...: installs what is missing from third_party/packages/LIST.txt.
+install_packages() {
+  local list package missing=()
+  for list in "$@"; do
+    while read -r package; do
+      [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+        missing+=("$package")
+    done < <(grep -Ev '^(#|$)' "$root/third_party/packages/$list.txt")
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+  echo "Installing ${missing[*]}" >&2
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# configure DIR [CMAKE_OPTION...]
+configure() {
+  local dir=$1
+  shift
+  cmake -S "$root" -B "$dir" -G Ninja --log-level=WARNING \
+    -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "$@" >&2
+}
+
+# compile DIR [TARGET...]
+compile() {
+  local dir=$1
+  shift
+  ninja -C "$dir" -j "$(nproc)" "$@" >&2
+}
