@@ -1,0 +1,41 @@
+// Zeroed memory for the tables that readers probe without a lock.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace qs::internal {
+
+// Pages are taken from the system only when first written, and are huge ones where the size
+// allows: a table probed at random otherwise pays a TLB miss on top of each cache miss.
+class AtomicWords {
+ public:
+  using Word = std::atomic<uint64_t>;
+
+  static absl::StatusOr<AtomicWords> Allocate(size_t count);
+
+  AtomicWords() = default;
+  AtomicWords(AtomicWords&& other) noexcept
+      : words_(std::exchange(other.words_, nullptr)), count_(std::exchange(other.count_, 0)) {}
+  AtomicWords& operator=(AtomicWords&&) = delete;
+  ~AtomicWords();
+
+  // Page-aligned.
+  Word* data() const { return words_; }
+  size_t size() const { return count_; }
+
+  // Gives the pages back. The words stay readable, as zeros.
+  void Zero();
+
+ private:
+  AtomicWords(Word* words, size_t count) : words_(words), count_(count) {}
+
+  Word* words_ = nullptr;
+  size_t count_ = 0;
+};
+
+}  // namespace qs::internal
