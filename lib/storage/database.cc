@@ -1,0 +1,286 @@
+#include "lib/storage/database.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/status.h"
+
+namespace qs::internal {
+namespace {
+
+constinit std::atomic<uint64_t> databases_opened = 0;
+
+}  // namespace
+
+absl::StatusOr<View> View::Of(std::shared_ptr<Database> database) {
+  View view{std::move(database), nullptr, {}};
+  view.snapshot = view.database->engine().NewSnapshot();
+  QS_ASSIGN_OR_RETURN(const std::optional<Head> head,
+                      view.database->ReadMeta<Head>(Head::kKey, view.snapshot));
+  if (!head) return absl::DataLossError("the database has lost its head record");
+  view.head = *head;
+  return view;
+}
+
+Database::Database(std::shared_ptr<Directory> directory, uint64_t number, bool proxy)
+    : directory_(std::move(directory)),
+      number_(number),
+      proxy_(proxy),
+      serial_(++databases_opened) {}
+
+Database::~Database() {
+  engine_.reset();
+  if (remove_when_closed_) directory_->RemoveData(number_);
+}
+
+absl::Status Database::OpenEngine(bool create, const EngineOptions& options) {
+  QS_ASSIGN_OR_RETURN(
+      engine_, Engine::Open(directory_->DataPath(number_), create, options,
+                            [this](Column column, std::string_view key, std::string_view value) {
+                              return ShouldDrop(column, key, value);
+                            }));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Open(std::shared_ptr<Directory> directory,
+                                                         const EngineOptions& options) {
+  const uint64_t number = directory->marker().data;
+  std::shared_ptr<Database> db(new Database(std::move(directory), number, options.proxy));
+  QS_RETURN_IF_ERROR(db->OpenEngine(/*create=*/false, options));
+  QS_ASSIGN_OR_RETURN(const View view, View::Of(db));
+  QS_ASSIGN_OR_RETURN(std::optional<Lineage> lineage, db->ReadMeta<Lineage>(kLineageKey));
+  QS_ASSIGN_OR_RETURN(const std::optional<Bounds> bounds, db->ReadMeta<Bounds>(Bounds::kKey));
+  db->index_ = view.head.index;
+  db->horizon_ = bounds.value_or(Bounds()).horizon;
+  db->log_trimmed_ = bounds.value_or(Bounds()).log_trimmed;
+  db->MeasureValues();
+  MutexLock lock(db->mu_);
+  db->head_ = view.head;
+  if (lineage) db->lineage_ = std::make_shared<Lineage>(*std::move(lineage));
+  return db;
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Create(std::shared_ptr<Directory> directory,
+                                                           const EngineOptions& options) {
+  const uint64_t number = directory->NewDataNumber();
+  std::shared_ptr<Database> db(new Database(std::move(directory), number, options.proxy));
+  db->remove_when_closed_ = true;
+  QS_RETURN_IF_ERROR(db->OpenEngine(/*create=*/true, options));
+  return db;
+}
+
+absl::Status Database::MakeCurrent(Database* replaced) {
+  absl::Status status = directory_->Commit({directory_->marker().role, number_});
+  // After a failed sync the marker on disk may name either, so both stay for Open to choose.
+  if (IsCurrent()) remove_when_closed_ = false;
+  if (status.ok() && replaced != nullptr) replaced->remove_when_closed_ = true;
+  return status;
+}
+
+std::string Database::HintPath(std::string_view name) const {
+  return fmt::format("{}/{}.hint", directory_->DataPath(number_), name);
+}
+
+Head Database::head() const {
+  MutexLock lock(mu_);
+  return head_;
+}
+
+std::shared_ptr<const Lineage> Database::lineage() const {
+  MutexLock lock(mu_);
+  return lineage_;
+}
+
+absl::Status Database::Write(Engine::WriteSet& writes, const Head& head) {
+  writes.Put(Column::kMeta, Head::kKey, head.Encode());
+  QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/true));
+  unflushed_bytes_ += writes.size_bytes();
+  MutexLock lock(mu_);
+  head_ = head;
+  index_.store(head.index, std::memory_order_release);
+  return absl::OkStatus();
+}
+
+absl::Status Database::WriteUnsynced(const Engine::WriteSet& writes) {
+  unflushed_bytes_ += writes.size_bytes();
+  return engine_->Write(writes, /*sync=*/false);
+}
+
+absl::Status Database::PutMeta(std::string_view key, std::string_view value) {
+  Engine::WriteSet writes(*engine_);
+  writes.Put(Column::kMeta, key, value);
+  return engine_->Write(writes, /*sync=*/true);
+}
+
+absl::Status Database::SetLineage(Lineage lineage) {
+  QS_RETURN_IF_ERROR(PutMeta(kLineageKey, lineage.Encode()));
+  MutexLock lock(mu_);
+  lineage_ = std::make_shared<Lineage>(std::move(lineage));
+  return absl::OkStatus();
+}
+
+absl::Status Database::SetBounds(const Bounds& bounds) {
+  QS_RETURN_IF_ERROR(PutMeta(Bounds::kKey, bounds.Encode()));
+  horizon_ = bounds.horizon;
+  log_trimmed_ = bounds.log_trimmed;
+  return absl::OkStatus();
+}
+
+StoredResult Database::Read(Column column, std::string_view key,
+                            const Engine::Snapshot& snapshot) const {
+  std::optional<StoredEntry> entry;
+  QS_RETURN_IF_ERROR(engine_->Get(column, key, snapshot, [&](std::string_view encoded) {
+    const absl::StatusOr<Record> record = Record::Decode(encoded);
+    if (record.ok()) entry = record->ToEntry();
+    return record.status();
+  }));
+  return entry;
+}
+
+absl::Status Database::AttachValue(std::string_view key, StoredEntry& entry,
+                                   const View* view) const {
+  if (!entry.fetched) return absl::OkStatus();
+  if (!proxy_) return absl::DataLossError(fmt::format("key {} has lost its value", Quote(key)));
+  QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> held,
+                      Read(Column::kValues, key, view != nullptr ? view->snapshot : nullptr));
+  if (held && ValueId::Of(*held) == ValueId::Of(entry)) entry = *std::move(held);
+  return view != nullptr ? AttachValue(key, entry, nullptr) : absl::OkStatus();
+}
+
+StoredResult Database::Find(std::string_view key, const View* view) const {
+  const Index before = index();
+  if (proxy_ && view == nullptr) {
+    // Every commit overwrites or removes the values of its keys, so a held value is current.
+    StoredResult held = Read(Column::kValues, key);
+    if (!held.ok() || held->has_value()) return held;
+  }
+  StoredResult entry = Read(Column::kData, key, view != nullptr ? view->snapshot : nullptr);
+  // The value was looked for just now, unless a commit came in between.
+  if (entry.ok() && entry->has_value() &&
+      (!proxy_ || view != nullptr || (*entry)->index > before)) {
+    QS_RETURN_IF_ERROR(AttachValue(key, **entry, view));
+  }
+  return entry;
+}
+
+absl::Status Database::CheckReached(Index index) const {
+  if (index <= this->index()) return absl::OkStatus();
+  // The caller may have seen a commit that has not been announced yet.
+  QS_ASSIGN_OR_RETURN(const std::optional<Head> head, ReadMeta<Head>(Head::kKey));
+  const Index reached = head.value_or(Head()).index;
+  if (index <= reached) return absl::OkStatus();
+  return absl::OutOfRangeError(
+      fmt::format("index {} is in the future: this node is at {}", index, reached));
+}
+
+absl::Status Database::CheckHistoryKept(Index index) const {
+  const Index horizon = horizon_;
+  if (index >= horizon) return absl::OkStatus();
+  return absl::OutOfRangeError(
+      fmt::format("index {} is too old: this node's history starts at {}", index, horizon));
+}
+
+StoredResult Database::FindAt(std::string_view key, Index index) const {
+  QS_RETURN_IF_ERROR(CheckReached(index));
+  StoredResult current = Find(key);
+  if (!current.ok() || (current->has_value() && (*current)->index <= index)) return current;
+
+  // The commit that replaced the version also put it here, so this later read finds it.
+  Engine::Iterator it = engine_->NewIterator(Column::kHistory, nullptr, /*bulk=*/false);
+  it.Seek(HistoryKey(key, index + 1));
+  QS_RETURN_IF_ERROR(it.status());
+  if (it.valid() && IsVersionOf(it.key(), key)) {
+    QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
+    if (record.id.index <= index) return record.ToEntry();
+  }
+  QS_RETURN_IF_ERROR(CheckHistoryKept(index));
+  return std::nullopt;
+}
+
+absl::Status Database::ReadLog(
+    Index first, Index last,
+    absl::FunctionRef<absl::StatusOr<bool>(std::string_view)> visit) const {
+  if (first > last) return absl::OkStatus();
+  Engine::Iterator it = engine_->NewIterator(Column::kLog, nullptr, /*bulk=*/true);
+  // An open iterator keeps its files, so what is untrimmed now stays readable.
+  if (const Index trimmed = log_trimmed_; first <= trimmed) {
+    return absl::OutOfRangeError(
+        fmt::format("index {} is too old: this node's log starts at {}", first, trimmed + 1));
+  }
+  it.Seek(LogKey(first));
+  for (Index index = first;; ++index, it.Next()) {
+    QS_RETURN_IF_ERROR(it.status());
+    if (!it.valid() || TrailingIndex(it.key()) != index) {
+      return absl::DataLossError(fmt::format("the log has lost entry {}", index));
+    }
+    QS_ASSIGN_OR_RETURN(const bool more, visit(it.value()));
+    if (!more || index == last) return absl::OkStatus();
+  }
+}
+
+absl::StatusOr<Index> Database::WalkMarks(Index after,
+                                          absl::FunctionRef<bool(const Mark&)> pass) const {
+  const Index last = index();
+  if (after >= last) return after;
+  Engine::Iterator it = engine_->NewIterator(Column::kMeta, nullptr, /*bulk=*/false);
+  for (it.Seek(Mark::Key(after + 1)); it.valid() && it.key().starts_with(Mark::kPrefix);
+       it.Next()) {
+    QS_ASSIGN_OR_RETURN(const Mark mark, Mark::Decode(it.key(), it.value()));
+    if (mark.index > last || !pass(mark)) break;
+    after = mark.index;
+  }
+  QS_RETURN_IF_ERROR(it.status());
+  return after;
+}
+
+absl::Status Database::Flush() {
+  MutexLock lock(flush_mu_);
+  const uint64_t bytes = unflushed_bytes_;
+  const uint64_t value_bytes = unflushed_value_bytes_;
+  QS_RETURN_IF_ERROR(engine_->Flush());
+  MeasureValues();
+  unflushed_bytes_ -= bytes;
+  unflushed_value_bytes_ -= value_bytes;
+  return absl::OkStatus();
+}
+
+void Database::PutValue(Engine::WriteSet& writes, std::string_view key, const Record& record) {
+  const std::string encoded = record.Encode();
+  writes.Put(Column::kValues, key, encoded);
+  unflushed_value_bytes_ += key.size() + encoded.size();
+}
+
+absl::Status Database::Evict(Evictor evictor) {
+  const auto swap_evictor = [&] {
+    MutexLock lock(evictor_mu_);
+    evictor_.swap(evictor);
+  };
+  swap_evictor();
+  absl::Status status = engine_->Compact(Column::kValues);
+  swap_evictor();
+  MeasureValues();
+  return status;
+}
+
+bool Database::ShouldDrop(Column column, std::string_view key, std::string_view value) {
+  switch (column) {
+    case Column::kHistory:
+      return TrailingIndex(key) <= horizon_;
+    case Column::kLog:
+      return TrailingIndex(key) <= log_trimmed_;
+    case Column::kMeta:
+      return key.starts_with(Mark::kPrefix) &&
+             TrailingIndex(key) <= std::min(horizon_.load(), log_trimmed_.load());
+    case Column::kValues: {
+      MutexLock lock(evictor_mu_);
+      if (!evictor_) return false;
+      const absl::StatusOr<Record> record = Record::Decode(value);
+      return !record.ok() || evictor_(key, record->id);
+    }
+    case Column::kData:
+      break;
+  }
+  return false;
+}
+
+}  // namespace qs::internal

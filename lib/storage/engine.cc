@@ -1,0 +1,247 @@
+#include "lib/storage/engine.h"
+
+#include <rocksdb/compaction_filter.h>
+#include <rocksdb/db.h>
+#include <rocksdb/sst_file_writer.h>
+#include <rocksdb/utilities/checkpoint.h>
+#include <rocksdb/version.h>
+#include <rocksdb/write_batch.h>
+
+#include <vector>
+
+#include "lib/base/status.h"
+#include "lib/storage/tuning.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr std::array<const char*, kColumns> kColumnNames = {"default", "mvcc", "log", "meta",
+                                                            "values"};
+
+rocksdb::Slice ToSlice(std::string_view bytes) { return {bytes.data(), bytes.size()}; }
+std::string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
+
+class DropFilter final : public rocksdb::CompactionFilter {
+ public:
+  DropFilter(Column column, Engine::ShouldDrop should_drop)
+      : column_(column), should_drop_(std::move(should_drop)) {}
+
+  bool Filter(int /*level*/, const rocksdb::Slice& key, const rocksdb::Slice& value,
+              std::string* /*new_value*/, bool* /*changed*/) const override {
+    return should_drop_(column_, ToView(key), ToView(value));
+  }
+  const char* Name() const override { return "qs"; }
+
+ private:
+  const Column column_;
+  const Engine::ShouldDrop should_drop_;
+};
+
+class DropFilterFactory final : public rocksdb::CompactionFilterFactory {
+ public:
+  DropFilterFactory(Column column, Engine::ShouldDrop should_drop)
+      : column_(column), should_drop_(std::move(should_drop)) {}
+
+  std::unique_ptr<rocksdb::CompactionFilter> CreateCompactionFilter(
+      const rocksdb::CompactionFilter::Context& /*context*/) override {
+    return std::make_unique<DropFilter>(column_, should_drop_);
+  }
+  const char* Name() const override { return "qs"; }
+
+ private:
+  const Column column_;
+  const Engine::ShouldDrop should_drop_;
+};
+
+rocksdb::ReadOptions ReadAt(const Engine::Snapshot& snapshot) {
+  rocksdb::ReadOptions options;
+  options.snapshot = snapshot.get();
+  // Without this, before RocksDB 8.7, a scan over a damaged table can end early with status OK.
+  // qs never deletes a range.
+  options.ignore_range_deletions = true;
+  return options;
+}
+
+}  // namespace
+
+absl::Status ToStatus(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  const std::string text = status.ToString();
+  if (status.IsNoSpace()) return absl::ResourceExhaustedError("the disk is full: " + text);
+  if (status.IsCorruption()) return absl::DataLossError("a file is damaged: " + text);
+  if (status.IsShutdownInProgress() || status.IsManualCompactionPaused()) return ClosedError();
+  return absl::InternalError("storage failed: " + text);
+}
+
+Engine::Iterator::Iterator(rocksdb::Iterator* iterator) : iterator_(iterator) {}
+Engine::Iterator::Iterator(Iterator&&) noexcept = default;
+Engine::Iterator::~Iterator() = default;
+void Engine::Iterator::Seek(std::string_view key) { iterator_->Seek(ToSlice(key)); }
+void Engine::Iterator::SeekAtOrBefore(std::string_view key) {
+  iterator_->SeekForPrev(ToSlice(key));
+}
+void Engine::Iterator::Next() { iterator_->Next(); }
+void Engine::Iterator::Previous() { iterator_->Prev(); }
+bool Engine::Iterator::valid() const { return iterator_->Valid(); }
+absl::Status Engine::Iterator::status() const { return ToStatus(iterator_->status()); }
+std::string_view Engine::Iterator::key() const { return ToView(iterator_->key()); }
+std::string_view Engine::Iterator::value() const { return ToView(iterator_->value()); }
+
+Engine::WriteSet::WriteSet(const Engine& engine)
+    : engine_(engine), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
+Engine::WriteSet::~WriteSet() = default;
+
+void Engine::WriteSet::Put(Column column, std::string_view key, std::string_view value) {
+  status_.Update(ToStatus(batch_->Put(engine_.handle(column), ToSlice(key), ToSlice(value))));
+}
+
+void Engine::WriteSet::Delete(Column column, std::string_view key) {
+  status_.Update(ToStatus(batch_->Delete(engine_.handle(column), ToSlice(key))));
+}
+
+bool Engine::WriteSet::empty() const { return batch_->Count() == 0; }
+uint64_t Engine::WriteSet::size_bytes() const { return batch_->GetDataSize(); }
+
+Engine::TableWriter::TableWriter(Engine& engine, Column column)
+    : engine_(engine),
+      column_(column),
+      path_(fmt::format("{}/{}.load", engine.db_->GetName(), engine.handle(column)->GetName())) {}
+Engine::TableWriter::~TableWriter() = default;
+
+absl::Status Engine::TableWriter::Add(std::string_view key, std::string_view value) {
+  constexpr uint64_t kFileBytes = uint64_t{64} << 20;
+  if (writer_ == nullptr) {
+    rocksdb::ColumnFamilyHandle* family = engine_.handle(column_);
+    auto writer = std::make_unique<rocksdb::SstFileWriter>(
+        rocksdb::EnvOptions(engine_.db_->GetDBOptions()), engine_.db_->GetOptions(family), family,
+        /*invalidate_page_cache=*/false);
+    QS_RETURN_IF_ERROR(ToStatus(writer->Open(path_)));
+    writer_ = std::move(writer);
+  }
+  QS_RETURN_IF_ERROR(ToStatus(writer_->Put(ToSlice(key), ToSlice(value))));
+  return writer_->FileSize() >= kFileBytes ? Finish() : absl::OkStatus();
+}
+
+absl::Status Engine::TableWriter::Finish() {
+  if (writer_ == nullptr) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(ToStatus(std::exchange(writer_, nullptr)->Finish()));
+  rocksdb::IngestExternalFileOptions options;
+  options.move_files = true;
+  options.write_global_seqno = false;
+  return ToStatus(engine_.db_->IngestExternalFile(engine_.handle(column_), {path_}, options));
+}
+
+Engine::Engine() = default;
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, bool create,
+                                                     const EngineOptions& options,
+                                                     ShouldDrop should_drop) {
+  std::unique_ptr<Engine> engine(new Engine);
+  rocksdb::DBOptions db_options = TuneDatabase(options);
+  db_options.create_if_missing = create;
+  db_options.create_missing_column_families = create;
+  if (options.compaction_bytes_per_second > 0) {
+    engine->throttle_ = std::make_shared<CompactionThrottle>(
+        static_cast<int64_t>(std::min<uint64_t>(options.compaction_bytes_per_second, INT64_MAX)));
+    db_options.rate_limiter = engine->throttle_;
+  }
+
+  const std::array columns = {Column::kData, options.proxy ? Column::kValues : Column::kHistory,
+                              Column::kLog, Column::kMeta};
+  std::vector<rocksdb::ColumnFamilyDescriptor> families;
+  for (const Column column : columns) {
+    families.emplace_back(kColumnNames[static_cast<size_t>(column)], TuneColumn(column, options));
+    if (column == Column::kData) continue;
+    families.back().options.compaction_filter_factory =
+        std::make_shared<DropFilterFactory>(column, should_drop);
+  }
+
+  std::vector<rocksdb::ColumnFamilyHandle*> handles;
+#if ROCKSDB_MAJOR >= 11
+  const rocksdb::Status status =
+      rocksdb::DB::Open(db_options, path, families, &handles, &engine->db_);
+#else
+  rocksdb::DB* db = nullptr;
+  const rocksdb::Status status = rocksdb::DB::Open(db_options, path, families, &handles, &db);
+  engine->db_.reset(db);
+#endif
+  QS_RETURN_IF_ERROR(ToStatus(status));
+  for (size_t i = 0; i < columns.size(); ++i) {
+    engine->handles_[static_cast<size_t>(columns[i])] = handles[i];
+  }
+  return engine;
+}
+
+Engine::~Engine() {
+  if (db_ == nullptr) return;
+  Interrupt();
+  for (rocksdb::ColumnFamilyHandle* family : handles_) {
+    if (family != nullptr) db_->DestroyColumnFamilyHandle(family).PermitUncheckedError();
+  }
+}
+
+absl::Status Engine::Get(Column column, std::string_view key, const Snapshot& snapshot,
+                         absl::FunctionRef<absl::Status(std::string_view)> found) const {
+  rocksdb::PinnableSlice value;
+  const rocksdb::Status status = db_->Get(ReadAt(snapshot), handle(column), ToSlice(key), &value);
+  if (status.ok()) return found(ToView(value));
+  return status.IsNotFound() ? absl::OkStatus() : ToStatus(status);
+}
+
+Engine::Snapshot Engine::NewSnapshot() const {
+  return {db_->GetSnapshot(),
+          [this](const rocksdb::Snapshot* snapshot) { db_->ReleaseSnapshot(snapshot); }};
+}
+
+Engine::Iterator Engine::NewIterator(Column column, const Snapshot& snapshot, bool bulk) const {
+  rocksdb::ReadOptions options = ReadAt(snapshot);
+  options.fill_cache = !bulk;
+  return Iterator(db_->NewIterator(options, handle(column)));
+}
+
+absl::Status Engine::Write(const WriteSet& writes, bool sync) {
+  QS_RETURN_IF_ERROR(writes.status_);
+  rocksdb::WriteOptions options;
+  options.sync = sync;
+  return ToStatus(db_->Write(options, writes.batch_.get()));
+}
+
+absl::Status Engine::Flush() {
+  std::vector families(handles_.begin(), handles_.end());
+  std::erase(families, nullptr);
+  rocksdb::FlushOptions options;
+  options.allow_write_stall = true;  // Otherwise it may wait for a throttled compaction.
+  return ToStatus(db_->Flush(options, families));
+}
+
+absl::Status Engine::Compact(Column column, std::string_view last) {
+  if (handle(column) == nullptr) return absl::OkStatus();
+  rocksdb::CompactRangeOptions options;
+  options.exclusive_manual_compaction = false;
+  options.allow_write_stall = true;
+  options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+  const rocksdb::Slice end = ToSlice(last);
+  return ToStatus(
+      db_->CompactRange(options, handle(column), nullptr, last.empty() ? nullptr : &end));
+}
+
+void Engine::Interrupt() {
+  if (throttle_ != nullptr) throttle_->Lift();
+  db_->DisableManualCompaction();
+}
+
+uint64_t Engine::TableBytes(Column column) const {
+  uint64_t bytes = 0;
+  if (handle(column) != nullptr) {
+    db_->GetIntProperty(handle(column), rocksdb::DB::Properties::kLiveSstFilesSize, &bytes);
+  }
+  return bytes;
+}
+
+absl::Status Engine::Checkpoint(const std::string& path) {
+  rocksdb::Checkpoint* created = nullptr;
+  QS_RETURN_IF_ERROR(ToStatus(rocksdb::Checkpoint::Create(db_.get(), &created)));
+  return ToStatus(std::unique_ptr<rocksdb::Checkpoint>(created)->CreateCheckpoint(path));
+}
+
+}  // namespace qs::internal

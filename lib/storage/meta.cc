@@ -1,0 +1,98 @@
+#include "lib/storage/meta.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "lib/base/coding.h"
+
+namespace qs::internal {
+namespace {
+
+std::string Varints(std::initializer_list<uint64_t> values) {
+  std::string out;
+  for (const uint64_t value : values) PutVarint(out, value);
+  return out;
+}
+
+template <typename T>
+absl::StatusOr<T> Checked(const ByteReader& reader, const T& record) {
+  if (!reader.finished()) return absl::DataLossError("damaged meta record");
+  return record;
+}
+
+uint64_t Micros(absl::Duration duration) { return absl::ToInt64Microseconds(duration); }
+absl::Duration ReadMicros(ByteReader& reader) {
+  return absl::Microseconds(static_cast<int64_t>(reader.Varint()));
+}
+
+}  // namespace
+
+absl::StatusOr<Head> Head::Decode(std::string_view encoded) {
+  ByteReader in(encoded);
+  return Checked(in, Head{in.Varint(), in.Varint(), in.Varint(), in.Varint(), in.Varint() != 0});
+}
+
+std::string Head::Encode() const {
+  return Varints({index, hash, keys, logged_bytes, ready ? 1U : 0U});
+}
+
+absl::StatusOr<Bounds> Bounds::Decode(std::string_view encoded) {
+  ByteReader in(encoded);
+  return Checked(in, Bounds{in.Varint(), in.Varint()});
+}
+
+std::string Bounds::Encode() const { return Varints({horizon, log_trimmed}); }
+
+absl::StatusOr<Freshness> Freshness::Decode(std::string_view encoded) {
+  ByteReader in(encoded);
+  return Checked(in, Freshness{absl::UnixEpoch() + ReadMicros(in), ReadMicros(in)});
+}
+
+std::string Freshness::Encode() const {
+  return Varints({Micros(wall - absl::UnixEpoch()), Micros(uptime)});
+}
+
+absl::Duration Freshness::AgeAt(absl::Time wall_now, absl::Duration uptime_now) const {
+  if (uptime_now >= uptime) return std::max(wall_now - wall, uptime_now - uptime);
+  // The machine has restarted, so only the wall clock can tell, and it may visibly be wrong.
+  return wall_now - wall >= uptime_now ? wall_now - wall : absl::InfiniteDuration();
+}
+
+std::string Mark::Key(Index index) { return kPrefix + LogKey(index); }
+
+absl::StatusOr<Mark> Mark::Decode(std::string_view key, std::string_view value) {
+  ByteReader in(value);
+  return Checked(
+      in, Mark{TrailingIndex(key), in.Varint(), absl::UnixEpoch() + ReadMicros(in), in.Varint()});
+}
+
+std::string Mark::Encode() const {
+  return Varints({after, Micros(time - absl::UnixEpoch()), logged_before});
+}
+
+std::string LogKey(Index index) {
+  std::string key;
+  PutFixed(key, index);
+  return key;
+}
+
+std::string HistoryKey(std::string_view key, Index superseded) {
+  std::string out;
+  PutBytes(out, key);
+  PutFixed(out, superseded);
+  return out;
+}
+
+bool IsVersionOf(std::string_view history_key, std::string_view key) {
+  return KeyOfVersion(history_key) == key;
+}
+
+std::string_view KeyOfVersion(std::string_view history_key) {
+  return ByteReader(history_key).Bytes();
+}
+
+Index TrailingIndex(std::string_view key) {
+  return ByteReader(key.substr(key.size() - std::min(key.size(), sizeof(Index)))).Fixed<Index>();
+}
+
+}  // namespace qs::internal

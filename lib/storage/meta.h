@@ -1,0 +1,86 @@
+// The records of the meta column, and the keys of the log and history columns.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "qs/types.h"
+
+namespace qs::internal {
+
+// Rewritten by every commit.
+struct Head {
+  static constexpr std::string_view kKey = "head";
+
+  Index index = 0;
+  uint64_t hash = 0;  // Of the entry at `index`.
+  uint64_t keys = 0;
+  uint64_t logged_bytes = 0;  // Ever appended to this node's log.
+  bool ready = false;
+
+  static absl::StatusOr<Head> Decode(std::string_view encoded);
+  std::string Encode() const;
+};
+
+// What has expired. Compactions drop it only once this record is durable.
+struct Bounds {
+  static constexpr std::string_view kKey = "bounds";
+
+  // Versions superseded at or before it may be gone. On a proxy, the window starts after it.
+  Index horizon = 0;
+  Index log_trimmed = 0;  // Log entries up to it may be gone.
+
+  static absl::StatusOr<Bounds> Decode(std::string_view encoded);
+  std::string Encode() const;
+
+  bool operator==(const Bounds&) const = default;
+};
+
+// The last moment at which a follower is known to have had every write, on both of its clocks.
+struct Freshness {
+  static constexpr std::string_view kKey = "fresh";
+
+  absl::Time wall;
+  absl::Duration uptime;
+
+  static absl::StatusOr<Freshness> Decode(std::string_view encoded);
+  std::string Encode() const;
+
+  // Errs on the old side, since the wall clock may have been set and the machine restarted.
+  absl::Duration AgeAt(absl::Time wall_now, absl::Duration uptime_now) const;
+};
+
+// Dates one commit, by this node's own clock. Retention and the window walk these.
+struct Mark {
+  static constexpr char kPrefix = 't';
+
+  Index index = 0;  // The commit's last entry.
+  Index after = 0;  // The last entry before the commit.
+  absl::Time time;
+  uint64_t logged_before = 0;  // Head::logged_bytes before the commit.
+
+  static std::string Key(Index index);
+  static absl::StatusOr<Mark> Decode(std::string_view key, std::string_view value);
+  std::string Encode() const;
+
+  // A mark far in the future, left by a clock that was wrong, must not stop expiry for good.
+  bool OlderThan(absl::Duration age, absl::Time now) const {
+    return absl::AbsDuration(now - time) >= age;
+  }
+};
+
+inline constexpr std::string_view kLineageKey = "lineage";
+
+std::string LogKey(Index index);
+// Starts with the key's length, so that no key's versions lie among another's.
+std::string HistoryKey(std::string_view key, Index superseded);
+bool IsVersionOf(std::string_view history_key, std::string_view key);
+// The key inside a history key.
+std::string_view KeyOfVersion(std::string_view history_key);
+// The index that ends a mark's key, a log key or a history key.
+Index TrailingIndex(std::string_view key);
+
+}  // namespace qs::internal

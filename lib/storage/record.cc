@@ -1,0 +1,62 @@
+#include "lib/storage/record.h"
+
+#include "lib/base/coding.h"
+#include "lib/base/hash.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr uint8_t kZstdFlag = 1;
+constexpr uint8_t kValueFlag = 2;
+
+bool Fits(const ValueId& id, std::string_view bytes) {
+  return id.encoding == Encoding::kRaw ? bytes.size() == id.length : bytes.size() < id.length;
+}
+
+}  // namespace
+
+bool ValueId::Matches(std::string_view bytes) const {
+  return Fits(*this, bytes) && Checksum(bytes) == checksum;
+}
+
+absl::StatusOr<Record> Record::Decode(std::string_view encoded) {
+  ByteReader reader(encoded);
+  Record record;
+  record.id.index = reader.Varint();
+  const auto flags = reader.Fixed<uint8_t>();
+  const uint64_t length = reader.Varint();
+  record.id.length = static_cast<uint32_t>(length);
+  record.id.checksum = reader.Fixed<uint32_t>();
+  record.id.encoding = (flags & kZstdFlag) != 0 ? Encoding::kZstd : Encoding::kRaw;
+  if ((flags & kValueFlag) != 0) record.bytes = reader.Rest();
+  if (!reader.finished() || record.id.index == 0 || flags > (kZstdFlag | kValueFlag) ||
+      length > kMaxValueBytes || (record.bytes && !Fits(record.id, *record.bytes))) {
+    return absl::DataLossError("damaged record");
+  }
+  return record;
+}
+
+void Record::AppendTo(std::string& out) const {
+  PutVarint(out, id.index);
+  PutFixed<uint8_t>(out,
+                    (id.encoding == Encoding::kZstd ? kZstdFlag : 0) | (bytes ? kValueFlag : 0));
+  PutVarint(out, id.length);
+  PutFixed(out, id.checksum);
+  if (bytes) out.append(*bytes);
+}
+
+std::string Record::Encode() const {
+  std::string out;
+  AppendTo(out);
+  return out;
+}
+
+StoredEntry Record::ToEntry() const {
+  return {std::string(bytes.value_or("")), id.index, id.encoding, id.length, id.checksum, !bytes};
+}
+
+uint64_t DigestTerm(std::string_view key, const ValueId& id) {
+  return Hash(key, Hash(Record{id, std::nullopt}.Encode()));
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,124 @@
+#include "lib/storage/tuning.h"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/table.h>
+#include <rocksdb/write_buffer_manager.h>
+
+#include <algorithm>
+
+#include "lib/base/status.h"
+#include "lib/storage/memory_pool.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+// Errors reach the host as statuses, so RocksDB's LOG file would only take disk.
+class NoLog final : public rocksdb::Logger {
+ public:
+  NoLog() : Logger(rocksdb::InfoLogLevel::NUM_INFO_LOG_LEVELS) {}
+  using Logger::Logv;
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+};
+
+}  // namespace
+
+MemoryPool::MemoryPool(size_t bytes)
+    : bytes_(bytes),
+      block_cache_(rocksdb::NewLRUCache(bytes)),
+      write_buffers_(std::make_shared<rocksdb::WriteBufferManager>(std::max(bytes / 4, 8 * kMiB),
+                                                                   block_cache_)) {}
+
+absl::StatusOr<std::shared_ptr<void>> MemoryPool::Reserve(size_t bytes) {
+  MutexLock lock(mu_);
+  if (bytes > bytes_ / 2 - reserved_) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "hot tables may take half of the memory budget of {} bytes; they have {} and this one asks "
+        "for {}; lower hot_table_bytes or raise the budget",
+        bytes_, reserved_, bytes));
+  }
+  reserved_ += bytes;
+  block_cache_->SetCapacity(bytes_ - reserved_);
+  return std::shared_ptr<void>(this, [self = shared_from_this(), bytes](void*) {
+    MutexLock lock(self->mu_);
+    self->reserved_ -= bytes;
+    self->block_cache_->SetCapacity(self->bytes_ - self->reserved_);
+  });
+}
+
+void CompactionThrottle::Lift() {
+  MutexLock lock(mu_);
+  lifted_ = true;
+  lifting_.NotifyAll();
+}
+
+void CompactionThrottle::Request(int64_t bytes, rocksdb::Env::IOPriority priority,
+                                 rocksdb::Statistics* /*statistics*/) {
+  if (priority != rocksdb::Env::IO_LOW) return;
+  MutexLock lock(mu_);
+  const Deadline turn = free_at_;
+  free_at_ = Deadline::After(turn.remaining() + absl::Seconds(bytes) / bytes_per_second_.load());
+  while (!lifted_ && lifting_.Wait(mu_, turn)) {
+  }
+}
+
+rocksdb::DBOptions TuneDatabase(const EngineOptions& options) {
+  rocksdb::DBOptions db;
+  if (options.env != nullptr) db.env = options.env;
+  db.info_log = std::make_shared<NoLog>();
+  db.stats_dump_period_sec = 0;
+  db.stats_persist_period_sec = 0;
+  db.write_buffer_manager = options.memory->write_buffers();
+  db.max_background_jobs = 4;
+  // The default would drop acknowledged writes after a damaged record, without a word.
+  db.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  db.max_total_wal_size = 128 * kMiB;  // Bounds the replay after a crash.
+  db.max_manifest_file_size = kMiB;
+  db.allow_fallocate = false;  // It would reserve tens of megabytes for each log file.
+  db.bytes_per_sync = kMiB;    // Keeps a commit's sync from waiting behind a whole table's.
+  return db;
+}
+
+rocksdb::ColumnFamilyOptions TuneColumn(Column column, const EngineOptions& options) {
+  rocksdb::ColumnFamilyOptions family;
+  family.compression = rocksdb::kLZ4Compression;
+  family.level_compaction_dynamic_level_bytes = true;
+  // After a full disk, writes resume only when there is room for the largest write buffer.
+  family.write_buffer_size = 32 * kMiB;
+  family.max_write_buffer_number = 4;
+  family.arena_block_size = kMiB / 4;
+
+  rocksdb::BlockBasedTableOptions table;
+  table.block_cache = options.memory->block_cache();
+  table.format_version = 5;  // The newest that RocksDB 7.8 reads.
+  table.checksum = rocksdb::kXXH3;
+
+  if (column == Column::kData || column == Column::kValues) {
+    table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+    family.memtable_whole_key_filtering = true;
+    family.memtable_prefix_bloom_size_ratio = 0.02;
+  }
+  if (column == Column::kData) {
+    family.optimize_filters_for_hits = true;  // The key filter has answered for absent keys.
+  }
+  if (column == Column::kData && options.proxy) {
+    // Keys are most of a proxy's disk, and are read only on a miss.
+    family.compression = rocksdb::kZSTD;
+    table.block_size = 8192;
+    table.block_restart_interval = 32;
+  } else if (column == Column::kData || column == Column::kValues) {
+    table.data_block_index_type = rocksdb::BlockBasedTableOptions::kDataBlockBinaryAndHash;
+  }
+  if (column == Column::kValues) {
+    // A compaction holds its inputs and outputs on disk together, so each is kept small.
+    family.target_file_size_base = options.value_file_bytes;
+    family.max_bytes_for_level_base = 4 * options.value_file_bytes;
+    family.max_compaction_bytes = 4 * options.value_file_bytes;
+  }
+  family.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  return family;
+}
+
+}  // namespace qs::internal
