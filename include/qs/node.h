@@ -58,6 +58,8 @@ struct RetentionOptions {
   // A follower that falls behind the log copies a snapshot, and a watcher is reset.
   absl::Duration log_age = absl::Hours(2);
   uint64_t log_bytes = uint64_t{1} << 30;
+  // Up to this much more is kept for followers and watchers that are still making progress.
+  uint64_t log_hold_bytes = uint64_t{1} << 30;
 };
 
 // How a replica or proxy judges its parent.

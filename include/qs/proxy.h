@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -65,7 +66,7 @@ class Proxy final : public Node {
 
  private:
   friend struct internal::NodeAccess;
-  using Node::Node;
+  explicit Proxy(std::shared_ptr<internal::Core> core) : Node(std::move(core)) {}
 };
 
 }  // namespace qs

@@ -84,7 +84,7 @@ class Reader {
   virtual absl::StatusOr<Digest> GetDigest(std::optional<Index> at = std::nullopt) = 0;
 
   // Ends waits and background work; later calls return Cancelled. The destructor does the same.
-  // A node frees its directory once its scanners and snapshots are destroyed as well.
+  // When it returns, every GetAsync callback has run and a node's directory is free.
   virtual void Close() = 0;
 };
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -33,7 +34,7 @@ class Replica final : public Node {
 
  private:
   friend struct internal::NodeAccess;
-  using Node::Node;
+  explicit Replica(std::shared_ptr<internal::Core> core) : Node(std::move(core)) {}
 };
 
 }  // namespace qs

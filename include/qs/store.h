@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "qs/batch.h"
@@ -37,7 +38,7 @@ class Store final : public Node, public Writer {
 
  private:
   friend struct internal::NodeAccess;
-  using Node::Node;
+  explicit Store(std::shared_ptr<internal::Core> core) : Node(std::move(core)) {}
 };
 
 }  // namespace qs

@@ -1,0 +1,53 @@
+// A component's periodic work.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+
+#include "lib/base/executor.h"
+#include "lib/base/status.h"
+#include "lib/node/core.h"
+
+namespace qs::internal {
+
+// Runs `work` in the background and on demand, one run at a time, and logs each new failure.
+class Chore {
+ public:
+  Chore(Core& core, const char* name, std::function<absl::Status(Effort)> work)
+      : core_(core),
+        name_(name),
+        work_(std::move(work)),
+        job_(absl::Milliseconds(500), [this] { Run(Effort::kPaced).IgnoreError(); }) {}
+
+  absl::Status Run(Effort effort) {
+    MutexLock lock(mu_);
+    if (core_.closed()) return ClosedError();
+    if (effort == Effort::kPaced && !retry_at_.passed()) return absl::OkStatus();
+    const Deadline start = Deadline::Now();
+    absl::Status status = work_(effort);
+    if (!status.ok()) {
+      // A fault that takes long to reach, such as a damaged table, must not keep the disk busy.
+      retry_at_ = Deadline::After(10 * start.elapsed());
+      if (status != last_ && !absl::IsCancelled(status)) {
+        core_.Log(LogLevel::kWarning, Message(Annotate(status, name_)));
+      }
+    }
+    last_ = status;
+    return status;
+  }
+
+  void Request() { job_.Request(); }
+  void Stop() { job_.Stop(); }
+
+ private:
+  Core& core_;
+  const char* const name_;
+  const std::function<absl::Status(Effort)> work_;
+  Mutex mu_;
+  absl::Status last_ ABSL_GUARDED_BY(mu_);
+  Deadline retry_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Job job_;
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,302 @@
+#include "lib/node/core.h"
+
+#include <algorithm>
+
+#include "lib/base/logging.h"
+#include "lib/base/status.h"
+#include "lib/storage/memory_pool.h"
+#include "lib/storage/transaction.h"
+
+namespace qs::internal {
+
+Core::Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared_ptr<void> memory)
+    : hot_table_(std::move(hot_table)),
+      options_(std::move(options)),
+      id_(RandomId()),
+      hot_table_memory_(std::move(memory)),
+      log_holds_(*options_.clock) {}
+
+absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
+  constexpr size_t kPrivateCacheBytes = size_t{448} << 20;
+  std::shared_ptr<void> memory;
+  if (options.engine.memory == nullptr) {
+    options.engine.memory = std::make_shared<MemoryPool>(kPrivateCacheBytes);
+  } else {
+    QS_ASSIGN_OR_RETURN(memory, options.engine.memory->Reserve(options.node.hot_table_bytes));
+  }
+  options.engine.proxy = options.role == Role::kProxy;
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<HotTable> hot_table,
+                      HotTable::Create(options.node.hot_table_bytes));
+  std::shared_ptr<Core> core(new Core(std::move(options), std::move(hot_table), std::move(memory)));
+  if (const absl::Status status = core->OpenDatabase(); !status.ok()) {
+    core->Close();
+    return status;
+  }
+  return core;
+}
+
+absl::Status Core::OpenDatabase() {
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory,
+                      Directory::Open(options_.dir, role(), options_.engine.env));
+  MutexLock lock(commit_mu_);
+  directory_held_ = true;
+  directory_.reset(directory.release(), [this](Directory* released) {
+    delete released;
+    MutexLock lock(mu_);
+    directory_held_ = false;
+    changed_.NotifyAll();
+  });
+
+  std::shared_ptr<Database> db;
+  if (directory_->marker().data != 0) {
+    QS_ASSIGN_OR_RETURN(db, Database::Open(directory_, options_.engine));
+  } else {
+    QS_ASSIGN_OR_RETURN(db, Database::Create(directory_, options_.engine));
+    if (role() == Role::kRoot) QS_RETURN_IF_ERROR(db->SetLineage({RandomId(), {}}));
+    Engine::WriteSet nothing(db->engine());
+    QS_RETURN_IF_ERROR(db->Write(nothing, {.ready = role() == Role::kRoot}));
+    QS_RETURN_IF_ERROR(db->MakeCurrent(nullptr));
+  }
+  QS_ASSIGN_OR_RETURN(const auto freshness, db->ReadMeta<Freshness>(Freshness::kKey));
+  if (freshness) {
+    const absl::Duration now = clock().Uptime();
+    AdvanceFreshness(now - freshness->AgeAt(clock().Wall(), now));
+  }
+  database_.Store(db);
+  Publish(*db);
+  return absl::OkStatus();
+}
+
+void Core::Start() {
+  for (const std::unique_ptr<Component>& component : components_) component->Start();
+}
+
+void Core::Close() {
+  MutexLock closing(close_mu_);
+  if (closed_.exchange(true)) return;
+  Wake();
+  if (const std::shared_ptr<Database> db = database_.Load()) db->engine().Interrupt();
+  for (auto it = components_.rbegin(); it != components_.rend(); ++it) (*it)->Stop();
+  {
+    MutexLock lock(commit_mu_);
+    filter_.Install(nullptr, 0);
+    hot_table_->InvalidateAll();  // This commit never ends, so nothing is inserted again.
+    database_.Store(nullptr);
+    directory_.reset();
+  }
+  leases_.RevokeAll();
+  hot_table_memory_.reset();
+  // Calls in progress still hold a database, and each database holds the directory.
+  MutexLock lock(mu_);
+  while (directory_held_) changed_.Wait(mu_);
+}
+
+absl::Status Core::Work(Effort effort) {
+  for (const std::unique_ptr<Component>& component : components_) {
+    if (closed()) return ClosedError();
+    QS_RETURN_IF_ERROR(component->Work(effort));
+  }
+  return absl::OkStatus();
+}
+
+void Core::Log(LogLevel level, std::string line) const {
+  internal::Log(options().log, level, std::move(line));
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Core::database() const {
+  if (std::shared_ptr<Database> db = database_.Load()) return db;
+  return ClosedError();
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Core::ReadableDatabase() const {
+  if (closed()) return ClosedError();
+  if (ready()) return database();
+  return absl::UnavailableError(
+      fmt::format("this {} has not caught up yet{}", RoleName(role()), UpstreamTrouble()));
+}
+
+std::string Core::UpstreamTrouble() const {
+  const std::string error = attachment().error;
+  return error.empty() ? "" : " (" + error + ")";
+}
+
+void Core::Publish(const Database& database) {
+  const Head head = database.head();
+  const uint64_t generation = database.lineage()->generation();
+  {
+    MutexLock lock(mu_);
+    generation_ = generation;
+    index_.store(head.index, std::memory_order_release);
+    if (head.ready && !ready_.exchange(true)) filter_.Serve(true);
+    ++changes_;
+  }
+  changed_.NotifyAll();
+}
+
+absl::Status Core::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {
+  MutexLock lock(commit_mu_);
+  if (closed()) return ClosedError();
+  const std::shared_ptr<Database> db = database_.Load();
+  Transaction transaction(*db, {[this](uint64_t hash) { return !filter_.Excludes(hash); },
+                                [&](std::string_view key, uint64_t bytes) {
+                                  return value_source_->Admit(key, bytes, db->value_bytes());
+                                }});
+  QS_RETURN_IF_ERROR(build(transaction));
+
+  // Memory must stop contradicting the new data before any reader can see that data on disk.
+  ++commit_sequence_;
+  filter_.Add(transaction.hashes());
+  hot_table_->Invalidate(transaction.hashes());
+  absl::Status status = transaction.Commit(clock().Wall());
+  hot_table_->EndCommit();
+  {
+    MutexLock stats_lock(mu_);
+    storage_error_ = Message(status);
+    commits_ += db->index() != index() ? 1 : 0;
+  }
+  Publish(*db);
+  ++commit_sequence_;
+  return status;
+}
+
+absl::Status Core::BetweenCommits(absl::FunctionRef<absl::Status(Database&)> action) {
+  MutexLock lock(commit_mu_);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, database());
+  return action(*db);
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Core::NewDatabase() {
+  MutexLock lock(commit_mu_);
+  if (closed()) return ClosedError();
+  return Database::Create(directory_, options_.engine);
+}
+
+absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter) {
+  std::shared_ptr<Database> old;  // Closed outside the lock.
+  MutexLock lock(commit_mu_);
+  if (closed()) return ClosedError();
+  old = database_.Load();
+  const absl::Status status = database->MakeCurrent(old.get());
+  if (!database->IsCurrent()) return status;
+
+  // While neither filter nor hot table answers, switching the database switches every read.
+  ++commit_sequence_;
+  filter_.Install(nullptr, 0);
+  hot_table_->InvalidateAll();
+  if (database->lineage()->generation() != old->lineage()->generation()) {
+    fresh_at_micros_ = INT64_MIN;
+    index_ = std::min(index(), database->index());
+  }
+  database_.Store(database);
+  hot_table_->EndCommit();
+  filter_.Install(std::move(filter), database->head().keys);
+  Publish(*database);
+  ++commit_sequence_;
+  old->engine().Interrupt();
+  return status;
+}
+
+Position Core::position() const {
+  MutexLock lock(mu_);
+  return {role(), ready() && !closed(), generation_, index(), age()};
+}
+
+absl::Duration Core::fresh_at() const {
+  if (role() == Role::kRoot) return clock().Uptime();
+  const int64_t micros = fresh_at_micros_;
+  return micros == INT64_MIN ? -absl::InfiniteDuration() : absl::Microseconds(micros);
+}
+
+absl::Duration Core::AgeSince(absl::Duration fresh_at) const {
+  return std::max(clock().Uptime() - fresh_at, absl::ZeroDuration());
+}
+
+void Core::AdvanceFreshness(absl::Duration uptime) {
+  const int64_t micros = absl::ToInt64Microseconds(uptime);  // Saturates.
+  if (micros > fresh_at_micros_) fresh_at_micros_ = micros;
+}
+
+absl::Status Core::CheckMaxAge(const ReadOptions& options, absl::Duration age) const {
+  if (age <= options.max_age) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(ReadableDatabase().status());
+  return absl::UnavailableError(fmt::format(
+      "the view is stale: its age is {}, above the max_age of {}{}", absl::FormatDuration(age),
+      absl::FormatDuration(options.max_age), UpstreamTrouble()));
+}
+
+Core::Attachment Core::attachment() const {
+  MutexLock lock(mu_);
+  return attachment_;
+}
+
+void Core::SetAttachment(Attachment attachment) {
+  MutexLock lock(mu_);
+  attachment_ = std::move(attachment);
+}
+
+void Core::Pulse() {
+  ++pulses_;
+  Wake();
+}
+
+void Core::Wake() const {
+  MutexLock lock(mu_);
+  changed_.NotifyAll();
+}
+
+bool Core::Await(absl::FunctionRef<bool()> condition, Deadline deadline) const {
+  MutexLock lock(mu_);
+  while (!condition() && !closed() && changed_.Wait(mu_, deadline)) {
+  }
+  return condition();
+}
+
+absl::Status Core::WaitFor(Index index, Deadline deadline) const {
+  const bool reached = Await([&] { return ready() && this->index() >= index; }, deadline);
+  if (closed()) return ClosedError();
+  if (reached) return absl::OkStatus();
+  return absl::DeadlineExceededError(
+      ready() ? fmt::format("waited for index {}, but this {} is at {}{}", index, RoleName(role()),
+                            this->index(), UpstreamTrouble())
+              : Message(ReadableDatabase().status()));
+}
+
+NodeStats Core::Stats() {
+  NodeStats stats;
+  stats.position = position();
+  {
+    MutexLock lock(mu_);
+    stats.upstream = attachment_.upstream;
+    stats.upstream_error = attachment_.error;
+    stats.storage_error = storage_error_;
+    stats.commits = commits_;
+  }
+  stats.absent_by_filter = counters_.Sum(Counter::kAbsentByFilter);
+  stats.absent_by_disk = counters_.Sum(Counter::kAbsentByDisk);
+  stats.hot_hits = counters_.Sum(Counter::kHotHits);
+  stats.disk_hits = counters_.Sum(Counter::kDiskHits);
+  stats.misses = counters_.Sum(Counter::kMisses);
+  stats.decodes = counters_.Sum(Counter::kDecodes);
+  stats.children = children_;
+  if (const KeyFilter::Draft filter = filter_.contents().filter) stats.filter_bits = filter->bits();
+  if (const std::shared_ptr<Database> db = database_.Load()) {
+    const uint64_t id = db->lineage()->database;
+    if (id != 0) stats.database_id = fmt::format("{:016x}", id);
+    stats.keys = db->head().keys;
+    stats.disk_bytes = db->directory().UsedBytes();
+    stats.log_bytes = db->engine().TableBytes(Column::kLog);
+    stats.history_bytes = db->engine().TableBytes(Column::kHistory);
+    stats.value_bytes = db->value_bytes();
+    const Bounds bounds = db->bounds();
+    stats.log_first_index = bounds.log_trimmed + 1;
+    if (db->proxy()) {
+      stats.window_first_index = bounds.horizon + 1;
+    } else {
+      stats.history_horizon = bounds.horizon;
+    }
+  }
+  for (const std::unique_ptr<Component>& component : components_) component->Report(stats);
+  return stats;
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,203 @@
+// The heart of a node of any role: its database, the filter and hot table in front of it, and the
+// order in which a commit or a resync changes the three.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "lib/base/mutex.h"
+#include "lib/base/per_thread.h"
+#include "lib/node/leases.h"
+#include "lib/node/value_source.h"
+#include "lib/read/hot_table.h"
+#include "lib/read/key_filter.h"
+#include "lib/storage/database.h"
+#include "qs/node.h"
+
+namespace qs::internal {
+
+class Transaction;
+
+enum class Counter : uint8_t {
+  kAbsentByFilter,
+  kAbsentByDisk,
+  kHotHits,
+  kDiskHits,
+  kMisses,
+  kDecodes,
+};
+
+enum class Effort : uint8_t {
+  kPaced,       // What is due, spaced out so as not to keep the disk busy.
+  kDue,         // All that is due.
+  kEverything,  // Whether or not it is worth the work.
+};
+
+// Something that works on a core in the background, and lives as long as it.
+class Component {
+ public:
+  virtual ~Component() = default;
+  // Called once every component has been added.
+  virtual void Start() {}
+  // Does its periodic work on the caller's thread.
+  virtual absl::Status Work(Effort /*effort*/) { return absl::OkStatus(); }
+  virtual void Report(NodeStats& /*stats*/) {}
+  // Waits for its work to end. The core already refuses new calls.
+  virtual void Stop() {}
+};
+
+struct CoreOptions {
+  std::string dir;
+  Role role = Role::kRoot;
+  NodeOptions node;
+  EngineOptions engine;
+  Clock* clock = &Clock::System();
+};
+
+// Thread-safe once started.
+class Core {
+ public:
+  static absl::StatusOr<std::shared_ptr<Core>> Open(CoreOptions options);
+
+  // Setting up. Components stop in the reverse of this order.
+  template <typename T>
+  T& Add(std::unique_ptr<T> component) {
+    T& added = *component;
+    components_.push_back(std::move(component));
+    return added;
+  }
+  void set_value_source(ValueSource* source) { value_source_ = source; }
+  void Start();
+  void Close();
+
+  template <typename T>
+  T* Find() const {
+    for (const std::unique_ptr<Component>& component : components_) {
+      if (auto* found = dynamic_cast<T*>(component.get())) return found;
+    }
+    return nullptr;
+  }
+  absl::Status Work(Effort effort);
+  NodeStats Stats();
+
+  Role role() const { return options_.role; }
+  const NodeOptions& options() const { return options_.node; }
+  const Clock& clock() const { return *options_.clock; }
+  // Random for each opening.
+  uint64_t id() const { return id_; }
+  bool closed() const { return closed_; }
+  void Log(LogLevel level, std::string line) const;
+
+  KeyFilter& filter() { return filter_; }
+  HotTable& hot_table() { return *hot_table_; }
+  ValueSource* value_source() const { return value_source_; }  // Null unless a proxy.
+  Leases& leases() { return leases_; }
+  LogHolds& log_holds() { return log_holds_; }
+  void Count(Counter counter) { counters_.Increment(counter); }
+
+  // Hold the result only for the length of one call. Cancelled once closed.
+  absl::StatusOr<std::shared_ptr<Database>> database() const;
+  // The same, and Unavailable until the node is ready.
+  absl::StatusOr<std::shared_ptr<Database>> ReadableDatabase() const;
+
+  // Runs `build`, then commits what it appended.
+  absl::Status Commit(absl::FunctionRef<absl::Status(Transaction&)> build);
+  // Runs `action` on the current database while no commit or resync can happen.
+  absl::Status BetweenCommits(absl::FunctionRef<absl::Status(Database&)> action);
+  // Odd while readers may see a change, and different after each.
+  uint64_t commit_sequence() const { return commit_sequence_; }
+
+  // A resync: fill a new database and a filter of its keys, then switch to both in one step.
+  absl::StatusOr<std::shared_ptr<Database>> NewDatabase();
+  absl::Status Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter);
+
+  Index index() const { return index_.load(std::memory_order_acquire); }
+  bool ready() const { return ready_; }
+  Position position() const;
+
+  // The Uptime at which this node last had every acknowledged write; minus infinity if unknown.
+  absl::Duration fresh_at() const;
+  void AdvanceFreshness(absl::Duration uptime);
+  absl::Duration age() const {
+    return role() == Role::kRoot ? absl::ZeroDuration() : AgeSince(fresh_at());
+  }
+  absl::Status CheckAge(const ReadOptions& options) const {
+    return options.max_age == absl::InfiniteDuration() ? absl::OkStatus()
+                                                       : CheckMaxAge(options, age());
+  }
+  absl::Duration AgeSince(absl::Duration fresh_at) const;
+  absl::Status CheckMaxAge(const ReadOptions& options, absl::Duration age) const;
+
+  // How this node hangs in the replication tree.
+  struct Attachment {
+    std::string upstream = {};
+    std::string error = {};
+    std::vector<uint64_t> ancestors = {};  // Node ids, the root's first.
+  };
+  Attachment attachment() const;
+  void SetAttachment(Attachment attachment);
+  // Asks every feed to send a heartbeat now.
+  void Pulse();
+  uint64_t pulses() const { return pulses_; }
+  std::atomic<uint64_t>& children() { return children_; }
+
+  // Waits until `condition` holds, and returns whether it does. Closing ends the wait. The
+  // condition is checked after each commit, resync, Pulse and Wake, and may only read atomics.
+  bool Await(absl::FunctionRef<bool()> condition, Deadline deadline) const;
+  void Wake() const;
+  // Changes with each commit, resync and new lineage.
+  uint64_t changes() const { return changes_; }
+  absl::Status WaitFor(Index index, Deadline deadline) const;
+
+ private:
+  Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared_ptr<void> memory);
+
+  absl::Status OpenDatabase();
+  // Announces the database's head and lineage.
+  void Publish(const Database& database) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
+  std::string UpstreamTrouble() const;
+
+  // What every read touches comes first, and is rarely written.
+  KeyFilter filter_;
+  const std::unique_ptr<HotTable> hot_table_;
+  ValueSource* value_source_ = nullptr;
+  const CoreOptions options_;
+  std::atomic<bool> ready_ = false;
+  std::atomic<bool> closed_ = false;
+  PerThreadCounters<Counter> counters_;
+  StripedPointer<Database> database_;
+
+  const uint64_t id_;
+  std::shared_ptr<void> hot_table_memory_;
+  std::atomic<Index> index_ = 0;
+  std::atomic<uint64_t> commit_sequence_ = 0;
+  std::atomic<uint64_t> changes_ = 0;
+  std::atomic<uint64_t> pulses_ = 0;
+  std::atomic<uint64_t> children_ = 0;
+  std::atomic<int64_t> fresh_at_micros_ = INT64_MIN;
+
+  Mutex close_mu_;
+  Mutex commit_mu_;
+  std::shared_ptr<Directory> directory_ ABSL_GUARDED_BY(commit_mu_);
+  std::atomic<bool> directory_held_ = false;
+
+  mutable Mutex mu_;  // Taken inside commit_mu_; never held across I/O.
+  mutable CondVar changed_;
+  uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
+  Attachment attachment_ ABSL_GUARDED_BY(mu_);
+  std::string storage_error_ ABSL_GUARDED_BY(mu_);
+  uint64_t commits_ ABSL_GUARDED_BY(mu_) = 0;
+
+  Leases leases_;
+  LogHolds log_holds_;
+  std::vector<std::unique_ptr<Component>> components_;
+};
+
+}  // namespace qs::internal

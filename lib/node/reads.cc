@@ -1,0 +1,287 @@
+#include "lib/node/reads.h"
+
+#include <utility>
+
+#include "lib/base/executor.h"
+#include "lib/base/hash.h"
+#include "lib/base/status.h"
+
+namespace qs::internal {
+namespace {
+
+void NoteFound(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options) {
+  if (core.value_source() != nullptr && options.fill_cache) core.value_source()->NoteRead(hash);
+  const NodeOptions& node = core.options();
+  if (node.on_access && static_cast<double>(hash >> 32) < node.access_sample * 0x1p32) {
+    node.on_access(key);
+  }
+}
+
+// Looks a key up on disk. A fetch, if one is needed, is counted when it ends.
+StoredResult FindOnDisk(Core& core, const Database& database, const View* view,
+                        std::string_view key, uint64_t hash, const ReadOptions& options) {
+  StoredResult found = database.Find(key, view);
+  if (!found.ok()) return found;
+  if (!found->has_value()) {
+    core.Count(Counter::kAbsentByDisk);
+    return found;
+  }
+  NoteFound(core, key, hash, options);
+  if (!(*found)->fetched) core.Count(Counter::kDiskHits);
+  return found;
+}
+
+absl::Status Receive(Core& core, const Arrival& arrival, StoredEntry& entry) {
+  core.Count(arrival.held ? Counter::kDiskHits : Counter::kMisses);
+  QS_RETURN_IF_ERROR(arrival.status);
+  entry.bytes = *arrival.bytes;
+  entry.fetched = !arrival.held;
+  return absl::OkStatus();
+}
+
+absl::Status FetchTimeout(std::string_view key) {
+  return absl::DeadlineExceededError(
+      fmt::format("timed out while fetching the value of {} from a replica", Quote(key)));
+}
+
+// One GetAsync. It holds the database until its callback has run, which makes Close wait for that.
+class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
+ public:
+  AsyncRead(Core& core, HotTable::Ticket ticket, std::shared_ptr<Database> database,
+            std::string_view key, uint64_t hash, const ReadOptions& options,
+            std::function<void(StoredResult)> done)
+      : core_(core),
+        ticket_(ticket),
+        database_(std::move(database)),
+        key_(key),
+        hash_(hash),
+        options_(options),
+        deadline_(Deadline::After(options.timeout)),
+        done_(std::move(done)) {}
+
+  void Run() {
+    const std::shared_ptr<Database> database = database_;
+    if (core_.closed()) return Finish(ClosedError());
+    StoredResult found = FindOnDisk(core_, *database, nullptr, key_, hash_, options_);
+    if (!found.ok() || !found->has_value() || !(*found)->fetched) return Finish(std::move(found));
+
+    entry_ = **std::move(found);
+    const ValueId id = ValueId::Of(entry_);
+    const auto self = shared_from_this();
+    const TimerId timer = RunAt(deadline_, [self] { self->Arrive({FetchTimeout(self->key_)}); });
+    core_.value_source()->Fetch(*database, {{key_, id}}, options_.fill_cache,
+                                [self, timer](size_t /*position*/, const Arrival& arrival) {
+                                  CancelTimer(timer);
+                                  self->Arrive(arrival);
+                                });
+  }
+
+ private:
+  // The first of the fetch and the timer wins.
+  void Arrive(const Arrival& arrival) {
+    if (arrived_.exchange(true)) return;
+    RunSoon(Pool::kCallbacks, [self = shared_from_this(), arrival] {
+      const absl::Status status = Receive(self->core_, arrival, self->entry_);
+      self->Finish(status.ok() ? StoredResult(std::move(self->entry_)) : StoredResult(status));
+    });
+  }
+
+  void Finish(StoredResult result) {
+    if (options_.fill_cache && result.ok() && result->has_value()) {
+      core_.hot_table().Insert(key_, hash_, **result, ticket_);
+    }
+    std::exchange(done_, nullptr)(std::move(result));
+    database_.reset();
+  }
+
+  Core& core_;
+  const HotTable::Ticket ticket_;
+  std::shared_ptr<Database> database_;
+  const std::string key_;
+  const uint64_t hash_;
+  const ReadOptions options_;
+  const Deadline deadline_;
+  std::function<void(StoredResult)> done_;
+  StoredEntry entry_;
+  std::atomic<bool> arrived_ = false;
+};
+
+}  // namespace
+
+struct PendingItems::Arrivals {
+  Mutex mu;
+  CondVar settled;
+  std::vector<std::optional<Arrival>> values ABSL_GUARDED_BY(mu);
+  size_t awaited ABSL_GUARDED_BY(mu) = 0;
+};
+
+absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const Database& database,
+                                                               bool store, Deadline deadline) {
+  if (arrivals_ == nullptr) {
+    std::vector<Wanted> wanted;
+    missing_.clear();
+    for (size_t i = 0; i < items_.size(); ++i) {
+      if (!items_[i].entry || !items_[i].entry->fetched) continue;
+      missing_.push_back(i);
+      wanted.push_back({items_[i].key, ValueId::Of(*items_[i].entry)});
+    }
+    if (wanted.empty()) return std::exchange(items_, {});
+    arrivals_ = std::make_shared<Arrivals>();
+    {
+      MutexLock lock(arrivals_->mu);
+      arrivals_->values.resize(wanted.size());
+      arrivals_->awaited = wanted.size();
+    }
+    core.value_source()->Fetch(database, std::move(wanted), store,
+                               [arrivals = arrivals_](size_t i, const Arrival& arrival) {
+                                 {
+                                   MutexLock lock(arrivals->mu);
+                                   arrivals->values[i] = arrival;
+                                   if (--arrivals->awaited > 0) return;
+                                 }
+                                 arrivals->settled.NotifyOne();
+                               });
+  }
+
+  const std::shared_ptr<Arrivals> arrivals = arrivals_;
+  MutexLock lock(arrivals->mu);
+  while (arrivals->awaited > 0 && arrivals->settled.Wait(arrivals->mu, deadline)) {
+  }
+  if (arrivals->awaited > 0) {
+    core.Count(Counter::kMisses);
+    return FetchTimeout(items_[missing_.front()].key);
+  }
+  arrivals_ = nullptr;
+  for (size_t i = 0; i < missing_.size(); ++i) {
+    QS_RETURN_IF_ERROR(Receive(core, *arrivals->values[i], *items_[missing_[i]].entry));
+    arrivals->values[i].reset();
+  }
+  return std::exchange(items_, {});
+}
+
+bool FindHot(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
+             StoredEntry& entry) {
+  if (core.value_source() != nullptr) core.value_source()->Prefetch(hash);
+  if (!core.hot_table().Find(key, hash, entry)) return false;
+  core.Count(Counter::kHotHits);
+  NoteFound(core, key, hash, options);
+  return true;
+}
+
+StoredResult ReadCold(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options) {
+  const HotTable::Ticket ticket = core.hot_table().ticket();
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.ReadableDatabase());
+  StoredResult found = FindOnDisk(core, *database, nullptr, key, hash, options);
+  if (!found.ok() || !found->has_value()) return found;
+  if ((*found)->fetched) {
+    PendingItems pending({{std::string(key), *std::move(found)}});
+    QS_ASSIGN_OR_RETURN(
+        std::vector<StoredItem> items,
+        pending.Complete(core, *database, options.fill_cache, Deadline::After(options.timeout)));
+    found = std::move(items.front().entry);
+  }
+  if (options.fill_cache) core.hot_table().Insert(key, hash, **found, ticket);
+  return found;
+}
+
+void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
+                   std::function<void(StoredResult)> done) {
+  const HotTable::Ticket ticket = core.hot_table().ticket();
+  absl::StatusOr<std::shared_ptr<Database>> database = core.ReadableDatabase();
+  if (!database.ok()) return done(database.status());
+  RunSoon(Pool::kCallbacks,
+          [read = std::make_shared<AsyncRead>(core, ticket, *std::move(database), key, hash,
+                                              options, std::move(done))] { read->Run(); });
+}
+
+std::optional<StoredResult> ReadFromMemory(Core& core, std::string_view key, uint64_t hash,
+                                           const ReadOptions& options) {
+  if (absl::Status status = core.CheckAge(options); !status.ok()) return status;
+  if (IsFilteredOut(core, hash)) return StoredResult(std::nullopt);
+  if (StoredEntry entry; FindHot(core, key, hash, options, entry)) return entry;
+  if (!core.ready() || core.closed()) {
+    if (absl::Status status = core.ReadableDatabase().status(); !status.ok()) return status;
+  }
+  return std::nullopt;
+}
+
+StoredResult Read(Core& core, std::string_view key, const ReadOptions& options) {
+  const uint64_t hash = Hash(key);
+  std::optional<StoredResult> answer = ReadFromMemory(core, key, hash, options);
+  return answer ? *std::move(answer) : ReadCold(core, key, hash, options);
+}
+
+absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
+                                       const std::vector<std::string>& keys,
+                                       const ReadOptions& options, AnswerSize size) {
+  std::vector<StoredItem> items;
+  items.reserve(keys.size());
+  for (const std::string& key : keys) {
+    QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
+                        FindOnDisk(core, *view.database, &view, key, Hash(key), options));
+    QS_RETURN_IF_ERROR(size.Add(entry));
+    items.push_back({key, std::move(entry)});
+  }
+  QS_ASSIGN_OR_RETURN(items, PendingItems(std::move(items))
+                                 .Complete(core, *view.database, options.fill_cache,
+                                           Deadline::After(options.timeout)));
+  return StoredItems{std::move(items), view.head.index};
+}
+
+absl::StatusOr<StoredItems> ReadMany(Core& core, const std::vector<std::string>& keys,
+                                     const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(core.CheckAge(options));
+  const uint64_t sequence = core.commit_sequence();
+  const HotTable::Ticket ticket = core.hot_table().ticket();
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.ReadableDatabase());
+
+  StoredItems answer{std::vector<StoredItem>(keys.size()), core.index()};
+  std::vector<size_t> cold;
+  AnswerSize size;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    answer.items[i].key = keys[i];
+    const uint64_t hash = Hash(keys[i]);
+    if (core.filter().Excludes(hash)) continue;
+    if (core.hot_table().Find(keys[i], hash, answer.items[i].entry.emplace())) {
+      QS_RETURN_IF_ERROR(size.Add(answer.items[i].entry));
+    } else {
+      cold.push_back(i);
+    }
+  }
+  // Answers from memory belong to one index only if no commit overlapped them.
+  const auto undisturbed = [&] { return sequence % 2 == 0 && core.commit_sequence() == sequence; };
+  std::optional<View> view;
+  if (!cold.empty() || !undisturbed()) {
+    QS_ASSIGN_OR_RETURN(view, View::Of(std::move(database)));
+    if (!undisturbed()) {
+      size = {};
+      cold.resize(keys.size());
+      for (size_t i = 0; i < keys.size(); ++i) cold[i] = i;
+    }
+  }
+
+  std::vector<std::string> cold_keys;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (cold_keys.size() < cold.size() && cold[cold_keys.size()] == i) {
+      cold_keys.push_back(keys[i]);
+    } else if (answer.items[i].entry) {
+      core.Count(Counter::kHotHits);
+      NoteFound(core, keys[i], Hash(keys[i]), options);
+    } else {
+      core.Count(Counter::kAbsentByFilter);
+    }
+  }
+  if (!view) return answer;
+
+  QS_ASSIGN_OR_RETURN(StoredItems read, ReadManyAt(core, *view, cold_keys, options, size));
+  answer.index = read.index;
+  for (size_t i = 0; i < cold.size(); ++i) {
+    const StoredItem& item = answer.items[cold[i]] = std::move(read.items[i]);
+    if (options.fill_cache && item.entry) {
+      core.hot_table().Insert(item.key, Hash(item.key), *item.entry, ticket);
+    }
+  }
+  return answer;
+}
+
+}  // namespace qs::internal

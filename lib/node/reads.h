@@ -1,0 +1,61 @@
+// Point reads: key filter, hot table, disk and, on a proxy, fetch.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/node/core.h"
+#include "lib/node/stored.h"
+
+namespace qs::internal {
+
+// The steps of one read, apart so that the first two can be inlined. `hash` is Hash(key).
+inline bool IsFilteredOut(Core& core, uint64_t hash) {
+  if (!core.filter().Excludes(hash)) return false;
+  core.Count(Counter::kAbsentByFilter);
+  return true;
+}
+bool FindHot(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
+             StoredEntry& entry);
+StoredResult ReadCold(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options);
+// Calls `done` once, on a callback thread, or at once if the node cannot serve.
+void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
+                   std::function<void(StoredResult)> done);
+
+// None if that takes disk or network.
+std::optional<StoredResult> ReadFromMemory(Core& core, std::string_view key, uint64_t hash,
+                                           const ReadOptions& options);
+StoredResult Read(Core& core, std::string_view key, const ReadOptions& options);
+
+// The items' keys are the ones asked for.
+absl::StatusOr<StoredItems> ReadMany(Core& core, const std::vector<std::string>& keys,
+                                     const ReadOptions& options);
+absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
+                                       const std::vector<std::string>& keys,
+                                       const ReadOptions& options, AnswerSize size = {});
+
+// Items of which some lack their values, which a proxy is fetching. Not thread-safe.
+class PendingItems {
+ public:
+  explicit PendingItems(std::vector<StoredItem> items = {}) : items_(std::move(items)) {}
+
+  // Hands the items over once all are whole. After an error, calling again goes on: with the same
+  // fetches after a timeout, with new ones otherwise.
+  absl::StatusOr<std::vector<StoredItem>> Complete(Core& core, const Database& database, bool store,
+                                                   Deadline deadline);
+  bool empty() const { return items_.empty(); }
+
+ private:
+  struct Arrivals;
+
+  std::vector<StoredItem> items_;
+  std::vector<size_t> missing_;
+  std::shared_ptr<Arrivals> arrivals_;
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,182 @@
+#include "lib/node/root_writer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "lib/base/compression.h"
+#include "lib/base/hash.h"
+#include "lib/base/status.h"
+#include "lib/node/history.h"
+#include "lib/storage/transaction.h"
+
+namespace qs::internal {
+namespace {
+
+// A group is closed at this size, so that a small write does not wait long for large ones.
+constexpr size_t kGroupBytes = size_t{8} << 20;
+
+std::string DescribeIndex(Index index) {
+  return index == 0 ? "absent" : fmt::format("at index {}", index);
+}
+
+// Aborted if a condition does not hold.
+absl::Status CheckConditions(Transaction& transaction, const Batch& batch) {
+  for (const auto& [key, required] : batch.conditions()) {
+    QS_ASSIGN_OR_RETURN(const std::optional<Record> record, transaction.Current(key));
+    const Index actual = record ? record->id.index : 0;
+    if (actual != required) {
+      return absl::AbortedError(fmt::format("condition failed: key {} is {}, not {}", Quote(key),
+                                            DescribeIndex(actual), DescribeIndex(required)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool SameValue(const Record& a, const Record& b) {
+  if (a.id.length != b.id.length) return false;
+  if (a.id.encoding == b.id.encoding && a.bytes == b.bytes) return true;
+  if (a.id.encoding == Encoding::kRaw && b.id.encoding == Encoding::kRaw) return false;
+  // The same bytes have another encoding after a change of settings or of zstd.
+  const absl::StatusOr<Entry> first = Decode(a.ToEntry());
+  const absl::StatusOr<Entry> second = Decode(b.ToEntry());
+  return first.ok() && second.ok() && first->value == second->value;
+}
+
+}  // namespace
+
+struct RootWriter::Request {
+  explicit Request(const Batch& batch) : batch(batch) {}
+
+  const Batch& batch;
+  std::vector<Mutation> mutations;  // Their records have no index yet.
+  std::deque<std::string> frames;   // The compressed values.
+  absl::StatusOr<Index> result;
+  bool done = false;
+  CondVar turn;
+};
+
+absl::StatusOr<RootWriter*> RootWriter::Of(const Core& core) {
+  if (auto* writer = core.Find<RootWriter>()) return writer;
+  return absl::FailedPreconditionError(
+      fmt::format("this node is a {}; only the root accepts writes", RoleName(core.role())));
+}
+
+void RootWriter::Prepare(Request& request) {
+  std::vector<const Batch::Operation*> operations;
+  operations.reserve(request.batch.operations().size());
+  for (const Batch::Operation& operation : request.batch.operations()) {
+    operations.push_back(&operation);
+  }
+  std::stable_sort(operations.begin(), operations.end(),
+                   [](const auto* a, const auto* b) { return a->key < b->key; });
+
+  request.mutations.reserve(operations.size());
+  for (size_t i = 0; i < operations.size(); ++i) {
+    const auto& [key, value] = *operations[i];
+    if (i + 1 < operations.size() && operations[i + 1]->key == key) continue;  // The last wins.
+    Mutation& mutation = request.mutations.emplace_back(Mutation{key, std::nullopt});
+    if (!value) continue;
+    Record record{{.length = static_cast<uint32_t>(value->size())}, *value};
+    if (value->size() >= compression_.min_bytes) {
+      if (std::optional<std::string> frame = Compress(*value, compression_.level)) {
+        record.id.encoding = Encoding::kZstd;
+        record.bytes = request.frames.emplace_back(*std::move(frame));
+        ++encodes_;
+        encode_input_bytes_ += value->size();
+        encode_output_bytes_ += record.bytes->size();
+      }
+    }
+    record.id.checksum = Checksum(*record.bytes);
+    mutation.record = record;
+  }
+}
+
+absl::StatusOr<Index> RootWriter::Write(const Batch& batch) {
+  QS_RETURN_IF_ERROR(batch.Validate());
+  Request request(batch);
+  Prepare(request);
+
+  std::vector<Request*> group;
+  {
+    MutexLock lock(mu_);
+    queue_.push_back(&request);
+    while (!request.done && queue_.front() != &request) request.turn.Wait(mu_);
+    if (request.done) return std::move(request.result);
+    for (size_t bytes = 0; group.size() < queue_.size() && bytes < kGroupBytes;) {
+      bytes += group.emplace_back(queue_[group.size()])->batch.size_bytes();
+    }
+  }
+  CommitGroup(group);
+
+  MutexLock lock(mu_);
+  for (Request* member : group) {
+    queue_.pop_front();
+    member->done = true;
+    member->turn.NotifyOne();
+  }
+  if (!queue_.empty()) queue_.front()->turn.NotifyOne();
+  return std::move(request.result);
+}
+
+void RootWriter::CommitGroup(const std::vector<Request*>& group) {
+  const absl::Status status = core_.Commit([&](Transaction& transaction) -> absl::Status {
+    if (epoch_ == 0) {
+      Database& database = transaction.database();
+      const std::shared_ptr<const Lineage> lineage = database.lineage();
+      QS_RETURN_IF_ERROR(
+          database.SetLineage(lineage->Branch(database.index(), lineage->generation())));
+      epoch_ = database.lineage()->epochs.back().id;
+    }
+    for (Request* request : group) QS_RETURN_IF_ERROR(Append(transaction, *request));
+    return absl::OkStatus();
+  });
+  if (status.ok()) return;
+  // Refusals go too: they may rest on an earlier batch of the group.
+  for (Request* request : group) request->result = status;
+}
+
+absl::Status RootWriter::Append(Transaction& transaction, Request& request) {
+  const absl::Status conditions = CheckConditions(transaction, request.batch);
+  if (absl::IsAborted(conditions)) {
+    request.result = conditions;
+    return absl::OkStatus();
+  }
+  QS_RETURN_IF_ERROR(conditions);
+  absl::flat_hash_set<std::string_view> conditioned;
+  for (const Batch::Condition& condition : request.batch.conditions()) {
+    conditioned.insert(condition.key);
+  }
+
+  const Head head = transaction.head();
+  LogEntry entry{0, head.index + 1, epoch_, absl::ToUnixMicros(core_.clock().Wall()), head.keys,
+                 {}};
+  entry.mutations.reserve(request.mutations.size());
+  for (Mutation mutation : request.mutations) {
+    QS_ASSIGN_OR_RETURN(const std::optional<Record> old, transaction.Current(mutation.key));
+    const bool unchanged = old && mutation.record ? !conditioned.contains(mutation.key) &&
+                                                        SameValue(*old, *mutation.record)
+                                                  : !old && !mutation.record;
+    if (unchanged) continue;
+    if (mutation.record) mutation.record->id.index = entry.index;
+    entry.keys = entry.keys + (mutation.record ? 1 : 0) - (old ? 1 : 0);
+    entry.mutations.push_back(mutation);
+  }
+  request.result = entry.index;
+  return transaction.Append(entry, entry.Seal(head.hash));
+}
+
+absl::StatusOr<Index> RootWriter::Revert(Index first, Index last) {
+  QS_ASSIGN_OR_RETURN(const Batch batch, PlanRevert(core_, first, last));
+  absl::StatusOr<Index> index = Write(batch);
+  if (!absl::IsAborted(index.status())) return index;
+  return Annotate(index.status(), fmt::format("a key has changed since index {}", last));
+}
+
+void RootWriter::Report(NodeStats& stats) {
+  stats.encodes = encodes_;
+  stats.encode_input_bytes = encode_input_bytes_;
+  stats.encode_output_bytes = encode_output_bytes_;
+}
+
+}  // namespace qs::internal

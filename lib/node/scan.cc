@@ -1,0 +1,140 @@
+#include "lib/node/scan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/hash.h"
+#include "lib/base/status.h"
+#include "lib/node/reads.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr size_t kPageItems = 256;
+constexpr size_t kPageBytes = size_t{1} << 20;
+
+class LocalScan final : public ItemSource {
+ public:
+  LocalScan(std::shared_ptr<Core> core, View view, ScanOptions options)
+      : core_(std::move(core)),
+        options_(std::move(options)),
+        index_(view.head.index),
+        left_(options_.limit == 0 ? UINT64_MAX : options_.limit) {
+    Engine::Iterator it = view.database->engine().NewIterator(Column::kData, view.snapshot,
+                                                              !options_.read.fill_cache);
+    it.Seek(std::max(options_.prefix, options_.begin));
+    walk_ = core_->leases().Grant(std::make_shared<Walk>(Walk{std::move(view), std::move(it)}));
+  }
+
+  absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Walk> walk, walk_.Use());
+    if (failure_.ok() && page_.empty()) failure_ = ReadPage(*walk);
+    QS_RETURN_IF_ERROR(failure_);
+    return page_.Complete(*core_, *walk->view.database, options_.read.fill_cache, deadline);
+  }
+
+  Index index() const override { return index_; }
+
+ private:
+  struct Walk {
+    View view;
+    Engine::Iterator it;
+  };
+
+  bool InRange(std::string_view key) const {
+    return key.starts_with(options_.prefix) && (options_.end.empty() || key < options_.end);
+  }
+
+  absl::Status ReadPage(Walk& walk) {
+    std::vector<StoredItem> items;
+    Engine::Iterator& it = walk.it;
+    for (size_t bytes = 0; left_ > 0 && items.size() < kPageItems && bytes < kPageBytes;
+         --left_, it.Next()) {
+      QS_RETURN_IF_ERROR(it.status());
+      if (!it.valid() || !InRange(it.key())) break;
+      QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
+      StoredEntry entry{.bytes = {}, .index = record.id.index};
+      if (!options_.keys_only) {
+        entry = record.ToEntry();
+        QS_RETURN_IF_ERROR(walk.view.database->AttachValue(it.key(), entry, &walk.view));
+        if (options_.read.fill_cache && core_->value_source() != nullptr) {
+          core_->value_source()->NoteRead(Hash(it.key()));
+        }
+      }
+      bytes += it.key().size() + entry.length;
+      items.push_back({std::string(it.key()), std::move(entry)});
+    }
+    page_ = PendingItems(std::move(items));
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<Core> core_;
+  const ScanOptions options_;
+  const Index index_;
+  uint64_t left_;
+  Leases::Lease<Walk> walk_;
+  PendingItems page_;
+  absl::Status failure_;  // Of the walk, which cannot go back.
+};
+
+class LocalSnapshot final : public SnapshotSource {
+ public:
+  LocalSnapshot(std::shared_ptr<Core> core, View view, absl::Duration fresh_at)
+      : core_(std::move(core)),
+        index_(view.head.index),
+        fresh_at_(fresh_at),
+        view_(core_->leases().Grant(std::make_shared<View>(std::move(view)))) {}
+
+  Index index() const override { return index_; }
+
+  absl::StatusOr<StoredItems> MultiGet(const std::vector<std::string>& keys,
+                                       const ReadOptions& options) override {
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> view, Use(options));
+    return ReadManyAt(*core_, *view, keys, options);
+  }
+
+  absl::StatusOr<std::unique_ptr<ItemSource>> Scan(const ScanOptions& options) override {
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> view, Use(options.read));
+    return ScanView(core_, *view, options);
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<View>> Use(const ReadOptions& options) const {
+    if (core_->closed()) return ClosedError();
+    QS_RETURN_IF_ERROR(core_->CheckMaxAge(options, core_->AgeSince(fresh_at_)));
+    return view_.Use();
+  }
+
+  const std::shared_ptr<Core> core_;
+  const Index index_;
+  const absl::Duration fresh_at_;
+  const Leases::Lease<View> view_;
+};
+
+absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(core.CheckAge(options));
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.ReadableDatabase());
+  return View::Of(std::move(database));
+}
+
+}  // namespace
+
+std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
+                                     const ScanOptions& options) {
+  return std::make_unique<LocalScan>(std::move(core), std::move(view), options);
+}
+
+absl::StatusOr<std::unique_ptr<ItemSource>> OpenScan(const std::shared_ptr<Core>& core,
+                                                     const ScanOptions& options) {
+  QS_ASSIGN_OR_RETURN(View view, CurrentView(*core, options.read));
+  return ScanView(core, std::move(view), options);
+}
+
+absl::StatusOr<std::unique_ptr<SnapshotSource>> OpenSnapshot(const std::shared_ptr<Core>& core,
+                                                             const ReadOptions& options) {
+  const absl::Duration fresh_at = core->fresh_at();
+  QS_ASSIGN_OR_RETURN(View view, CurrentView(*core, options));
+  return std::make_unique<LocalSnapshot>(core, std::move(view), fresh_at);
+}
+
+}  // namespace qs::internal
