@@ -1,0 +1,47 @@
+#include "lib/replication/chunk.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/compression.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{256} << 10;
+constexpr size_t kSmallestCompressed = 256;
+constexpr int kLevel = 1;
+// The largest entry is a full batch of three-byte keys, each with a record's header.
+constexpr size_t kMaxChunkBytes = size_t{512} << 20;
+
+}  // namespace
+
+Chunk::Chunk(std::string contents) : data_(std::move(contents)) {
+  if (data_.size() < kSmallestCompressed) return;
+  if (std::optional<std::string> frame = Compress(data_, kLevel)) {
+    decompressed_bytes_ = std::exchange(data_, *std::move(frame)).size();
+  }
+}
+
+size_t Chunk::CutPiece(size_t offset, v1::Piece& piece) const {
+  const size_t size = std::min(kPieceBytes, data_.size() - offset);
+  piece.set_data(data_.data() + offset, size);
+  piece.set_more(offset + size < data_.size());
+  piece.set_decompressed_bytes(decompressed_bytes_);
+  return offset + size;
+}
+
+absl::StatusOr<std::optional<std::string>> ChunkAssembler::Add(const v1::Piece& piece) {
+  if (data_.size() + piece.data().size() > kMaxChunkBytes ||
+      piece.decompressed_bytes() > kMaxChunkBytes) {
+    return absl::DataLossError("the upstream sent a chunk larger than any batch");
+  }
+  data_ += piece.data();
+  if (piece.more()) return std::nullopt;
+  std::string data = std::exchange(data_, {});
+  if (piece.decompressed_bytes() == 0) return data;
+  return Decompress(data, piece.decompressed_bytes());
+}
+
+}  // namespace qs::internal

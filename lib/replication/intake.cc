@@ -1,0 +1,112 @@
+#include "lib/replication/intake.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "lib/base/coding.h"
+#include "lib/base/status.h"
+#include "lib/storage/transaction.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+
+Intake::Intake(Core& core, bool snapshot_requested)
+    : core_(core), copying_(snapshot_requested), send_clock_(core.clock().Uptime()) {}
+
+absl::Status Intake::Accept(const v1::Frame& frame) {
+  const absl::Duration sent_at =
+      send_clock_.SentAt(absl::Microseconds(frame.elapsed_micros()), core_.clock().Uptime());
+  QS_RETURN_IF_ERROR(CheckParent(frame));
+  QS_RETURN_IF_ERROR(AcceptBody(frame));
+  const absl::Duration age =
+      frame.has_age_micros() ? absl::Microseconds(frame.age_micros()) : absl::InfiniteDuration();
+  return NoteProgress({frame.index(), sent_at - age});
+}
+
+absl::Status Intake::CheckParent(const v1::Frame& frame) {
+  if (std::find(frame.path().begin(), frame.path().end(), core_.id()) != frame.path().end()) {
+    return absl::UnavailableError("the upstream follows this node, which makes a loop");
+  }
+  if (!frame.lineage().empty()) {
+    QS_ASSIGN_OR_RETURN(lineage_, Lineage::Decode(frame.lineage()));
+    lineage_adopted_ = false;
+  }
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  const std::shared_ptr<const Lineage> ours = database->lineage();
+  const Index index = database->index();
+  QS_ASSIGN_OR_RETURN(const Verdict verdict,
+                      Judge({*ours, index}, {lineage_, frame.index()}, frame.root()));
+  if (copying_) return absl::OkStatus();
+  if (verdict == Verdict::kResync) {
+    return absl::OutOfRangeError(
+        fmt::format("this node has writes that generation {} lacks", lineage_.generation()));
+  }
+  // A parent that is behind may not know this node's newest epoch yet.
+  if (lineage_adopted_ || lineage_.EpochAt(index) != ours->EpochAt(index)) return absl::OkStatus();
+  lineage_adopted_ = true;
+  if (lineage_ == *ours) return absl::OkStatus();
+  return core_.Commit(
+      [this](Transaction& transaction) { return transaction.database().SetLineage(lineage_); });
+}
+
+absl::Status Intake::AcceptBody(const v1::Frame& frame) {
+  if (frame.body_case() == v1::Frame::BODY_NOT_SET) return absl::OkStatus();
+  if (frame.has_begin() && copying_ && loader_ == nullptr) {
+    QS_ASSIGN_OR_RETURN(loader_, SnapshotLoader::Start(core_, lineage_, frame.begin()));
+    return absl::OkStatus();
+  }
+  if (frame.has_records() && loader_ != nullptr) {
+    QS_ASSIGN_OR_RETURN(const std::optional<std::string> records, assembler_.Add(frame.records()));
+    return records ? loader_->Add(*records) : absl::OkStatus();
+  }
+  if (frame.has_end() && loader_ != nullptr) {
+    QS_RETURN_IF_ERROR(loader_->Finish(frame.end().digest()));
+    loader_.reset();
+    copying_ = false;
+    promises_.clear();  // A first catch-up must include what was written during the copy.
+    return absl::OkStatus();
+  }
+  if (frame.has_entries() && !copying_) {
+    QS_ASSIGN_OR_RETURN(const std::optional<std::string> entries, assembler_.Add(frame.entries()));
+    return entries ? ApplyEntries(*entries) : absl::OkStatus();
+  }
+  return absl::DataLossError("the upstream sent a frame out of turn");
+}
+
+absl::Status Intake::ApplyEntries(std::string_view entries) {
+  return core_.Commit([&](Transaction& transaction) -> absl::Status {
+    const std::shared_ptr<const Lineage> lineage = transaction.database().lineage();
+    for (ByteReader reader(entries); !reader.empty();) {
+      const std::string_view encoded = reader.Bytes();
+      QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
+      const Head& head = transaction.head();
+      if (entry.index != head.index + 1 || entry.epoch != lineage->EpochAt(entry.index) ||
+          !Follows(encoded, head.hash)) {
+        return absl::FailedPreconditionError(fmt::format(
+            "forked or damaged history: the upstream's entry {} does not follow this node's entry "
+            "{} by index, epoch and hash; keeping the data held here",
+            entry.index, head.index));
+      }
+      QS_RETURN_IF_ERROR(transaction.Append(entry, encoded));
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Intake::NoteProgress(Promise promise) {
+  constexpr size_t kMaxPromises = 256;
+  if (promises_.size() == kMaxPromises) promises_.pop_back();
+  promises_.push_back(promise);
+  if (copying_ || promises_.front().index > core_.index()) return absl::OkStatus();
+
+  for (; !promises_.empty() && promises_.front().index <= core_.index(); promises_.pop_front()) {
+    core_.AdvanceFreshness(promises_.front().fresh_at);
+  }
+  if (core_.ready()) return absl::OkStatus();
+  return core_.Commit([](Transaction& transaction) {
+    transaction.MarkReady();
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace qs::internal

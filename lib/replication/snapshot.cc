@@ -1,0 +1,186 @@
+#include "lib/replication/snapshot.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/status.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+namespace {
+
+// Tells the follower how old the recent entries are, without asking the two clocks to agree.
+// Commits of nearly the same age share a span, which leaves a few hundred at most.
+absl::Status DescribeAges(const View& view, absl::Time now, absl::Duration window,
+                          v1::SnapshotBegin& begin) {
+  v1::SnapshotBegin::Span* span = nullptr;
+  absl::Duration span_start;
+  const auto describe = [&](const Mark& mark) {
+    if (mark.index > view.head.index) return false;
+    if (span == nullptr && mark.OlderThan(window, now)) return true;
+    const absl::Duration age = absl::AbsDuration(now - mark.time);
+    if (span == nullptr || age + absl::Milliseconds(10) < span_start * 15 / 16) {
+      span = begin.add_spans();
+      span->set_after(mark.after);
+      span_start = age;
+    }
+    span->set_index(mark.index);
+    span->set_age_micros(absl::ToInt64Microseconds(age));
+    return true;
+  };
+  return view.database->WalkMarks(0, describe).status();
+}
+
+Index WindowStart(const v1::SnapshotBegin& begin) {
+  return begin.spans().empty() ? begin.index() : std::min(begin.spans(0).after(), begin.index());
+}
+
+}  // namespace
+
+SnapshotReader::SnapshotReader(View view)
+    : view_(std::move(view)),
+      it_(view_.database->engine().NewIterator(Column::kData, view_.snapshot, /*bulk=*/true)) {
+  it_.Seek("");
+}
+
+absl::StatusOr<std::unique_ptr<SnapshotReader>> SnapshotReader::Open(
+    View view, absl::Time now, const v1::FollowRequest& request, v1::SnapshotBegin& begin) {
+  begin.set_index(view.head.index);
+  begin.set_hash(view.head.hash);
+  begin.set_keys(view.head.keys);
+  const bool for_proxy = request.has_window_micros();
+  QS_RETURN_IF_ERROR(DescribeAges(
+      view, now, for_proxy ? absl::Microseconds(request.window_micros()) : absl::InfiniteDuration(),
+      begin));
+  std::unique_ptr<SnapshotReader> reader(new SnapshotReader(std::move(view)));
+  if (for_proxy) {
+    reader->values_after_ = WindowStart(begin);
+    reader->value_bytes_left_ = request.window_bytes();
+  }
+  return reader;
+}
+
+absl::StatusOr<std::string> SnapshotReader::Next(size_t bytes) {
+  // Bounds the reading too, so that skipping large values does not look like silence.
+  const size_t most_read = 16 * bytes;
+  std::string records;
+  for (size_t read = 0; it_.valid() && records.size() < bytes && read < most_read; it_.Next()) {
+    QS_ASSIGN_OR_RETURN(Record record, Record::Decode(it_.value()));
+    read += it_.value().size();
+    if (record.id.index > values_after_ && it_.value().size() <= value_bytes_left_) {
+      value_bytes_left_ -= it_.value().size();
+    } else {
+      record.bytes.reset();
+    }
+    AppendMutation(records, {it_.key(), record});
+    ++keys_;
+    digest_ += DigestTerm(it_.key(), record.id);
+  }
+  QS_RETURN_IF_ERROR(it_.status());
+  if (records.empty() && keys_ != view_.head.keys) {
+    return absl::DataLossError(fmt::format("found {} of {} keys", keys_, view_.head.keys));
+  }
+  return records;
+}
+
+SnapshotLoader::SnapshotLoader(Core& core, std::shared_ptr<Database> old,
+                               std::shared_ptr<Database> database)
+    : core_(core),
+      old_(std::move(old)),
+      database_(std::move(database)),
+      old_lineage_(old_->lineage()),
+      data_(database_->engine(), Column::kData),
+      marks_(database_->engine()),
+      value_bytes_(old_->value_bytes()) {
+  if (!database_->proxy()) return;
+  values_.emplace(database_->engine(), Column::kValues);
+  old_values_.emplace(old_->engine().NewIterator(Column::kValues, nullptr, /*bulk=*/true)).Seek("");
+}
+
+absl::StatusOr<std::unique_ptr<SnapshotLoader>> SnapshotLoader::Start(
+    Core& core, const Lineage& lineage, const v1::SnapshotBegin& begin) {
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> old, core.database());
+  const Head ours = old->head();
+  if (old->lineage()->generation() == lineage.generation()) {
+    if (begin.index() < ours.index) {
+      return absl::UnavailableError(
+          fmt::format("the upstream's snapshot is at index {}, behind this node's {}",
+                      begin.index(), ours.index));
+    }
+    if (begin.index() == ours.index && begin.hash() != ours.hash) {
+      return absl::FailedPreconditionError(
+          fmt::format("forked history: the upstream has another hash at index {}", ours.index));
+    }
+  }
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.NewDatabase());
+  QS_RETURN_IF_ERROR(database->SetLineage(lineage));
+
+  std::unique_ptr<SnapshotLoader> loader(new SnapshotLoader(core, std::move(old), database));
+  QS_ASSIGN_OR_RETURN(loader->filter_, core.filter().Allocate(begin.keys()));
+  loader->head_ = {begin.index(), begin.hash(), begin.keys(), 0, ours.ready};
+  loader->bounds_ = {database->proxy() ? WindowStart(begin) : begin.index(), begin.index()};
+  const absl::Time now = core.clock().Wall();
+  for (const v1::SnapshotBegin::Span& span : begin.spans()) {
+    if (span.index() > begin.index()) return absl::DataLossError("damaged snapshot header");
+    const Mark mark{span.index(), span.after(), now - absl::Microseconds(span.age_micros())};
+    loader->marks_.Put(Column::kMeta, Mark::Key(mark.index), mark.Encode());
+  }
+  return loader;
+}
+
+absl::Status SnapshotLoader::Add(std::string_view records) {
+  QS_ASSIGN_OR_RETURN(const std::vector<Mutation> mutations, DecodeMutations(records));
+  if (mutations.empty() || mutations.front().key <= last_key_) {
+    return absl::DataLossError("the snapshot's keys are out of order");
+  }
+  last_key_ = mutations.back().key;
+  std::string encoded;
+  for (const auto& [key, record] : mutations) {
+    if (!record || record->id.index > head_.index ||
+        !(record->bytes ? record->id.Matches(*record->bytes) : database_->proxy())) {
+      return absl::DataLossError(fmt::format("the snapshot's record of {} is damaged", Quote(key)));
+    }
+    encoded.clear();
+    (database_->proxy() ? record->WithoutValue() : *record).AppendTo(encoded);
+    QS_RETURN_IF_ERROR(data_.Add(key, encoded));
+    if (database_->proxy()) QS_RETURN_IF_ERROR(AddProxyValue(key, *record));
+    filter_->Add(Hash(key));
+    ++keys_;
+    digest_ += DigestTerm(key, record->id);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SnapshotLoader::AddProxyValue(std::string_view key, const Record& record) {
+  // A fault in the old values only ends their reuse: a resync is how a damaged proxy is mended.
+  Engine::Iterator& old = *old_values_;
+  while (old.valid() && old.key() < key) old.Next();
+  if (old.valid() && old.key() == key) {
+    const absl::StatusOr<Record> held = Record::Decode(old.value());
+    const Index index = record.id.index;
+    if (held.ok() && held->id == record.id &&
+        old_lineage_->EpochAt(index) == database_->lineage()->EpochAt(index)) {
+      return values_->Add(key, old.value());
+    }
+  }
+  if (!record.bytes) return absl::OkStatus();
+  const uint64_t bytes = key.size() + record.bytes->size();
+  if (!core_.value_source()->Admit(key, bytes, value_bytes_)) return absl::OkStatus();
+  value_bytes_ += bytes;
+  return values_->Add(key, record.Encode());
+}
+
+absl::Status SnapshotLoader::Finish(uint64_t digest) {
+  if (keys_ != head_.keys || digest_ != digest) {
+    return absl::DataLossError(fmt::format(
+        "the snapshot does not match its count and digest: {} of {} keys", keys_, head_.keys));
+  }
+  QS_RETURN_IF_ERROR(data_.Finish());
+  if (values_) QS_RETURN_IF_ERROR(values_->Finish());
+  database_->MeasureValues();
+  QS_RETURN_IF_ERROR(database_->Write(marks_, head_));
+  QS_RETURN_IF_ERROR(database_->SetBounds(bounds_));
+  return core_.Replace(database_, std::move(filter_));
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,74 @@
+// Copying a whole database to a follower, in bounded memory at both ends.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "lib/node/core.h"
+#include "lib/storage/log_entry.h"
+
+namespace qs::v1 {
+class FollowRequest;
+class SnapshotBegin;
+}  // namespace qs::v1
+
+namespace qs::internal {
+
+class SnapshotReader {
+ public:
+  // Fills `begin`.
+  static absl::StatusOr<std::unique_ptr<SnapshotReader>> Open(View view, absl::Time now,
+                                                              const v1::FollowRequest& request,
+                                                              v1::SnapshotBegin& begin);
+
+  // About `bytes` of records; empty after the last.
+  absl::StatusOr<std::string> Next(size_t bytes);
+  uint64_t digest() const { return digest_; }
+
+ private:
+  explicit SnapshotReader(View view);
+
+  const View view_;
+  Engine::Iterator it_;
+  Index values_after_ = 0;
+  uint64_t value_bytes_left_ = UINT64_MAX;
+  uint64_t keys_ = 0;
+  uint64_t digest_ = 0;
+};
+
+// Builds a new database beside the one being served. Dropping it unfinished removes its files.
+class SnapshotLoader {
+ public:
+  static absl::StatusOr<std::unique_ptr<SnapshotLoader>> Start(Core& core, const Lineage& lineage,
+                                                               const v1::SnapshotBegin& begin);
+
+  absl::Status Add(std::string_view records);
+  // Checks count and digest, then switches the node to the new database.
+  absl::Status Finish(uint64_t digest);
+
+ private:
+  SnapshotLoader(Core& core, std::shared_ptr<Database> old, std::shared_ptr<Database> database);
+
+  absl::Status AddProxyValue(std::string_view key, const Record& record);
+
+  Core& core_;
+  const std::shared_ptr<Database> old_;
+  const std::shared_ptr<Database> database_;
+  const std::shared_ptr<const Lineage> old_lineage_;
+  std::optional<Engine::Iterator> old_values_;  // On a proxy, as is values_.
+  Engine::TableWriter data_;
+  std::optional<Engine::TableWriter> values_;
+  Engine::WriteSet marks_;
+  KeyFilter::Draft filter_;
+  Head head_;
+  Bounds bounds_;
+  std::string last_key_;
+  uint64_t keys_ = 0;
+  uint64_t digest_ = 0;
+  uint64_t value_bytes_;
+};
+
+}  // namespace qs::internal
