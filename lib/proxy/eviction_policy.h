@@ -1,0 +1,64 @@
+// Which values go when the cache is too large. It knows nothing of disks, so the simulation behind
+// SimulateHitRatio runs the very same code.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "lib/proxy/tracker.h"
+#include "qs/types.h"
+
+namespace qs::internal {
+
+// A pass evicts down to this share of the soft limit. Lower would cost hits, and higher would
+// rewrite the cache more often.
+inline constexpr double kEvictionTarget = 0.96;
+
+// Values go in this order.
+enum class Tier : uint8_t { kOrdinary, kWindow, kPinned };
+inline constexpr size_t kTiers = 3;
+
+struct CachedValue {
+  uint64_t hash = 0;  // Of the key.
+  Index index = 0;
+  Tier tier = Tier::kOrdinary;
+};
+
+// One pass: Count every value, say how much to Drop from each tier, then ask about each value.
+// Its memory is bounded, since it keeps only a sample of a large cache.
+class EvictionPlan {
+ public:
+  explicit EvictionPlan(const Tracker& tracker) : tracker_(tracker), now_(tracker.now()) {}
+
+  void Count(const CachedValue& value, uint64_t bytes);
+  uint64_t values() const { return values_; }
+  double bytes() const { return bytes_[0] + bytes_[1] + bytes_[2]; }
+
+  // Dooms the least worthy `bytes` of a tier, and returns how many of those the tier had.
+  double Drop(Tier tier, double bytes);
+
+  // Safe from any thread. A value that has been read since the plan was made is spared, unless its
+  // whole tier goes.
+  bool Dooms(const CachedValue& value) const {
+    return Worth(value) < cutoffs_[static_cast<size_t>(value.tier)];
+  }
+
+ private:
+  struct Sample {
+    CachedValue value;
+    uint64_t bytes;
+  };
+
+  uint64_t Worth(const CachedValue& value) const;
+
+  const Tracker& tracker_;
+  const uint64_t now_;
+  uint64_t values_ = 0;
+  std::array<double, kTiers> bytes_{};
+  std::array<uint64_t, kTiers> cutoffs_{};
+  std::vector<Sample> samples_;
+  uint64_t sample_mask_ = 0;  // The sample is the values whose hash has none of these bits.
+};
+
+}  // namespace qs::internal

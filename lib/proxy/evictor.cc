@@ -1,0 +1,203 @@
+#include "lib/proxy/evictor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/hash.h"
+
+namespace qs::internal {
+
+uint64_t Evictor::FileBytes(const CacheOptions& options) {
+  return std::clamp<uint64_t>(options.hard_limit_bytes / 32, 64 << 10, 16 << 20);
+}
+
+Evictor::Evictor(Core& core, CacheOptions options, std::unique_ptr<Tracker> tracker)
+    : core_(core),
+      options_(std::move(options)),
+      tracker_(std::move(tracker)),
+      eviction_(core, "evicting", [this](Effort effort) { return Keep(effort); }),
+      saving_(core, "saving the tracker", [this](Effort effort) { return SaveTracker(effort); }) {}
+
+void Evictor::Start() {
+  const absl::StatusOr<std::shared_ptr<Database>> database = core_.database();
+  if (!database.ok()) return;
+  const Directory& directory = (*database)->directory();
+  tracker_path_ = directory.path() + "/tracker.hint";  // Outside the data, to outlast a resync.
+  if (const auto saved = directory.LoadHint(tracker_path_)) tracker_->Load(*saved);
+  saved_hash_ = Hash(tracker_->Save(0));
+  UpdateLimits(**database);
+  eviction_.Request();
+  saving_.Request();
+}
+
+void Evictor::Stop() {
+  eviction_.Stop();
+  saving_.Stop();
+  SaveTracker(Effort::kDue).IgnoreError();
+}
+
+void Evictor::Report(NodeStats& stats) {
+  stats.values_not_stored = not_stored_;
+  stats.evictions = evictions_;
+  stats.eviction_passes = passes_;
+}
+
+bool Evictor::IsPinned(std::string_view key) const {
+  return std::ranges::any_of(options_.pinned_prefixes,
+                             [key](const std::string& prefix) { return key.starts_with(prefix); });
+}
+
+bool Evictor::Fits(uint64_t bytes, uint64_t used_bytes, uint64_t limit) {
+  if (used_bytes + bytes <= limit) return true;
+  if (bytes <= limit && refused_bytes_.exchange(bytes) == 0) eviction_.Request();
+  return false;
+}
+
+bool Evictor::HasRoomForPinned(uint64_t bytes, uint64_t used_bytes) {
+  return Fits(bytes, used_bytes, hard_);
+}
+
+bool Evictor::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool favoured) {
+  const bool pinned = IsPinned(key);
+  if (!Fits(bytes, used_bytes, pinned || favoured ? hard_ : ceiling_)) {
+    ++not_stored_;
+    if (pinned) ++pinned_losses_;
+    return false;
+  }
+  const uint64_t step = FileBytes(options_);
+  const uint64_t admitted = admitted_bytes_.fetch_add(bytes);
+  if ((admitted == 0 && used_bytes + bytes > soft_) ||
+      (used_bytes <= soft_ && used_bytes + bytes > soft_) ||
+      admitted / step != (admitted + bytes) / step) {
+    eviction_.Request();
+  }
+  return true;
+}
+
+Evictor::Limits Evictor::UpdateLimits(const Database& database) {
+  Limits limits{options_.soft_limit_bytes, options_.hard_limit_bytes};
+  if (const absl::StatusOr<Directory::Space> space = database.directory().space(); space.ok()) {
+    const uint64_t floor = options_.min_free_disk_bytes.value_or(
+        std::min(space->capacity_bytes / 20, uint64_t{1} << 30));
+    const uint64_t room = database.value_bytes() + space->free_bytes;
+    limits.soft = std::min(limits.soft, room - std::min(room, floor));
+    limits.hard = std::min(limits.hard, room - std::min(room, floor / 2));
+  }
+  soft_ = limits.soft;
+  ceiling_ = limits.ceiling();
+  hard_ = limits.hard;
+  return limits;
+}
+
+absl::Status Evictor::Keep(Effort effort) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  if (evict_all_.exchange(false)) {
+    ++pinned_losses_;
+    QS_RETURN_IF_ERROR(database->Flush());
+    return database->Evict([this](std::string_view /*key*/, const ValueId& /*id*/) {
+      ++evictions_;
+      return true;
+    });
+  }
+
+  // A pass aims by an estimate, so it may take another. Further ones wait for the next run.
+  constexpr int kMaxPasses = 4;
+  for (int pass = 0; pass < kMaxPasses; ++pass) {
+    admitted_bytes_ = 0;
+    database->MeasureValues();
+    const Limits limits = UpdateLimits(*database);
+    const bool resting = effort == Effort::kPaced && !rested_.passed() &&
+                         (refused_bytes_ == 0 || futile_.at_hard_limit);
+    const uint64_t refused = resting ? 0 : refused_bytes_.exchange(0);
+    const bool over = !resting && (database->value_bytes() > limits.soft || refused > 0);
+    // Values take their full size in the write-ahead log, so flushing may be all that is needed.
+    if (database->unflushed_value_bytes() > (over ? 0 : FileBytes(options_))) {
+      QS_RETURN_IF_ERROR(database->Flush());
+    }
+    const uint64_t used = database->value_bytes();
+    const Futile state{used, database->bounds().horizon, used + refused > limits.ceiling()};
+    if (!over || (used <= limits.soft && !state.at_hard_limit) || state == futile_) break;
+
+    const Deadline start = Deadline::Now();
+    QS_ASSIGN_OR_RETURN(const bool compacted, Pass(*database, limits, state.at_hard_limit));
+    if (!compacted || database->value_bytes() == used) {
+      futile_ = state;
+      rested_ = Deadline::After(std::max(4 * start.elapsed(), absl::Milliseconds(400)));
+      break;
+    }
+    futile_ = {};
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, bool at_hard_limit) {
+  const auto used = static_cast<double>(database.value_bytes());
+  const Index window_after = database.bounds().horizon;
+  const auto describe = [&](std::string_view key, Index index) {
+    const Tier unpinned = index > window_after ? Tier::kWindow : Tier::kOrdinary;
+    return CachedValue{Hash(key), index, IsPinned(key) ? Tier::kPinned : unpinned};
+  };
+
+  EvictionPlan plan(*tracker_);
+  {
+    Engine::Iterator it = database.engine().NewIterator(Column::kValues, nullptr, /*bulk=*/true);
+    for (it.Seek(""); it.valid(); it.Next()) {
+      if (core_.closed()) return ClosedError();
+      QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
+      plan.Count(describe(it.key(), record.id.index), it.key().size() + it.value().size());
+    }
+    QS_RETURN_IF_ERROR(it.status());
+  }
+  values_held_ = plan.values();
+
+  // The plan counts bytes before compression, and the files also hold overwritten values, which
+  // the compaction frees without evicting anything.
+  const double density = std::min(disk_per_byte_, used / std::max(plan.bytes(), 1.0));
+  const auto excess = [&](uint64_t limit, double kept) {
+    return kept - kEvictionTarget * static_cast<double>(limit) / density;
+  };
+  double kept = plan.bytes();
+  kept -= plan.Drop(Tier::kOrdinary, excess(limits.soft, kept));
+  if (at_hard_limit) {
+    kept -= plan.Drop(Tier::kWindow, excess(limits.soft, kept));
+    if (kept * density > static_cast<double>(limits.hard)) {
+      kept -= plan.Drop(Tier::kPinned, excess(limits.hard, kept));
+    }
+  }
+  const double needed = std::max(used - static_cast<double>(limits.soft), 1.0);
+  if (used - kept * density < std::min(needed, used / 32)) return false;
+
+  QS_RETURN_IF_ERROR(database.Evict([&](std::string_view key, const ValueId& id) {
+    const CachedValue value = describe(key, id.index);
+    if (!plan.Dooms(value)) return false;
+    ++evictions_;
+    if (value.tier == Tier::kPinned) ++pinned_losses_;
+    return true;
+  }));
+  ++passes_;
+  const auto left = static_cast<double>(database.engine().TableBytes(Column::kValues));
+  if (kept > 0 && left > 0) disk_per_byte_ = left / kept;
+  return true;
+}
+
+absl::Status Evictor::EvictAll() {
+  evict_all_ = true;
+  return eviction_.Run(Effort::kDue);
+}
+
+absl::Status Evictor::SaveTracker(Effort effort) {
+  if (effort == Effort::kPaced && !save_at_.passed()) return absl::OkStatus();
+  const Deadline start = Deadline::Now();
+  // Keys whose values are long gone would only take disk.
+  const std::string saved = tracker_->Save(2 * values_held_);
+  const uint64_t hash = Hash(saved);
+  if (hash != saved_hash_) {
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+    QS_RETURN_IF_ERROR(database->directory().SaveHint(tracker_path_, saved));
+    saved_hash_ = hash;
+  }
+  save_at_ = Deadline::After(std::max(200 * start.elapsed(), absl::Seconds(5)));
+  return absl::OkStatus();
+}
+
+}  // namespace qs::internal

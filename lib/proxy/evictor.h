@@ -1,0 +1,95 @@
+// Keeps a proxy's values within their limits on disk.
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "lib/node/chore.h"
+#include "lib/node/core.h"
+#include "lib/proxy/eviction_policy.h"
+#include "lib/proxy/tracker.h"
+#include "qs/proxy.h"
+
+namespace qs::internal {
+
+// Thread-safe.
+class Evictor final : public Component {
+ public:
+  // The size of the files that values are kept in, and of the unflushed values.
+  static uint64_t FileBytes(const CacheOptions& options);
+
+  Evictor(Core& core, CacheOptions options, std::unique_ptr<Tracker> tracker);
+
+  void Start() override;
+  absl::Status Work(Effort effort) override { return eviction_.Run(effort); }
+  void Report(NodeStats& stats) override;
+  void Stop() override;
+
+  Tracker& tracker() const { return *tracker_; }
+  const CacheOptions& options() const { return options_; }
+
+  // Whether a value may be stored now. A `favoured` or pinned one may use the room that is
+  // otherwise kept for compactions.
+  bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool favoured);
+  // Whether a pinned value would be admitted. If not, makes room where it can.
+  bool HasRoomForPinned(uint64_t bytes, uint64_t used_bytes);
+  // Rises whenever a pinned value is refused or evicted.
+  uint64_t pinned_losses() const { return pinned_losses_; }
+
+  absl::Status EvictAll();
+
+ private:
+  struct Limits {
+    uint64_t soft = 0;
+    uint64_t hard = 0;
+
+    // Where storing stops, leaving room for the files that a compaction is writing.
+    uint64_t ceiling() const { return hard - std::min(hard / 8, (hard - soft) / 2); }
+  };
+
+  bool IsPinned(std::string_view key) const;
+  bool Fits(uint64_t bytes, uint64_t used_bytes, uint64_t limit);
+  Limits UpdateLimits(const Database& database);
+  absl::Status Keep(Effort effort);
+  // Returns whether it found enough to be worth a compaction.
+  absl::StatusOr<bool> Pass(Database& database, const Limits& limits, bool at_hard_limit);
+  absl::Status SaveTracker(Effort effort);
+
+  Core& core_;
+  const CacheOptions options_;
+  const std::unique_ptr<Tracker> tracker_;
+  std::string tracker_path_;
+
+  std::atomic<uint64_t> soft_ = 0;
+  std::atomic<uint64_t> ceiling_ = 0;
+  std::atomic<uint64_t> hard_ = 0;
+  std::atomic<uint64_t> refused_bytes_ = 0;   // The latest value that room could be made for.
+  std::atomic<uint64_t> admitted_bytes_ = 0;  // Since eviction last ran.
+  std::atomic<bool> evict_all_ = false;
+
+  std::atomic<uint64_t> not_stored_ = 0;
+  std::atomic<uint64_t> evictions_ = 0;
+  std::atomic<uint64_t> passes_ = 0;
+  std::atomic<uint64_t> pinned_losses_ = 0;
+  std::atomic<uint64_t> values_held_ = UINT32_MAX;  // At the last pass.
+
+  // Used only by eviction.
+  double disk_per_byte_ = 1.25;  // After the last pass, when the files held no garbage.
+  struct Futile {
+    uint64_t value_bytes = 0;
+    Index horizon = 0;
+    bool at_hard_limit = false;
+
+    bool operator==(const Futile&) const = default;
+  } futile_;  // The state in which a pass last found nothing to do.
+  Deadline rested_ = Deadline::Now();
+
+  // Used only by saving.
+  uint64_t saved_hash_ = 0;
+  Deadline save_at_ = Deadline::Now();
+
+  Chore eviction_;
+  Chore saving_;
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,207 @@
+#include "lib/proxy/fetcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/status.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr size_t kBatchKeys = 256;
+constexpr uint64_t kBatchBytes = uint64_t{4} << 20;
+
+}  // namespace
+
+Fetcher::Fetcher(ReplicaPool& pool, FetchOptions options, Store store)
+    : pool_(pool), options_(options), store_(std::move(store)) {}
+
+Fetcher::FlightKey Fetcher::KeyOf(const Flight& flight) {
+  const auto& [wanted, epoch] = flight.item;
+  return {wanted.key, wanted.id.index, wanted.id.checksum, epoch};
+}
+
+uint64_t Fetcher::BytesOf(const Flight& flight) {
+  return flight.item.wanted.key.size() + flight.item.wanted.id.length;
+}
+
+void Fetcher::Deliver(const Deliveries& deliveries) {
+  for (const auto& [waiter, arrival] : deliveries) (*waiter.arrived)(waiter.position, arrival);
+}
+
+void Fetcher::Land(Flight& flight, const Arrival& arrival, bool lingers, Deliveries& deliveries) {
+  for (Waiter& waiter : std::exchange(flight.waiters, {})) {
+    deliveries.emplace_back(std::move(waiter), arrival);
+  }
+  flight.bytes = arrival.bytes;
+  if (!lingers) flights_.erase(KeyOf(flight));
+}
+
+void Fetcher::Fetch(const Database& database, std::vector<Wanted> wanted, bool store,
+                    ValueSource::OnArrival arrived) {
+  const auto shared_arrived = std::make_shared<ValueSource::OnArrival>(std::move(arrived));
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  Deliveries deliveries;
+  Flights started;
+  {
+    MutexLock lock(mu_);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const Waiter waiter{shared_arrived, i};
+      if (stopped_) {
+        deliveries.emplace_back(waiter, Arrival{ClosedError()});
+        continue;
+      }
+      const uint64_t epoch = lineage->EpochAt(wanted[i].id.index);
+      const auto candidate = std::make_shared<Flight>(Flight{{std::move(wanted[i]), epoch}});
+      const auto [it, is_new] = flights_.try_emplace(KeyOf(*candidate), candidate);
+      Flight& flight = *it->second;
+      if (flight.bytes != nullptr) {
+        deliveries.emplace_back(waiter, Arrival{absl::OkStatus(), flight.bytes, /*held=*/true});
+        continue;
+      }
+      flight.store |= store;
+      flight.waiters.push_back(waiter);
+      if (is_new) started.push_back(candidate);
+    }
+  }
+  // An earlier flight may have stored the value, and ended, since the caller looked for it.
+  std::erase_if(started, [&](const std::shared_ptr<Flight>& flight) {
+    const auto& [key, id] = flight->item.wanted;
+    StoredEntry entry = Record{id, std::nullopt}.ToEntry();
+    if (!database.AttachValue(key, entry, nullptr).ok() || entry.fetched) return false;
+    MutexLock lock(mu_);
+    Land(*flight,
+         {absl::OkStatus(), std::make_shared<std::string>(std::move(entry.bytes)), /*held=*/true},
+         /*lingers=*/false, deliveries);
+    return true;
+  });
+  Deliver(deliveries);
+  if (!started.empty()) Enqueue(lineage->database, started);
+}
+
+void Fetcher::Enqueue(uint64_t database_id, const Flights& flights) {
+  const uint64_t most_bytes = std::min(kBatchBytes, options_.max_bytes_in_flight);
+  {
+    MutexLock lock(mu_);
+    if (stopped_) return;
+    Batch* batch = nullptr;
+    for (const std::shared_ptr<Flight>& flight : flights) {
+      if (batch == nullptr || batch->flights.size() == kBatchKeys ||
+          batch->bytes + BytesOf(*flight) > most_bytes) {
+        batch = &queue_.emplace_back(Batch{database_id, {}, 0, Deadline::After(options_.max_wait)});
+      }
+      batch->flights.push_back(flight);
+      batch->bytes += BytesOf(*flight);
+    }
+  }
+  Advance();
+}
+
+void Fetcher::Advance() {
+  Deliveries deliveries;
+  std::vector<Batch> admitted;
+  {
+    MutexLock lock(mu_);
+    for (; !queue_.empty(); queue_.pop_front()) {
+      Batch& batch = queue_.front();
+      // A value above the cap goes alone.
+      if (bytes_in_flight_ == 0 || bytes_in_flight_ + batch.bytes <= options_.max_bytes_in_flight) {
+        bytes_in_flight_ += batch.bytes;
+        admitted.push_back(std::move(batch));
+      } else if (batch.give_up_at.passed()) {
+        const Arrival refusal{absl::ResourceExhaustedError(fmt::format(
+            "too many misses: waited {} for room among the {} bytes that may be in flight",
+            absl::FormatDuration(options_.max_wait), options_.max_bytes_in_flight))};
+        for (const auto& flight : batch.flights) Land(*flight, refusal, false, deliveries);
+        failures_ += batch.flights.size();
+      } else {
+        CancelTimer(queue_timer_);
+        queue_timer_ = RunAt(batch.give_up_at, gate_.Wrap([this] { Advance(); }));
+        break;
+      }
+    }
+  }
+  Deliver(deliveries);
+  for (Batch& batch : admitted) {
+    std::vector<FetchItem> items;
+    items.reserve(batch.flights.size());
+    for (const std::shared_ptr<Flight>& flight : batch.flights) items.push_back(flight->item);
+    pool_.Fetch(batch.database_id, std::move(items), Deadline::After(options_.timeout),
+                [this, flights = std::move(batch.flights)](std::vector<Arrival> arrivals) {
+                  OnFetched(flights, std::move(arrivals));
+                });
+  }
+}
+
+void Fetcher::OnFetched(const Flights& flights, std::vector<Arrival> arrivals) {
+  Deliveries deliveries;
+  bool start_storing = false;
+  {
+    MutexLock lock(mu_);
+    for (size_t i = 0; i < flights.size(); ++i) {
+      const bool arrived = arrivals[i].status.ok();
+      ++(arrived ? fetched_keys_ : failures_);
+      if (arrived) fetched_bytes_ += arrivals[i].bytes->size();
+      const bool lingers = arrived && flights[i]->store;
+      Land(*flights[i], arrivals[i], lingers, deliveries);
+      if (lingers) {
+        start_storing |= unstored_.empty();
+        unstored_.push_back(flights[i]);
+      } else {
+        bytes_in_flight_ -= BytesOf(*flights[i]);
+      }
+    }
+  }
+  Deliver(deliveries);
+  if (start_storing) RunSoon(Pool::kBackground, gate_.Wrap([this] { StoreArrived(); }));
+  Advance();
+}
+
+void Fetcher::StoreArrived() {
+  MutexLock storing(store_mu_);
+  Flights flights;
+  {
+    MutexLock lock(mu_);
+    flights.swap(unstored_);
+  }
+  if (flights.empty()) return;
+  std::vector<Fetched> fetched;
+  fetched.reserve(flights.size());
+  for (const auto& flight : flights) fetched.push_back({flight->item, *flight->bytes});
+  store_(fetched);
+  {
+    MutexLock lock(mu_);
+    for (const std::shared_ptr<Flight>& flight : flights) {
+      flights_.erase(KeyOf(*flight));
+      bytes_in_flight_ -= BytesOf(*flight);
+    }
+  }
+  Advance();
+}
+
+void Fetcher::Report(NodeStats& stats) const {
+  MutexLock lock(mu_);
+  stats.fetched_keys = fetched_keys_;
+  stats.fetched_bytes = fetched_bytes_;
+  stats.fetch_failures = failures_;
+  stats.fetch_bytes_in_flight = bytes_in_flight_;
+  for (const Batch& batch : queue_) stats.fetches_waiting += batch.flights.size();
+}
+
+void Fetcher::Stop() {
+  gate_.Close();
+  Deliveries deliveries;
+  {
+    MutexLock lock(mu_);
+    stopped_ = true;
+    queue_.clear();
+    CancelTimer(queue_timer_);
+    for (const auto& [key, flight] : flights_) {
+      if (flight->bytes == nullptr) Land(*flight, {ClosedError()}, /*lingers=*/true, deliveries);
+    }
+  }
+  Deliver(deliveries);
+  StoreArrived();
+}
+
+}  // namespace qs::internal

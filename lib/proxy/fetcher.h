@@ -1,0 +1,97 @@
+// The miss path: merges concurrent misses, batches them, caps the bytes in flight, and hands what
+// arrives to the store.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "lib/base/executor.h"
+#include "lib/node/value_source.h"
+#include "lib/proxy/replica_pool.h"
+#include "qs/proxy.h"
+
+namespace qs::internal {
+
+// Thread-safe.
+class Fetcher {
+ public:
+  struct Fetched {
+    const FetchItem& item;
+    std::string_view bytes;
+  };
+  // Runs in the background, since storing waits for commits and readers must not.
+  using Store = std::function<void(std::span<const Fetched>)>;
+
+  Fetcher(ReplicaPool& pool, FetchOptions options, Store store);
+
+  // As ValueSource::Fetch.
+  void Fetch(const Database& database, std::vector<Wanted> wanted, bool store,
+             ValueSource::OnArrival arrived);
+
+  // Stores, on this thread, all that has arrived.
+  void StoreArrived();
+  void Report(NodeStats& stats) const;
+  // Fails every waiting caller with Cancelled. Call it after stopping the pool.
+  void Stop();
+
+ private:
+  struct Waiter {
+    std::shared_ptr<ValueSource::OnArrival> arrived;
+    size_t position;
+  };
+  // One value, from the first miss until it is stored. Later readers find it here meanwhile.
+  struct Flight {
+    FetchItem item;
+    bool store = false;
+    std::vector<Waiter> waiters = {};
+    std::shared_ptr<const std::string> bytes = {};
+  };
+  using Flights = std::vector<std::shared_ptr<Flight>>;
+  using FlightKey = std::tuple<std::string_view, Index, uint32_t, uint64_t>;
+  struct Batch {
+    uint64_t database_id = 0;
+    Flights flights = {};
+    uint64_t bytes = 0;
+    Deadline give_up_at = Deadline::Now();
+  };
+  // Callbacks to make once the lock is released.
+  using Deliveries = std::vector<std::pair<Waiter, Arrival>>;
+
+  static FlightKey KeyOf(const Flight& flight);
+  static uint64_t BytesOf(const Flight& flight);
+  static void Deliver(const Deliveries& deliveries);
+
+  void Enqueue(uint64_t database_id, const Flights& flights);
+  // Starts the batches that fit, and fails those that have waited too long.
+  void Advance();
+  void OnFetched(const Flights& flights, std::vector<Arrival> arrivals);
+  // Answers the flight's waiters. It ends unless it `lingers` to be stored.
+  void Land(Flight& flight, const Arrival& arrival, bool lingers, Deliveries& deliveries)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  ReplicaPool& pool_;
+  const FetchOptions options_;
+  const Store store_;
+  Gate gate_;
+
+  Mutex store_mu_;  // Taken before mu_.
+  mutable Mutex mu_;
+  std::map<FlightKey, std::shared_ptr<Flight>> flights_ ABSL_GUARDED_BY(mu_);
+  std::deque<Batch> queue_ ABSL_GUARDED_BY(mu_);
+  TimerId queue_timer_ ABSL_GUARDED_BY(mu_);
+  Flights unstored_ ABSL_GUARDED_BY(mu_);
+  uint64_t bytes_in_flight_ ABSL_GUARDED_BY(mu_) = 0;
+  bool stopped_ ABSL_GUARDED_BY(mu_) = false;
+  uint64_t fetched_keys_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t fetched_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t failures_ ABSL_GUARDED_BY(mu_) = 0;
+};
+
+}  // namespace qs::internal

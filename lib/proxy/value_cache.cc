@@ -1,0 +1,156 @@
+#include "lib/proxy/value_cache.h"
+
+#include <future>
+#include <utility>
+
+#include "lib/base/hash.h"
+
+namespace qs::internal {
+namespace {
+
+// Runs `start` and waits until every copy of the token that it is given has been destroyed.
+void AwaitToken(absl::FunctionRef<void(const std::shared_ptr<void>&)> start) {
+  auto released = std::make_shared<std::promise<void>>();
+  const std::future<void> future = released->get_future();
+  start(std::shared_ptr<void>(released.get(), [released](void*) { released->set_value(); }));
+  future.wait();
+}
+
+}  // namespace
+
+ValueCache::ValueCache(Core& core, Evictor& evictor, std::vector<Peer> replicas,
+                       FetchOptions options)
+    : core_(core),
+      evictor_(evictor),
+      tracker_(evictor.tracker()),
+      pool_(std::move(replicas),
+            [&core]() -> uint64_t {
+              const absl::StatusOr<std::shared_ptr<Database>> database = core.database();
+              return database.ok() ? (*database)->lineage()->database : 0;
+            }),
+      fetcher_(pool_, options, [this](std::span<const Fetcher::Fetched> all) { Store(all); }),
+      probing_(absl::Seconds(1), [this] { pool_.Probe(); }),
+      pinning_(core, "fetching pinned values", [this](Effort /*e*/) { return FetchPinned(); }) {}
+
+void ValueCache::Start() {
+  probing_.Request();
+  if (!evictor_.options().pinned_prefixes.empty()) pinning_.Request();
+}
+
+void ValueCache::Synchronize() {
+  fetcher_.StoreArrived();
+  AwaitToken([this](const std::shared_ptr<void>& token) { pool_.Probe(token); });
+}
+
+absl::Status ValueCache::Work(Effort effort) {
+  fetcher_.StoreArrived();
+  // An outage or a full cache is no fault of the caller's; Stats reports it.
+  pinning_.Run(effort).IgnoreError();
+  return absl::OkStatus();
+}
+
+void ValueCache::Report(NodeStats& stats) {
+  pool_.Report(stats);
+  fetcher_.Report(stats);
+  const absl::StatusOr<std::shared_ptr<Database>> database = core_.database();
+  const bool complete = database.ok() && pinned_complete_in_ == PinnedState(**database);
+  stats.pinned_incomplete = complete || evictor_.options().pinned_prefixes.empty() ? 0 : 1;
+}
+
+void ValueCache::Stop() {
+  probing_.Stop();
+  pool_.Stop();
+  fetcher_.Stop();
+  pinning_.Stop();
+}
+
+bool ValueCache::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) {
+  // An import that fills the cache must not cost a key that is being read its new value.
+  const bool read = tracker_.Recall(Hash(key), tracker_.now()).has_value();
+  return evictor_.Admit(key, bytes, used_bytes, read);
+}
+
+void ValueCache::Store(std::span<const Fetcher::Fetched> fetched) {
+  const absl::Status status =
+      core_.BetweenCommits([&](Database& database) { return StoreIn(database, fetched); });
+  if (!status.ok()) ++failed_stores_;  // The readers have their values; later ones fetch again.
+}
+
+absl::Status ValueCache::StoreIn(Database& database, std::span<const Fetcher::Fetched> fetched) {
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  Engine::WriteSet writes(database.engine());
+  for (const auto& [item, bytes] : fetched) {
+    const auto& [key, id] = item.wanted;
+    tracker_.NoteMiss();
+    // A held value is taken for current, so one that a commit or resync has overtaken stays out.
+    QS_ASSIGN_OR_RETURN(const auto current, database.Read(Column::kData, key));
+    if (!current || ValueId::Of(*current) != id || lineage->EpochAt(id.index) != item.epoch) {
+      continue;
+    }
+    if (evictor_.Admit(key, key.size() + bytes.size(), database.value_bytes(), false)) {
+      database.PutValue(writes, key, {id, bytes});
+    }
+  }
+  return writes.empty() ? absl::OkStatus() : database.WriteUnsynced(writes);
+}
+
+uint64_t ValueCache::PinnedState(const Database& database) const {
+  return database.serial() + evictor_.pinned_losses() + failed_stores_;  // Each only rises.
+}
+
+absl::Status ValueCache::FetchPinned() {
+  if (!core_.ready()) return absl::OkStatus();
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  const uint64_t state = PinnedState(*database);
+  if (state == pinned_complete_in_) return absl::OkStatus();
+  uint64_t without_room = 0;
+  for (const std::string& prefix : evictor_.options().pinned_prefixes) {
+    QS_ASSIGN_OR_RETURN(const uint64_t count, FetchPrefix(*database, prefix));
+    without_room += count;
+  }
+  if (without_room > 0) {
+    return absl::ResourceExhaustedError("not all of them fit under the cache's hard limit");
+  }
+  pinned_complete_in_ = state;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> ValueCache::FetchPrefix(const Database& database,
+                                                 const std::string& prefix) {
+  constexpr uint64_t kPageBytes = uint64_t{1} << 20;
+  std::vector<Wanted> page;
+  uint64_t page_bytes = 0;
+  uint64_t without_room = 0;
+  Engine::Iterator it = database.engine().NewIterator(Column::kData, nullptr, /*bulk=*/true);
+  for (it.Seek(prefix); it.valid() && it.key().starts_with(prefix); it.Next()) {
+    if (core_.closed()) return ClosedError();
+    QS_ASSIGN_OR_RETURN(const std::optional<StoredEntry> entry, database.Find(it.key()));
+    if (!entry || !entry->fetched) continue;
+    const uint64_t bytes = it.key().size() + entry->length;
+    if (!evictor_.HasRoomForPinned(bytes, database.value_bytes() + page_bytes)) {
+      ++without_room;
+      continue;
+    }
+    page.push_back({std::string(it.key()), ValueId::Of(*entry)});
+    if ((page_bytes += bytes) >= kPageBytes) {
+      QS_RETURN_IF_ERROR(FetchAndStore(database, std::exchange(page, {})));
+      page_bytes = 0;
+    }
+  }
+  QS_RETURN_IF_ERROR(it.status());
+  QS_RETURN_IF_ERROR(FetchAndStore(database, std::move(page)));
+  return without_room;
+}
+
+absl::Status ValueCache::FetchAndStore(const Database& database, std::vector<Wanted> wanted) {
+  std::vector<absl::Status> results(wanted.size());
+  AwaitToken([&](const std::shared_ptr<void>& token) {
+    fetcher_.Fetch(database, std::move(wanted), /*store=*/true,
+                   [&results, token](size_t i, const Arrival& got) { results[i] = got.status; });
+  });
+  fetcher_.StoreArrived();
+  for (const absl::Status& result : results) QS_RETURN_IF_ERROR(result);
+  return absl::OkStatus();
+}
+
+}  // namespace qs::internal

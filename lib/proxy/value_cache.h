@@ -1,0 +1,59 @@
+// What makes a core a proxy: it fetches, stores and prefetches values.
+#pragma once
+
+#include <atomic>
+#include <span>
+#include <vector>
+
+#include "lib/node/chore.h"
+#include "lib/node/core.h"
+#include "lib/proxy/evictor.h"
+#include "lib/proxy/fetcher.h"
+#include "lib/proxy/replica_pool.h"
+
+namespace qs::internal {
+
+class ValueCache final : public Component, public ValueSource {
+ public:
+  ValueCache(Core& core, Evictor& evictor, std::vector<Peer> replicas, FetchOptions options);
+
+  void Start() override;
+  absl::Status Work(Effort effort) override;
+  void Report(NodeStats& stats) override;
+  void Stop() override;
+
+  void Fetch(const Database& database, std::vector<Wanted> wanted, bool store,
+             OnArrival arrived) override {
+    fetcher_.Fetch(database, std::move(wanted), store, std::move(arrived));
+  }
+  void Prefetch(uint64_t hash) const override { tracker_.Prefetch(hash); }
+  void NoteRead(uint64_t hash) override { tracker_.NoteRead(hash); }
+  bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) override;
+
+  Index newest_replica_index() const { return pool_.newest_index(); }
+  // Stores what has arrived, and waits until every replica has reported its index or failed to.
+  void Synchronize();
+
+ private:
+  void Store(std::span<const Fetcher::Fetched> fetched);
+  absl::Status StoreIn(Database& database, std::span<const Fetcher::Fetched> fetched);
+
+  // Changes whenever a pinned value may have gone missing.
+  uint64_t PinnedState(const Database& database) const;
+  absl::Status FetchPinned();
+  // Returns how many values there was no room for.
+  absl::StatusOr<uint64_t> FetchPrefix(const Database& database, const std::string& prefix);
+  absl::Status FetchAndStore(const Database& database, std::vector<Wanted> wanted);
+
+  Core& core_;
+  Evictor& evictor_;
+  Tracker& tracker_;
+  ReplicaPool pool_;
+  Fetcher fetcher_;
+  std::atomic<uint64_t> failed_stores_ = 0;
+  std::atomic<uint64_t> pinned_complete_in_ = 0;  // A PinnedState.
+  Job probing_;
+  Chore pinning_;
+};
+
+}  // namespace qs::internal
