@@ -1,0 +1,24 @@
+// "host:port" and "unix:PATH".
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace qs::internal {
+
+struct Address {
+  std::string path;  // Of a unix socket; empty for TCP.
+  std::string host;  // An IPv6 address keeps its brackets.
+  int port = 0;
+
+  static absl::StatusOr<Address> Parse(std::string_view text);
+
+  bool is_unix() const { return !path.empty(); }
+  // Traffic to it cannot leave the machine. No name but "localhost" counts, since DNS may change.
+  bool is_local() const;
+  std::string ToString() const;
+};
+
+}  // namespace qs::internal

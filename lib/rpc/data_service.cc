@@ -1,0 +1,265 @@
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/status.h"
+#include "lib/node/history.h"
+#include "lib/node/reads.h"
+#include "lib/node/root_writer.h"
+#include "lib/node/scan.h"
+#include "lib/node/watch.h"
+#include "lib/rpc/messages.h"
+#include "lib/rpc/services.h"
+#include "qs/v1/data.grpc.pb.h"
+
+namespace qs::internal {
+namespace {
+
+using Context = grpc::ServerContext;
+using CorePointer = const std::shared_ptr<Core>&;
+
+template <typename Message>
+absl::Status Send(grpc::ServerWriter<Message>& writer, const Message& message) {
+  return writer.Write(message) ? absl::OkStatus() : CallerLeft();
+}
+
+absl::Status Answer(const absl::StatusOr<Index>& index, v1::IndexReply& reply) {
+  if (index.ok()) reply.set_index(*index);
+  return index.status();
+}
+
+absl::StatusOr<Batch> ReceiveBatch(grpc::ServerReader<v1::WriteRequest>& reader) {
+  Batch batch;
+  v1::WriteRequest request;
+  do {
+    if (!reader.Read(&request)) {
+      return absl::InvalidArgumentError("the batch was cut short; nothing was written");
+    }
+    for (const v1::WriteRequest::Condition& condition : request.conditions()) {
+      batch.RequireIndex(condition.key(), condition.index());
+      if (condition.key().empty()) return batch;  // It takes no bytes, so it could come for ever.
+    }
+    for (const v1::WriteRequest::Operation& operation : request.operations()) {
+      operation.has_value() ? batch.Put(operation.key(), operation.value())
+                            : batch.Delete(operation.key());
+      if (operation.key().empty()) return batch;
+    }
+  } while (request.more() && batch.size_bytes() <= kMaxBatchBytes);
+  return batch;  // One that was not read to its end is invalid already.
+}
+
+class DataService final : public v1::Data::Service {
+ public:
+  explicit DataService(const Reception& reception) : reception_(reception) {}
+
+  grpc::Status Get(Context* context, const v1::GetRequest* request, v1::GetReply* reply) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      reply->set_index(core->index());
+      QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
+                          request->has_at()
+                              ? ReadAt(*core, request->key(), request->at())
+                              : Read(*core, request->key(), FromMessage(request->options())));
+      if (!entry) return absl::OkStatus();
+      return ToMessage(*std::move(entry), request->options().accept_zstd(),
+                       *reply->mutable_value());
+    });
+  }
+
+  grpc::Status MultiGet(Context* context, const v1::MultiGetRequest* request,
+                        v1::Page* reply) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      const std::vector<std::string> keys(request->keys().begin(), request->keys().end());
+      const ReadOptions options = FromMessage(request->options());
+      QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(*core, request->snapshot()));
+      QS_ASSIGN_OR_RETURN(StoredItems found, snapshot ? snapshot->MultiGet(keys, options)
+                                                      : ReadMany(*core, keys, options));
+      reply->set_index(found.index);
+      return ToMessage(std::move(found.items), request->options().accept_zstd(),
+                       *reply->mutable_items());
+    });
+  }
+
+  grpc::Status Scan(Context* context, const v1::ScanRequest* request,
+                    grpc::ServerWriter<v1::Page>* writer) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      const ScanOptions options{
+          request->prefix(),    request->begin(),
+          request->end(),       request->limit(),
+          request->keys_only(), FromMessage(request->options(), ScanOptions().read)};
+      QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(*core, request->snapshot()));
+      QS_ASSIGN_OR_RETURN(const auto scan,
+                          snapshot ? snapshot->Scan(options) : OpenScan(core, options));
+      std::vector<StoredItem> items;
+      do {
+        v1::Page page;
+        page.set_index(scan->index());
+        QS_RETURN_IF_ERROR(
+            ToMessage(std::move(items), request->options().accept_zstd(), *page.mutable_items()));
+        QS_RETURN_IF_ERROR(Send(*writer, page));
+        QS_ASSIGN_OR_RETURN(items, scan->NextPage(Deadline::After(options.read.timeout)));
+      } while (!items.empty());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status OpenSnapshot(Context* context, const v1::OpenSnapshotRequest* request,
+                            grpc::ServerWriter<v1::OpenSnapshotReply>* writer) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      QS_ASSIGN_OR_RETURN(std::shared_ptr<SnapshotSource> snapshot,
+                          internal::OpenSnapshot(core, FromMessage(request->options())));
+      v1::OpenSnapshotReply reply;
+      reply.set_snapshot(RandomId());
+      reply.set_index(snapshot->index());
+      const SnapshotName name(core.get(), reply.snapshot());
+      {
+        MutexLock lock(mu_);
+        snapshots_[name] = snapshot;
+      }
+      absl::Status status = Send(*writer, reply);
+      while (status.ok() && !core->closed()) {
+        core->Await([] { return false; }, Deadline::After(Reception::kPatience));
+        status = reception_.CheckStillWelcome(*context);
+      }
+      MutexLock lock(mu_);
+      snapshots_.erase(name);
+      return status;
+    });
+  }
+
+  grpc::Status Watch(Context* context, const v1::WatchRequest* request,
+                     grpc::ServerWriter<v1::WatchEvent>* writer) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      WatchOptions options{.prefix = request->prefix(), .keys_only = request->keys_only()};
+      if (request->has_after()) options.after = FromMessage(request->after());
+      const std::unique_ptr<EventSource> watch = OpenWatch(core, options);
+      for (std::optional<Cursor> told = options.after;; told = watch->cursor()) {
+        absl::Status welcome = reception_.CheckStillWelcome(*context);
+        v1::WatchEvent message;
+        if (welcome.ok()) {
+          absl::StatusOr<StoredEvent> event = watch->Next(Deadline::After(Reception::kPatience));
+          if (event.ok()) {
+            message.set_kind(ToMessage(event->kind));
+            QS_RETURN_IF_ERROR(ToMessage(std::move(event->changes), request->accept_zstd(),
+                                         *message.mutable_changes()));
+          } else if (!absl::IsDeadlineExceeded(event.status())) {
+            return event.status();
+          } else if (watch->cursor() == told) {
+            continue;
+          }
+        }
+        if (watch->cursor()) ToMessage(*watch->cursor(), *message.mutable_cursor());
+        QS_RETURN_IF_ERROR(Send(*writer, message));
+        QS_RETURN_IF_ERROR(welcome);
+      }
+    });
+  }
+
+  grpc::Status WaitFor(Context* context, const v1::WaitForRequest* request,
+                       v1::IndexReply* reply) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      const Deadline deadline = Deadline::After(absl::Microseconds(request->timeout_micros()));
+      while (true) {
+        absl::Status status = core->WaitFor(
+            request->index(), std::min(deadline, Deadline::After(Reception::kPatience)));
+        reply->set_index(core->index());
+        if (!absl::IsDeadlineExceeded(status) || deadline.passed()) return status;
+        QS_RETURN_IF_ERROR(reception_.CheckStillWelcome(*context));
+      }
+    });
+  }
+
+  grpc::Status Stats(Context* context, const v1::StatsRequest* /*request*/,
+                     v1::StatsReply* reply) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) {
+      ToMessage(core->Stats(), *reply);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status History(Context* context, const v1::HistoryRequest* request,
+                       v1::HistoryReply* reply) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      QS_ASSIGN_OR_RETURN(KeyHistory history, ReadHistory(*core, request->key(), request->limit()));
+      reply->set_horizon(history.horizon);
+      for (Version& version : history.versions) {
+        v1::HistoryReply::Version& added = *reply->add_versions();
+        added.set_index(version.index);
+        if (version.value) added.set_value(*std::move(version.value));
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Diff(Context* context, const v1::DiffRequest* request,
+                    grpc::ServerWriter<v1::Difference>* writer) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) {
+      // Closing the node waits for the diff, so a caller that stops reading must not hold it.
+      const StallGuard guard(*context);
+      return internal::Diff(*core, request->from_index(), request->to_index(),
+                            [&](Difference difference) {
+                              v1::Difference message;
+                              ToMessage(std::move(difference), message);
+                              return guard.Send(*writer, message);
+                            });
+    });
+  }
+
+  grpc::Status Digest(Context* context, const v1::DigestRequest* request,
+                      v1::DigestReply* reply) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
+      const auto at = request->has_at() ? std::optional(request->at()) : std::nullopt;
+      QS_ASSIGN_OR_RETURN(const qs::Digest digest,
+                          ComputeDigest(*core, at, [context] { return context->IsCancelled(); }));
+      reply->set_index(digest.index);
+      reply->set_keys(digest.keys);
+      reply->set_hash(digest.hash);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Write(Context* context, grpc::ServerReader<v1::WriteRequest>* reader,
+                     v1::IndexReply* reply) override {
+    return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
+      QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
+      QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*reader));
+      return Answer(root->Write(batch), *reply);
+    });
+  }
+
+  grpc::Status Revert(Context* context, const v1::RevertRequest* request,
+                      v1::IndexReply* reply) override {
+    return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
+      QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
+      return Answer(root->Revert(request->first(), request->last()), *reply);
+    });
+  }
+
+ private:
+  // With the node in it, a caller admitted to one database cannot read another's snapshot.
+  using SnapshotName = std::pair<const Core*, uint64_t>;
+
+  grpc::Status Serve(const Context* context, Right right,
+                     absl::FunctionRef<absl::Status(CorePointer)> handler) const {
+    return reception_.Serve(*context, right,
+                            [&](const Publisher& publisher) { return handler(publisher.core()); });
+  }
+
+  // Null for id 0.
+  absl::StatusOr<std::shared_ptr<SnapshotSource>> FindSnapshot(const Core& core, uint64_t id) {
+    if (id == 0) return nullptr;
+    MutexLock lock(mu_);
+    if (const auto it = snapshots_.find({&core, id}); it != snapshots_.end()) return it->second;
+    return absl::OutOfRangeError("the snapshot is too old: it ended with its connection");
+  }
+
+  const Reception& reception_;
+  Mutex mu_;
+  std::map<SnapshotName, std::shared_ptr<SnapshotSource>> snapshots_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> NewDataService(const Reception& reception) {
+  return std::make_unique<DataService>(reception);
+}
+
+}  // namespace qs::internal

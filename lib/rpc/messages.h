@@ -1,0 +1,39 @@
+// Between the library's types and the messages of data.proto.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "lib/node/stored.h"
+#include "qs/history.h"
+#include "qs/stats.h"
+#include "qs/v1/data.pb.h"
+
+namespace qs::internal {
+
+using ItemList = google::protobuf::RepeatedPtrField<v1::Item>;
+
+void ToMessage(const ReadOptions& options, v1::ReadOptions& message);
+ReadOptions FromMessage(const v1::ReadOptions& message, ReadOptions defaults = {});
+
+// Decodes the values unless the receiver can.
+absl::Status ToMessage(StoredEntry entry, bool accept_zstd, v1::Value& message);
+absl::Status ToMessage(std::vector<StoredItem> items, bool accept_zstd, ItemList& message);
+// Takes the bytes out of the message.
+StoredEntry FromMessage(v1::Value& message);
+std::vector<StoredItem> FromMessage(ItemList& message);
+
+void ToMessage(const Cursor& cursor, v1::Cursor& message);
+Cursor FromMessage(const v1::Cursor& message);
+
+v1::WatchEvent::Kind ToMessage(WatchEvent::Kind kind);
+// None for a kind that only moves the cursor.
+std::optional<WatchEvent::Kind> FromMessage(v1::WatchEvent::Kind kind);
+
+void ToMessage(Difference difference, v1::Difference& message);
+Difference FromMessage(v1::Difference& message);
+
+void ToMessage(const NodeStats& stats, v1::StatsReply& message);
+NodeStats FromMessage(const v1::StatsReply& message);
+
+}  // namespace qs::internal

@@ -1,0 +1,177 @@
+#include "lib/rpc/remote_node.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "lib/rpc/messages.h"
+
+namespace qs::internal {
+namespace {
+
+class RemoteScan final : public ItemSource {
+ public:
+  RemoteScan(std::shared_ptr<RemoteNode> node, std::unique_ptr<ReplyStream<v1::Page>> pages,
+             Index index)
+      : node_(std::move(node)), pages_(std::move(pages)), index_(index) {}
+
+  absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
+    QS_ASSIGN_OR_RETURN(std::optional<v1::Page> page, node_->Receive(*pages_, deadline));
+    if (!page) return std::vector<StoredItem>();
+    if (page->items().empty()) return absl::DataLossError("the server sent an empty page");
+    return FromMessage(*page->mutable_items());
+  }
+
+  Index index() const override { return index_; }
+
+ private:
+  const std::shared_ptr<RemoteNode> node_;
+  const std::unique_ptr<ReplyStream<v1::Page>> pages_;
+  const Index index_;
+};
+
+class RemoteSnapshot final : public SnapshotSource {
+ public:
+  RemoteSnapshot(std::shared_ptr<RemoteNode> node,
+                 std::unique_ptr<ReplyStream<v1::OpenSnapshotReply>> call,
+                 const v1::OpenSnapshotReply& reply)
+      : node_(std::move(node)),
+        call_(std::move(call)),
+        id_(reply.snapshot()),
+        index_(reply.index()) {}
+
+  Index index() const override { return index_; }
+
+  absl::StatusOr<StoredItems> MultiGet(const std::vector<std::string>& keys,
+                                       const ReadOptions& options) override {
+    return node_->MultiGet(keys, options, id_);
+  }
+
+  absl::StatusOr<std::unique_ptr<ItemSource>> Scan(const ScanOptions& options) override {
+    return node_->Scan(options, id_);
+  }
+
+ private:
+  const std::shared_ptr<RemoteNode> node_;
+  const std::unique_ptr<ReplyStream<v1::OpenSnapshotReply>> call_;  // Keeps the snapshot alive.
+  const uint64_t id_;
+  const Index index_;
+};
+
+class RemoteWatch final : public EventSource {
+ public:
+  RemoteWatch(std::shared_ptr<RemoteNode> node, WatchOptions options)
+      : node_(std::move(node)), options_(std::move(options)), cursor_(options_.after) {}
+
+  absl::StatusOr<StoredEvent> Next(Deadline deadline) override {
+    while (true) {
+      if (events_ == nullptr) {
+        // A new call starts the contents over, perhaps at another index.
+        if (std::exchange(within_contents_, false)) return StoredEvent{WatchEvent::Kind::kReset};
+        Subscribe(deadline);
+      }
+      absl::StatusOr<std::optional<v1::WatchEvent>> event = node_->Receive(*events_, deadline);
+      if (event.ok() && event->has_value()) {
+        if (std::optional<StoredEvent> stored = Accept(**event)) return *std::move(stored);
+        continue;
+      }
+      if (absl::IsDeadlineExceeded(event.status()) && deadline.passed()) {
+        return absl::DeadlineExceededError("no change within the timeout");
+      }
+      events_.reset();
+      if (!event.ok() && !absl::IsUnavailable(event.status())) return event.status();
+      if (!node_->PauseBeforeRetry(deadline)) {
+        return absl::DeadlineExceededError("the watch is cut off: " + Message(event.status()));
+      }
+    }
+  }
+
+  std::optional<Cursor> cursor() const override { return cursor_; }
+
+ private:
+  void Subscribe(Deadline deadline) {
+    v1::WatchRequest request;
+    request.set_prefix(options_.prefix);
+    request.set_keys_only(options_.keys_only);
+    request.set_accept_zstd(true);
+    if (cursor_) ToMessage(*cursor_, *request.mutable_after());
+    events_ = node_->Stream(&RemoteNode::Stub::AsyncWatch, request, deadline);
+  }
+
+  std::optional<StoredEvent> Accept(v1::WatchEvent& event) {
+    cursor_ = event.has_cursor() ? std::optional(FromMessage(event.cursor())) : std::nullopt;
+    const std::optional<WatchEvent::Kind> kind = FromMessage(event.kind());
+    if (!kind) return std::nullopt;
+    within_contents_ = kind == WatchEvent::Kind::kContents;
+    if (cursor_) node_->NoteIndex(cursor_->index);
+    return StoredEvent{*kind, FromMessage(*event.mutable_changes()), cursor_.value_or(Cursor())};
+  }
+
+  const std::shared_ptr<RemoteNode> node_;
+  const WatchOptions options_;
+  std::optional<Cursor> cursor_;
+  bool within_contents_ = false;
+  std::unique_ptr<ReplyStream<v1::WatchEvent>> events_;
+};
+
+}  // namespace
+
+void RemoteNode::NoteIndex(Index index) {
+  for (Index known = index_; known < index && !index_.compare_exchange_weak(known, index);) {
+  }
+}
+
+bool RemoteNode::PauseBeforeRetry(Deadline deadline) const {
+  absl::SleepFor(std::min(deadline.remaining(), absl::Milliseconds(50)));
+  return !deadline.passed();
+}
+
+absl::StatusOr<StoredItems> RemoteNode::MultiGet(const std::vector<std::string>& keys,
+                                                 const ReadOptions& options, uint64_t snapshot) {
+  v1::MultiGetRequest request;
+  for (const std::string& key : keys) request.add_keys(key);
+  ToMessage(options, *request.mutable_options());
+  request.set_snapshot(snapshot);
+  QS_ASSIGN_OR_RETURN(v1::Page page, Call(&Stub::MultiGet, request, options.timeout));
+  if (static_cast<size_t>(page.items_size()) != keys.size()) {
+    return absl::DataLossError("the server sent the wrong number of answers");
+  }
+  NoteIndex(page.index());
+  return StoredItems{FromMessage(*page.mutable_items()), page.index()};
+}
+
+absl::StatusOr<std::unique_ptr<ItemSource>> RemoteNode::Scan(const ScanOptions& options,
+                                                             uint64_t snapshot) {
+  v1::ScanRequest request;
+  request.set_prefix(options.prefix);
+  request.set_begin(options.begin);
+  request.set_end(options.end);
+  request.set_limit(options.limit);
+  request.set_keys_only(options.keys_only);
+  ToMessage(options.read, *request.mutable_options());
+  request.set_snapshot(snapshot);
+  const Deadline deadline = Deadline::After(options.read.timeout);
+  auto pages = Stream(&Stub::AsyncScan, request, deadline);
+  QS_ASSIGN_OR_RETURN(const std::optional<v1::Page> first, Receive(*pages, deadline));
+  if (!first) return absl::DataLossError("the server ended the scan before it began");
+  NoteIndex(first->index());
+  return std::make_unique<RemoteScan>(shared_from_this(), std::move(pages), first->index());
+}
+
+absl::StatusOr<std::unique_ptr<SnapshotSource>> RemoteNode::OpenSnapshot(
+    const ReadOptions& options) {
+  v1::OpenSnapshotRequest request;
+  ToMessage(options, *request.mutable_options());
+  const Deadline deadline = Deadline::After(options.timeout);
+  auto call = Stream(&Stub::AsyncOpenSnapshot, request, deadline);
+  QS_ASSIGN_OR_RETURN(const auto reply, Receive(*call, deadline));
+  if (!reply || reply->snapshot() == 0) return absl::DataLossError("the server named no snapshot");
+  NoteIndex(reply->index());
+  return std::make_unique<RemoteSnapshot>(shared_from_this(), std::move(call), *reply);
+}
+
+std::unique_ptr<EventSource> RemoteNode::Watch(const WatchOptions& options) {
+  return std::make_unique<RemoteWatch>(shared_from_this(), options);
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,182 @@
+#include "qs/server.h"
+
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <utility>
+
+#include "lib/base/logging.h"
+#include "lib/node/node_access.h"
+#include "lib/rpc/address.h"
+#include "lib/rpc/connection.h"
+#include "lib/rpc/services.h"
+#include "lib/rpc/tls.h"
+#include "lib/rpc/unix_socket.h"
+
+namespace qs {
+namespace internal {
+namespace {
+
+std::string_view Metadata(const grpc::ServerContext& context, const char* name,
+                          std::string_view otherwise) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return otherwise;
+  return {found->second.data(), found->second.size()};
+}
+
+std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
+  std::vector<std::string> names;
+  for (const char* property : {GRPC_X509_SAN_PROPERTY_NAME, GRPC_X509_CN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& name : context.auth_context()->FindPropertyValues(property)) {
+      names.emplace_back(name.data(), name.size());
+    }
+  }
+  return names;
+}
+
+void Tune(grpc::ServerBuilder& builder, int max_calls) {
+  constexpr int kMostIdleThreads = 32;  // With fewer, a burst of calls starts and ends threads.
+  builder.SetMaxReceiveMessageSize(2 * kMaxValueBytes);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Two servers would share the port.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
+  grpc::ResourceQuota quota;
+  builder.SetResourceQuota(quota.SetMaxThreads(max_calls + 1));  // One more to take the next.
+}
+
+class GrpcServer final : public Server {
+ public:
+  explicit GrpcServer(const ServerOptions& options)
+      : limiter_(options.max_snapshots, options.snapshot_bytes_per_second) {}
+  ~GrpcServer() override { GrpcServer::Shutdown(absl::Seconds(1)); }
+
+  absl::Status Start(const ServerOptions& options, const std::map<std::string, Node*>& nodes) {
+    std::map<std::string, std::unique_ptr<Publisher>, std::less<>> databases;
+    for (const auto& [name, node] : nodes) {
+      QS_RETURN_IF_ERROR(ValidateDatabaseName(name));
+      if (node == nullptr) return absl::InvalidArgumentError("no node for database " + name);
+      databases[name] = std::make_unique<Publisher>(NodeAccess::CoreOf(*node), limiter_);
+    }
+    QS_ASSIGN_OR_RETURN(auto policy, AccessPolicy::Open(options.listen, options.security));
+    reception_.emplace(std::move(policy), !options.security.tls.client_ca_file.empty(),
+                       std::move(databases));
+    PrepareGrpc();
+    data_ = NewDataService(*reception_);
+    replication_ = NewReplicationService(*reception_);
+    QS_RETURN_IF_ERROR(Listen(options));
+    Log(options.log, LogLevel::kInfo, "serving gRPC on " + address_);
+    return absl::OkStatus();
+  }
+
+  const std::string& address() const override { return address_; }
+
+  void SetServing(bool serving) override {
+    MutexLock lock(mu_);
+    if (server_ != nullptr) server_->GetHealthCheckService()->SetServingStatus(serving);
+  }
+
+  void Shutdown(absl::Duration grace) override {
+    MutexLock lock(mu_);
+    if (server_ == nullptr) return;
+    reception_->BeginShutdown();
+    server_->GetHealthCheckService()->Shutdown();
+    server_->Shutdown(ToGrpc(Deadline::After(grace)));
+    server_.reset();
+    socket_.reset();
+  }
+
+ private:
+  absl::Status Listen(const ServerOptions& options) {
+    QS_ASSIGN_OR_RETURN(Address address, Address::Parse(options.listen));
+    QS_ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(options.security.tls));
+    MutexLock lock(mu_);
+    if (address.is_unix()) {
+      QS_ASSIGN_OR_RETURN(socket_, UnixSocket::Prepare(address.path));
+    }
+    grpc::ServerBuilder builder;
+    Tune(builder, options.max_calls);
+    builder.RegisterService(data_.get());
+    builder.RegisterService(replication_.get());
+    builder.AddListeningPort(socket_ ? "unix:" + socket_->bind_path() : address.ToString(),
+                             credentials, &address.port);
+    {
+      // The switch is one for the whole process, and the host's own servers must not inherit it.
+      static Mutex health_switch;
+      MutexLock switching(health_switch);
+      const bool was_enabled = grpc::DefaultHealthCheckServiceEnabled();
+      grpc::EnableDefaultHealthCheckService(true);
+      server_ = builder.BuildAndStart();
+      grpc::EnableDefaultHealthCheckService(was_enabled);
+    }
+    if (server_ == nullptr) {
+      return absl::FailedPreconditionError(fmt::format(
+          "cannot listen on {}: the address is in use, is not this machine's, or is not permitted",
+          options.listen));
+    }
+    address_ = address.ToString();
+    return socket_ ? socket_->Publish() : absl::OkStatus();
+  }
+
+  SnapshotLimiter limiter_;
+  std::optional<Reception> reception_;
+  std::unique_ptr<grpc::Service> data_;
+  std::unique_ptr<grpc::Service> replication_;
+  std::string address_;
+  Mutex mu_;
+  std::unique_ptr<UnixSocket> socket_ ABSL_GUARDED_BY(mu_);
+  std::unique_ptr<grpc::Server> server_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace
+
+absl::StatusOr<Publisher*> Reception::Admit(const grpc::ServerContext& context, Right right) const {
+  const std::string_view name = Metadata(context, "qs-database", kDefaultDatabase);
+  QS_RETURN_IF_ERROR(policy_->Check(
+      Metadata(context, "authorization", ""),
+      by_certificate_ ? CertificateNames(context) : std::vector<std::string>(), name, right));
+  if (const auto it = databases_.find(name); it != databases_.end()) return it->second.get();
+  // Not NotFound, which a caller might take for an absent key.
+  return absl::FailedPreconditionError("this server has no database " + Quote(name));
+}
+
+grpc::Status Reception::Serve(const grpc::ServerContext& context, Right right,
+                              absl::FunctionRef<absl::Status(Publisher&)> handler) const {
+  const absl::StatusOr<Publisher*> publisher = Admit(context, right);
+  const absl::Status status = publisher.ok() ? handler(**publisher) : publisher.status();
+  if (absl::IsCancelled(status)) return {grpc::UNAVAILABLE, "the node is closing"};
+  constexpr size_t kMaxMessageBytes = 2000;  // It travels in metadata, which is limited.
+  return {static_cast<grpc::StatusCode>(status.code()),
+          Message(status).substr(0, kMaxMessageBytes)};
+}
+
+absl::Status Reception::CheckStillWelcome(const grpc::ServerContext& context) const {
+  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  return context.IsCancelled() ? CallerLeft() : Admit(context, Right::kRead).status();
+}
+
+}  // namespace internal
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options, Node& node) {
+  return Start(options, {{std::string(kDefaultDatabase), &node}});
+}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    const ServerOptions& options, const std::map<std::string, Node*>& databases) {
+  if (options.max_snapshots < 1 || options.snapshot_bytes_per_second < 1 || options.max_calls < 1 ||
+      options.max_calls == INT_MAX) {
+    return absl::InvalidArgumentError(
+        "max_snapshots, snapshot_bytes_per_second and max_calls must be positive and finite");
+  }
+  auto server = std::make_unique<internal::GrpcServer>(options);
+  QS_RETURN_IF_ERROR(server->Start(options, databases));
+  return server;
+}
+
+}  // namespace qs

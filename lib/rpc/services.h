@@ -1,0 +1,78 @@
+// The two gRPC services, and the front door that they share.
+#pragma once
+
+#include <grpcpp/server_context.h>
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "lib/base/executor.h"
+#include "lib/replication/publisher.h"
+#include "qs/security.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace qs::internal {
+
+// Decides which database a call is for, and whether it may go on. Thread-safe.
+class Reception {
+ public:
+  // How long a call that waits may go without a look at whether it should still be running.
+  static constexpr absl::Duration kPatience = absl::Milliseconds(200);
+
+  Reception(std::unique_ptr<AccessPolicy> policy, bool by_certificate,
+            std::map<std::string, std::unique_ptr<Publisher>, std::less<>> databases)
+      : policy_(std::move(policy)),
+        by_certificate_(by_certificate),
+        databases_(std::move(databases)) {}
+
+  // Runs `handler` if the caller has the right.
+  grpc::Status Serve(const grpc::ServerContext& context, Right right,
+                     absl::FunctionRef<absl::Status(Publisher&)> handler) const;
+
+  // For calls without an end of their own: fails once the caller has left, has lost the right to
+  // read, or the server is shutting down.
+  absl::Status CheckStillWelcome(const grpc::ServerContext& context) const;
+  void BeginShutdown() { shutting_down_ = true; }
+
+ private:
+  absl::StatusOr<Publisher*> Admit(const grpc::ServerContext& context, Right right) const;
+
+  const std::unique_ptr<AccessPolicy> policy_;
+  const bool by_certificate_;
+  const std::map<std::string, std::unique_ptr<Publisher>, std::less<>> databases_;
+  std::atomic<bool> shutting_down_ = false;
+};
+
+inline absl::Status CallerLeft() { return absl::CancelledError("the caller has left"); }
+
+// For streams that hold something which others may be waiting for. A caller that takes no message
+// for half a minute loses its call.
+class StallGuard {
+ public:
+  explicit StallGuard(grpc::ServerContext& context) : context_(context) {}
+  ~StallGuard() { gate_.Close(); }
+
+  template <typename Writer, typename Message>
+  absl::Status Send(Writer& writer, const Message& message) const {
+    const TimerId timer =
+        RunAt(Deadline::After(absl::Seconds(30)), gate_.Wrap([this] { context_.TryCancel(); }));
+    const bool sent = writer.Write(message);
+    CancelTimer(timer);
+    return sent ? absl::OkStatus() : CallerLeft();
+  }
+
+ private:
+  grpc::ServerContext& context_;
+  Gate gate_;
+};
+
+std::unique_ptr<grpc::Service> NewDataService(const Reception& reception);
+std::unique_ptr<grpc::Service> NewReplicationService(const Reception& reception);
+
+}  // namespace qs::internal

@@ -1,0 +1,39 @@
+// The token file that <qs/security.h> describes. No message quotes its contents.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/base/mutex.h"
+
+namespace qs::internal {
+
+struct Grant {
+  std::string token;
+  bool read = true;
+  bool write = false;
+  std::vector<std::string> databases = {};  // Empty for all.
+};
+
+// Thread-safe.
+class TokenFile {
+ public:
+  // Fails on a bad line, naming its number, or if there is no token.
+  static absl::StatusOr<std::unique_ptr<TokenFile>> Open(const std::string& path);
+
+  // As of at most a second ago. Here a bad line is skipped: a typo locks out one token and not the
+  // whole fleet, and cannot keep a revoked token alive.
+  std::shared_ptr<const std::vector<Grant>> grants();
+
+ private:
+  explicit TokenFile(std::string path) : path_(std::move(path)) {}
+
+  const std::string path_;
+  Mutex mu_;
+  std::shared_ptr<const std::vector<Grant>> grants_ ABSL_GUARDED_BY(mu_);
+  Deadline reread_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+};
+
+}  // namespace qs::internal
