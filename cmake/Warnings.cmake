@@ -3,7 +3,7 @@ function(qs_enable_warnings target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra
     $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>
-    # GCC 12 reports overlapping copies in correct std::string code (GCC bug 105651).
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+    # GCC 12 raises these two in correct uses of std::string and std::optional.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
     $<$<BOOL:${QS_WERROR}>:-Werror>)
 endfunction()

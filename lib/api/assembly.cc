@@ -1,0 +1,161 @@
+#include "lib/api/assembly.h"
+
+#include <initializer_list>
+#include <utility>
+
+#include "lib/node/filter_keeper.h"
+#include "lib/node/housekeeper.h"
+#include "lib/node/node_access.h"
+#include "lib/node/root_writer.h"
+#include "lib/proxy/value_cache.h"
+#include "lib/replication/follower.h"
+#include "lib/rpc/grpc_link.h"
+
+namespace qs {
+namespace internal {
+namespace {
+
+constexpr absl::Duration kZero = absl::ZeroDuration();
+
+struct Requirement {
+  bool met;
+  const char* text;
+};
+
+absl::Status Require(std::initializer_list<Requirement> requirements) {
+  for (const auto& [met, text] : requirements) {
+    if (!met) return absl::InvalidArgumentError(text);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const RetentionOptions& retention) {
+  return Require({{retention.history >= kZero, "retention.history must not be negative"},
+                  {retention.log_age >= kZero, "retention.log_age must not be negative"}});
+}
+
+absl::Status Validate(const FollowOptions& follow) {
+  return Require({{follow.silence_timeout >= absl::Milliseconds(500),
+                   "follow.silence_timeout must be at least 500ms, to outlast a heartbeat"},
+                  {follow.stale_after > kZero, "follow.stale_after must be positive"}});
+}
+
+absl::Status Validate(const CacheOptions& cache, const FetchOptions& fetch) {
+  if (cache.soft_limit_bytes > cache.hard_limit_bytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("cache.soft_limit_bytes ({}) must not exceed cache.hard_limit_bytes ({})",
+                    cache.soft_limit_bytes, cache.hard_limit_bytes));
+  }
+  return Require({{cache.window >= kZero, "cache.window must not be negative"},
+                  {cache.compaction_bytes_per_second > 0,
+                   "cache.compaction_bytes_per_second must be positive"},
+                  {fetch.max_bytes_in_flight > 0, "fetch.max_bytes_in_flight must be positive"},
+                  {fetch.max_wait >= kZero, "fetch.max_wait must not be negative"},
+                  {fetch.timeout > kZero, "fetch.timeout must be positive"}});
+}
+
+template <typename Options>
+absl::StatusOr<std::vector<Peer>> Dial(const std::vector<std::string>& addresses,
+                                       const Options& options, const Surroundings& surroundings) {
+  const Dialer dialer =
+      surroundings.dialer ? surroundings.dialer : GrpcDialer(options.security, options.database);
+  std::vector<Peer> peers;
+  for (const std::string& address : addresses) {
+    QS_ASSIGN_OR_RETURN(std::unique_ptr<Link> link, dialer(address));
+    peers.push_back({address, std::move(link)});
+  }
+  return peers;
+}
+
+absl::StatusOr<std::shared_ptr<Core>> OpenCore(Role role, const std::string& dir,
+                                               const NodeOptions& node,
+                                               const Surroundings& surroundings,
+                                               EngineOptions engine = {}) {
+  QS_RETURN_IF_ERROR(Require({{node.access_sample >= 0 && node.access_sample <= 1,
+                               "node.access_sample must be between 0 and 1"}}));
+  engine.env = surroundings.env;
+  if (node.memory) engine.memory = NodeAccess::PoolOf(*node.memory);
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Core> core,
+                      Core::Open({dir, role, node, std::move(engine), surroundings.clock}));
+  core->Add(std::make_unique<FilterKeeper>(*core));
+  return core;
+}
+
+template <typename Role>
+std::unique_ptr<Role> Start(std::shared_ptr<Core> core) {
+  core->Start();
+  return NodeAccess::Wrap<Role>(std::move(core));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
+                                                 const Surroundings& surroundings) {
+  QS_RETURN_IF_ERROR(Validate(options.retention));
+  QS_RETURN_IF_ERROR(Require({{options.compression.level >= 1 && options.compression.level <= 19,
+                               "compression.level must be from 1 to 19"}}));
+  QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kRoot, options.dir, options.node, surroundings));
+  core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
+  core->Add(std::make_unique<RootWriter>(*core, options.compression));
+  return Start<Store>(std::move(core));
+}
+
+absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& options,
+                                                     const Surroundings& surroundings) {
+  QS_RETURN_IF_ERROR(Validate(options.retention));
+  QS_RETURN_IF_ERROR(Validate(options.follow));
+  QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
+  QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kReplica, options.dir, options.node, surroundings));
+  core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
+  core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow, std::nullopt));
+  return Start<Replica>(std::move(core));
+}
+
+absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
+                                                 const Surroundings& surroundings) {
+  constexpr uint64_t kBytesPerTrackedKey = 512;
+  const CacheOptions& cache = options.cache;
+  QS_RETURN_IF_ERROR(Validate(cache, options.fetch));
+  QS_RETURN_IF_ERROR(Validate(options.follow));
+  QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
+  QS_ASSIGN_OR_RETURN(
+      auto replicas,
+      Dial(options.replicas.empty() ? options.upstreams : options.replicas, options, surroundings));
+  QS_ASSIGN_OR_RETURN(auto tracker, Tracker::Create(cache.soft_limit_bytes / kBytesPerTrackedKey));
+  QS_ASSIGN_OR_RETURN(auto core,
+                      OpenCore(Role::kProxy, options.dir, options.node, surroundings,
+                               {.value_file_bytes = Evictor::FileBytes(cache),
+                                .compaction_bytes_per_second = cache.compaction_bytes_per_second}));
+
+  auto evictor = std::make_unique<Evictor>(*core, cache, std::move(tracker));
+  auto values = std::make_unique<ValueCache>(*core, *evictor, std::move(replicas), options.fetch);
+  core->set_value_source(values.get());
+  // A proxy's log has no values, and serves only its watchers.
+  const RetentionOptions window{.history = cache.window,
+                                .log_age = cache.window,
+                                .log_bytes = uint64_t{256} << 20,
+                                .log_hold_bytes = uint64_t{256} << 20};
+  core->Add(std::make_unique<Housekeeper>(
+      *core, window, [&values = *values] { return values.newest_replica_index(); }));
+  core->Add(std::move(evictor));
+  core->Add(std::move(values));
+  core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow,
+                                       Follower::Window{cache.window, cache.hard_limit_bytes}));
+  return Start<Proxy>(std::move(core));
+}
+
+}  // namespace internal
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options) {
+  return internal::OpenStore(options, {});
+}
+
+absl::StatusOr<std::unique_ptr<Replica>> Replica::Open(const ReplicaOptions& options) {
+  return internal::OpenReplica(options, {});
+}
+
+absl::StatusOr<std::unique_ptr<Proxy>> Proxy::Open(const ProxyOptions& options) {
+  return internal::OpenProxy(options, {});
+}
+
+}  // namespace qs

@@ -1,0 +1,132 @@
+#include "qs/node.h"
+
+#include <utility>
+
+#include "lib/base/hash.h"
+#include "lib/base/status.h"
+#include "lib/node/history.h"
+#include "lib/node/node_access.h"
+#include "lib/node/reads.h"
+#include "lib/node/root_writer.h"
+#include "lib/node/scan.h"
+#include "lib/node/watch.h"
+#include "lib/storage/memory_pool.h"
+#include "qs/store.h"
+
+namespace qs {
+namespace {
+
+using internal::Core;
+
+// Whatever it decodes for keeps the core alive.
+internal::Decoder DecoderFor(Core& core) {
+  return internal::Decoder([&core] { core.Count(internal::Counter::kDecodes); });
+}
+
+// Apart from Get, so that the path of an absent key stays a few instructions long.
+[[gnu::noinline]] Result GetPastFilter(Core& core, std::string_view key, uint64_t hash,
+                                       const ReadOptions& options) {
+  StoredEntry hot;
+  if (!internal::FindHot(core, key, hash, options, hot)) {
+    return DecoderFor(core)(internal::ReadCold(core, key, hash, options));
+  }
+  if (hot.encoding != Encoding::kRaw) return DecoderFor(core)(StoredResult(std::move(hot)));
+  return Result(absl::in_place, Entry{std::move(hot.bytes), hot.index});
+}
+
+}  // namespace
+
+MemoryBudget::MemoryBudget(size_t bytes) : pool_(std::make_shared<internal::MemoryPool>(bytes)) {}
+
+Node::Node(std::shared_ptr<Core> core) : core_(std::move(core)) {}
+Node::~Node() { core_->Close(); }
+
+Result Node::Get(std::string_view key, const ReadOptions& options) {
+  Core& core = *core_;
+  if (options.max_age != absl::InfiniteDuration()) [[unlikely]] {
+    QS_RETURN_IF_ERROR(core.CheckAge(options));
+  }
+  const uint64_t hash = internal::Hash(key);
+  if (internal::IsFilteredOut(core, hash)) return Result(absl::in_place);
+  return GetPastFilter(core, key, hash, options);
+}
+
+std::optional<Result> Node::TryGet(std::string_view key, const ReadOptions& options) {
+  std::optional<StoredResult> answer =
+      internal::ReadFromMemory(*core_, key, internal::Hash(key), options);
+  if (!answer) return std::nullopt;
+  return DecoderFor(*core_)(*std::move(answer));
+}
+
+void Node::GetAsync(std::string_view key, const ReadOptions& options,
+                    std::function<void(Result)> done) {
+  if (std::optional<Result> answer = TryGet(key, options)) return done(*std::move(answer));
+  internal::ReadColdAsync(*core_, key, internal::Hash(key), options,
+                          [decode = DecoderFor(*core_), done = std::move(done)](
+                              StoredResult stored) { done(decode(std::move(stored))); });
+}
+
+StoredResult Node::GetStored(std::string_view key, const ReadOptions& options) {
+  return internal::Read(*core_, key, options);
+}
+
+absl::StatusOr<Entries> Node::MultiGet(const std::vector<std::string>& keys,
+                                       const ReadOptions& options) {
+  return DecoderFor(*core_)(internal::ReadMany(*core_, keys, options));
+}
+
+absl::StatusOr<std::unique_ptr<Scanner>> Node::Scan(const ScanOptions& options) {
+  return DecoderFor(*core_).Wrap(internal::OpenScan(core_, options), options.read.timeout);
+}
+
+absl::StatusOr<std::unique_ptr<Snapshot>> Node::GetSnapshot(const ReadOptions& options) {
+  return DecoderFor(*core_).Wrap(internal::OpenSnapshot(core_, options));
+}
+
+absl::StatusOr<std::unique_ptr<Watcher>> Node::Watch(const WatchOptions& options) {
+  if (core_->closed()) return internal::ClosedError();
+  return DecoderFor(*core_).Wrap(internal::OpenWatch(core_, options));
+}
+
+Index Node::index() const { return core_->index(); }
+
+absl::Status Node::WaitFor(Index index, absl::Duration timeout) {
+  return core_->WaitFor(index, internal::Deadline::After(timeout));
+}
+
+absl::StatusOr<NodeStats> Node::Stats() { return core_->Stats(); }
+
+Result Node::GetAt(std::string_view key, Index index) {
+  return DecoderFor(*core_)(internal::ReadAt(*core_, key, index));
+}
+
+absl::StatusOr<KeyHistory> Node::History(std::string_view key, size_t limit) {
+  return internal::ReadHistory(*core_, key, limit);
+}
+
+absl::Status Node::Diff(Index from, Index to, const std::function<void(Difference)>& visit) {
+  return internal::Diff(*core_, from, to, [&](Difference difference) {
+    visit(std::move(difference));
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Digest> Node::GetDigest(std::optional<Index> at) {
+  return internal::ComputeDigest(*core_, at);
+}
+
+void Node::Close() { core_->Close(); }
+
+Position Node::position() const { return core_->position(); }
+
+absl::Status Node::Compact() { return core_->Work(internal::Effort::kEverything); }
+
+absl::StatusOr<Index> Store::Write(const Batch& batch) {
+  return internal::NodeAccess::CoreOf(*this)->Find<internal::RootWriter>()->Write(batch);
+}
+
+absl::StatusOr<Index> Store::Revert(Index first, Index last) {
+  return internal::NodeAccess::CoreOf(*this)->Find<internal::RootWriter>()->Revert(first, last);
+}
+
+}  // namespace qs

@@ -1,0 +1,163 @@
+#include "qs/recovery.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/status.h"
+#include "lib/node/core.h"
+#include "lib/storage/memory_pool.h"
+#include "qs/replica.h"
+
+namespace qs {
+namespace {
+
+using internal::Database;
+using internal::Deadline;
+using internal::Directory;
+using internal::Quote;
+
+absl::Status NotFull(const std::string& dir) {
+  return absl::FailedPreconditionError(
+      fmt::format("{} belongs to a proxy, which lacks most values; use a replica", Quote(dir)));
+}
+
+absl::Status ProxyBackupError() {
+  return absl::FailedPreconditionError("a proxy lacks most values; back up a replica or the root");
+}
+
+absl::Status NeverCaughtUp(const std::string& dir) {
+  return absl::FailedPreconditionError(
+      fmt::format("{} is incomplete: its node never caught up", Quote(dir)));
+}
+
+// Fills a new replica's directory with `copy`, which is given the number of the data to write.
+absl::Status CreateReplicaDirectory(const std::string& dir,
+                                    absl::FunctionRef<absl::Status(Directory&, uint64_t)> copy) {
+  QS_ASSIGN_OR_RETURN(const auto directory, Directory::Create(dir, Role::kReplica));
+  const uint64_t number = directory->NewDataNumber();
+  if (absl::Status status = copy(*directory, number); !status.ok()) {
+    directory->RemoveData(number);
+    directory->Abandon();
+    return status;
+  }
+  return directory->Commit({Role::kReplica, number});
+}
+
+// Gives up a copy that turned out to be bad, so that its directory can be used again.
+void Discard(const std::string& dir) {
+  const auto directory = Directory::Open(dir, Role::kReplica, nullptr);
+  if (directory.ok()) (*directory)->Abandon();
+}
+
+absl::StatusOr<std::unique_ptr<Replica>> OpenQuietly(ReplicaOptions options) {
+  options.retention = {absl::InfiniteDuration(), absl::InfiniteDuration(), UINT64_MAX};
+  options.node.hot_table_bytes = 0;
+  return Replica::Open(options);
+}
+
+// Digests `first` now and `second` at the same index.
+absl::StatusOr<Comparison> Compare(Reader& first, Reader& second, Deadline deadline) {
+  QS_ASSIGN_OR_RETURN(const Digest a, first.GetDigest());
+  QS_RETURN_IF_ERROR(second.WaitFor(a.index, deadline.remaining()));
+  QS_ASSIGN_OR_RETURN(const Digest b, second.GetDigest(a.index));
+  return Comparison{a, b};
+}
+
+}  // namespace
+
+absl::Status Node::Backup(const std::string& dir) {
+  if (core_->role() == Role::kProxy) {
+    return ProxyBackupError();
+  }
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->ReadableDatabase());
+  return CreateReplicaDirectory(dir, [&](Directory& directory, uint64_t number) {
+    return database->engine().Checkpoint(directory.DataPath(number));
+  });
+}
+
+absl::StatusOr<Role> DirectoryRole(const std::string& dir) {
+  QS_ASSIGN_OR_RETURN(const Directory::Marker marker, Directory::ReadMarker(dir));
+  return marker.role;
+}
+
+absl::Status Backup(const ClientOptions& source, const std::string& dir) {
+  // A source that cannot be reached, or refuses, is reported at once and leaves nothing behind.
+  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Connect(source));
+  QS_ASSIGN_OR_RETURN(const NodeStats stats, client->Stats());
+  if (stats.position.role == Role::kProxy) {
+    return ProxyBackupError();
+  }
+  QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
+  QS_ASSIGN_OR_RETURN(auto replica,
+                      OpenQuietly({dir, {source.address}, source.security, source.database}));
+  // A copy that starts over has not made progress.
+  for (uint64_t most_bytes = 0;;) {
+    absl::Status status = replica->WaitUntilReady(source.timeout);
+    const NodeStats progress = *replica->Stats();
+    const uint64_t bytes = progress.upstream_error.empty() ? progress.replicated_bytes : 0;
+    if (status.ok()) return status;
+    if (bytes <= std::exchange(most_bytes, bytes)) {
+      replica.reset();
+      Discard(dir);
+      return status;
+    }
+  }
+}
+
+absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation) {
+  constexpr size_t kCacheBytes = size_t{64} << 20;
+  QS_ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
+  if (role == Role::kProxy) return NotFull(dir);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
+                      Directory::Open(dir, role, nullptr));
+  if (directory->marker().data == 0) return NeverCaughtUp(dir);
+  QS_ASSIGN_OR_RETURN(
+      const std::shared_ptr<Database> database,
+      Database::Open(directory, {.memory = std::make_shared<internal::MemoryPool>(kCacheBytes)}));
+  if (!database->head().ready) return NeverCaughtUp(dir);
+
+  // The generation comes first, so that no crash leaves a second root of the old one.
+  const std::shared_ptr<const internal::Lineage> lineage = database->lineage();
+  const uint64_t generation = std::max(lineage->generation() + 1, min_generation);
+  QS_RETURN_IF_ERROR(database->SetLineage(lineage->Branch(database->index(), generation)));
+  QS_RETURN_IF_ERROR(directory->Commit({Role::kRoot, directory->marker().data}));
+  return generation;
+}
+
+absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& dir,
+                                 uint64_t min_generation) {
+  {
+    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Directory> source, Directory::Inspect(backup));
+    if (source->marker().role == Role::kProxy) return NotFull(backup);
+    if (source->marker().data == 0) return NeverCaughtUp(backup);
+    QS_RETURN_IF_ERROR(CreateReplicaDirectory(
+        dir, [&](Directory& to, uint64_t number) { return to.CopyData(*source, number); }));
+  }
+  const absl::Status checked = [&]() -> absl::Status {
+    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Replica> copy, OpenQuietly({dir}));
+    if (!copy->position().ready) return NeverCaughtUp(backup);
+    return copy->GetDigest().status();
+  }();
+  if (checked.ok()) return Promote(dir, min_generation);
+  Discard(dir);
+  return internal::Annotate(checked, "cannot restore " + Quote(backup));
+}
+
+absl::StatusOr<Comparison> Verify(Reader& a, Reader& b, absl::Duration timeout) {
+  QS_RETURN_IF_ERROR(a.WaitUntilReady(timeout));
+  QS_RETURN_IF_ERROR(b.WaitUntilReady(timeout));
+  QS_ASSIGN_OR_RETURN(const NodeStats a_stats, a.Stats());
+  QS_ASSIGN_OR_RETURN(const NodeStats b_stats, b.Stats());
+  // A proxy cannot look back, so it sets the index. Otherwise the node behind does, which may
+  // never catch up. If the other's history does not reach that far, they change places.
+  const auto leads = [](const Position& p) { return std::pair(p.role != Role::kProxy, p.index); };
+  const Deadline deadline = Deadline::After(timeout);
+  for (bool swapped = leads(b_stats.position) < leads(a_stats.position), retried = false;;
+       swapped = !swapped, retried = true) {
+    absl::StatusOr<Comparison> result = swapped ? Compare(b, a, deadline) : Compare(a, b, deadline);
+    if (result.ok() && swapped) std::swap(result->a, result->b);
+    if (!absl::IsOutOfRange(result.status()) || (retried && deadline.passed())) return result;
+  }
+}
+
+}  // namespace qs

@@ -1,0 +1,190 @@
+#include "lib/testing/network.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/executor.h"
+#include "lib/base/status.h"
+#include "lib/node/node_access.h"
+#include "lib/replication/publisher.h"
+
+namespace qs::internal {
+
+struct Network::Served {
+  explicit Served(std::shared_ptr<Core> core) : publisher(std::move(core), limiter) {}
+
+  SnapshotLimiter limiter{INT_MAX, UINT64_MAX};
+  Publisher publisher;
+};
+
+// Runs the parent's feed on the follower's thread.
+class Network::LocalStream final : public FrameStream {
+ public:
+  LocalStream(Network& network, std::string from, std::string to, const v1::FollowRequest& request,
+              const std::atomic<bool>& link_closed)
+      : network_(network), from_(std::move(from)), to_(std::move(to)), link_closed_(link_closed) {
+    MutexLock lock(network_.mu_);
+    Host& host = network_.hosts_[from_];
+    host.progress = {host.progress.attempts + 1, false};
+    network_.progressed_.NotifyAll();
+    parent_ = network_.Reach(from_, to_);
+    if (parent_.ok()) feed_.emplace((*parent_)->publisher, request).Limit(host.hold);
+    network_.streams_.insert(this);
+  }
+
+  ~LocalStream() override {
+    MutexLock lock(network_.mu_);
+    network_.hosts_[from_].progress.settled = false;
+    network_.streams_.erase(this);
+  }
+
+  absl::StatusOr<bool> Read(v1::Frame& frame, Deadline deadline) override {
+    QS_RETURN_IF_ERROR(parent_.status());
+    if (link_closed_) return ClosedError();
+    {
+      MutexLock lock(network_.mu_);
+      QS_RETURN_IF_ERROR(network_.Reach(from_, to_).status());
+      Host& host = network_.hosts_[from_];
+      // Asking for the next frame shows that the follower has dealt with the last.
+      if (idle_since_nudge_ == host.nudges) {
+        host.progress.settled = true;
+        network_.progressed_.NotifyAll();
+      }
+      if (nudges_ != host.nudges) feed_->RequestHeartbeat();
+      nudges_ = host.nudges;
+    }
+    absl::StatusOr<bool> filled = feed_->Next(frame, deadline);
+    if (absl::IsCancelled(filled.status())) return absl::UnavailableError("the node is closing");
+    if (!filled.value_or(false)) return filled;
+
+    MutexLock lock(network_.mu_);
+    QS_RETURN_IF_ERROR(network_.Reach(from_, to_).status());
+    if (frame.has_begin() && frame.begin().index() > network_.hosts_[from_].hold) {
+      return absl::UnavailableError("the snapshot is beyond the index that the node is held at");
+    }
+    // A heartbeat is sent only when there is nothing else, except as the first frame.
+    const bool idle = !std::exchange(first_, false) && frame.body_case() == v1::Frame::BODY_NOT_SET;
+    idle_since_nudge_ = idle ? std::optional(nudges_) : std::nullopt;
+    if (!idle && nudges_ > 0 && !network_.hosts_[from_].progress.settled) feed_->RequestHeartbeat();
+    return true;
+  }
+
+  bool Involves(const std::string& name) const { return from_ == name || to_ == name; }
+  bool Serves(const std::string& name) const { return from_ == name; }
+  void Cancel() {
+    if (feed_) feed_->Cancel();
+  }
+  void SetHold(Index index) {
+    if (feed_) feed_->Limit(index);
+  }
+  void Wake() {
+    if (feed_) feed_->RequestHeartbeat();
+  }
+
+ private:
+  Network& network_;
+  const std::string from_;
+  const std::string to_;
+  const std::atomic<bool>& link_closed_;
+  absl::StatusOr<std::shared_ptr<Served>> parent_;
+  std::optional<Feed> feed_;
+  bool first_ = true;
+  uint64_t nudges_ = 0;  // As of the start of the last Read.
+  std::optional<uint64_t> idle_since_nudge_;
+};
+
+class Network::LocalLink final : public Link {
+ public:
+  LocalLink(Network& network, std::string from, std::string to)
+      : network_(network), from_(std::move(from)), to_(std::move(to)) {}
+
+  void Connect(Deadline /*deadline*/) override {}
+
+  std::unique_ptr<FrameStream> Follow(const v1::FollowRequest& request) override {
+    return std::make_unique<LocalStream>(network_, from_, to_, request, closed_);
+  }
+
+  Cancel Fetch(const v1::FetchRequest& request, Deadline /*deadline*/, OnReply done) override {
+    MutexLock lock(network_.mu_);
+    RunSoon(Pool::kBackground, [request, done = std::move(done),
+                                replica = closed_ ? ClosedError() : network_.Reach(from_, to_)] {
+      if (!replica.ok()) return done(replica.status());
+      v1::FetchReply reply;
+      const absl::Status status = (*replica)->publisher.Fetch(request, reply);
+      status.ok() ? done(std::move(reply)) : done(status);
+    });
+    return [] {};
+  }
+
+  void Close() override {
+    closed_ = true;
+    MutexLock lock(network_.mu_);
+    for (LocalStream* stream : network_.streams_) {
+      if (stream->Serves(from_)) stream->Cancel();
+    }
+  }
+
+ private:
+  Network& network_;
+  const std::string from_;
+  const std::string to_;
+  std::atomic<bool> closed_ = false;
+};
+
+Network::Network() = default;
+Network::~Network() = default;
+
+Dialer Network::DialerFor(const std::string& name) {
+  return [this, name](const std::string& address) {
+    return std::make_unique<LocalLink>(*this, name, address);
+  };
+}
+
+void Network::Serve(const std::string& name, const Node& node) {
+  MutexLock lock(mu_);
+  hosts_[name].served = std::make_shared<Served>(NodeAccess::CoreOf(node));
+}
+
+absl::StatusOr<std::shared_ptr<Network::Served>> Network::Reach(const std::string& from,
+                                                                const std::string& to) {
+  const Host& target = hosts_[to];
+  if (target.served == nullptr) return absl::UnavailableError("no node has that address");
+  if (!target.connected || !hosts_[from].connected) return absl::UnavailableError("disconnected");
+  return target.served;
+}
+
+void Network::SetConnected(const std::string& name, bool connected) {
+  MutexLock lock(mu_);
+  hosts_[name].connected = connected;
+  for (LocalStream* stream : streams_) {
+    if (!connected && stream->Involves(name)) stream->Cancel();
+  }
+}
+
+void Network::SetHold(const std::string& name, Index index) {
+  MutexLock lock(mu_);
+  hosts_[name].hold = index;
+  for (LocalStream* stream : streams_) {
+    if (stream->Serves(name)) stream->SetHold(index);
+  }
+}
+
+void Network::Nudge(const std::string& name) {
+  MutexLock lock(mu_);
+  ++hosts_[name].nudges;
+  hosts_[name].progress.settled = false;
+  for (LocalStream* stream : streams_) {
+    if (stream->Serves(name)) stream->Wake();
+  }
+}
+
+Network::Progress Network::AwaitProgress(const std::string& name, uint64_t attempts,
+                                         Deadline deadline) {
+  MutexLock lock(mu_);
+  const Progress& progress = hosts_[name].progress;
+  while (!progress.settled && progress.attempts <= attempts && progressed_.Wait(mu_, deadline)) {
+  }
+  return progress;
+}
+
+}  // namespace qs::internal
