@@ -1,0 +1,10 @@
+foreach(name root replica proxy watch)
+  add_executable(example_${name} ${name}.cc)
+  target_link_libraries(example_${name} PRIVATE qs::qs)
+  qs_enable_warnings(example_${name})
+endforeach()
+
+if(QS_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(testing)
+endif()
