@@ -1,0 +1,51 @@
+#include "bench/empty_call.h"
+
+#include <memory>
+#include <string>
+
+#include "bench/measure.h"
+#include "empty_call.grpc.pb.h"
+#include "grpcpp/grpcpp.h"
+
+namespace qs::bench {
+namespace {
+
+class EmptyCalls final : public Idle::Service {
+ public:
+  EmptyCalls() {
+    int port = 0;
+    server_ = grpc::ServerBuilder()
+                  .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
+                  .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
+                  .RegisterService(this)
+                  .BuildAndStart();
+    Require(server_ != nullptr, "cannot listen on loopback");
+    grpc::ChannelArguments arguments;
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    stub_ = Idle::NewStub(grpc::CreateCustomChannel("127.0.0.1:" + std::to_string(port),
+                                                    grpc::InsecureChannelCredentials(), arguments));
+  }
+
+  grpc::Status Call(grpc::ServerContext*, const Nothing*, Nothing*) override {
+    return grpc::Status::OK;
+  }
+
+  void MakeOne() {
+    grpc::ClientContext context;
+    Nothing reply;
+    const grpc::Status status = stub_->Call(&context, Nothing(), &reply);
+    Require(status.ok(), status.error_message());
+  }
+
+ private:
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Idle::Stub> stub_;
+};
+
+}  // namespace
+
+std::function<void()> StartEmptyCalls() {
+  return [calls = std::make_shared<EmptyCalls>()] { calls->MakeOne(); };
+}
+
+}  // namespace qs::bench

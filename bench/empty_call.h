@@ -1,0 +1,11 @@
+// An empty gRPC call over loopback TCP, which no fetch can beat.
+#pragma once
+
+#include <functional>
+
+namespace qs::bench {
+
+// Starts a server in this process. It lives as long as the returned function, which calls it.
+std::function<void()> StartEmptyCalls();
+
+}  // namespace qs::bench

@@ -1,0 +1,23 @@
+// The benchmarks of a proxy. Each prints its figures, and throws if an answer is wrong.
+#pragma once
+
+#include <string>
+
+#include "bench/data.h"
+
+namespace qs::bench {
+
+// What is stored, in proxy_space.cc.
+void ReadBack(const std::string& records_file);
+void HitRatios(const std::string& trace_file);
+void RealHitRatio(const std::string& trace_file, double cached_share);
+void DiskUse(const std::string& records_file);
+void DiskUse(const Synthetic& data);
+void Limits();
+void Compression(const std::string& records_file);
+
+// How long it takes, in proxy_speed.cc.
+void TailLatency(const Synthetic& data);
+void MissLatency();
+
+}  // namespace qs::bench
