@@ -1,0 +1,49 @@
+include(${PROJECT_SOURCE_DIR}/third_party/program.cmake)
+
+add_executable(qs_program
+  cli/data_commands.cc
+  cli/import.cc
+  cli/node_commands.cc
+  cli/target.cc
+  cli/working_set.cc
+  formats/csv.cc
+  formats/json.cc
+  http/message.cc
+  http/server.cc
+  http/tls.cc
+  main.cc
+  serve/access_log.cc
+  serve/admin_routes.cc
+  serve/data_routes.cc
+  serve/long_polls.cc
+  serve/serve.cc
+  serve/setting_sources.cc
+  serve/settings.cc
+  util/io.cc
+  util/log.cc
+  util/text.cc
+  util/worker_pool.cc)
+set_target_properties(qs_program PROPERTIES OUTPUT_NAME qs)
+target_include_directories(qs_program PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(qs_program PRIVATE QS_VERSION="${PROJECT_VERSION}")
+target_link_libraries(qs_program PRIVATE
+  qs::qs
+  absl::cleanup
+  absl::strings
+  absl::synchronization
+  Boost::headers
+  CLI11::CLI11
+  csv::csv
+  fmt::fmt
+  nlohmann_json::nlohmann_json
+  OpenSSL::SSL
+  prometheus-cpp-core::prometheus-cpp-core
+  spdlog::spdlog
+  Threads::Threads
+  yaml-cpp::yaml-cpp)
+qs_enable_warnings(qs_program)
+# These run once, at the start, and optimising them takes longer than they will ever run.
+set_source_files_properties(main.cc serve/setting_sources.cc serve/settings.cc
+  PROPERTIES COMPILE_OPTIONS -O0)
+
+install(TARGETS qs_program)

@@ -1,0 +1,145 @@
+// The commands about a database as a whole: status, verify, backup, restore and promote.
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "cli/commands.h"
+#include "formats/json.h"
+#include "qs/recovery.h"
+#include "util/io.h"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+std::string StatusJson(const Target& target, const NodeStats& stats) {
+  std::vector<std::string> replicas;
+  uint64_t healthy = 0;
+  for (const ReplicaHealth& replica : stats.replicas) {
+    replicas.push_back(replica.address);
+    healthy += replica.healthy ? 1 : 0;
+  }
+  JsonObject object = PositionJson(stats.position);
+  object.Text("db", target.db)
+      .Text("database_id", stats.database_id)
+      .Text("upstream", stats.upstream)
+      .Text("upstream_error", stats.upstream_error)
+      .Text("storage_error", stats.storage_error)
+      .Text("replicas", absl::StrJoin(replicas, ","))
+      .Number("replicas_healthy", healthy);
+  for (const StatField& field : StatFields()) object.Number(field.name, stats.*field.member);
+  return object.ToLine();
+}
+
+std::string Milliseconds(absl::Duration duration) {
+  if (duration == absl::InfiniteDuration()) return "unknown";
+  return absl::FormatDuration(absl::Trunc(duration, absl::Microseconds(100)));
+}
+
+std::string StatusText(const Target& target, const NodeStats& stats) {
+  std::string text;
+  const auto add = [&text](std::string_view name, const auto& value) {
+    text += fmt::format("{:<15}{}\n", name, OneLine(fmt::format("{}", value)));
+  };
+  const Position& position = stats.position;
+  add("database", fmt::format("{} ({})", target.db, stats.database_id));
+  add("role", RoleName(position.role));
+  add("ready", position.ready ? "yes" : "no");
+  add("index", position.index);
+  add("generation", position.generation);
+  add("keys", stats.keys);
+  add("disk", fmt::format("{} (log {}, history {})", RoundedSize(stats.disk_bytes),
+                          RoundedSize(stats.log_bytes), RoundedSize(stats.history_bytes)));
+  if (position.role != Role::kRoot) {
+    add("age", Milliseconds(position.age));
+    add("lag", Counted(stats.lag_entries, "write"));
+    add("upstream", stats.upstream.empty() ? "none" : stats.upstream);
+  }
+  if (position.role == Role::kProxy) {
+    add("cached values", RoundedSize(stats.value_bytes));
+    add("reads", fmt::format("{} from memory, {} from disk, {} fetched", stats.hot_hits,
+                             stats.disk_hits, stats.misses));
+  } else {
+    add("followers", stats.children);
+  }
+  for (const ReplicaHealth& replica : stats.replicas) {
+    add("replica", fmt::format("{} at index {}, {}", replica.address, replica.index,
+                               replica.healthy ? Milliseconds(replica.latency)
+                                               : "set aside: " + replica.last_error));
+  }
+  if (!stats.upstream_error.empty()) add("upstream error", stats.upstream_error);
+  if (!stats.storage_error.empty()) add("storage error", stats.storage_error);
+  return text;
+}
+
+absl::Status PrintDigest(const Target& target, const Digest& digest) {
+  return Print(fmt::format("{:016x}  index {}  {}  {}\n", digest.hash, digest.index,
+                           Counted(digest.keys, "key"), Escape(target.dir + target.server)));
+}
+
+absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view command) {
+  if (target.dir.empty()) {
+    return Invalid("{} works on a directory that no server has open; use --dir", command);
+  }
+  return DatabaseDir(target.dir, target.db);
+}
+
+Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& generation) {
+  RETURN_IF_ERROR(generation.status());
+  Note(fmt::format("{} is now the root of generation {}; serve it with --role root", dir,
+                   *generation));
+  return Exit::kSuccess;
+}
+
+}  // namespace
+
+Outcome RunStatus(const Target& target, const StatusArgs& args) {
+  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  RETURN_IF_ERROR(Print(args.json ? StatusJson(target, stats) : StatusText(target, stats)));
+  return Exit::kSuccess;
+}
+
+Outcome RunVerify(const Target& target, const VerifyArgs& args) {
+  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  if (args.against_server.empty() && args.against_dir.empty()) {
+    ASSIGN_OR_RETURN(const Digest digest, database.reader->GetDigest());
+    RETURN_IF_ERROR(PrintDigest(target, digest));
+    return Exit::kSuccess;
+  }
+  Target other = target;
+  other.server = args.against_server;
+  other.dir = args.against_dir;
+  // A backup is a database's own directory, whatever name that is served under.
+  if (!other.dir.empty()) other.db = kDefaultDatabase;
+  ASSIGN_OR_RETURN(const Database second, OpenToRead(other));
+  ASSIGN_OR_RETURN(const Comparison comparison,
+                   Verify(*database.reader, *second.reader, target.timeout));
+  RETURN_IF_ERROR(PrintDigest(target, comparison.a));
+  RETURN_IF_ERROR(PrintDigest(other, comparison.b));
+  Note(comparison.equal() ? "the two agree" : "the two differ");
+  return comparison.equal() ? Exit::kSuccess : Exit::kAbsentOrDifferent;
+}
+
+Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
+  if (target.server.empty()) {
+    ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+    RETURN_IF_ERROR(database.node->Backup(args.backup));
+  } else {
+    RETURN_IF_ERROR(Backup(target.client_options(), args.backup));
+  }
+  Note("backed up to " + args.backup);
+  return Exit::kSuccess;
+}
+
+Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
+  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "restore"));
+  return NoteGeneration(dir, Restore(args.backup, dir, args.min_generation));
+}
+
+Outcome RunPromote(const Target& target, const RecoveryArgs& args) {
+  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
+  return NoteGeneration(dir, Promote(dir, args.min_generation));
+}
+
+}  // namespace qs::program

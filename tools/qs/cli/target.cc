@@ -1,0 +1,90 @@
+#include "cli/target.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+
+#include "qs/proxy.h"
+#include "qs/recovery.h"
+#include "qs/replica.h"
+#include "qs/store.h"
+#include "util/status.h"
+
+namespace qs::program {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kNamedFolder = "databases";
+
+template <typename T>
+absl::StatusOr<Database> AsDatabase(absl::StatusOr<std::unique_ptr<T>> opened) {
+  RETURN_IF_ERROR(opened.status());
+  Database database;
+  if constexpr (std::is_base_of_v<Writer, T>) database.writer = opened->get();
+  if constexpr (std::is_base_of_v<Node, T>) database.node = opened->get();
+  database.reader = *std::move(opened);
+  return database;
+}
+
+bool HoldsOnlyNamedDatabases(const fs::path& dir) {
+  std::error_code missing;
+  return std::all_of(fs::directory_iterator(dir, missing), fs::directory_iterator(),
+                     [](const fs::path& entry) {
+                       return entry.filename() == kNamedFolder || entry.filename() == "lost+found";
+                     });
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::string& name,
+                                        bool with_others) {
+  RETURN_IF_ERROR(ValidateDatabaseName(name));
+  const fs::path named = fs::path(dir) / kNamedFolder;
+  std::error_code ignored;
+  if (name == kDefaultDatabase && !fs::exists(named / name, ignored)) {
+    // Once named databases have claimed `dir`, the library would refuse it as not empty.
+    const bool shared = with_others || fs::exists(named, ignored);
+    if (!shared || !HoldsOnlyNamedDatabases(dir)) return dir;
+  }
+  // No name has a '+', so "a" and "a/b" get directories side by side.
+  std::string folder = name;
+  std::replace(folder.begin(), folder.end(), '/', '+');
+  return (named / folder).string();
+}
+
+NodeOptions CommandNodeOptions() {
+  static const MemoryBudget kBudget(size_t{128} << 20);
+  return {.hot_table_bytes = 0, .memory = kBudget};
+}
+
+absl::StatusOr<Database> OpenToRead(const Target& target) {
+  if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
+  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
+  const NodeOptions node = CommandNodeOptions();
+  // The directory's owner may keep more than the defaults do, and a look at it must drop nothing.
+  constexpr uint64_t kNoLimit = uint64_t{1} << 60;
+  if (role == Role::kProxy) {
+    const CacheOptions cache = {
+        .soft_limit_bytes = kNoLimit, .hard_limit_bytes = kNoLimit, .min_free_disk_bytes = 0};
+    return AsDatabase(Proxy::Open({.dir = dir, .cache = cache, .node = node}));
+  }
+  const RetentionOptions retention = {.history = absl::InfiniteDuration(),
+                                      .log_age = absl::InfiniteDuration(),
+                                      .log_bytes = kNoLimit};
+  if (role == Role::kReplica) {
+    return AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
+  }
+  return AsDatabase(Store::Open({.dir = dir, .retention = retention, .node = node}));
+}
+
+absl::StatusOr<Database> OpenToWrite(const Target& target) {
+  if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
+  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  return AsDatabase(Store::Open({.dir = dir, .node = CommandNodeOptions()}));
+}
+
+}  // namespace qs::program

@@ -1,0 +1,50 @@
+// The database that a command works on: a directory opened in this process, or a server.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "qs/batch.h"
+#include "qs/client.h"
+#include "qs/node.h"
+
+namespace qs::program {
+
+// Where the database `name` lives under --dir. The default database is `dir` itself, so that the
+// library opens the same path; named ones are in `dir`/databases. The default one joins those if
+// they came first, or are created `with_others`.
+absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::string& name,
+                                        bool with_others = false);
+
+// A command reads each value once, so it needs no hot table and little cache.
+NodeOptions CommandNodeOptions();
+
+// Exactly one of `dir` and `server` is set.
+struct Target {
+  std::string dir;
+  std::string server;
+  std::string db = std::string(kDefaultDatabase);
+  Security security;
+  absl::Duration timeout = absl::Seconds(30);
+
+  ClientOptions client_options() const {
+    return {.address = server, .security = security, .database = db, .timeout = timeout};
+  }
+  ReadOptions read_options() const { return {.timeout = timeout, .fill_cache = false}; }
+};
+
+struct Database {
+  std::unique_ptr<Reader> reader;
+  Writer* writer = nullptr;  // The same object. Null only after OpenToRead.
+  Node* node = nullptr;      // The same object, if it is in this process.
+};
+
+// Opens a directory of any role. NotFound if it holds no database.
+absl::StatusOr<Database> OpenToRead(const Target& target);
+
+// Creates the database if its directory is missing or empty.
+absl::StatusOr<Database> OpenToWrite(const Target& target);
+
+}  // namespace qs::program

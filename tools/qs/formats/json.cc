@@ -1,0 +1,220 @@
+#include "formats/json.h"
+
+#include <cstddef>
+#include <iterator>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "nlohmann/json.hpp"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view kBase64Suffix = "_base64";
+
+// An iterator that shows how far the parser has read, which the parser itself does not tell.
+struct TellingIterator {
+  // NOLINTBEGIN(readability-identifier-naming): the standard's names.
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = const char&;
+  // NOLINTEND(readability-identifier-naming)
+
+  const char& operator*() const { return *at; }
+  TellingIterator& operator++() {
+    *told = ++at;
+    return *this;
+  }
+  bool operator==(const TellingIterator& other) const { return at == other.at; }
+
+  const char* at;
+  const char** told;
+};
+
+// Picks the key and value out of one line without building a document, so nesting costs nothing.
+class LineParser final : public Json::json_sax_t {
+ public:
+  LineParser(std::string_view line, const Columns& columns)
+      : line_(line), read_(line.data()), key_{.name = columns.key}, value_{.name = columns.value} {}
+
+  absl::StatusOr<Record> Parse() {
+    const char* const end = line_.data() + line_.size();
+    if (!Json::sax_parse(TellingIterator{line_.data(), &read_}, TellingIterator{end, &read_},
+                         this)) {
+      return error_;
+    }
+    for (const Field* field : {&key_, &value_}) {
+      if (!field->bytes) {
+        return Invalid("the object has no {} or {}; name another field with --{}-column",
+                       Quote(field->name), Quote(fmt::format("{}{}", field->name, kBase64Suffix)),
+                       field == &key_ ? "key" : "value");
+      }
+    }
+    return Record{.key = std::move(*key_.bytes), .value = std::move(*value_.bytes)};
+  }
+
+  bool key(std::string& name) override {
+    if (depth_ != 1) return true;
+    std::string_view stem = name;
+    base64_ = stem.size() > kBase64Suffix.size() &&
+              EqualsIgnoreCase(stem.substr(stem.size() - kBase64Suffix.size()), kBase64Suffix);
+    if (base64_) stem.remove_suffix(kBase64Suffix.size());
+    field_ = EqualsIgnoreCase(stem, key_.name)     ? &key_
+             : EqualsIgnoreCase(stem, value_.name) ? &value_
+                                                   : nullptr;
+    after_name_ = read_;
+    return field_ == nullptr || !field_->bytes || Fail("is given twice");
+  }
+
+  bool string(std::string& text) override {
+    if (!AtWantedField()) return true;
+    if (base64_)
+      return absl::Base64Unescape(text, &field_->bytes.emplace()) || Fail("is not base64");
+    field_->bytes = std::move(text);
+    return true;
+  }
+
+  bool null() override { return !AtWantedField() || Fail("is null; write \"\" for no bytes"); }
+  bool boolean(bool) override { return TakeSpelling(); }
+  bool number_integer(Json::number_integer_t) override { return TakeNumber(); }
+  bool number_unsigned(Json::number_unsigned_t) override { return TakeNumber(); }
+  bool number_float(Json::number_float_t, const std::string&) override { return TakeNumber(); }
+  bool binary(Json::binary_t&) override { return true; }  // JSON text has none.
+  bool start_object(size_t) override { return ++depth_ > 0; }
+  bool start_array(size_t) override { return ++depth_ > 0; }
+  bool end_object() override { return Leave(); }
+  bool end_array() override { return Leave(); }
+
+  bool parse_error(size_t column, const std::string&, const Json::exception& error) override {
+    // The parser's message starts with a place that counts this line as the first, and ends with
+    // a token of any length.
+    std::string_view cause = error.what();
+    cause = cause.substr(0, cause.find("; last read"));
+    if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) {
+      cause.remove_prefix(dash + 3);
+    }
+    error_ = Invalid("bad JSON at column {}: {}{}", column, cause.substr(0, 200),
+                     column > line_.size() ? "; each object must be whole on one line" : "");
+    return false;
+  }
+
+ private:
+  struct Field {
+    std::string_view name;
+    std::optional<std::string> bytes = {};
+  };
+
+  bool AtWantedField() const { return depth_ == 1 && field_ != nullptr; }
+
+  bool Leave() {
+    --depth_;
+    return TakeSpelling();
+  }
+
+  // The parser finds the end of a number by reading one character past it.
+  bool TakeNumber() { return TakeSpelling(/*overrun=*/1); }
+
+  bool TakeSpelling(size_t overrun = 0) {
+    if (!AtWantedField()) return true;
+    if (base64_ || (field_ == &key_ && overrun == 0)) return Fail("is not a string");
+    const std::string_view text(after_name_, read_ - overrun - after_name_);
+    field_->bytes = Trim(text.substr(text.find(':') + 1));
+    return true;
+  }
+
+  bool Fail(std::string_view what) {
+    error_ = Invalid("the {} {}", field_ == &key_ ? "key" : "value", what);
+    return false;
+  }
+
+  std::string_view line_;
+  const char* read_;
+  Field key_;
+  Field value_;
+  size_t depth_ = 0;
+  Field* field_ = nullptr;  // The one that the last top-level name chose.
+  bool base64_ = false;
+  const char* after_name_ = nullptr;
+  absl::Status error_;
+};
+
+absl::StatusOr<Record> ParseLine(std::string_view line, const Columns& columns) {
+  if (!IsText(line)) return Invalid("{}", kNotUtf8);
+  if (line.starts_with('[')) {
+    return Invalid("this is a JSON array, not one object a line; convert it with jq -c '.[]'");
+  }
+  if (!line.starts_with('{')) {
+    return Invalid("expected a JSON object but found {}; for a table, add --format csv or tsv",
+                   Quote(line));
+  }
+  return LineParser(line, columns).Parse();
+}
+
+}  // namespace
+
+std::string JsonString(std::string_view text) {
+  return Json(text).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+JsonObject& JsonObject::Text(std::string_view name, std::string_view text) {
+  return Raw(name, JsonString(text));
+}
+
+JsonObject& JsonObject::Bytes(std::string_view name, std::string_view bytes) {
+  if (IsText(bytes)) return Text(name, bytes);
+  return Raw(fmt::format("{}{}", name, kBase64Suffix), '"' + absl::Base64Escape(Absl(bytes)) + '"');
+}
+
+JsonObject& JsonObject::Number(std::string_view name, uint64_t number) {
+  return Raw(name, std::to_string(number));
+}
+
+JsonObject& JsonObject::Real(std::string_view name, double number) {
+  return Raw(name, Json(number).dump());
+}
+
+JsonObject& JsonObject::Bool(std::string_view name, bool value) {
+  return Raw(name, value ? "true" : "false");
+}
+
+JsonObject& JsonObject::Raw(std::string_view name, std::string_view json) {
+  fields_.append(fields_.empty() ? "\"" : ",\"").append(name).append("\":").append(json);
+  return *this;
+}
+
+JsonObject ItemJson(const Item& item, bool key_only) {
+  JsonObject object = JsonObject().Bytes("key", item.key);
+  if (!key_only) object.Bytes("value", item.entry.value);
+  object.Number("index", item.entry.index);
+  return object;
+}
+
+JsonObject PositionJson(const Position& position) {
+  return JsonObject()
+      .Text("role", RoleName(position.role))
+      .Number("index", position.index)
+      .Number("generation", position.generation)
+      .Bool("ready", position.ready)
+      .Real("age_seconds", absl::ToDoubleSeconds(position.age));
+}
+
+absl::Status ReadJsonLines(Input& input, const Columns& columns, const RecordVisitor& visit) {
+  while (true) {
+    ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
+    if (line.empty()) return absl::OkStatus();
+    if (Trim(line).empty()) continue;
+    absl::StatusOr<Record> record = ParseLine(Trim(line), columns);
+    if (!record.ok()) return input.ErrorAt(input.line(), Message(record.status()));
+    record->line = input.line();
+    RETURN_IF_ERROR(visit(*record));
+  }
+}
+
+}  // namespace qs::program

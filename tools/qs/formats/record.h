@@ -1,0 +1,35 @@
+// What the formats of import and export have in common.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace qs::program {
+
+// Room for the largest value with every byte escaped in JSON's longest way.
+inline constexpr size_t kMaxLineBytes = size_t{100} << 20;
+
+inline constexpr std::string_view kNotUtf8 =
+    "this is not UTF-8 text; save the file as UTF-8, or unpack it if it is compressed";
+
+struct Record {
+  std::string key;
+  std::string value;
+  uint64_t line = 0;  // Where it starts.
+};
+
+// An error ends the reading.
+using RecordVisitor = std::function<absl::Status(const Record&)>;
+
+// Names of a table's columns or an object's fields, in any case.
+struct Columns {
+  std::string key = "key";
+  std::string value = "value";
+};
+
+}  // namespace qs::program

@@ -1,0 +1,372 @@
+// The only file that includes Asio and Beast, which compile slowly.
+#include "http/server.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <boost/asio/basic_socket_acceptor.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <optional>
+#include <thread>
+#include <unordered_set>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/time/clock.h"
+#include "http/tls.h"
+#include "util/log.h"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using ErrorCode = boost::system::error_code;
+using Protocol = asio::generic::stream_protocol;
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<Protocol, Executor>;
+using Acceptor = asio::basic_socket_acceptor<Protocol, Executor>;
+
+// Room for two of the longest keys, fully percent-encoded.
+constexpr size_t kMaxHeadBytes = size_t{32} << 10;
+constexpr size_t kReadBytes = 1024;
+constexpr absl::Duration kIdleTimeout = absl::Seconds(75);
+constexpr absl::Duration kLingerTimeout = absl::Seconds(1);
+// A client that takes its response more slowly than this is cut off.
+constexpr int64_t kSlowestBytesPerSecond = int64_t{64} << 10;
+constexpr std::string_view kUnixScheme = "unix:";
+
+class Connection;
+
+// What the connections of one server share. Only its thread touches this.
+struct Shared {
+  HttpServerOptions options;
+  HttpHandler handler;
+  asio::io_context io{1};
+  std::unordered_set<std::shared_ptr<Connection>> connections;
+  bool draining = false;
+};
+
+std::string ResponseHead(const HttpResponse& response, bool keep_alive) {
+  const auto reason = http::obsolete_reason(http::int_to_status(response.status));
+  // The last two keep a browser from treating any response as a page.
+  std::string head = fmt::format(
+      "HTTP/1.1 {} {}\r\nDate: {}\r\nConnection: {}\r\nX-Content-Type-Options: nosniff\r\n"
+      "Content-Security-Policy: default-src 'none'; sandbox\r\n",
+      response.status, std::string(reason),
+      absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", absl::Now(), absl::UTCTimeZone()),
+      keep_alive ? "keep-alive" : "close");
+  if (response.status != 304) {
+    head += fmt::format("Content-Type: {}\r\nContent-Length: {}\r\n", response.content_type,
+                        response.body.size());
+  }
+  for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
+  return head + "\r\n";
+}
+
+// Reads a request, waits for its response, writes it, and starts again.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  // Takes over `tls`, which is null for plain text.
+  Connection(Shared& shared, Socket socket, SSL* tls)
+      : shared_(shared), socket_(std::move(socket)), timer_(shared.io) {
+    if (tls != nullptr) tls_.emplace(socket_, tls);
+  }
+
+  void Start() {
+    CloseAfter(shared_.options.request_timeout);
+    if (!tls_) return Parse();
+    tls_->async_handshake(
+        asio::ssl::stream_base::server,
+        [self = shared_from_this()](ErrorCode error) { error ? self->Close() : self->Parse(); });
+  }
+
+  bool idle() const { return idle_; }
+
+  void Close() {
+    ErrorCode ignored;
+    socket_.close(ignored);
+    timer_.cancel();
+    shared_.connections.erase(shared_from_this());
+    if (shared_.draining && shared_.connections.empty()) shared_.io.stop();
+  }
+
+ private:
+  using Step = void (Connection::*)(size_t bytes);
+
+  // A completion handler that goes on with `step`, or closes on an error.
+  auto Then(Step step) {
+    return [self = shared_from_this(), step](ErrorCode error, size_t bytes) {
+      error || !self->socket_.is_open() ? self->Close() : ((*self).*step)(bytes);
+    };
+  }
+
+  void CloseAfter(absl::Duration timeout) {
+    timer_.expires_after(absl::ToChronoMilliseconds(timeout));
+    timer_.async_wait([self = shared_from_this()](ErrorCode error) {
+      // The timer may have been moved after it fired and before this ran.
+      if (!error && self->timer_.expiry() <= asio::steady_timer::clock_type::now()) self->Close();
+    });
+  }
+
+  void OnRead(size_t bytes) {
+    input_.commit(bytes);
+    if (std::exchange(idle_, false)) CloseAfter(shared_.options.request_timeout);
+    Parse();
+  }
+
+  void Parse() {
+    if (!parser_) {
+      parser_.emplace();
+      parser_->header_limit(kMaxHeadBytes);
+      head_only_ = keep_alive_ = false;
+    }
+    ErrorCode error = http::error::need_more;
+    if (input_.size() > 0) input_.consume(parser_->put(input_.data(), error));
+    if (error == http::error::need_more) {
+      const asio::mutable_buffer space = input_.prepare(kReadBytes);
+      if (tls_) return tls_->async_read_some(space, Then(&Connection::OnRead));
+      return socket_.async_read_some(space, Then(&Connection::OnRead));
+    }
+    if (error == http::error::header_limit) {
+      return Send(TextResponse(431, "the request is larger than " + ExactSize(kMaxHeadBytes)));
+    }
+    if (error && error != http::error::body_limit) {
+      return Send(TextResponse(400, "malformed request: " + error.message()));
+    }
+    Dispatch();
+  }
+
+  void Dispatch() {
+    const auto& message = parser_->get();
+    head_only_ = message.method() == http::verb::head;
+    if (!head_only_ && message.method() != http::verb::get) {
+      return Send(TextResponse(405, "this API only reads").Set("Allow", "GET, HEAD"));
+    }
+    if (!parser_->is_done()) return Send(TextResponse(413, "a request may not have a body"));
+    keep_alive_ = message.keep_alive();
+
+    HttpRequest request;
+    if (const absl::Status status = request.SetTarget(std::string(message.target()));
+        !status.ok()) {
+      return Send(ErrorResponse(status));
+    }
+    for (const auto& field : message) {
+      std::string& value = request.headers[absl::AsciiStrToLower(std::string(field.name_string()))];
+      value.append(value.empty() ? "" : ",").append(field.value());
+    }
+    if (tls_) request.peer_names = PeerNames(tls_->native_handle());
+    timer_.expires_at(asio::steady_timer::time_point::max());  // The route has its own deadline.
+    // Weak, so that a connection is only ever destroyed on this thread.
+    shared_.handler(std::move(request),
+                    [weak = weak_from_this(), &io = shared_.io](HttpResponse response) {
+                      asio::post(io, [weak, response = std::move(response)]() mutable {
+                        if (const auto self = weak.lock()) self->Send(std::move(response));
+                      });
+                    });
+  }
+
+  void Send(HttpResponse response) {
+    parser_.reset();
+    keep_alive_ = keep_alive_ && !shared_.draining;
+    head_ = ResponseHead(response, keep_alive_);
+    if (!head_only_) body_ = std::move(response.body);
+    CloseAfter(2 * shared_.options.request_timeout +
+               absl::Seconds(static_cast<int64_t>(body_.size()) / kSlowestBytesPerSecond));
+    const std::array<asio::const_buffer, 2> parts = {asio::buffer(head_), asio::buffer(body_)};
+    if (tls_) return asio::async_write(*tls_, parts, Then(&Connection::OnSent));
+    asio::async_write(socket_, parts, Then(&Connection::OnSent));
+  }
+
+  void OnSent(size_t) {
+    std::string().swap(body_);
+    if (!keep_alive_ || shared_.draining) {
+      // Closing with input unread would reset the connection, and lose the response.
+      ErrorCode ignored;
+      socket_.shutdown(Socket::shutdown_send, ignored);
+      CloseAfter(kLingerTimeout);
+      return Discard(0);
+    }
+    idle_ = input_.size() == 0;
+    CloseAfter(idle_ ? kIdleTimeout : shared_.options.request_timeout);
+    Parse();
+  }
+
+  void Discard(size_t) {
+    socket_.async_read_some(input_.prepare(16 * kReadBytes), Then(&Connection::Discard));
+  }
+
+  Shared& shared_;
+  Socket socket_;
+  std::optional<asio::ssl::stream<Socket&>> tls_;
+  asio::steady_timer timer_;
+  bool idle_ = false;  // Between requests.
+  boost::beast::flat_buffer input_;
+  std::optional<http::request_parser<http::empty_body>> parser_;
+  bool head_only_ = false;
+  bool keep_alive_ = false;
+  std::string head_;
+  std::string body_;
+};
+
+class AsioServer final : public HttpServer {
+ public:
+  AsioServer(const HttpServerOptions& options, HttpHandler handler, std::unique_ptr<TlsContext> tls)
+      : tls_(std::move(tls)), acceptor_(shared_.io), pause_(shared_.io) {
+    shared_.options = options;
+    shared_.handler = std::move(handler);
+  }
+
+  ~AsioServer() override { FinishShutdown(absl::InfinitePast()); }
+
+  // Throws boost::system::system_error.
+  void Listen() {
+    const std::string& listen = shared_.options.listen;
+    listen.starts_with(kUnixScheme) ? BindUnix(listen.substr(kUnixScheme.size())) : BindTcp(listen);
+    acceptor_.listen();
+    Accept();
+    thread_ = std::thread([this] { shared_.io.run(); });
+  }
+
+  const std::string& address() const override { return address_; }
+
+  void BeginShutdown() override {
+    asio::post(shared_.io, [this] {
+      if (std::exchange(shared_.draining, true)) return;
+      ErrorCode ignored;
+      acceptor_.close(ignored);
+      if (!socket_path_.empty()) unlink(socket_path_.c_str());
+      // A copy, since closing changes the set.
+      for (const auto& connection : std::unordered_set(shared_.connections)) {
+        if (connection->idle()) connection->Close();
+      }
+      if (shared_.connections.empty()) shared_.io.stop();
+    });
+  }
+
+  void FinishShutdown(absl::Time deadline) override {
+    if (!thread_.joinable()) return;
+    BeginShutdown();
+    asio::post(shared_.io, [this, deadline] {
+      pause_.expires_after(
+          absl::ToChronoMilliseconds(std::max(deadline - absl::Now(), absl::ZeroDuration())));
+      pause_.async_wait([this](ErrorCode) { shared_.io.stop(); });
+    });
+    thread_.join();
+    while (!shared_.connections.empty()) std::shared_ptr(*shared_.connections.begin())->Close();
+  }
+
+ private:
+  void BindTcp(const std::string& listen) {
+    const size_t colon = listen.rfind(':');
+    const std::string host = listen.substr(0, colon);
+    const std::string bare = host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
+    asio::ip::tcp::resolver resolver(shared_.io);
+    const auto found =
+        resolver.resolve(bare, listen.substr(colon + 1), asio::ip::tcp::resolver::numeric_service);
+    asio::ip::tcp::acceptor bound(shared_.io);
+    const asio::ip::tcp::endpoint endpoint = *found.begin();
+    bound.open(endpoint.protocol());
+    bound.set_option(Acceptor::reuse_address(true));
+    bound.set_option(asio::ip::tcp::no_delay(true));  // Connections inherit it.
+    bound.bind(endpoint);
+    address_ = fmt::format("{}:{}", host, bound.local_endpoint().port());
+    acceptor_.assign(endpoint.protocol(), bound.release());
+  }
+
+  void BindUnix(const std::string& path) {
+    const Protocol::endpoint endpoint = asio::local::stream_protocol::endpoint(path);
+    // A socket that refuses connections was left by a crash.
+    ErrorCode error;
+    Socket(shared_.io).connect(endpoint, error);
+    struct stat info = {};
+    if (error == asio::error::connection_refused && lstat(path.c_str(), &info) == 0 &&
+        S_ISSOCK(info.st_mode)) {
+      unlink(path.c_str());
+    }
+    acceptor_.open(endpoint.protocol());
+    acceptor_.bind(endpoint);
+    // Nobody can connect before listen(), so there is no moment at which others could.
+    if (chmod(path.c_str(), S_IRUSR | S_IWUSR) != 0) {
+      throw boost::system::system_error(errno, boost::system::system_category());
+    }
+    socket_path_ = path;
+    address_ = shared_.options.listen;
+  }
+
+  void Accept() {
+    acceptor_.async_accept([this](ErrorCode error, Socket socket) {
+      if (shared_.draining) return;
+      if (!error) {
+        Admit(std::move(socket));
+        return Accept();
+      }
+      Warn("cannot accept a connection: " + error.message());
+      pause_.expires_after(std::chrono::milliseconds(100));
+      pause_.async_wait([this](ErrorCode) {
+        if (!shared_.draining) Accept();
+      });
+    });
+  }
+
+  void Admit(Socket socket) {
+    if (shared_.connections.size() >= shared_.options.max_connections) {
+      return Warn(fmt::format("refusing connections beyond {}", shared_.options.max_connections));
+    }
+    SSL* const tls = tls_ ? tls_->NewConnection() : nullptr;
+    if (tls_ && tls == nullptr) return Warn("cannot start TLS on a connection");
+    const auto connection = std::make_shared<Connection>(shared_, std::move(socket), tls);
+    shared_.connections.insert(connection);
+    connection->Start();
+  }
+
+  // An overload must not flood the log as well.
+  void Warn(std::string_view message) {
+    if (absl::Now() - warned_ < absl::Seconds(10)) return;
+    warned_ = absl::Now();
+    Log(LogLevel::kWarning, fmt::format("{}: {}", address_, message));
+  }
+
+  Shared shared_;
+  std::unique_ptr<TlsContext> tls_;
+  Acceptor acceptor_;
+  asio::steady_timer pause_;
+  std::string address_;
+  std::string socket_path_;
+  absl::Time warned_ = absl::InfinitePast();
+  std::thread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HttpServerOptions& options,
+                                                              HttpHandler handler) {
+  std::unique_ptr<TlsContext> tls;
+  if (!options.tls.cert_file.empty()) {
+    ASSIGN_OR_RETURN(tls, TlsContext::Open(options.tls));
+  }
+  try {
+    auto server = std::make_unique<AsioServer>(options, std::move(handler), std::move(tls));
+    server->Listen();
+    return server;
+  } catch (const boost::system::system_error& error) {
+    return absl::FailedPreconditionError(
+        fmt::format("cannot listen on {}: {}", options.listen, error.code().message()));
+  }
+}
+
+}  // namespace qs::program

@@ -1,0 +1,341 @@
+// The command line. The only file that includes CLI11, which compiles slowly.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdlib>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+#include "serve/serve.h"
+#include "util/io.h"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+// What to run if a subcommand is chosen.
+using Actions = std::map<const CLI::App*, std::function<Outcome()>>;
+
+// CLI11's own conversions would read 010 as octal and -1 as the largest index.
+template <typename Member, typename Value>
+CLI::Option* AddParsed(CLI::App& command, const std::string& name, Member& member,
+                       absl::StatusOr<Value> (*parse)(std::string_view), const std::string& help) {
+  return command.add_option_function<std::string>(
+      name,
+      [&member, name, parse](const std::string& text) {
+        const absl::StatusOr<Value> value = parse(text);
+        if (!value.ok()) throw CLI::ValidationError(name, Message(value.status()));
+        member = *value;
+      },
+      help);
+}
+
+template <typename Member>
+CLI::Option* AddNumber(CLI::App& command, const std::string& name, Member& member,
+                       const std::string& help) {
+  return AddParsed(command, name, member, ParseCount, help)->type_name("N");
+}
+
+void AddTime(CLI::App& command, const std::string& name, absl::Duration& member,
+             const std::string& help) {
+  AddParsed(command, name, member, ParseDuration, help)->type_name("TIME");
+}
+
+CLI::Option* AddText(CLI::App& command, const std::string& name, std::string& member,
+                     const std::string& placeholder, const std::string& help) {
+  return command.add_option(name, member, help)->type_name(placeholder);
+}
+
+void AddRequired(CLI::App& command, const std::string& name, std::string& member,
+                 const std::string& help) {
+  AddText(command, name, member, "", help)->required();
+}
+
+void AddFormat(CLI::App& command, std::string& member, const std::string& help) {
+  AddText(command, "--format", member, "", help)
+      ->transform(CLI::IsMember({"jsonl", "csv", "tsv"}, CLI::ignore_case));
+}
+
+void AddTarget(CLI::App& command, Target& target) {
+  const size_t own_options = command.get_options().size();
+  TlsOptions& tls = target.security.tls;
+  AddText(command, "--dir", target.dir, "DIR", "Open this directory, with no server (Env:QS_DIR)");
+  AddText(command, "--server", target.server, "ADDR", "HOST:PORT or unix:PATH (Env:QS_SERVER)")
+      ->excludes("--dir");
+  AddText(command, "--db", target.db, "NAME", "The database, if not the default one")
+      ->envname("QS_DB");
+  AddText(command, "--token-file", target.security.token_file, "FILE", "Send its first token")
+      ->envname("QS_TOKEN_FILE");
+  AddText(command, "--tls-ca", tls.ca_file, "FILE", "Use TLS, trusting these authorities")
+      ->envname("QS_TLS_CA");
+  AddText(command, "--tls-cert", tls.cert_file, "FILE", "Present this client certificate")
+      ->envname("QS_TLS_CERT");
+  AddText(command, "--tls-key", tls.key_file, "FILE", "Its private key")->envname("QS_TLS_KEY");
+  AddText(command, "--tls-server-name", tls.server_name, "NAME",
+          "The name in the server's certificate, if not its host")
+      ->envname("QS_TLS_SERVER_NAME");
+  command.add_flag("--insecure", target.security.insecure, "Allow plain text off loopback")
+      ->envname("QS_INSECURE");
+  AddTime(command, "--timeout", target.timeout, "How long to wait for the server (30s)");
+  const std::vector<CLI::Option*> options = command.get_options();
+  for (size_t i = own_options; i < options.size(); ++i) options[i]->group("Database");
+}
+
+// Either flag overrides both variables.
+absl::Status CompleteTarget(const CLI::App& command, Target& target) {
+  if (command.count("--dir") + command.count("--server") == 0) {
+    if (const char* dir = std::getenv("QS_DIR")) target.dir = dir;
+    if (const char* server = std::getenv("QS_SERVER")) target.server = server;
+  }
+  if (target.dir.empty() && target.server.empty()) {
+    return Invalid("say where the database is, with --dir DIR or --server ADDR");
+  }
+  if (!target.dir.empty() && !target.server.empty()) {
+    return Invalid("QS_DIR and QS_SERVER are both set; choose with --dir or --server");
+  }
+  return Within("--db", ValidateDatabaseName(target.db));
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "qs " QS_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(30);
+    AddKeyCommands();
+    AddHistoryCommands();
+    AddFileCommands();
+    AddNodeCommands();
+    AddServe();
+    app_.footer(
+        "Example:\n  qs put --dir data greeting hello\n  qs get --dir data greeting\n\n"
+        "Exits with 0 for success, 1 for an absent key or a difference, and 2 for an error.");
+  }
+
+  Outcome Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help_or_version) {
+      app_.exit(help_or_version);
+      return Exit::kSuccess;
+    } catch (const CLI::ParseError& error) {
+      const std::vector<CLI::App*> chosen = app_.get_subcommands();
+      return Invalid("{}; see qs {}--help", error.what(),
+                     chosen.empty() ? "" : chosen[0]->get_name() + " ");
+    }
+    if (app_.get_subcommands().empty()) {
+      std::cerr << app_.help();
+      return Invalid("name a command");
+    }
+    return actions_.at(app_.get_subcommands()[0])();
+  }
+
+ private:
+  CLI::App& Add(const std::string& name, const std::string& summary, const std::string& example) {
+    return *app_.add_subcommand(name, summary)->footer("Example:\n  " + example);
+  }
+
+  // Gives `command` the flags that choose a database, and returns the arguments for `run`.
+  template <typename Args>
+  Args& Bind(CLI::App& command, Outcome (*run)(const Target&, const Args&)) {
+    AddTarget(command, target_);
+    const auto args = std::make_shared<Args>();
+    actions_[&command] = [this, &command, run, args]() -> Outcome {
+      RETURN_IF_ERROR(CompleteTarget(command, target_));
+      return run(target_, *args);
+    };
+    return *args;
+  }
+
+  void AddKeyCommands() {
+    const std::string if_index = "Only if the key was last written at this index; 0 for absent";
+    CLI::App& put = Add("put", "Set a key, and print the write's index",
+                        "qs put --dir data greeting hello\n  qs put --dir data logo - < logo.png");
+    WriteArgs& put_args = Bind(put, RunPut);
+    AddRequired(put, "KEY", put_args.key, "Put -- before a key or value that starts with a dash");
+    AddRequired(put, "VALUE", put_args.value, "The value, or - to read standard input");
+    AddNumber(put, "--if-index", put_args.if_index, if_index);
+
+    CLI::App& get = Add("get", "Print a key's exact bytes", "qs get --dir data greeting");
+    GetArgs& get_args = Bind(get, RunGet);
+    AddRequired(get, "KEY", get_args.key, "The key");
+    AddNumber(get, "--at", get_args.at, "Read as of this index");
+    AddNumber(get, "--wait-for", get_args.wait_for, "First wait until the node has this index");
+    AddTime(get, "--max-age", get_args.max_age, "Fail if the node's view may be older");
+    get.get_option("--max-age")->excludes("--at");
+
+    CLI::App& del =
+        Add("del", "Delete a key, and print the write's index", "qs del --dir data greeting");
+    WriteArgs& del_args = Bind(del, RunDel);
+    AddRequired(del, "KEY", del_args.key, "The key");
+    AddNumber(del, "--if-index", del_args.if_index, if_index);
+
+    CLI::App& scan =
+        Add("scan", "List keys and values in order", "qs scan --dir data users/ --limit 10");
+    ScanArgs& scan_args = Bind(scan, RunScan);
+    AddText(scan, "PREFIX", scan_args.range.prefix, "", "Only keys that start with this");
+    AddText(scan, "--begin", scan_args.range.begin, "KEY", "Start at this key");
+    AddText(scan, "--end", scan_args.range.end, "KEY", "Stop before this key");
+    AddNumber(scan, "--limit", scan_args.range.limit, "At most this many keys");
+    scan.add_flag("--keys-only", scan_args.range.keys_only, "Leave out the values");
+    scan.add_flag("--json", scan_args.json, kJsonLines);
+
+    CLI::App& watch = Add("watch", "Print the contents, then each change as it happens",
+                          "qs watch --server unix:qs.sock flags/ --after now");
+    WatchArgs& watch_args = Bind(watch, RunWatch);
+    AddText(watch, "PREFIX", watch_args.prefix, "", "Only keys that start with this");
+    AddText(watch, "--after", watch_args.after, "PLACE",
+            "Only changes after an index, a cursor that watch printed, or now");
+    watch.add_flag("--keys-only", watch_args.keys_only, "Leave out the values");
+    watch.add_flag("--json", watch_args.json, kJsonLines);
+  }
+
+  void AddHistoryCommands() {
+    CLI::App& history =
+        Add("history", "List a key's versions, newest first", "qs history --dir data greeting");
+    HistoryArgs& history_args = Bind(history, RunHistory);
+    AddRequired(history, "KEY", history_args.key, "The key");
+    AddNumber(history, "--limit", history_args.limit, "At most this many versions");
+    history.add_flag("--json", history_args.json, kJsonLines);
+
+    CLI::App& diff =
+        Add("diff", "Show what differs between two indexes", "qs diff --dir data 41 45");
+    SpanArgs& diff_args = Bind(diff, RunDiff);
+    AddNumber(diff, "FROM", diff_args.first, "The older index")->required();
+    AddNumber(diff, "TO", diff_args.last, "The newer index, if not the current one");
+    diff.add_flag("--json", diff_args.json, kJsonLines);
+
+    CLI::App& revert =
+        Add("revert", "Undo writes with one new write", "qs revert --dir data 42 45");
+    SpanArgs& revert_args = Bind(revert, RunRevert);
+    AddNumber(revert, "FIRST", revert_args.first, "The index of the write to undo")->required();
+    AddNumber(revert, "LAST", revert_args.last, "Undo every write through this one too");
+  }
+
+  void AddFileCommands() {
+    CLI::App& load = Add("import", "Load a JSON Lines, CSV or TSV file",
+                         "qs import --dir data users.csv --key-column id --value-column email\n"
+                         "  qs import --dir data flags.jsonl --sync flags/ --dry-run");
+    ImportArgs& args = Bind(load, RunImport);
+    AddRequired(load, "FILE", args.file, "The file, or - for standard input");
+    AddFormat(load, args.format, "Without it, .csv and .tsv are tables and the rest JSON Lines");
+    AddText(load, "--key-column", args.columns.key, "NAME", "The keys' column or field (key)");
+    AddText(load, "--value-column", args.columns.value, "NAME",
+            "The values' column or field (value)");
+    load.add_flag("--no-header", args.no_header, "Every row is a key and a value")
+        ->excludes("--key-column", "--value-column");
+    load.add_option_function<std::string>(
+            "--sync", [&args](const std::string& prefix) { args.sync_prefix = prefix; },
+            "Make the keys under PREFIX equal the file, writing only the difference")
+        ->type_name("PREFIX");
+    AddText(load, "--max-delete", args.max_delete, "N|N%", "Let --sync delete this many keys (10%)")
+        ->needs("--sync");
+    load.add_flag("--dry-run", args.dry_run, "Check the file and say what would change");
+
+    CLI::App& dump = Add("export", "Print every key and value, in key order",
+                         "qs export --dir data > data.jsonl");
+    ExportArgs& export_args = Bind(dump, RunExport);
+    AddText(dump, "PREFIX", export_args.prefix, "", "Only keys that start with this");
+    AddFormat(dump, export_args.format, "Without it, JSON Lines, which holds any bytes");
+
+    CLI::App& sizes = Add("working-set", "Show a proxy's hit ratio at each cache size",
+                          "qs working-set access.log");
+    AddRequired(sizes, "FILE", working_set_.file, "One key a line, or - for standard input");
+    sizes.add_flag("--json", working_set_.json, "Print a list of {share, hit_ratio}");
+    actions_[&sizes] = [this] { return RunWorkingSet(working_set_); };
+  }
+
+  void AddNodeCommands() {
+    CLI::App& status = Add("status", "Show a node's role, position, sizes and peers",
+                           "qs status --server unix:qs.sock --json");
+    status.add_flag("--json", Bind(status, RunStatus).json, "Print one flat JSON object");
+
+    CLI::App& verify = Add("verify", "Check every value, and compare two nodes",
+                           "qs verify --server unix:root.sock --against unix:proxy.sock");
+    VerifyArgs& verify_args = Bind(verify, RunVerify);
+    AddText(verify, "--against", verify_args.against_server, "ADDR", "Compare with this server");
+    AddText(verify, "--against-dir", verify_args.against_dir, "DIR", "Compare with this directory")
+        ->excludes("--against");
+
+    CLI::App& backup =
+        Add("backup", "Copy a root or replica", "qs backup --server unix:qs.sock monday");
+    AddRequired(backup, "BACKUP", Bind(backup, RunBackup).backup, "A missing or empty directory");
+
+    const std::string generation = "Start at least this generation";
+    CLI::App& restore =
+        Add("restore", "Make a new root from a backup", "qs restore monday --dir data");
+    RecoveryArgs& restore_args = Bind(restore, RunRestore);
+    AddRequired(restore, "BACKUP", restore_args.backup, "What qs backup wrote");
+    AddNumber(restore, "--min-generation", restore_args.min_generation, generation);
+
+    CLI::App& promote = Add("promote", "Make a stopped replica the root", "qs promote --dir data");
+    AddNumber(promote, "--min-generation", Bind(promote, RunPromote).min_generation, generation);
+  }
+
+  void AddServe() {
+    CLI::App& serve = Add(
+        "serve", "Run a root, replica or proxy",
+        "qs serve --role root --dir data --listen unix:root.sock\n"
+        "  qs serve --role proxy --dir cache --listen unix:proxy.sock --upstream unix:root.sock\n\n"
+        "Each setting is also an environment variable, such as QS_HTTP_LISTEN, and a key of the\n"
+        "--config file. Sizes and times read as 200GiB and 500ms.");
+    AddText(serve, "--config", serve_.config_file, "FILE", "Read settings from this YAML file")
+        ->envname("QS_CONFIG");
+    serve.add_flag("--check", serve_.check, "Validate and print the settings, then exit");
+    serve.add_flag("--list-settings", serve_.list_settings, "Print the reference as Markdown");
+    for (const Setting& setting : SettingTable()) {
+      const std::string flag = fmt::format("--{}", setting.name);
+      std::string help(setting.help);
+      if (setting.is_list()) help += " Repeatable.";
+      if (!setting.is_switch() && !setting.Default().empty())
+        help += " (" + setting.Default() + ")";
+      CLI::Option* option =
+          setting.is_switch()
+              ? serve.add_flag(flag)
+              : serve.add_option(flag)->type_name(std::string(setting.Placeholder()));
+      option->description(help)->take_all()->group(setting.of_process() ? "Process" : "Database");
+    }
+    actions_[&serve] = [this, &serve] {
+      for (const Setting& setting : SettingTable()) {
+        const std::string flag = fmt::format("--{}", setting.name);
+        const CLI::Option* option = serve.get_option(flag);
+        if (option->count() > 0) serve_.flags[&setting] = {option->results(), flag};
+      }
+      return RunServe(serve_);
+    };
+  }
+
+  static constexpr const char* kJsonLines = "Print one JSON object a line";
+
+  CLI::App app_{"A replicated, read-mostly key-value store.", "qs"};
+  Actions actions_;
+  Target target_;
+  WorkingSetArgs working_set_;
+  ServeArgs serve_;
+};
+
+Outcome Main(int argc, char** argv) {
+  try {
+    ASSIGN_OR_RETURN(const Exit exit, CommandLine().Run(argc, argv));
+    RETURN_IF_ERROR(Flush());
+    return exit;
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+}  // namespace
+}  // namespace qs::program
+
+int main(int argc, char** argv) {
+  const qs::program::Outcome outcome = qs::program::Main(argc, argv);
+  if (outcome.ok()) return static_cast<int>(*outcome);
+  qs::program::Note("qs: " + qs::program::Message(outcome.status()));
+  return qs::program::kErrorExit;
+}

@@ -1,0 +1,336 @@
+#include "serve/serve.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <list>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "http/server.h"
+#include "http/tls.h"
+#include "qs/qs.h"
+#include "serve/access_log.h"
+#include "serve/admin_routes.h"
+#include "serve/data_routes.h"
+#include "util/io.h"
+#include "util/log.h"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+Security ListenerSecurity(const Settings& settings) {
+  return {.token_file = settings.token_file,
+          .tls = {.cert_file = settings.tls_cert,
+                  .key_file = settings.tls_key,
+                  .client_ca_file = settings.tls_client_ca,
+                  .writers = settings.tls_writers},
+          .insecure = settings.insecure};
+}
+
+Security UpstreamSecurity(const Settings& settings) {
+  Security security = {.token_file = settings.upstream_token_file, .insecure = settings.insecure};
+  if (security.token_file.empty()) security.token_file = settings.token_file;
+  if (!settings.tls_ca.empty()) {
+    security.tls = {.cert_file = settings.tls_cert,
+                    .key_file = settings.tls_key,
+                    .ca_file = settings.tls_ca,
+                    .server_name = settings.tls_server_name};
+  }
+  return security;
+}
+
+absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
+  const absl::StatusOr<Role> held = DirectoryRole(settings.dir);
+  if (!absl::IsNotFound(held.status())) RETURN_IF_ERROR(Within("dir", held.status()));
+  if (held.ok() && RoleName(*held) != settings.role) {
+    return Invalid("role is {}, but dir {} is a {}'s{}", settings.role, settings.dir,
+                   RoleName(*held),
+                   *held == Role::kReplica && settings.role == "root" ? "; see qs promote" : "");
+  }
+  for (const auto& [setting, addresses] :
+       {std::pair("upstream", &settings.upstreams), {"replica", &settings.replicas}}) {
+    if (!FindSetting(setting)->AppliesTo(settings.role)) continue;
+    for (const std::string& address : *addresses) {
+      const ClientOptions options = {
+          .address = address, .security = UpstreamSecurity(settings), .database = name};
+      RETURN_IF_ERROR(Within(setting, Client::Connect(options).status()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Finds what it can without binding a port or changing a file.
+absl::Status Check(const ResolvedSettings& resolved) {
+  const Settings& settings = resolved.process;
+  const Security security = ListenerSecurity(settings);
+  if (!settings.tls_cert.empty()) RETURN_IF_ERROR(TlsContext::Open(security.tls).status());
+  RETURN_IF_ERROR(Within("listen", AccessPolicy::Open(settings.listen, security).status()));
+  if (!settings.http_listen.empty()) {
+    RETURN_IF_ERROR(
+        Within("http-listen", AccessPolicy::Open(settings.http_listen, security).status()));
+  }
+  for (const auto& [name, database] : resolved.databases) {
+    RETURN_IF_ERROR(Within("database " + name, CheckDatabase(name, database)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Settings& settings,
+                                               const NodeOptions& node) {
+  const RetentionOptions retention = {.history = settings.history_retention,
+                                      .log_age = settings.log_retention,
+                                      .log_bytes = settings.log_limit_bytes};
+  const FollowOptions follow = {.silence_timeout = settings.silence_timeout,
+                                .stale_after = settings.stale_after};
+  if (settings.role == "root") {
+    return Store::Open({.dir = settings.dir,
+                        .retention = retention,
+                        .compression = {.level = static_cast<int>(settings.compression_level),
+                                        .min_bytes = settings.compression_min_bytes},
+                        .node = node});
+  }
+  if (settings.role == "replica") {
+    return Replica::Open({.dir = settings.dir,
+                          .upstreams = settings.upstreams,
+                          .security = UpstreamSecurity(settings),
+                          .database = name,
+                          .retention = retention,
+                          .follow = follow,
+                          .node = node});
+  }
+  return Proxy::Open(
+      {.dir = settings.dir,
+       .upstreams = settings.upstreams,
+       .security = UpstreamSecurity(settings),
+       .replicas = settings.replicas,
+       .cache = {.soft_limit_bytes = settings.cache_soft_limit_bytes,
+                 .hard_limit_bytes = settings.cache_hard_limit_bytes,
+                 .window = settings.cache_window,
+                 .pinned_prefixes = settings.cache_pins,
+                 .compaction_bytes_per_second = settings.compaction_bytes_per_second},
+       .database = name,
+       .fetch = {.max_bytes_in_flight = settings.fetch_limit_bytes,
+                 .timeout = settings.fetch_timeout},
+       .follow = follow,
+       .node = node});
+}
+
+// Raises the limit on open files as far as is allowed, and returns it.
+uint64_t RaiseFileLimit() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised = {.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+}
+
+// Notified by the first SIGTERM or SIGINT. The second ends the process.
+absl::Notification& WatchSignals() {
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGHUP, SIG_IGN);  // Habit sends it to reload, which happens unasked.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);  // Later threads inherit this.
+  static auto* const stop = new absl::Notification;
+  std::thread([signals] {
+    int received = 0;
+    sigwait(&signals, &received);
+    stop->Notify();
+    sigwait(&signals, &received);
+    Log(LogLevel::kWarning, "second signal: exiting at once");
+    std::_Exit(kErrorExit);
+  }).detach();
+  return *stop;
+}
+
+// The databases and their listeners.
+class Process {
+ public:
+  explicit Process(const ResolvedSettings& resolved)
+      : resolved_(resolved), settings_(resolved.process) {}
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  // Listeners stop before their routes, which stop before the responders' servers are destroyed.
+  ~Process() {
+    if (admin_server_) admin_server_->FinishShutdown(absl::Now());
+    admin_.Stop();
+    if (http_server_) http_server_->FinishShutdown(absl::Now());
+    for (const auto& node : owned_nodes_) node->Close();
+    data_.reset();
+    FlushAccessLogs();
+  }
+
+  absl::Status Start() {
+    const uint64_t file_limit = RaiseFileLimit();
+    // First, so that liveness probes pass while large databases open.
+    if (!settings_.admin_listen.empty()) {
+      ASSIGN_OR_RETURN(admin_server_,
+                       HttpServer::Start({.listen = settings_.admin_listen, .max_connections = 128},
+                                         std::bind_front(&AdminRoutes::Handle, &admin_)));
+      Log(LogLevel::kInfo, "admin listening on " + admin_server_->address());
+    }
+    RETURN_IF_ERROR(OpenDatabases());
+    if (!settings_.http_listen.empty()) RETURN_IF_ERROR(StartHttp(file_limit));
+    ASSIGN_OR_RETURN(
+        server_, Server::Start({.listen = settings_.listen,
+                                .security = ListenerSecurity(settings_),
+                                .max_snapshots = static_cast<int>(settings_.max_snapshots),
+                                .snapshot_bytes_per_second = settings_.snapshot_bytes_per_second,
+                                .max_calls = static_cast<int>(settings_.max_calls),
+                                .log = Log},
+                               nodes_));
+    admin_.SetServing(nodes_, data_.get());
+    server_->SetServing(admin_.Readiness().ok());
+    Log(LogLevel::kInfo, "gRPC listening on " + server_->address());
+    return absl::OkStatus();
+  }
+
+  // Call it a few times a second.
+  void Tick() {
+    const bool ready = admin_.Readiness().ok();
+    if (std::exchange(was_ready_, ready) != ready) {
+      server_->SetServing(ready);
+      if (ready) Log(LogLevel::kInfo, "ready");
+    }
+    FlushAccessLogs();
+  }
+
+  void Drain() {
+    admin_.SetDraining();
+    server_->SetServing(false);
+    Log(LogLevel::kInfo, fmt::format("draining for {}; a second signal exits at once",
+                                     absl::FormatDuration(settings_.shutdown_drain)));
+    absl::SleepFor(settings_.shutdown_drain);
+    const absl::Time deadline = absl::Now() + settings_.shutdown_grace;
+    if (http_server_) {
+      http_server_->BeginShutdown();
+      data_->ReleaseLongPolls();
+    }
+    server_->Shutdown(settings_.shutdown_grace);
+    if (http_server_) http_server_->FinishShutdown(deadline);
+  }
+
+ private:
+  struct WatchedLog {
+    WatchedLog(const std::string& path, uint64_t limit_bytes) : log(path, limit_bytes) {}
+
+    AccessLog log;
+    absl::Status last_flush;
+  };
+
+  absl::Status OpenDatabases() {
+    const MemoryBudget budget(settings_.memory_bytes);
+    for (const auto& [name, settings] : resolved_.databases) {
+      NodeOptions options = {
+          .hot_table_bytes = settings_.memory_bytes / 4 / resolved_.databases.size(),
+          .memory = budget,
+          .log = [prefix = name + ": "](LogLevel level, std::string_view line) {
+            Log(level, prefix + std::string(line));
+          }};
+      AccessLog* access_log = nullptr;
+      if (!settings.access_log.empty()) {
+        access_log =
+            &access_logs_.emplace_back(settings.access_log, settings.access_log_limit_bytes).log;
+        options.on_access = std::bind_front(&AccessLog::Add, access_log);
+        options.access_sample = settings.access_log_sample;
+      }
+      absl::StatusOr<std::unique_ptr<Node>> node = OpenNode(name, settings, options);
+      RETURN_IF_ERROR(Within("database " + name, node.status()));
+      nodes_[name] = owned_nodes_.emplace_back(*std::move(node)).get();
+      Log(LogLevel::kInfo, fmt::format("{}: {} in {}, at index {}", name, settings.role,
+                                       settings.dir, nodes_[name]->index()));
+      // After the node, which may create the log's directory. A full log only earns a warning.
+      if (access_log != nullptr) {
+        const absl::Status writable = access_log->Flush();
+        if (!absl::IsResourceExhausted(writable)) RETURN_IF_ERROR(writable);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status StartHttp(uint64_t file_limit) {
+    const Security security = ListenerSecurity(settings_);
+    ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(settings_.http_listen, security));
+    data_ = std::make_unique<DataRoutes>(nodes_, std::move(access), settings_.http_read_timeout,
+                                         std::bind_front(&AdminRoutes::Observe, &admin_));
+    // Connections must not take the files that the databases need.
+    const uint64_t most = std::min(settings_.http_max_connections, file_limit / 4 * 3);
+    if (most < settings_.http_max_connections) {
+      Log(LogLevel::kInfo,
+          fmt::format("the limit of {} open files allows {} HTTP connections", file_limit, most));
+    }
+    ASSIGN_OR_RETURN(http_server_,
+                     HttpServer::Start({.listen = settings_.http_listen,
+                                        .tls = security.tls,
+                                        .request_timeout = settings_.http_request_timeout,
+                                        .max_connections = most},
+                                       std::bind_front(&DataRoutes::Handle, data_.get())));
+    Log(LogLevel::kInfo, "HTTP listening on " + http_server_->address());
+    return absl::OkStatus();
+  }
+
+  void FlushAccessLogs() {
+    for (auto& [log, last_flush] : access_logs_) {
+      const absl::Status status = log.Flush();
+      if (std::exchange(last_flush, status) != status && !status.ok()) {
+        Log(LogLevel::kWarning, Message(status));
+      }
+    }
+  }
+
+  const ResolvedSettings& resolved_;
+  const Settings& settings_;
+  std::list<WatchedLog> access_logs_;
+  std::vector<std::unique_ptr<Node>> owned_nodes_;
+  Nodes nodes_;
+  AdminRoutes admin_;
+  std::unique_ptr<DataRoutes> data_;
+  std::unique_ptr<HttpServer> admin_server_;
+  std::unique_ptr<HttpServer> http_server_;
+  std::unique_ptr<Server> server_;
+  bool was_ready_ = false;
+};
+
+}  // namespace
+
+Outcome RunServe(const ServeArgs& args) {
+  if (args.list_settings) {
+    RETURN_IF_ERROR(Print(SettingsReference()));
+    return Exit::kSuccess;
+  }
+  ASSIGN_OR_RETURN(const ResolvedSettings resolved, ResolveSettings(args.flags, args.config_file));
+  SetLogLevel(resolved.process.log_level);
+  for (const std::string& warning : resolved.warnings) Log(LogLevel::kWarning, warning);
+  if (args.check) {
+    RETURN_IF_ERROR(Check(resolved));
+    RETURN_IF_ERROR(Print(resolved.yaml));
+    return Exit::kSuccess;
+  }
+
+  const absl::Notification& stop = WatchSignals();
+  RETURN_IF_ERROR(Check(resolved));
+  {
+    Process process(resolved);
+    RETURN_IF_ERROR(process.Start());
+    do {
+      process.Tick();
+    } while (!stop.WaitForNotificationWithTimeout(absl::Milliseconds(100)));
+    process.Drain();
+  }
+  Log(LogLevel::kInfo, "stopped");
+  return Exit::kSuccess;
+}
+
+}  // namespace qs::program

@@ -1,0 +1,370 @@
+#include "serve/setting_sources.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "cli/target.h"
+#include "formats/json.h"
+#include "util/io.h"
+#include "util/status.h"
+#include "util/text.h"
+#include "yaml-cpp/yaml.h"
+
+namespace qs::program {
+namespace {
+
+constexpr size_t kMaxConfigBytes = size_t{1} << 20;
+constexpr size_t kMaxListItems = 1000;
+
+// "Token_File" and "TOKEN_FILE" are "token-file".
+std::string Canonical(std::string_view name) {
+  return absl::AsciiStrToLower(absl::StrReplaceAll(Absl(name), {{"_", "-"}}));
+}
+
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best =
+          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+// The setting that `name` may be a slip for: one spelt almost alike, or with the same first word.
+const Setting* Resembling(std::string_view name) {
+  const auto first_word = [](std::string_view text) { return text.substr(0, text.find('-')); };
+  const Setting* nearest = nullptr;
+  size_t least = std::string_view::npos;
+  for (const Setting& setting : SettingTable()) {
+    const size_t distance = EditDistance(name.substr(0, 100), setting.name);
+    const bool alike = distance <= (setting.name.size() > 4 ? 2 : 1) ||
+                       first_word(name) == first_word(setting.name);
+    if (alike && distance < least) {
+      nearest = &setting;
+      least = distance;
+    }
+  }
+  return nearest;
+}
+
+absl::StatusOr<Layer> ReadEnvironment(std::vector<std::string>& warnings) {
+  Layer layer;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::pair<std::string, std::string> variable =
+        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
+    const auto& [name, value] = variable;
+    if (!name.starts_with("QS_") || value.empty()) continue;
+    if (name == "QS_CONFIG" || name == "QS_SERVER") continue;  // Read elsewhere.
+    const std::string canonical = Canonical(name.substr(3));
+    const Setting* setting = FindSetting(canonical);
+    if (setting == nullptr) {
+      if (const Setting* meant = Resembling(canonical)) {
+        return Invalid("{}: unknown setting; did you mean {}?", name, meant->EnvironmentName());
+      }
+      // Others use the prefix too: Kubernetes sets QS_PORT for a Service named qs.
+      warnings.push_back(name + " is not a setting, and is ignored");
+      continue;
+    }
+    Given given = {.values = {}, .origin = name};
+    if (!setting->is_list()) {
+      given.values = {value};
+    } else {
+      for (const absl::string_view item : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
+        given.values.emplace_back(absl::StripAsciiWhitespace(item));
+      }
+    }
+    layer[setting] = std::move(given);
+  }
+  return layer;
+}
+
+struct ConfigFile {
+  Layer top;
+  std::map<std::string, Layer> databases;
+};
+
+class ConfigReader {
+ public:
+  explicit ConfigReader(std::string path) : path_(std::move(path)) {}
+
+  absl::StatusOr<ConfigFile> Read() {
+    ASSIGN_OR_RETURN(const auto input, Input::Open(path_));
+    ASSIGN_OR_RETURN(std::string text, input->ReadAll(kMaxConfigBytes));
+    try {
+      for (const YAML::Node& document : YAML::LoadAll(text)) {
+        RETURN_IF_ERROR(ReadSection(document, file_.top));
+      }
+    } catch (const YAML::Exception& error) {
+      return Invalid(
+          "{}, line {}: bad YAML: {}{}", path_, error.mark.line + 1, error.msg,
+          text.find("\n\t") != std::string::npos ? "; indent with spaces, not tabs" : "");
+    }
+    if (!file_.databases.empty() && file_.top.contains(FindSetting("db"))) {
+      return Invalid("{}: db and databases contradict each other; keep one", path_);
+    }
+    return file_;
+  }
+
+ private:
+  std::string Place(const YAML::Node& node) const {
+    return fmt::format("{}, line {}", path_, node.Mark().line + 1);
+  }
+
+  absl::Status ReadSection(const YAML::Node& section, Layer& layer) {
+    if (section.IsNull()) return absl::OkStatus();
+    if (!section.IsMap()) return Invalid("{}: expected lines such as role: root", Place(section));
+    const bool top = &layer == &file_.top;
+    for (const auto& entry : section) {
+      const std::string name = Canonical(entry.first.Scalar());
+      const std::string origin = fmt::format("{}: {}", Place(entry.first), entry.first.Scalar());
+      if (top && name == "databases") {
+        if (std::exchange(has_databases_, true)) return Invalid("{}: given twice", origin);
+        RETURN_IF_ERROR(ReadDatabases(entry.second, origin));
+        continue;
+      }
+      const Setting* setting = FindSetting(name);
+      if (setting == nullptr) {
+        const Setting* meant = Resembling(name);
+        return Invalid("{}: unknown setting{}", origin,
+                       meant != nullptr ? fmt::format("; did you mean {}?", meant->name) : "");
+      }
+      if (!top && setting->of_process()) {
+        return Invalid("{}: this is a setting of the process; move it to the top level", origin);
+      }
+      if (layer.contains(setting)) return Invalid("{}: given twice", origin);
+      ASSIGN_OR_RETURN(layer[setting], ReadValues(entry.second, origin));
+    }
+    return absl::OkStatus();
+  }
+
+  static absl::StatusOr<Given> ReadValues(const YAML::Node& node, const std::string& origin) {
+    if (node.IsScalar()) return Given{{node.Scalar()}, origin};
+    if (!node.IsSequence()) return Invalid("{}: expected a value", origin);
+    if (node.size() > kMaxListItems) return Invalid("{}: over {} items", origin, kMaxListItems);
+    Given given = {.values = {}, .origin = origin};
+    for (const YAML::Node& item : node) {
+      if (!item.IsScalar()) return Invalid("{}: expected a list of plain values", origin);
+      given.values.push_back(item.Scalar());
+    }
+    return given;
+  }
+
+  absl::Status ReadDatabases(const YAML::Node& databases, const std::string& origin) {
+    if (!databases.IsMap() || databases.size() == 0 || databases.size() > kMaxListItems) {
+      return Invalid("{}: expected 1 to {} names, each with its settings indented below it", origin,
+                     kMaxListItems);
+    }
+    for (const auto& entry : databases) {
+      const std::string& name = entry.first.Scalar();
+      RETURN_IF_ERROR(Within(Place(entry.first), ValidateDatabaseName(name)));
+      if (file_.databases.contains(name)) {
+        return Invalid("{}: the database {} is given twice", Place(entry.first), name);
+      }
+      RETURN_IF_ERROR(ReadSection(entry.second, file_.databases[name]));
+    }
+    return absl::OkStatus();
+  }
+
+  std::string path_;
+  ConfigFile file_;
+  bool has_databases_ = false;
+};
+
+// Earlier layers win.
+Layer Overlay(std::initializer_list<const Layer*> layers) {
+  Layer merged;
+  for (const Layer* layer : layers) merged.insert(layer->begin(), layer->end());
+  return merged;
+}
+
+absl::StatusOr<Settings> Apply(const Layer& layer) {
+  Settings settings;
+  for (const auto& [setting, given] : layer) {
+    RETURN_IF_ERROR(Within(given.origin, setting->Assign(given.values, settings)));
+  }
+  return settings;
+}
+
+absl::Status Missing(std::string_view name) {
+  return Invalid("{0} is required: give --{0}, {1}, or {0} in the --config file", name,
+                 FindSetting(name)->EnvironmentName());
+}
+
+absl::Status CheckProcess(const Settings& settings) {
+  if (settings.listen.empty()) return Missing("listen");
+  const struct {
+    std::string_view name;
+    bool set;
+    std::string_view needs;
+    const std::string& needed;
+  } dependencies[] = {
+      {"tls-cert", !settings.tls_cert.empty(), "tls-key", settings.tls_key},
+      {"tls-key", !settings.tls_key.empty(), "tls-cert", settings.tls_cert},
+      {"tls-client-ca", !settings.tls_client_ca.empty(), "tls-cert", settings.tls_cert},
+      {"tls-writer", !settings.tls_writers.empty(), "tls-client-ca", settings.tls_client_ca},
+      {"tls-server-name", !settings.tls_server_name.empty(), "tls-ca", settings.tls_ca},
+  };
+  for (const auto& [name, set, needs, needed] : dependencies) {
+    if (set && needed.empty()) return Invalid("{} needs {}", name, needs);
+  }
+  if (!settings.tls_writers.empty() && !settings.token_file.empty()) {
+    return Invalid("tls-writer contradicts token-file, which alone says who may write");
+  }
+  std::map<std::string, std::string_view> listeners;
+  for (const auto& [name, address] : {std::pair("listen", settings.listen),
+                                      {"http-listen", settings.http_listen},
+                                      {"admin-listen", settings.admin_listen}}) {
+    if (address.empty() || address.ends_with(":0")) continue;
+    if (const auto [first, added] = listeners.emplace(address, name); !added) {
+      return Invalid("{} and {} are both {}", first->second, name, address);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Fills in what follows from other settings, and checks the rest.
+absl::Status CompleteDatabase(const Layer& layer, Settings& settings) {
+  if (settings.dir.empty()) return Missing("dir");
+  if (FindSetting("upstream")->AppliesTo(settings.role) && settings.upstreams.empty()) {
+    return Missing("upstream");
+  }
+  const bool has_soft = layer.contains(FindSetting("cache-soft-limit"));
+  const bool has_hard = layer.contains(FindSetting("cache-hard-limit"));
+  uint64_t& soft = settings.cache_soft_limit_bytes;
+  uint64_t& hard = settings.cache_hard_limit_bytes;
+  if (has_soft && !has_hard) hard = soft * 2;
+  if (has_hard && !has_soft) soft = hard / 2;
+  if (soft > hard) {
+    return Invalid("cache-soft-limit ({}) is above cache-hard-limit ({})", ExactSize(soft),
+                   ExactSize(hard));
+  }
+  if (settings.access_log_sample == 0) return Invalid("access-log-sample may not be zero");
+  return absl::OkStatus();
+}
+
+std::string YamlLine(const Setting& setting, const Settings& settings, const Layer& layer) {
+  const std::string value = setting.ToYaml(settings);
+  if (value.empty()) return "";
+  const auto given = layer.find(&setting);
+  return fmt::format("{}{}: {}{}\n", setting.of_process() ? "" : "    ", setting.name, value,
+                     given == layer.end() ? "" : "  # " + OneLine(given->second.origin));
+}
+
+class Resolver {
+ public:
+  Resolver(Layer overrides, ConfigFile file)
+      : overrides_(std::move(overrides)), file_(std::move(file)) {}
+
+  absl::StatusOr<ResolvedSettings> Resolve() {
+    const Layer common = Overlay({&overrides_, &file_.top});
+    ASSIGN_OR_RETURN(resolved_.process, Apply(common));
+    RETURN_IF_ERROR(CheckProcess(resolved_.process));
+    for (const Setting& setting : SettingTable()) {
+      if (setting.of_process() && setting.name != "db") {
+        resolved_.yaml += YamlLine(setting, resolved_.process, common);
+      }
+    }
+    resolved_.yaml += "databases:\n";
+
+    std::vector<std::string> databases = resolved_.process.db;
+    if (databases.empty()) {
+      for (const auto& [name, section] : file_.databases) databases.push_back(name);
+    }
+    if (databases.empty()) databases.emplace_back(kDefaultDatabase);
+    for (const std::string& database : databases) {
+      RETURN_IF_ERROR(AddDatabase(database, /*with_others=*/databases.size() > 1));
+    }
+
+    for (const auto& [setting, given] : common) {
+      if (!setting->of_process() && !used_.contains(setting)) return WrongRole(*setting, given);
+    }
+    return resolved_;
+  }
+
+ private:
+  static absl::Status WrongRole(const Setting& setting, const Given& given) {
+    return Invalid("{} contradicts the role: it is only for a {}", given.origin,
+                   absl::StrReplaceAll(Absl(setting.roles), {{", ", " or "}}));
+  }
+
+  // `database` is NAME or NAME=ROLE.
+  absl::Status AddDatabase(const std::string& database, bool with_others) {
+    const size_t equals = database.find('=');
+    const std::string name = database.substr(0, equals);
+    RETURN_IF_ERROR(Within("db", ValidateDatabaseName(name)));
+    if (resolved_.databases.contains(name)) return Invalid("db: {} is listed twice", name);
+    Layer own_role;
+    if (equals != std::string::npos) {
+      own_role[FindSetting("role")] = {{database.substr(equals + 1)}, "db " + database};
+    }
+    const Layer& section = file_.databases[name];
+    const Layer layer = Overlay({&own_role, &overrides_, &section, &file_.top});
+    ASSIGN_OR_RETURN(Settings settings, Apply(layer));
+    for (const auto& [setting, given] : section) {
+      if (!setting->AppliesTo(settings.role)) return WrongRole(*setting, given);
+    }
+    RETURN_IF_ERROR(Within("database " + name, CompleteDatabase(layer, settings)));
+    const Setting* dir = FindSetting("dir");
+    if (overrides_.contains(dir) || !section.contains(dir)) {
+      ASSIGN_OR_RETURN(settings.dir, DatabaseDir(settings.dir, name, with_others));
+    }
+    RETURN_IF_ERROR(Claim("dir", settings.dir, name));
+    RETURN_IF_ERROR(Claim("access-log", settings.access_log, name));
+
+    resolved_.yaml += fmt::format("  {}:\n", JsonString(name));
+    for (const Setting& setting : SettingTable()) {
+      if (!setting.AppliesTo(settings.role)) continue;
+      used_.insert(&setting);
+      resolved_.yaml += YamlLine(setting, settings, layer);
+    }
+    resolved_.databases[name] = std::move(settings);
+    return absl::OkStatus();
+  }
+
+  absl::Status Claim(std::string_view setting, const std::string& path, const std::string& name) {
+    if (path.empty()) return absl::OkStatus();
+    const auto [owner, added] =
+        owners_.emplace((std::filesystem::absolute(path) / "").lexically_normal(), name);
+    if (added) return absl::OkStatus();
+    return Invalid("{}: the databases {} and {} cannot share {}", setting, owner->second, name,
+                   path);
+  }
+
+  const Layer overrides_;  // Flags over the environment.
+  ConfigFile file_;
+  ResolvedSettings resolved_;
+  std::set<const Setting*> used_;
+  std::map<std::filesystem::path, std::string> owners_;
+};
+
+}  // namespace
+
+absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& flags,
+                                                 const std::string& config_file) {
+  std::vector<std::string> warnings;
+  ASSIGN_OR_RETURN(const Layer environment, ReadEnvironment(warnings));
+  ConfigFile file;
+  if (!config_file.empty()) {
+    ASSIGN_OR_RETURN(file, ConfigReader(config_file).Read());
+  }
+  ASSIGN_OR_RETURN(ResolvedSettings resolved,
+                   Resolver(Overlay({&flags, &environment}), std::move(file)).Resolve());
+  resolved.warnings = std::move(warnings);
+  return resolved;
+}
+
+}  // namespace qs::program

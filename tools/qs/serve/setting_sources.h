@@ -1,0 +1,34 @@
+// Resolving settings from flags, the environment and a YAML file.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "serve/settings.h"
+
+namespace qs::program {
+
+// A setting as somebody gave it.
+struct Given {
+  std::vector<std::string> values;
+  std::string origin;  // "--listen", "QS_LISTEN" or "qs.yaml, line 3: listen".
+};
+using Layer = std::map<const Setting*, Given>;
+
+struct ResolvedSettings {
+  Settings process;
+  // By name. In these, `dir` is the database's own directory.
+  std::map<std::string, Settings> databases;
+  std::vector<std::string> warnings;
+  // All of it as a file for --config, with the origin of each value that is not a default.
+  std::string yaml;
+};
+
+// A flag overrides the environment, which overrides a database's section of the file, which
+// overrides the file's top level. `config_file` may be empty.
+absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& flags,
+                                                 const std::string& config_file);
+
+}  // namespace qs::program

@@ -1,0 +1,265 @@
+#include "serve/settings.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "formats/json.h"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+using Text = Setting::Text;
+using Listen = Setting::Listen;
+using List = Setting::List;
+using Switch = Setting::Switch;
+using Count = Setting::Count;
+using Size = Setting::Size;
+using Time = Setting::Time;
+using Share = Setting::Share;
+
+constexpr std::string_view kProcess;
+constexpr std::string_view kAnyRole = "root, replica, proxy";
+constexpr std::string_view kFollowers = "replica, proxy";
+constexpr std::string_view kFullCopies = "root, replica";
+
+std::vector<Setting> MakeTable() {
+  using S = Settings;
+  return {
+      {"role", Text{&S::role, "root|replica|proxy"}, kAnyRole, "What the node is."},
+      {"dir", Text{&S::dir, "DIR"}, kAnyRole, "Where the data is kept. Required."},
+      {"upstream", List{&S::upstreams, "ADDR"}, kFollowers,
+       "A root or replica to follow; several are tried in order. Required."},
+      {"replica", List{&S::replicas, "ADDR"}, "proxy",
+       "A replica to fetch values from. Without any, the upstreams."},
+      {"db", List{&S::db, "NAME[=ROLE]"}, kProcess,
+       "A database to serve. Without any, one named default."},
+
+      {"listen", Listen{&S::listen}, kProcess, "Where to serve gRPC. Required."},
+      {"http-listen", Listen{&S::http_listen}, kProcess, "Where to serve the HTTP API."},
+      {"admin-listen", Listen{&S::admin_listen}, kProcess,
+       "Where to serve /healthz, /readyz and /metrics, without authentication."},
+
+      {"token-file", Text{&S::token_file, "FILE"}, kProcess,
+       "The tokens that clients may use. The first is sent to upstreams."},
+      {"upstream-token-file", Text{&S::upstream_token_file, "FILE"}, kFollowers,
+       "Send upstreams and replicas the first token of this file instead."},
+      {"tls-cert", Text{&S::tls_cert, "FILE"}, kProcess,
+       "This node's certificate. Turns TLS on for gRPC and HTTP."},
+      {"tls-key", Text{&S::tls_key, "FILE"}, kProcess, "The certificate's private key."},
+      {"tls-ca", Text{&S::tls_ca, "FILE"}, kProcess,
+       "The authorities that sign upstreams' certificates. Turns TLS on towards them."},
+      {"tls-server-name", Text{&S::tls_server_name, "NAME"}, kProcess,
+       "The name in upstreams' certificates, if not their host."},
+      {"tls-client-ca", Text{&S::tls_client_ca, "FILE"}, kProcess,
+       "Require client certificates that these authorities signed."},
+      {"tls-writer", List{&S::tls_writers, "NAME"}, kProcess,
+       "A name in a client certificate that may write."},
+      {"insecure", Switch{&S::insecure}, kProcess,
+       "Allow TCP without authentication, and plain text off loopback."},
+
+      {"memory", Size{&S::memory_bytes, uint64_t{16} << 20}, kProcess,
+       "For the caches and write buffers of all databases together."},
+      {"cache-soft-limit", Size{&S::cache_soft_limit_bytes}, "proxy",
+       "Disk for values, above which cold ones are evicted. Half the hard limit if only that is "
+       "set."},
+      {"cache-hard-limit", Size{&S::cache_hard_limit_bytes}, "proxy",
+       "Disk for values, at which no more are stored. Twice the soft limit if only that is set."},
+      {"cache-window", Time{&S::cache_window}, "proxy",
+       "How long a new value is safe from eviction."},
+      {"cache-pin", List{&S::cache_pins, "PREFIX"}, "proxy",
+       "Fetch the values under this prefix ahead of reads, and evict them last."},
+      {"compaction-rate", Size{&S::compaction_bytes_per_second, 1}, "proxy",
+       "The most that compactions write in a second."},
+      {"fetch-limit", Size{&S::fetch_limit_bytes, 1}, "proxy", "The most being fetched at once."},
+      {"fetch-timeout", Time{&S::fetch_timeout, false}, "proxy",
+       "How long a fetch goes on, retries included."},
+      {"silence-timeout", Time{&S::silence_timeout, false}, kFollowers,
+       "Leave an upstream that sends nothing for this long."},
+      {"stale-after", Time{&S::stale_after, false}, kFollowers,
+       "Try the next upstream when this one's view is older than this."},
+      {"history-retention", Time{&S::history_retention}, kFullCopies,
+       "How long an overwritten or deleted value stays readable."},
+      {"log-retention", Time{&S::log_retention}, kFullCopies,
+       "How long the replication log is kept. A follower further behind copies a snapshot."},
+      {"log-limit", Size{&S::log_limit_bytes}, kFullCopies, "The most replication log to keep."},
+      {"compression-level", Count{&S::compression_level, 19}, "root", "Of zstd, from 1 to 19."},
+      {"compression-min-size", Size{&S::compression_min_bytes}, "root",
+       "Compress values of at least this size one by one."},
+      {"access-log", Text{&S::access_log, "FILE"}, kAnyRole,
+       "Append the key of each read that finds a value, for qs working-set."},
+      {"access-log-sample", Share{&S::access_log_sample}, kAnyRole,
+       "Log only this share of the keys, but every read of those."},
+      {"access-log-limit", Size{&S::access_log_limit_bytes}, kAnyRole,
+       "Add nothing to an access log of this size."},
+
+      {"max-calls", Count{&S::max_calls}, kProcess,
+       "gRPC followers, watchers and other calls at once."},
+      {"max-snapshots", Count{&S::max_snapshots}, kProcess, "Snapshots being sent at once."},
+      {"snapshot-rate", Size{&S::snapshot_bytes_per_second, 1}, kProcess,
+       "The most that snapshots send in a second."},
+      {"http-max-connections", Count{&S::http_max_connections}, kProcess,
+       "HTTP connections at once, long polls included."},
+      {"http-request-timeout", Time{&S::http_request_timeout, false}, kProcess,
+       "Cut off an HTTP request that takes longer to arrive."},
+      {"http-read-timeout", Time{&S::http_read_timeout, false}, kProcess,
+       "How long an HTTP read waits for a fetch."},
+      {"shutdown-drain", Time{&S::shutdown_drain}, kProcess,
+       "After a signal, how long to go on serving while not ready."},
+      {"shutdown-grace", Time{&S::shutdown_grace}, kProcess,
+       "After the drain, how long requests have to finish."},
+      {"log-level", Text{&S::log_level, "debug|info|warning|error"}, kProcess,
+       "The least that is logged to standard error."},
+  };
+}
+
+// Each kind of field has a Parse, a Show and a PlaceholderOf.
+
+absl::StatusOr<std::string> Parse(const Text& field, const std::string& text) {
+  if (field.placeholder.find('|') == std::string_view::npos) return text;
+  const std::vector<std::string> choices = absl::StrSplit(Absl(field.placeholder), '|');
+  for (const std::string& choice : choices) {
+    if (EqualsIgnoreCase(text, choice)) return choice;
+  }
+  return Invalid("{} is not one of {}", Quote(text), absl::StrJoin(choices, ", "));
+}
+
+// An address that names no interface is on loopback.
+absl::StatusOr<std::string> Parse(const Listen&, const std::string& text) {
+  if (text.empty() || (text.starts_with("unix:") && text != "unix:")) return text;
+  const size_t colon = text.rfind(':');
+  const bool has_colon = colon != std::string::npos;
+  const std::string host = has_colon ? text.substr(0, colon) : "";
+  const absl::StatusOr<uint64_t> port = ParseCount(has_colon ? text.substr(colon + 1) : text);
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (!port.ok() || *port > 65535 ||
+      (!bracketed && host.find_first_of(":/ []") != std::string::npos)) {
+    return Invalid("{} is not HOST:PORT, PORT or unix:PATH", Quote(text));
+  }
+  return fmt::format("{}:{}", host.empty() ? "127.0.0.1" : host, *port);
+}
+
+absl::StatusOr<bool> Parse(const Switch&, const std::string& text) {
+  bool value = EqualsIgnoreCase(text, "on");
+  if (value || EqualsIgnoreCase(text, "off") || absl::SimpleAtob(text, &value)) return value;
+  return Invalid("{} is not true or false", Quote(text));
+}
+
+absl::StatusOr<uint64_t> Parse(const Count& field, const std::string& text) {
+  const absl::StatusOr<uint64_t> count = ParseCount(text);
+  if (count.ok() && *count >= 1 && *count <= field.max) return *count;
+  return Invalid("{} is not a whole number from 1 to {}", Quote(text), field.max);
+}
+
+absl::StatusOr<uint64_t> Parse(const Size& field, const std::string& text) {
+  ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
+  if (bytes < field.min) return Invalid("{} is less than {}", Quote(text), ExactSize(field.min));
+  return bytes;
+}
+
+absl::StatusOr<absl::Duration> Parse(const Time& field, const std::string& text) {
+  ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
+  if (time == absl::ZeroDuration() && !field.may_be_zero) return Invalid("it may not be zero");
+  return time;
+}
+
+absl::StatusOr<double> Parse(const Share&, const std::string& text) { return ParseShare(text); }
+
+template <typename Field>
+absl::Status AssignField(const Field& field, const std::vector<std::string>& values, Settings& to) {
+  if (values.size() != 1) return Invalid("expected one value but found {}", values.size());
+  ASSIGN_OR_RETURN(to.*field.member, Parse(field, values[0]));
+  return absl::OkStatus();
+}
+
+absl::Status AssignField(const List& field, const std::vector<std::string>& values, Settings& to) {
+  for (const std::string& value : values) {
+    if (std::count(values.begin(), values.end(), value) > 1) {
+      return Invalid("{} is listed twice", Quote(value));
+    }
+  }
+  to.*field.member = values;
+  return absl::OkStatus();
+}
+
+// JSON's quoted strings are YAML's too.
+std::string ShowText(const std::string& text) {
+  const bool plain = std::all_of(text.begin(), text.end(), absl::ascii_islower) && text != "null";
+  return plain ? text : JsonString(text);
+}
+
+std::string Show(const Text&, const std::string& text) { return ShowText(text); }
+std::string Show(const Listen&, const std::string& address) { return ShowText(address); }
+std::string Show(const Switch&, bool value) { return value ? "true" : "false"; }
+std::string Show(const Count&, uint64_t count) { return std::to_string(count); }
+std::string Show(const Size&, uint64_t bytes) { return ExactSize(bytes); }
+std::string Show(const Time&, absl::Duration time) { return absl::FormatDuration(time); }
+std::string Show(const Share&, double share) { return fmt::format("{}", share); }
+std::string Show(const List&, const std::vector<std::string>& items) {
+  const auto quote = [](std::string* out, const std::string& item) { *out += JsonString(item); };
+  return items.empty() ? "" : "[" + absl::StrJoin(items, ", ", quote) + "]";
+}
+
+std::string_view PlaceholderOf(const Text& field) { return field.placeholder; }
+std::string_view PlaceholderOf(const List& field) { return field.placeholder; }
+std::string_view PlaceholderOf(const Listen&) { return "ADDR"; }
+std::string_view PlaceholderOf(const Switch&) { return ""; }
+std::string_view PlaceholderOf(const Count&) { return "COUNT"; }
+std::string_view PlaceholderOf(const Size&) { return "SIZE"; }
+std::string_view PlaceholderOf(const Time&) { return "TIME"; }
+std::string_view PlaceholderOf(const Share&) { return "SHARE"; }
+
+}  // namespace
+
+std::string Setting::EnvironmentName() const {
+  return "QS_" + absl::AsciiStrToUpper(absl::StrReplaceAll(Absl(name), {{"-", "_"}}));
+}
+
+std::string_view Setting::Placeholder() const {
+  return std::visit([](const auto& kind) { return PlaceholderOf(kind); }, field);
+}
+
+std::string Setting::Default() const { return ToYaml(Settings()); }
+
+absl::Status Setting::Assign(const std::vector<std::string>& values, Settings& settings) const {
+  return std::visit([&](const auto& kind) { return AssignField(kind, values, settings); }, field);
+}
+
+std::string Setting::ToYaml(const Settings& settings) const {
+  return std::visit([&](const auto& kind) { return Show(kind, settings.*kind.member); }, field);
+}
+
+std::span<const Setting> SettingTable() {
+  static const std::vector<Setting> kTable = MakeTable();
+  return kTable;
+}
+
+const Setting* FindSetting(std::string_view name) {
+  for (const Setting& setting : SettingTable()) {
+    if (setting.name == name) return &setting;
+  }
+  return nullptr;
+}
+
+std::string SettingsReference() {
+  std::string table = "| setting | value | default | for | meaning |\n|---|---|---|---|---|\n";
+  for (const Setting& setting : SettingTable()) {
+    const std::string value = setting.is_switch()
+                                  ? "true, false"
+                                  : absl::StrReplaceAll(Absl(setting.Placeholder()), {{"|", ", "}});
+    table += fmt::format("| `{}` | {}{} | {} | {} | {} |\n", setting.name, value,
+                         setting.is_list() ? ", a list" : "", setting.Default(),
+                         setting.of_process()        ? "the process"
+                         : setting.roles == kAnyRole ? "any role"
+                                                     : setting.roles,
+                         setting.help);
+  }
+  return table;
+}
+
+}  // namespace qs::program

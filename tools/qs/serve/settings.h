@@ -1,0 +1,133 @@
+// The settings of qs serve, and the one table that defines their flags, environment variables,
+// YAML keys and reference page.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "qs/proxy.h"
+#include "qs/server.h"
+#include "qs/store.h"
+
+namespace qs::program {
+
+// The initial values are the defaults. Each database gets a copy of its own.
+struct Settings {
+  // Of the process.
+  std::vector<std::string> db;
+  std::string listen;
+  std::string http_listen;
+  std::string admin_listen;
+  std::string token_file;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_ca;
+  std::string tls_server_name;
+  std::string tls_client_ca;
+  std::vector<std::string> tls_writers;
+  bool insecure = false;
+  uint64_t memory_bytes = uint64_t{512} << 20;
+  uint64_t max_calls = ServerOptions().max_calls;
+  uint64_t max_snapshots = ServerOptions().max_snapshots;
+  uint64_t snapshot_bytes_per_second = ServerOptions().snapshot_bytes_per_second;
+  uint64_t http_max_connections = 16384;
+  absl::Duration http_request_timeout = absl::Seconds(5);
+  absl::Duration http_read_timeout = ReadOptions().timeout;
+  absl::Duration shutdown_drain = absl::Seconds(5);
+  absl::Duration shutdown_grace = absl::Seconds(30);
+  std::string log_level = "info";
+
+  // Of a database.
+  std::string role = "root";
+  std::string dir;
+  std::vector<std::string> upstreams;
+  std::string upstream_token_file;
+  std::vector<std::string> replicas;
+  absl::Duration silence_timeout = FollowOptions().silence_timeout;
+  absl::Duration stale_after = FollowOptions().stale_after;
+  absl::Duration history_retention = RetentionOptions().history;
+  absl::Duration log_retention = RetentionOptions().log_age;
+  uint64_t log_limit_bytes = RetentionOptions().log_bytes;
+  uint64_t compression_level = CompressionOptions().level;
+  uint64_t compression_min_bytes = CompressionOptions().min_bytes;
+  uint64_t cache_soft_limit_bytes = CacheOptions().soft_limit_bytes;
+  uint64_t cache_hard_limit_bytes = CacheOptions().hard_limit_bytes;
+  absl::Duration cache_window = CacheOptions().window;
+  std::vector<std::string> cache_pins;
+  uint64_t compaction_bytes_per_second = CacheOptions().compaction_bytes_per_second;
+  uint64_t fetch_limit_bytes = FetchOptions().max_bytes_in_flight;
+  absl::Duration fetch_timeout = FetchOptions().timeout;
+  std::string access_log;
+  double access_log_sample = 1.0;
+  uint64_t access_log_limit_bytes = uint64_t{1} << 30;
+};
+
+struct Setting {
+  // The member that a setting fills, and how its text is read.
+  struct Text {
+    std::string Settings::*member;
+    std::string_view placeholder;  // With a '|', these are the only values.
+  };
+  struct Listen {
+    std::string Settings::*member;
+  };
+  struct List {
+    std::vector<std::string> Settings::*member;
+    std::string_view placeholder;
+  };
+  struct Switch {
+    bool Settings::*member;
+  };
+  struct Count {
+    uint64_t Settings::*member;
+    uint64_t max = std::numeric_limits<int>::max();  // The least is 1.
+  };
+  struct Size {
+    uint64_t Settings::*member;
+    uint64_t min = 0;
+  };
+  struct Time {
+    absl::Duration Settings::*member;
+    bool may_be_zero = true;
+  };
+  struct Share {
+    double Settings::*member;
+  };
+
+  std::string_view name;
+  std::variant<Text, Listen, List, Switch, Count, Size, Time, Share> field;
+  // The roles whose databases have it. Empty for a setting of the whole process.
+  std::string_view roles;
+  std::string_view help;
+
+  bool of_process() const { return roles.empty(); }
+  bool AppliesTo(std::string_view role) const { return roles.find(role) != std::string_view::npos; }
+  bool is_list() const { return std::holds_alternative<List>(field); }
+  bool is_switch() const { return std::holds_alternative<Switch>(field); }
+
+  std::string EnvironmentName() const;
+  std::string_view Placeholder() const;
+  // Empty if there is none.
+  std::string Default() const;
+
+  // Replaces its value. Only a list takes other than one.
+  absl::Status Assign(const std::vector<std::string>& values, Settings& settings) const;
+  // Its value as YAML. Empty if it has none.
+  std::string ToYaml(const Settings& settings) const;
+};
+
+std::span<const Setting> SettingTable();
+// Null for an unknown name.
+const Setting* FindSetting(std::string_view name);
+
+// The table as Markdown.
+std::string SettingsReference();
+
+}  // namespace qs::program
