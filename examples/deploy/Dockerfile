@@ -1,0 +1,28 @@
+# From the repository's root: docker build -f examples/deploy/Dockerfile -t qs:0.1.0 .
+FROM debian:12-slim AS build
+COPY third_party/packages/library.txt third_party/packages/program.txt /packages/
+RUN apt-get update \
+ && grep -hv '^#' /packages/*.txt | xargs apt-get install -y --no-install-recommends
+COPY . /src
+RUN cmake -S /src -B /build -G Ninja \
+      -DQS_BUILD_TESTS=OFF -DQS_BUILD_EXAMPLES=OFF -DQS_BUILD_BENCHMARKS=OFF \
+ && cmake --build /build \
+ && cmake --install /build --prefix /usr/local --strip
+
+FROM debian:12-slim
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends \
+      libabsl20220623 libcsv3 libfmt9 libgrpc++1.51 libprometheus-cpp-core1.0 libprotobuf32 \
+      librocksdb7.8 libspdlog1.10 libssl3 libxxhash0 libyaml-cpp0.7 libzstd1 \
+ && rm -rf /var/lib/apt/lists/* \
+ && install -d -o 10001 -g 10001 /var/lib/qs
+COPY --from=build /usr/local/bin/qs /usr/local/bin/qs
+USER 10001:10001
+VOLUME /var/lib/qs
+# A folder below the volume, whose own top level may hold lost+found.
+ENV QS_DIR=/var/lib/qs/data QS_LISTEN=0.0.0.0:7400
+EXPOSE 7400
+# The server refuses to start without a token file and a certificate, or --insecure.
+# Stop it with `docker stop --time 45`, to leave room for the drain.
+ENTRYPOINT ["qs"]
+CMD ["serve"]
