@@ -1,0 +1,12 @@
+# The program is tested from outside, with real clients. A Python earlier on the PATH may lack the
+# distribution's packages, so the system's is tried first.
+find_program(QS_TEST_PYTHON python3 HINTS /usr/bin REQUIRED DOC "A Python with pytest and grpcio")
+
+foreach(subject commands deploy grpc http import serve settings)
+  add_test(NAME program.${subject}
+    COMMAND ${QS_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider
+            ${CMAKE_CURRENT_SOURCE_DIR}/test_${subject}.py
+            --qs=$<TARGET_FILE:qs_program>
+            --protoc=$<TARGET_FILE:protobuf::protoc>)
+  set_tests_properties(program.${subject} PROPERTIES TIMEOUT 300 LABELS program)
+endforeach()

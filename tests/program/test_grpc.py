@@ -1,0 +1,91 @@
+"""Python's grpcio as a client, with nothing but the .proto file."""
+
+import signal
+import subprocess
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pb2, message_factory
+from harness import PATIENCE, READER, REPOSITORY, WRITER, eventually
+
+# grpc.health.v1.HealthCheckResponse has one field, the status.
+SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
+
+
+def channel(server):
+    return grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)])
+
+
+def health(server):
+    with channel(server) as opened:
+        return opened.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def call(request, tmp_path_factory):
+    """call(server, "Get", key=b"k") calls a method of qs.v1.Data."""
+    compiled = tmp_path_factory.mktemp("proto") / "data.pb"
+    protoc = [request.config.getoption("--protoc"), f"-I{REPOSITORY / 'proto'}", f"-o{compiled}"]
+    subprocess.run([*protoc, "qs/v1/data.proto"], check=True)
+    files = descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file
+    messages = message_factory.GetMessages(files)
+    methods = {method.name: method for method in files[0].service[0].method}
+
+    def call(server, name, token=READER, database="default", **fields):
+        method = methods[name]
+        message = messages[method.input_type.lstrip(".")](**fields).SerializeToString()
+        parse = messages[method.output_type.lstrip(".")].FromString
+        stub = channel(server).stream_stream(f"/qs.v1.Data/{name}", response_deserializer=parse)
+        metadata = [("authorization", f"Bearer {token}"), ("qs-database", database)]
+        replies = stub(iter([message]), metadata=metadata, timeout=PATIENCE)
+        return replies if method.server_streaming else list(replies)[0]
+
+    return call
+
+
+def test_write_to_a_root_and_read_from_a_proxy(qs, root, call):
+    proxy = qs.follow(root, "proxy")
+    large = b"\xff\0" * 10_000
+    operations = [{"key": b"large", "value": large}, {"key": b"empty", "value": b""}]
+    assert call(root, "Write", token=WRITER, operations=operations).index == 1
+    call(proxy, "WaitFor", index=1, timeout_micros=PATIENCE * 1_000_000)
+    assert call(proxy, "Get", key=b"large").value.data == large
+    assert call(proxy, "Get", key=b"empty").HasField("value")
+    assert not call(proxy, "Get", key=b"absent").HasField("value")
+    assert [item.key for page in call(proxy, "Scan") for item in page.items] == [b"empty", b"large"]
+
+
+def test_a_token_is_limited_to_its_rights_and_databases(qs, call):
+    qs.file("tokens", f"{READER} read a\n")
+    server = qs.serve("data", "--db=a", "--db=b")
+    assert call(server, "Stats", database="a").ready
+    for method, options, code in [
+        ("Stats", {"database": "a", "token": WRITER}, grpc.StatusCode.UNAUTHENTICATED),
+        ("Stats", {"database": "b"}, grpc.StatusCode.PERMISSION_DENIED),
+        ("Write", {"database": "a"}, grpc.StatusCode.PERMISSION_DENIED),
+    ]:
+        with pytest.raises(grpc.RpcError) as refused:
+            call(server, method, **options)
+        assert refused.value.code() == code
+
+
+def test_health_follows_readiness(qs):
+    replica = qs.serve("replica", role="replica", upstream="unix:root.sock", shutdown_drain="1h")
+    assert health(replica) == NOT_SERVING
+    qs.serve("root", listen="unix:root.sock")
+    eventually(lambda: health(replica) == SERVING)
+    replica.process.send_signal(signal.SIGTERM)
+    eventually(lambda: health(replica) == NOT_SERVING)
+
+
+def test_shutdown_ends_a_watch_with_its_position(qs, root, call):
+    events = call(root, "Watch", prefix=b"watched/")
+    next(event for event in events if event.kind == event.SYNCED)
+    qs("put", *root.target, "elsewhere", "v")
+    root.stop()
+    positions = []
+    with pytest.raises(grpc.RpcError) as ended:
+        for event in events:
+            positions.append(event.cursor.index)
+    assert ended.value.code() == grpc.StatusCode.UNAVAILABLE
+    assert positions[-1] == 1

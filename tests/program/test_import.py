@@ -1,0 +1,222 @@
+"""Import and export."""
+
+import base64
+import csv
+import io
+import json
+import os
+import pty
+import random
+import re
+import signal
+import subprocess
+
+import pytest
+from harness import PATIENCE, eventually, json_lines
+
+DIR = ("--dir", "data")
+CLEAN = {"a": "1", "b": "café, two"}
+
+AS_PEOPLE_SAVE_THEM = {
+    "clean.csv": 'key,value\na,1\nb,"café, two"\n',
+    "excel.CSV": '\ufeffkey,value\r\na,1\r\nb,"café, two"\r\n',
+    "old-mac.csv": 'key,value\ra,1\rb,"café, two"',
+    "semicolons.csv": "sep=;\nKey;VALUE\na;1\nb;café, two\n",
+    "blank-rows.csv": '\nkey,value\n\na,1\n,\n  \nb,"café, two"\n,\n',
+    "title.csv": 'Flags, "March",\n,,\nkey,value,\na,1,\nb,"café, two",\n',
+    "padded.csv": 'key, value\na, 1\nb, "café, two"\n',
+    "more-columns.csv": 'note,value,key\n"x\ny",1,a\n,"café, two",b\n',
+    "repeated-key.csv": 'key,value\na,0\nb,"café, two"\na,1\n',
+    "clean.tsv": "key\tvalue\na\t1\nb\tcafé, two\n",
+    "windows.jsonl": '\ufeff{"key":"a","value":"1"}\r\n\r\n{"key":"b","value":"café, two"}',
+    "other-fields.jsonl": '{"Value":1,"KEY":"a","x":{"key":2}}\n'
+    '{"key_base64":"Yg==","value":"caf\\u00e9, two"}\n',
+}
+
+GOOD_JSON = '{"key":"a","value":"1"}\n'
+BAD_FILES = {
+    "cut.jsonl": (GOOD_JSON + '{"key":"b","val', 2, "bad JSON"),
+    "two-on-a-line.jsonl": (GOOD_JSON.strip() + GOOD_JSON, 1, "bad JSON"),
+    "zero-byte.jsonl": (GOOD_JSON.strip() + "\0" + GOOD_JSON, 1, "not UTF-8"),
+    "array.json": ('[\n{"key":"a","value":"1"}]', 1, "JSON array"),
+    "table.txt": ("key,value\n", 1, "--format csv"),
+    "no-value.jsonl": (GOOD_JSON + '\n{"key":"b"}', 3, '"value"'),
+    "null.jsonl": ('{"key":"a","value":null}', 1, "null"),
+    "both.jsonl": ('{"key":"a","value":"","value_base64":""}', 1, "twice"),
+    "base64.jsonl": ('{"key":"a","value_base64":"?"}', 1, "not base64"),
+    "object-key.jsonl": ('{"key":{},"value":""}', 1, "not a string"),
+    "deep.jsonl": ('{"key":"a","value":' + "[" * 1_000_000, 1, "bad JSON"),
+    "long-key.jsonl": (GOOD_JSON + json.dumps({"key": "k" * 4097, "value": ""}), 2, "4096"),
+    "utf-16.csv": ("key,value\n".encode("utf-16"), 1, "UTF-16"),
+    "latin-1.csv": ("key,value\na,1\nb,café\n".encode("latin-1"), 3, "not UTF-8"),
+    "no-header.csv": ("id,email\na,1\n", 1, "--key-column"),
+    "two-columns.csv": ("key,value,Value\n", 1, "two columns"),
+    "open-quote.csv": ('key,value\na,"1\n2"\nb,"2\nc,3\n', 4, "never closed"),
+    "stray-quote.csv": ('key,value\r\na,"1"2\r\nb,"3"\r\n', 2, "closing quote"),
+    "long-row.csv": ("key,value\na,1\nb,2,3\n", 3, "3 cells"),
+    "short-row.csv": ("key,value\ra,1\rTotal\r", 3, "1 cell"),
+    "empty-key.csv": ("key,value\n,1\n", 2, "key is empty"),
+}
+
+
+def numbered(count, prefix="k"):
+    return {f"{prefix}{number:06}": "v" for number in range(count)}
+
+
+def index_of(qs, *target):
+    return json.loads(qs("status", *target, "--json"))["index"]
+
+
+@pytest.mark.parametrize("name", AS_PEOPLE_SAVE_THEM)
+def test_a_file_as_people_save_it_imports_like_a_clean_one(qs, name):
+    qs("import", *DIR, qs.file(name, AS_PEOPLE_SAVE_THEM[name]))
+    assert qs.contents(*DIR) == CLEAN
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_file_is_named_by_line_before_anything_is_written(qs, name):
+    content, line, cause = BAD_FILES[name]
+    message = qs.error("import", *DIR, qs.file(name, content))
+    assert f"line {line}: " in message
+    assert cause in message.split(f"line {line}: ")[1]
+    assert not (qs.directory / "data").exists()
+
+
+def test_other_columns_and_no_header(qs):
+    names = ("--key-column", "id", "--value-column", "E-mail")
+    qs("import", *DIR, qs.file("a.csv", "e-mail,ID\nx,a\n"), *names)
+    qs("import", *DIR, qs.file("b.jsonl", '{"id":7,"e-mail":"y"}'), *names)
+    qs("import", *DIR, "-", "--format", "tsv", "--no-header", stdin=b'c\t {"n":1}\n')
+    assert qs.contents(*DIR) == {"a": "x", "7": "y", "c": ' {"n":1}'}
+
+
+def test_a_json_value_that_is_not_a_string_keeps_its_spelling(qs):
+    values = ["1.10", "-0", "123456789012345678901234567890", "true", '{"a": [1, {"key": null}]}']
+    lines = [f'{{"value" : {value} , "key":"{n}"}}' for n, value in enumerate(values)]
+    lines += [f'{{"key":"last {n}","value":{value}}}' for n, value in enumerate(values)]
+    qs("import", *DIR, "-", stdin="\n".join(lines).encode())
+    assert list(qs.contents(*DIR).values()) == values * 2
+
+
+def test_a_late_error_writes_nothing_from_a_file_and_is_counted_from_a_pipe(qs):
+    content = json_lines(numbered(25_000)) + b"oops\n"
+    assert "line 25001" in qs.error("import", *DIR, qs.file("late.jsonl", content))
+    assert not (qs.directory / "data").exists()
+    message = qs.error("import", *DIR, "-", stdin=content)
+    committed = int(re.search(r"line 25001.*committed (\d+) records", message)[1])
+    assert committed > 0
+    assert qs.contents(*DIR) == numbered(committed)
+
+
+def test_an_interrupted_import_says_how_much_was_committed(qs, root):
+    process = qs.start("import", *root.target, "-", stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    process.stdin.write(json_lines(numbered(20_001)))
+    process.stdin.flush()
+    eventually(lambda: root.metric("qs_index") == 1)
+    process.send_signal(signal.SIGINT)
+    message = process.communicate(timeout=PATIENCE)[1].decode()
+    assert process.returncode == 2
+    assert f"interrupted; committed {len(qs.contents(*root.target))} records" in message
+
+
+def test_any_bytes_survive_json_lines(qs):
+    def decoded(line, name):
+        text = line.get(name)
+        return base64.b64decode(line[name + "_base64"]) if text is None else text.encode()
+
+    generator = random.Random(1)
+    data = {generator.randbytes(n % 9 + 1): generator.randbytes(n % 7) for n in range(2000)}
+    data |= {b"\0": b"\0", b"surrogate": b"\xed\xa0\x80", b"\xef\xbb\xbf": b"\xf4\x90\x80\x80"}
+    lines = [
+        json.dumps({"key_base64": key.decode(), "value_base64": value.decode()})
+        for key, value in (map(base64.b64encode, pair) for pair in data.items())
+    ]
+    qs("import", *DIR, "-", stdin="\n".join(lines).encode())
+    exported = qs("export", *DIR)
+    records = [json.loads(line) for line in exported.splitlines()]
+    assert [(decoded(r, "key"), decoded(r, "value")) for r in records] == sorted(data.items())
+    qs("import", "--dir", "copy", "-", stdin=exported)
+    assert qs("export", "--dir", "copy") == exported
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("csv", ","), ("tsv", "\t")])
+def test_any_text_survives_a_table_and_no_cell_is_a_formula(qs, name, delimiter):
+    generator = random.Random(2)
+
+    def text(least):
+        alphabet = "\"',;\t\r\n =+-@1.aé\ufeff"
+        return "".join(generator.choices(alphabet, k=generator.randint(least, 4)))
+
+    data = {text(1): text(0) for _ in range(5000)} | {"key": "value", "number": "-1.5"}
+    qs("import", *DIR, "-", stdin=json_lines(data))
+    table = qs("export", *DIR, "--format", name)
+    rows = list(csv.reader(io.StringIO(table.decode(), newline=""), delimiter=delimiter))
+    assert len(rows) == len(data) + 1
+    assert ["number", "-1.5"] in rows
+    for cell in (cell for row in rows for cell in row):
+        assert not re.match(r" *[=+\-@\t\r]", cell) or re.fullmatch(r"-[\d.]+", cell)
+    qs("import", "--dir", "copy", qs.file(f"table.{name}", table))
+    assert qs.contents("--dir", "copy") == data
+
+
+def test_export_says_when_a_table_cannot_hold_a_value(qs):
+    qs("put", *DIR, "logo", "-", stdin=b"\x89PNG")
+    message = qs.run("export", *DIR, "--format", "csv", code=2).stderr.decode()
+    assert re.search('incomplete.*"logo".*--format jsonl', message)
+
+
+def test_export_is_identical_on_every_role(qs, root):
+    data = numbered(300) | {"large": "text " * 5000}
+    qs("import", *root.target, "-", stdin=json_lines(data))
+    replica = qs.follow(root, "replica")
+    proxy = qs.follow(replica, "proxy", cache_hard_limit="0", cache_window="0s")
+    assert qs.contents(*proxy.target) == data
+    assert len({qs("export", *node.target) for node in (root, replica, proxy)}) == 1
+
+
+def test_sync_writes_only_the_difference(qs, target):
+    before = {"other": "x", "p/changed": "old", "p/gone": "x", "p/same": "x"}
+    qs("import", *target, "-", stdin=json_lines(before))
+    wanted = {"p/same": "x", "p/new": "x", "p/changed": "new"}
+    sync = ("import", *target, qs.file("wanted.jsonl", json_lines(wanted)), "--sync", "p/")
+
+    assert qs(*sync, "--dry-run") == b"~\tp/changed\n-\tp/gone\n+\tp/new\n"
+    assert qs.contents(*target) == before
+    assert b"wrote 3 changes at index 2" in qs.run(*sync).stderr
+    assert qs.contents(*target) == wanted | {"other": "x"}
+    qs(*sync)
+    assert index_of(qs, *target) == 2
+
+
+def test_sync_guards_against_mass_deletion_and_stray_keys(qs):
+    qs("import", *DIR, "-", stdin=json_lines(numbered(200)))
+    (qs.directory / "scratch").mkdir()
+    qs.environment["TMPDIR"] = "scratch"
+    sync = ("import", *DIR, "-", "--sync", "k")
+    assert "delete 200 of the 200" in qs.error(*sync)
+    assert "--max-delete 21" in qs.error(*sync, stdin=json_lines(numbered(179)))
+    assert "line 201" in qs.error(*sync, stdin=json_lines(numbered(200) | {"stray": ""}))
+    assert index_of(qs, *DIR) == 1
+    qs(*sync, stdin=json_lines(numbered(180)))
+    qs(*sync, "--max-delete", "50%", stdin=json_lines(numbered(90)))
+    assert qs.contents(*DIR) == numbered(90)
+    assert os.listdir(qs.directory / "scratch") == []
+
+
+def test_a_dry_run_creates_no_database(qs):
+    assert qs("import", *DIR, "-", "--sync", "", "--dry-run", stdin=GOOD_JSON.encode()) == b"+\ta\n"
+    qs("import", *DIR, "-", "--dry-run", stdin=GOOD_JSON.encode())
+    assert not (qs.directory / "data").exists()
+
+
+def test_progress_shows_only_on_a_terminal(qs):
+    command = ("import", *DIR, qs.file("a.jsonl", GOOD_JSON))
+    assert qs.run(*command).stderr == b"imported 1 record at index 1\n"
+    screen, terminal = pty.openpty()
+    assert qs.start(*command, stderr=terminal).wait(PATIENCE) == 0
+    shown = b""
+    while b"imported" not in shown:
+        shown += os.read(screen, 4096)
+    assert re.search(rb"importing \[#+\] 100% 1 record", shown)
+    os.close(screen)
+    os.close(terminal)
