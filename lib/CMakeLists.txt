@@ -8,7 +8,7 @@ add_library(qs STATIC
   storage/database.cc storage/directory.cc storage/engine.cc storage/lineage.cc
   storage/log_entry.cc storage/meta.cc storage/record.cc storage/transaction.cc storage/tuning.cc
 
-  node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
+  node/children.cc node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
   node/reads.cc node/root_writer.cc node/scan.cc node/stored.cc node/watch.cc
 
   replication/chunk.cc replication/follower.cc replication/intake.cc replication/publisher.cc

@@ -1,5 +1,5 @@
 set(generated)
-foreach(name data replication)
+foreach(name data replication tree)
   set(outputs)
   foreach(suffix pb.h pb.cc grpc.pb.h grpc.pb.cc)
     list(APPEND outputs ${CMAKE_CURRENT_BINARY_DIR}/qs/v1/${name}.${suffix})

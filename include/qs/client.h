@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "qs/batch.h"
+#include "qs/discovery.h"
 #include "qs/reader.h"
 #include "qs/security.h"
 
@@ -18,6 +19,7 @@ struct ClientOptions {
   std::string database = std::string(kDefaultDatabase);
   // For the calls that take no timeout. GetDigest, which reads all the data, has none.
   absl::Duration timeout = absl::Seconds(30);
+  DiscoveryOptions discovery = {};
 };
 
 // Reads any role, and writes to a root. Every read is a round trip, so TryGet never answers, and

@@ -49,6 +49,8 @@ struct NodeOptions {
   // `access_sample` of the keys is reported, but every read of those, which keeps hit ratios true.
   std::function<void(std::string_view key)> on_access = {};
   double access_sample = 1.0;
+  // How the node appears in NodeStats::tree. The default is the host's name.
+  std::string name = {};
 };
 
 // How far back a root or replica can answer.
@@ -68,6 +70,8 @@ struct FollowOptions {
   absl::Duration silence_timeout = absl::Seconds(3);
   // Try the next upstream, if there is one, when the parent's own view is older than this.
   absl::Duration stale_after = absl::Seconds(3);
+  // Among discovered upstreams, a replica avoids a parent that feeds this many replicas already.
+  int max_children = 8;
 };
 
 // A database in this process. All nodes of a process share the library's background threads.

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "qs/discovery.h"
 #include "qs/node.h"
 #include "qs/security.h"
 
@@ -43,8 +44,8 @@ struct FetchOptions {
 
 struct ProxyOptions {
   std::string dir = {};
-  // Roots or replicas to follow, as "host:port" or "unix:PATH", tried in this order. With none,
-  // the proxy serves what its directory holds.
+  // Roots or replicas to follow, in the forms of <qs/discovery.h>, tried in this order; of the
+  // nodes behind one name, a near and fresh one. With none, it serves what its directory holds.
   std::vector<std::string> upstreams = {};
   Security security = {};
   // Roots or replicas to fetch values from. Defaults to `upstreams`.
@@ -54,6 +55,13 @@ struct ProxyOptions {
   FetchOptions fetch = {};
   FollowOptions follow = {};
   NodeOptions node = {};
+  DiscoveryOptions discovery = {};
+  // Proxies of this site that are served by a Server. A miss asks the one that owns the key before
+  // it asks a replica, so give every proxy of the site the same addresses.
+  std::vector<std::string> relays = {};
+  // Also store what the relays' other proxies have just missed. Until such a value is read, it is
+  // the first to be evicted.
+  bool prefetch = false;
 };
 
 // Answers exactly as a replica at the same index would, or returns an error. Absent keys, held

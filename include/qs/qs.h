@@ -3,6 +3,7 @@
 
 #include "qs/batch.h"
 #include "qs/client.h"
+#include "qs/discovery.h"
 #include "qs/history.h"
 #include "qs/node.h"
 #include "qs/proxy.h"

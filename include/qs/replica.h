@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "qs/discovery.h"
 #include "qs/node.h"
 #include "qs/security.h"
 
@@ -14,14 +15,15 @@ namespace qs {
 
 struct ReplicaOptions {
   std::string dir = {};
-  // Roots or replicas to follow, as "host:port" or "unix:PATH", tried in this order. With none,
-  // the replica serves what its directory holds.
+  // Roots or replicas to follow, in the forms of <qs/discovery.h>, tried in this order; of the
+  // nodes behind one name, a near and fresh one. With none, it serves what its directory holds.
   std::vector<std::string> upstreams = {};
   Security security = {};
   std::string database = std::string(kDefaultDatabase);
   RetentionOptions retention = {};
   FollowOptions follow = {};
   NodeOptions node = {};
+  DiscoveryOptions discovery = {};
 };
 
 // Holds every value and recent history. Give it to a Server to pass the log on and to answer

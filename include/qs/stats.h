@@ -12,7 +12,7 @@
 
 namespace qs {
 
-// One of the replicas that a proxy fetches from.
+// One of the replicas or relays that a proxy fetches from.
 struct ReplicaHealth {
   std::string address;
   bool healthy = false;    // False while it is set aside.
@@ -21,6 +21,21 @@ struct ReplicaHealth {
   uint64_t calls = 0;
   uint64_t errors = 0;
   std::string last_error;
+  bool relay = false;
+  bool remote = false;        // In another site.
+  absl::Duration round_trip;  // Of its quickest recent probe.
+};
+
+// One node of the replication tree, as it last reported itself; about a second ago for each hop.
+struct TreeNode {
+  uint64_t id = 0;      // Random for each opening.
+  uint64_t parent = 0;  // 0 for the node that was asked.
+  std::string name;
+  Role role = Role::kRoot;
+  Index index = 0;
+  uint64_t lag_entries = 0;
+  absl::Duration age;
+  absl::Duration round_trip;  // To its parent.
 };
 
 // Where a node stands. Cheap enough to ask for with every request.
@@ -42,6 +57,7 @@ struct NodeStats {
   std::string upstream_error;  // Why following last failed; empty while it works.
   std::string storage_error;   // Why the last write to disk failed; empty if it succeeded.
   std::vector<ReplicaHealth> replicas;
+  std::vector<TreeNode> tree;  // This node and all that follow it, each after its parent.
 
   uint64_t absent_by_filter = 0;
   uint64_t absent_by_disk = 0;
@@ -71,6 +87,10 @@ struct NodeStats {
   uint64_t fetch_hedges = 0;
   uint64_t fetches_waiting = 0;
   uint64_t fetch_bytes_in_flight = 0;
+  uint64_t fetched_from_relays = 0;
+  uint64_t prefetched_keys = 0;
+  uint64_t relay_hits = 0;
+  uint64_t relay_misses = 0;
 
   uint64_t value_bytes = 0;
   uint64_t values_not_stored = 0;

@@ -48,6 +48,9 @@ struct ReadOptions {
   absl::Duration max_age = absl::InfiniteDuration();
   // Whether the value may be kept in memory and, on a proxy, on disk.
   bool fill_cache = true;
+  // A W3C trace context. Each node that the read reaches names it in its debug log. It need live
+  // only until the call returns, and a malformed one is ignored.
+  std::string_view traceparent = {};
 };
 
 enum class Encoding : uint8_t { kRaw = 0, kZstd = 1 };

@@ -1,5 +1,7 @@
 #include "lib/node/core.h"
 
+#include <sys/utsname.h>
+
 #include <algorithm>
 
 #include "lib/base/logging.h"
@@ -25,6 +27,8 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
     QS_ASSIGN_OR_RETURN(memory, options.engine.memory->Reserve(options.node.hot_table_bytes));
   }
   options.engine.proxy = options.role == Role::kProxy;
+  if (utsname host{}; options.node.name.empty() && uname(&host) == 0)
+    options.node.name = host.nodename;
   QS_ASSIGN_OR_RETURN(std::unique_ptr<HotTable> hot_table,
                       HotTable::Create(options.node.hot_table_bytes));
   std::shared_ptr<Core> core(new Core(std::move(options), std::move(hot_table), std::move(memory)));
@@ -234,6 +238,19 @@ void Core::SetAttachment(Attachment attachment) {
   attachment_ = std::move(attachment);
 }
 
+std::vector<uint64_t> Core::path() const {
+  std::vector<uint64_t> path = attachment().ancestors;
+  path.push_back(id_);
+  return path;
+}
+
+std::vector<TreeNode> Core::Tree() const {
+  std::vector<TreeNode> tree = {{id_, 0, options().name, role(), index(), 0, age(), {}}};
+  for (const std::unique_ptr<Component>& component : components_) component->Describe(tree[0]);
+  children_.AppendTo(tree);
+  return tree;
+}
+
 void Core::Pulse() {
   ++pulses_;
   Wake();
@@ -277,7 +294,8 @@ NodeStats Core::Stats() {
   stats.disk_hits = counters_.Sum(Counter::kDiskHits);
   stats.misses = counters_.Sum(Counter::kMisses);
   stats.decodes = counters_.Sum(Counter::kDecodes);
-  stats.children = children_;
+  stats.children = children_.count();
+  stats.tree = Tree();
   if (const KeyFilter::Draft filter = filter_.contents().filter) stats.filter_bits = filter->bits();
   if (const std::shared_ptr<Database> db = database_.Load()) {
     const uint64_t id = db->lineage()->database;

@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "lib/base/mutex.h"
 #include "lib/base/per_thread.h"
+#include "lib/node/children.h"
 #include "lib/node/leases.h"
 #include "lib/node/value_source.h"
 #include "lib/read/hot_table.h"
@@ -49,6 +50,7 @@ class Component {
   // Does its periodic work on the caller's thread.
   virtual absl::Status Work(Effort /*effort*/) { return absl::OkStatus(); }
   virtual void Report(NodeStats& /*stats*/) {}
+  virtual void Describe(TreeNode& /*self*/) const {}
   // Waits for its work to end. The core already refuses new calls.
   virtual void Stop() {}
 };
@@ -86,6 +88,8 @@ class Core {
   }
   absl::Status Work(Effort effort);
   NodeStats Stats();
+  // This node and all that follow it.
+  std::vector<TreeNode> Tree() const;
 
   Role role() const { return options_.role; }
   const NodeOptions& options() const { return options_.node; }
@@ -143,10 +147,12 @@ class Core {
   };
   Attachment attachment() const;
   void SetAttachment(Attachment attachment);
+  // The ancestors, then this node.
+  std::vector<uint64_t> path() const;
   // Asks every feed to send a heartbeat now.
   void Pulse();
   uint64_t pulses() const { return pulses_; }
-  std::atomic<uint64_t>& children() { return children_; }
+  Children& children() { return children_; }
 
   // Waits until `condition` holds, and returns whether it does. Closing ends the wait. The
   // condition is checked after each commit, resync, Pulse and Wake, and may only read atomics.
@@ -180,7 +186,7 @@ class Core {
   std::atomic<uint64_t> commit_sequence_ = 0;
   std::atomic<uint64_t> changes_ = 0;
   std::atomic<uint64_t> pulses_ = 0;
-  std::atomic<uint64_t> children_ = 0;
+
   std::atomic<int64_t> fresh_at_micros_ = INT64_MIN;
 
   Mutex close_mu_;
@@ -195,6 +201,7 @@ class Core {
   std::string storage_error_ ABSL_GUARDED_BY(mu_);
   uint64_t commits_ ABSL_GUARDED_BY(mu_) = 0;
 
+  Children children_;
   Leases leases_;
   LogHolds log_holds_;
   std::vector<std::unique_ptr<Component>> components_;

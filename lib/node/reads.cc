@@ -55,7 +55,8 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
         database_(std::move(database)),
         key_(key),
         hash_(hash),
-        options_(options),
+        options_{.fill_cache = options.fill_cache},
+        errand_(Errand::Of(options)),
         deadline_(Deadline::After(options.timeout)),
         done_(std::move(done)) {}
 
@@ -69,7 +70,7 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
     const ValueId id = ValueId::Of(entry_);
     const auto self = shared_from_this();
     const TimerId timer = RunAt(deadline_, [self] { self->Arrive({FetchTimeout(self->key_)}); });
-    core_.value_source()->Fetch(*database, {{key_, id}}, options_.fill_cache,
+    core_.value_source()->Fetch(*database, {{key_, id}}, errand_,
                                 [self, timer](size_t /*position*/, const Arrival& arrival) {
                                   CancelTimer(timer);
                                   self->Arrive(arrival);
@@ -100,6 +101,7 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
   const std::string key_;
   const uint64_t hash_;
   const ReadOptions options_;
+  const Errand errand_;
   const Deadline deadline_;
   std::function<void(StoredResult)> done_;
   StoredEntry entry_;
@@ -116,7 +118,8 @@ struct PendingItems::Arrivals {
 };
 
 absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const Database& database,
-                                                               bool store, Deadline deadline) {
+                                                               const Errand& errand,
+                                                               Deadline deadline) {
   if (arrivals_ == nullptr) {
     std::vector<Wanted> wanted;
     missing_.clear();
@@ -132,7 +135,7 @@ absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const
       arrivals_->values.resize(wanted.size());
       arrivals_->awaited = wanted.size();
     }
-    core.value_source()->Fetch(database, std::move(wanted), store,
+    core.value_source()->Fetch(database, std::move(wanted), errand,
                                [arrivals = arrivals_](size_t i, const Arrival& arrival) {
                                  {
                                    MutexLock lock(arrivals->mu);
@@ -177,7 +180,7 @@ StoredResult ReadCold(Core& core, std::string_view key, uint64_t hash, const Rea
     PendingItems pending({{std::string(key), *std::move(found)}});
     QS_ASSIGN_OR_RETURN(
         std::vector<StoredItem> items,
-        pending.Complete(core, *database, options.fill_cache, Deadline::After(options.timeout)));
+        pending.Complete(core, *database, Errand::Of(options), Deadline::After(options.timeout)));
     found = std::move(items.front().entry);
   }
   if (options.fill_cache) core.hot_table().Insert(key, hash, **found, ticket);
@@ -223,7 +226,7 @@ absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
     items.push_back({key, std::move(entry)});
   }
   QS_ASSIGN_OR_RETURN(items, PendingItems(std::move(items))
-                                 .Complete(core, *view.database, options.fill_cache,
+                                 .Complete(core, *view.database, Errand::Of(options),
                                            Deadline::After(options.timeout)));
   return StoredItems{std::move(items), view.head.index};
 }

@@ -46,8 +46,8 @@ class PendingItems {
 
   // Hands the items over once all are whole. After an error, calling again goes on: with the same
   // fetches after a timeout, with new ones otherwise.
-  absl::StatusOr<std::vector<StoredItem>> Complete(Core& core, const Database& database, bool store,
-                                                   Deadline deadline);
+  absl::StatusOr<std::vector<StoredItem>> Complete(Core& core, const Database& database,
+                                                   const Errand& errand, Deadline deadline);
   bool empty() const { return items_.empty(); }
 
  private:

@@ -18,6 +18,7 @@ class LocalScan final : public ItemSource {
   LocalScan(std::shared_ptr<Core> core, View view, ScanOptions options)
       : core_(std::move(core)),
         options_(std::move(options)),
+        errand_(Errand::Of(options_.read)),
         index_(view.head.index),
         left_(options_.limit == 0 ? UINT64_MAX : options_.limit) {
     Engine::Iterator it = view.database->engine().NewIterator(Column::kData, view.snapshot,
@@ -30,7 +31,7 @@ class LocalScan final : public ItemSource {
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<Walk> walk, walk_.Use());
     if (failure_.ok() && page_.empty()) failure_ = ReadPage(*walk);
     QS_RETURN_IF_ERROR(failure_);
-    return page_.Complete(*core_, *walk->view.database, options_.read.fill_cache, deadline);
+    return page_.Complete(*core_, *walk->view.database, errand_, deadline);
   }
 
   Index index() const override { return index_; }
@@ -70,6 +71,7 @@ class LocalScan final : public ItemSource {
 
   const std::shared_ptr<Core> core_;
   const ScanOptions options_;
+  const Errand errand_;  // Owns the traceparent, which options_ only views.
   const Index index_;
   uint64_t left_;
   Leases::Lease<Walk> walk_;

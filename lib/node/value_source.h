@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "lib/base/trace.h"
 #include "lib/storage/database.h"
 
 namespace qs::internal {
@@ -24,6 +25,19 @@ struct Arrival {
   bool held = false;                              // It turned out to be here already.
 };
 
+// Why values are being fetched.
+struct Errand {
+  enum class For : uint8_t { kReader, kAnotherProxy, kPrefetch };
+
+  bool store = true;
+  For purpose = For::kReader;
+  std::string traceparent = {};  // Well-formed, or empty.
+
+  static Errand Of(const ReadOptions& options) {
+    return {options.fill_cache, For::kReader, std::string(ValidTraceparent(options.traceparent))};
+  }
+};
+
 // Thread-safe.
 class ValueSource {
  public:
@@ -33,7 +47,7 @@ class ValueSource {
   virtual ~ValueSource() = default;
 
   // Calls `arrived` once for each value, from any thread, perhaps before it returns.
-  virtual void Fetch(const Database& database, std::vector<Wanted> wanted, bool store,
+  virtual void Fetch(const Database& database, std::vector<Wanted> wanted, const Errand& errand,
                      OnArrival arrived) = 0;
 
   // NoteRead is about to be called, if the key exists.

@@ -85,7 +85,7 @@ class LocalWatch final : public EventSource {
     if (batch_.empty()) QS_RETURN_IF_ERROR(FindBatch(*database, *lineage, last));
     if (batch_.empty()) return std::nullopt;
     QS_ASSIGN_OR_RETURN(std::vector<StoredItem> changes,
-                        batch_.Complete(*core_, *database, /*store=*/false, deadline));
+                        batch_.Complete(*core_, *database, {.store = false}, deadline));
     cursor_ = pending_cursor_;
     return StoredEvent{Kind::kBatch, std::move(changes), pending_cursor_};
   }

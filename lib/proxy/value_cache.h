@@ -22,9 +22,9 @@ class ValueCache final : public Component, public ValueSource {
   void Report(NodeStats& stats) override;
   void Stop() override;
 
-  void Fetch(const Database& database, std::vector<Wanted> wanted, bool store,
+  void Fetch(const Database& database, std::vector<Wanted> wanted, const Errand& errand,
              OnArrival arrived) override {
-    fetcher_.Fetch(database, std::move(wanted), store, std::move(arrived));
+    fetcher_.Fetch(database, std::move(wanted), errand.store, std::move(arrived));
   }
   void Prefetch(uint64_t hash) const override { tracker_.Prefetch(hash); }
   void NoteRead(uint64_t hash) override { tracker_.NoteRead(hash); }

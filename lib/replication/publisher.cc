@@ -125,11 +125,7 @@ Feed::Feed(Publisher& publisher, v1::FollowRequest request)
       core_(*publisher.core()),
       request_(std::move(request)),
       started_(core_.clock().Uptime()),
-      hold_(core_.log_holds().NewHold()) {
-  ++core_.children();
-}
-
-Feed::~Feed() { --core_.children(); }
+      hold_(core_.log_holds().NewHold()) {}
 
 void Feed::Cancel() {
   cancelled_ = true;
@@ -181,6 +177,9 @@ absl::StatusOr<bool> Feed::Next(v1::Frame& frame, Deadline deadline) {
 
 // The first frame has no entries: the follower must judge the lineage before it is told to resync.
 absl::Status Feed::Begin(const std::shared_ptr<Database>& database, v1::Frame& frame) {
+  QS_ASSIGN_OR_RETURN(child_place_,
+                      core_.children().Admit(request_.follower(), !request_.has_window_micros(),
+                                             request_.max_children()));
   database_ = database->serial();
   sent_ = request_.snapshot() ? database->index() : request_.after();
   hold_->Renew(sent_);
@@ -249,8 +248,7 @@ absl::StatusOr<bool> Feed::FillState(v1::Frame& frame) {
   frame.set_root(core_.role() == Role::kRoot);
   frame.set_elapsed_micros(absl::ToInt64Microseconds(now - started_));
   if (age != absl::InfiniteDuration()) frame.set_age_micros(absl::ToInt64Microseconds(age));
-  for (const uint64_t ancestor : core_.attachment().ancestors) frame.add_path(ancestor);
-  frame.add_path(core_.id());
+  for (const uint64_t id : core_.path()) frame.add_path(id);
   if (lineage == lineage_sent_) return false;
   frame.set_lineage(lineage->Encode());
   lineage_sent_ = std::move(lineage);

@@ -68,7 +68,6 @@ class Publisher {
 class Feed {
  public:
   Feed(Publisher& publisher, v1::FollowRequest request);
-  ~Feed();
 
   // Waits for something to send, a heartbeat at the least; false if the deadline passes first.
   absl::StatusOr<bool> Next(v1::Frame& frame, Deadline deadline);
@@ -100,6 +99,7 @@ class Feed {
   uint64_t pulses_ = 0;
   Deadline heartbeat_at_ = Deadline::Now();
 
+  std::shared_ptr<void> child_place_;
   std::shared_ptr<void> snapshot_slot_;
   std::optional<Leases::Lease<SnapshotReader>> snapshot_;
   std::shared_ptr<const Chunk> chunk_;  // Being sent.

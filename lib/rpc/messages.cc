@@ -22,12 +22,14 @@ void ToMessage(const ReadOptions& options, v1::ReadOptions& message) {
   }
   message.set_fill_cache(options.fill_cache);
   message.set_accept_zstd(true);
+  if (!options.traceparent.empty()) message.set_traceparent(std::string(options.traceparent));
 }
 
 ReadOptions FromMessage(const v1::ReadOptions& message, ReadOptions defaults) {
   if (message.has_timeout_micros()) defaults.timeout = absl::Microseconds(message.timeout_micros());
   if (message.has_max_age_micros()) defaults.max_age = absl::Microseconds(message.max_age_micros());
   if (message.has_fill_cache()) defaults.fill_cache = message.fill_cache();
+  if (!message.traceparent().empty()) defaults.traceparent = message.traceparent();
   return defaults;
 }
 
@@ -133,6 +135,9 @@ void ToMessage(const NodeStats& stats, v1::StatsReply& message) {
     replica.set_calls(health.calls);
     replica.set_errors(health.errors);
     replica.set_last_error(health.last_error);
+    replica.set_relay(health.relay);
+    replica.set_remote(health.remote);
+    replica.set_round_trip_micros(absl::ToInt64Microseconds(health.round_trip));
   }
   for (const StatField& field : StatFields()) {
     (*message.mutable_numbers())[std::string(field.name)] = stats.*field.member;
@@ -151,7 +156,8 @@ NodeStats FromMessage(const v1::StatsReply& message) {
   for (const v1::StatsReply::Replica& replica : message.replicas()) {
     stats.replicas.push_back({replica.address(), replica.healthy(), replica.index(),
                               absl::Microseconds(replica.latency_micros()), replica.calls(),
-                              replica.errors(), replica.last_error()});
+                              replica.errors(), replica.last_error(), replica.relay(),
+                              replica.remote(), absl::Microseconds(replica.round_trip_micros())});
   }
   for (const StatField& field : StatFields()) {
     const auto found = message.numbers().find(std::string(field.name));

@@ -14,6 +14,7 @@ namespace qs::internal {
 using ItemList = google::protobuf::RepeatedPtrField<v1::Item>;
 
 void ToMessage(const ReadOptions& options, v1::ReadOptions& message);
+// The result views the message.
 ReadOptions FromMessage(const v1::ReadOptions& message, ReadOptions defaults = {});
 
 // Decodes the values unless the receiver can.
