@@ -1,0 +1,285 @@
+// The parts that decide without a disk or a network, and the shared threads.
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <string>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "lib/base/executor.h"
+#include "lib/base/hash.h"
+#include "lib/proxy/eviction_policy.h"
+#include "lib/replication/send_clock.h"
+#include "lib/storage/lineage.h"
+#include "lib/storage/meta.h"
+#include "tests/internal/rig.h"
+
+namespace qs::internal {
+namespace {
+
+using ::absl::Hours;
+using ::absl::Milliseconds;
+using ::absl::Seconds;
+using ::absl::StatusCode;
+using test::Eventually;
+using test::Must;
+using test::StatusIs;
+using ::testing::HasSubstr;
+
+class EvictionPlanTest : public ::testing::Test {
+ protected:
+  static CachedValue Value(Index index, Tier tier = Tier::kOrdinary) {
+    return {Hash(std::to_string(index)), index, tier};
+  }
+  void Read(Index index) {
+    tracker_->NoteRead(Value(index).hash);
+    tracker_->NoteMiss();
+  }
+  // Of the values 1 to `values`, 10 bytes each.
+  EvictionPlan Plan(Index values, double drop_bytes) const {
+    EvictionPlan plan(*tracker_);
+    for (Index i = 1; i <= values; ++i) plan.Count(Value(i), 10);
+    plan.Drop(Tier::kOrdinary, drop_bytes);
+    return plan;
+  }
+  static std::vector<Index> Doomed(const EvictionPlan& plan) {
+    std::vector<Index> doomed;
+    for (Index i = 1; i <= plan.values(); ++i) {
+      if (plan.Dooms(Value(i))) doomed.push_back(i);
+    }
+    return doomed;
+  }
+
+  const std::unique_ptr<Tracker> tracker_ = Must(Tracker::Create(0));
+};
+
+TEST_F(EvictionPlanTest, UnreadGoOldestFirstThenTheLongestAndLeastRead) {
+  for (const Index index : {1, 1, 3, 2}) Read(index);
+  std::vector<Index> expected;
+  EXPECT_EQ(Doomed(Plan(6, 0)), expected);
+  for (const Index next : {4, 5, 6, 3, 2, 1}) {
+    expected.insert(std::upper_bound(expected.begin(), expected.end(), next), next);
+    EXPECT_EQ(Doomed(Plan(6, 10.0 * expected.size())), expected);
+  }
+}
+
+TEST_F(EvictionPlanTest, ValueReadAfterPlanningIsSpared) {
+  const EvictionPlan plan = Plan(4, 20);
+  Read(1);
+  EXPECT_EQ(Doomed(plan), std::vector<Index>{2});
+}
+
+TEST_F(EvictionPlanTest, DropStaysWithinItsTier) {
+  const CachedValue values[] = {Value(3), Value(2, Tier::kWindow), Value(1, Tier::kPinned)};
+  EvictionPlan plan(*tracker_);
+  for (const CachedValue& value : values) plan.Count(value, 10);
+  EXPECT_EQ(plan.Drop(Tier::kWindow, 1000), 10);
+  for (const CachedValue& value : values) EXPECT_EQ(plan.Dooms(value), value.tier == Tier::kWindow);
+}
+
+TEST_F(EvictionPlanTest, SampleOfALargeCacheDropsTheRightShare) {
+  constexpr Index kValues = 150'000;
+  EXPECT_NEAR(Doomed(Plan(kValues, 10 * kValues / 4.0)).size(), kValues / 4.0, kValues / 100.0);
+}
+
+// Database 7, whose root restarted at 4 and was succeeded at 6.
+Lineage Succeeded() { return {7, {{11, 1, 1}, {12, 4, 1}, {21, 6, 2}}}; }
+
+TEST(Lineage, NamesTheEpochOfEachIndex) {
+  const Lineage lineage = Succeeded();
+  const uint64_t epochs[] = {7, 11, 11, 11, 12, 12, 21, 21};
+  for (Index i = 0; i < std::size(epochs); ++i) EXPECT_EQ(lineage.EpochAt(i), epochs[i]) << i;
+  EXPECT_EQ(lineage.generation(), 2);
+  EXPECT_EQ(Lineage().generation(), 0);
+}
+
+TEST(Lineage, DecodesOnlyWholeOrderedLists) {
+  const std::string encoded = Succeeded().Encode();
+  EXPECT_EQ(Must(Lineage::Decode(encoded)), Succeeded());
+  for (const std::string& damaged :
+       {std::string(), encoded.substr(0, encoded.size() - 1), encoded + "x",
+        Lineage{7, {{11, 0, 1}}}.Encode(), Lineage{7, {{11, 4, 1}, {12, 1, 1}}}.Encode(),
+        Lineage{7, {{11, 1, 2}, {12, 4, 1}}}.Encode()}) {
+    EXPECT_THAT(Lineage::Decode(damaged), StatusIs(StatusCode::kDataLoss));
+  }
+}
+
+TEST(Lineage, BranchKeepsThePastAndDropsTheFuture) {
+  const Lineage lineage = Succeeded();
+  const Lineage branch = lineage.Branch(2, 3);
+  for (Index i = 0; i < 8; ++i) EXPECT_EQ(branch.EpochAt(i) == lineage.EpochAt(i), i <= 2) << i;
+  EXPECT_NE(branch.generation_id(), lineage.Branch(2, 3).generation_id());
+  // A promoted root's first write starts an epoch, but not another generation.
+  EXPECT_EQ(branch.Branch(2, 3).generation_id(), branch.generation_id());
+}
+
+TEST(Lineage, ContainsOnlyCursorsOnItsOwnHistory) {
+  const struct {
+    Cursor cursor;
+    bool contained;
+  } cases[] = {{{1, 5, 12}, true}, {{1, 6, 12}, false}, {{1, 5, 99}, false}, {{2, 6, 21}, true},
+               {{1, 5}, true},     {{1, 6}, false},     {{2, 9}, true},      {{3, 1}, false}};
+  for (const auto& c : cases) {
+    EXPECT_EQ(Succeeded().Contains(c.cursor), c.contained) << "case " << &c - cases;
+  }
+}
+
+TEST(Judge, FollowsResyncsOrNamesTheCause) {
+  const Lineage none;
+  const Lineage first{7, {{11, 1, 1}}};
+  const Lineage restarted{7, {{11, 1, 1}, {12, 4, 1}}};
+  const Lineage put_back{7, {{11, 1, 1}, {13, 4, 1}}};
+  const Lineage promoted = Succeeded();
+  const Lineage rival{7, {{11, 1, 1}, {12, 4, 1}, {22, 6, 2}}};
+  const Lineage stranger{8, {{11, 1, 1}}};
+  const struct {
+    const char* name;
+    Standing follower;
+    Standing parent;
+    bool root;
+    const char* outcome;
+  } cases[] = {
+      {"new follower", {none, 0}, {first, 3}, true, "resync"},
+      {"new parent", {first, 3}, {none, 0}, false, "names no database"},
+      {"level", {first, 3}, {first, 3}, true, "follow"},
+      {"root restarted", {first, 3}, {restarted, 5}, true, "follow"},
+      {"replica behind", {restarted, 5}, {first, 2}, false, "follow"},
+      {"root behind", {restarted, 5}, {first, 2}, true, "the root is at index 2"},
+      {"before a fork", {restarted, 3}, {put_back, 9}, true, "follow"},
+      {"after a fork", {restarted, 4}, {put_back, 9}, true, "other writes at index 4"},
+      {"empty root", {first, 3}, {stranger, 0}, true, "is empty"},
+      {"another database", {first, 3}, {stranger, 3}, true, "holds another database"},
+      {"up to a promote", {restarted, 5}, {promoted, 5}, true, "follow"},
+      {"beyond a promote", {restarted, 6}, {promoted, 5}, true, "resync"},
+      {"forked, then promoted", {put_back, 4}, {promoted, 9}, true, "resync"},
+      {"deposed root", {promoted, 5}, {restarted, 9}, true, "generation 2 has replaced"},
+      {"two promotes", {promoted, 5}, {rival, 9}, true, "two promotes"},
+  };
+  for (const auto& c : cases) {
+    const absl::StatusOr<Verdict> verdict = Judge(c.follower, c.parent, c.root);
+    const std::string outcome = !verdict.ok()                  ? verdict.status().ToString()
+                                : *verdict == Verdict::kFollow ? "follow"
+                                                               : "resync";
+    EXPECT_THAT(outcome, HasSubstr(c.outcome)) << c.name;
+    EXPECT_EQ(verdict.ok(), outcome.find("FAILED_PRECONDITION") == std::string::npos) << c.name;
+  }
+}
+
+TEST(SendClock, FrameThatLayInABufferIsDatedByItsSending) {
+  SendClock clock(Seconds(100));
+  EXPECT_EQ(clock.SentAt(Seconds(0), Seconds(100) + Milliseconds(2)), Seconds(100));
+  EXPECT_LE(clock.SentAt(Seconds(1), Seconds(161)), Seconds(101) + Milliseconds(1));
+  EXPECT_EQ(clock.round_trip(), Milliseconds(2));
+}
+
+TEST(SendClock, ErrsALittleOnTheOldSideWhileClocksDrift) {
+  constexpr absl::Duration kOneWay = Milliseconds(5);
+  for (const double rate : {0.9998, 1.0}) {
+    SCOPED_TRACE(rate);
+    SendClock clock(Seconds(100));
+    for (absl::Duration elapsed; elapsed < Hours(24); elapsed += Seconds(10)) {
+      const absl::Duration sent = Seconds(100) + kOneWay + elapsed;
+      const absl::Duration estimate = clock.SentAt(elapsed * rate, sent + kOneWay);
+      ASSERT_LE(estimate, sent) << "after " << elapsed;
+      ASSERT_GE(estimate, sent - 2 * kOneWay) << "after " << elapsed;
+    }
+  }
+}
+
+TEST(Freshness, AgeErrsOnTheOldSide) {
+  const absl::Time wall = absl::FromUnixSeconds(1'700'000'000);
+  const Freshness saved = Must(Freshness::Decode(Freshness{wall, Hours(10)}.Encode()));
+  const struct {
+    const char* name;
+    absl::Duration wall_moved;
+    absl::Duration uptime;
+    absl::Duration age;
+  } cases[] = {
+      {"process restarted", Hours(1), Hours(11), Hours(1)},
+      {"date set back", Hours(-5), Hours(11), Hours(1)},
+      {"date set forward", Hours(5), Hours(11), Hours(5)},
+      {"machine restarted", Hours(3), Hours(1), Hours(3)},
+      {"machine restarted with a date too early", Hours(1), Hours(2), absl::InfiniteDuration()},
+  };
+  for (const auto& c : cases)
+    EXPECT_EQ(saved.AgeAt(wall + c.wall_moved, c.uptime), c.age) << c.name;
+}
+
+// Tasks may outlive a failing test, so they share ownership of what they touch.
+using Tally = std::atomic<int>;
+
+TEST(Executor, BlockedCallbacksDoNotStarveTheBackground) {
+  constexpr int kCallbacks = 50;
+  const auto unblock = std::make_shared<std::promise<void>>();
+  const auto finished = std::make_shared<Tally>();
+  const std::shared_future<void> unblocked = unblock->get_future();
+  for (int i = 0; i < kCallbacks; ++i) {
+    RunSoon(Pool::kCallbacks, [unblocked, finished] {
+      unblocked.wait();
+      ++*finished;
+    });
+  }
+  RunSoon(Pool::kBackground, [unblock] { unblock->set_value(); });
+  EXPECT_TRUE(Eventually([&] { return *finished == kCallbacks; }));
+}
+
+TEST(Executor, TimersFireInOrderNeverEarlyAndNotOnceCancelled) {
+  const auto fired = std::make_shared<Tally>();
+  const TimerId distant = RunAt(Deadline::Never(), [] { ADD_FAILURE(); });
+  // Set on the timer thread, so none can fire before all are set.
+  RunAt(Deadline::Now(), [fired] {
+    const Deadline due[] = {Deadline::After(Milliseconds(5)), Deadline::After(Milliseconds(10)),
+                            Deadline::After(Milliseconds(15))};
+    CancelTimer(RunAt(due[0], [] { ADD_FAILURE(); }));
+    for (const int i : {2, 0, 1}) {
+      RunAt(due[i], [fired, i, at = due[i]] {
+        EXPECT_TRUE(at.passed());
+        EXPECT_EQ((*fired)++, i);
+      });
+    }
+  });
+  EXPECT_TRUE(Eventually([&] { return *fired == 3; }));
+  CancelTimer(distant);
+}
+
+TEST(Executor, ClosingAGateWaitsForItsCallsAndBarsLaterOnes) {
+  Gate gate;
+  std::future<void> closing;
+  gate.Run([&] {
+    closing = std::async(std::launch::async, [&] { gate.Close(); });
+    EXPECT_EQ(closing.wait_for(absl::ToChronoMilliseconds(test::kChance)),
+              std::future_status::timeout);
+  });
+  closing.get();
+  gate.Wrap([] { ADD_FAILURE(); })();
+}
+
+TEST(Executor, RequestsDuringAJobMakeOneMoreRunAfterIt) {
+  Tally runs = 0;
+  Job job(absl::InfiniteDuration(), [&] {
+    if (runs == 0) {
+      for (int i = 0; i < 3; ++i) job.Request();
+      absl::SleepFor(test::kChance);
+      EXPECT_EQ(runs, 0);
+    }
+    ++runs;
+  });
+  job.Request();
+  EXPECT_TRUE(Eventually([&] { return runs >= 2; }));
+  job.Stop();
+  EXPECT_EQ(runs, 2);
+}
+
+TEST(Executor, JobRepeatsUntilStopped) {
+  Tally runs = 0;
+  Job job(Milliseconds(1), [&] { ++runs; });
+  job.Request();
+  EXPECT_TRUE(Eventually([&] { return runs >= 3; }));
+  job.Stop();
+  const int stopped_at = runs;
+  job.Request();
+  EXPECT_FALSE(Eventually([&] { return runs != stopped_at; }, test::kChance));
+}
+
+}  // namespace
+}  // namespace qs::internal
