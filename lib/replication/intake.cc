@@ -14,6 +14,8 @@ Intake::Intake(Core& core, bool snapshot_requested)
     : core_(core), copying_(snapshot_requested), send_clock_(core.clock().Uptime()) {}
 
 absl::Status Intake::Accept(const v1::Frame& frame) {
+  // Freshness never falls, so one such frame would pass a stale view as current for that long.
+  if (frame.age_micros() < 0) return absl::DataLossError("the upstream reports a negative age");
   const absl::Duration sent_at =
       send_clock_.SentAt(absl::Microseconds(frame.elapsed_micros()), core_.clock().Uptime());
   QS_RETURN_IF_ERROR(CheckParent(frame));

@@ -40,6 +40,8 @@ constexpr Damage kDamages[] = {
      "larger than any batch"},
     {"ShortLineage", Frame::kEntries, [](Frame& f) { f.set_lineage("short"); },
      "damaged list of epochs"},
+    {"NegativeAge", Frame::kEntries, [](Frame& f) { f.set_age_micros(-3'600'000'000); },
+     "negative age"},
     {"UnaskedSnapshot", Frame::kEntries, [](Frame& f) { f.mutable_begin()->set_index(3); },
      "out of turn"},
     {"UnaskedRecords", Frame::kEntries, [](Frame& f) { f.mutable_records(); }, "out of turn"},
