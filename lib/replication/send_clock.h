@@ -16,10 +16,12 @@ class SendClock {
       : requested_at_(requested_at), origin_(requested_at) {}
 
   absl::Duration SentAt(absl::Duration elapsed, absl::Duration received_at) {
-    const absl::Duration latest_origin = received_at - elapsed;
-    round_trip_ = std::clamp(latest_origin - requested_at_, absl::ZeroDuration(), round_trip_);
-    // Follows a slower parent's clock, but only as fast as two real clocks can drift apart.
     constexpr int kSecondsPerSecondOfDrift = 2000;
+    const absl::Duration latest_origin = received_at - elapsed;
+    // A faster parent's clock must not pass for a shorter round trip.
+    round_trip_ = std::clamp(latest_origin - requested_at_ + elapsed / kSecondsPerSecondOfDrift,
+                             absl::ZeroDuration(), round_trip_);
+    // Follows a slower parent's clock, but only as fast as two real clocks can drift apart.
     origin_ = std::min(origin_ + (elapsed - elapsed_) / kSecondsPerSecondOfDrift,
                        latest_origin - round_trip_);
     elapsed_ = elapsed;

@@ -174,7 +174,7 @@ TEST(SendClock, FrameThatLayInABufferIsDatedByItsSending) {
 
 TEST(SendClock, ErrsALittleOnTheOldSideWhileClocksDrift) {
   constexpr absl::Duration kOneWay = Milliseconds(5);
-  for (const double rate : {0.9998, 1.0}) {
+  for (const double rate : {0.9998, 1.0, 1.0002}) {
     SCOPED_TRACE(rate);
     SendClock clock(Seconds(100));
     for (absl::Duration elapsed; elapsed < Hours(24); elapsed += Seconds(10)) {
