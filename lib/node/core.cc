@@ -185,6 +185,7 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
 
   // While neither filter nor hot table answers, switching the database switches every read.
   ++commit_sequence_;
+  ++replacements_;
   filter_.Install(nullptr, 0);
   hot_table_->InvalidateAll();
   if (database->lineage()->generation() != old->lineage()->generation()) {
@@ -288,6 +289,7 @@ NodeStats Core::Stats() {
     stats.storage_error = storage_error_;
     stats.commits = commits_;
   }
+  stats.snapshots_loaded = replacements_;
   stats.absent_by_filter = counters_.Sum(Counter::kAbsentByFilter);
   stats.absent_by_disk = counters_.Sum(Counter::kAbsentByDisk);
   stats.hot_hits = counters_.Sum(Counter::kHotHits);

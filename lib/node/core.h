@@ -186,6 +186,7 @@ class Core {
   std::atomic<uint64_t> commit_sequence_ = 0;
   std::atomic<uint64_t> changes_ = 0;
   std::atomic<uint64_t> pulses_ = 0;
+  std::atomic<uint64_t> replacements_ = 0;
 
   std::atomic<int64_t> fresh_at_micros_ = INT64_MIN;
 

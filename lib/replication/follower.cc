@@ -51,7 +51,6 @@ void Follower::RetryNow() {
 
 void Follower::Report(NodeStats& stats) {
   stats.lag_entries = std::max(parent_index_.load(), stats.position.index) - stats.position.index;
-  stats.snapshots_loaded = snapshots_loaded_;
   stats.replicated_bytes = received_bytes_;
 }
 
@@ -143,7 +142,6 @@ absl::Status Follower::Follow(Peer& upstream, bool snapshot) {
     advanced_ |= core_.index() != before;
     copied_ = (copied_ || frame.has_records()) && !frame.has_end();
     if (frame.has_end()) {
-      ++snapshots_loaded_;
       core_.Log(LogLevel::kInfo, fmt::format("loaded a snapshot at index {} from {}", core_.index(),
                                              upstream.address));
     }

@@ -43,7 +43,6 @@ class Follower final : public Component {
 
   std::atomic<bool> retry_now_ = false;
   std::atomic<Index> parent_index_ = 0;
-  std::atomic<uint64_t> snapshots_loaded_ = 0;
   std::atomic<uint64_t> received_bytes_ = 0;
 
   // Used only by the thread.
