@@ -5,6 +5,7 @@
 
 #include "lib/base/status.h"
 #include "lib/node/core.h"
+#include "lib/node/node_access.h"
 #include "lib/storage/memory_pool.h"
 #include "qs/replica.h"
 
@@ -55,6 +56,27 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenQuietly(ReplicaOptions options) {
   return Replica::Open(options);
 }
 
+// Waits for a new replica while data keeps arriving, and only for faults that may pass.
+absl::Status AwaitCopy(Replica& replica, absl::Duration timeout) {
+  constexpr absl::Duration kSlice = absl::Milliseconds(100);
+  const internal::Core& core = *internal::NodeAccess::CoreOf(replica);
+  Deadline deadline = Deadline::After(timeout);
+  for (uint64_t most_bytes = 0;;) {
+    absl::Status status = replica.WaitUntilReady(std::min(kSlice, deadline.remaining()));
+    if (status.ok()) return status;
+    const internal::Core::Attachment attachment = core.attachment();
+    absl::Status failure(attachment.code, attachment.error);
+    if (!failure.ok() && !absl::IsUnavailable(failure) && !absl::IsResourceExhausted(failure)) {
+      return failure;
+    }
+    if (!deadline.passed()) continue;
+    // A copy that starts over has not made progress.
+    const uint64_t bytes = failure.ok() ? replica.Stats()->replicated_bytes : 0;
+    if (bytes <= std::exchange(most_bytes, bytes)) return status;
+    deadline = Deadline::After(timeout);
+  }
+}
+
 // Digests `first` now and `second` at the same index.
 absl::StatusOr<Comparison> Compare(Reader& first, Reader& second, Deadline deadline) {
   QS_ASSIGN_OR_RETURN(const Digest a, first.GetDigest());
@@ -90,18 +112,10 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
   QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
   QS_ASSIGN_OR_RETURN(auto replica,
                       OpenQuietly({dir, {source.address}, source.security, source.database}));
-  // A copy that starts over has not made progress.
-  for (uint64_t most_bytes = 0;;) {
-    absl::Status status = replica->WaitUntilReady(source.timeout);
-    const NodeStats progress = *replica->Stats();
-    const uint64_t bytes = progress.upstream_error.empty() ? progress.replicated_bytes : 0;
-    if (status.ok()) return status;
-    if (bytes <= std::exchange(most_bytes, bytes)) {
-      replica.reset();
-      Discard(dir);
-      return status;
-    }
-  }
+  absl::Status status = AwaitCopy(*replica, source.timeout);
+  replica.reset();
+  if (!status.ok()) Discard(dir);
+  return status;
 }
 
 absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation) {

@@ -143,7 +143,8 @@ class Core {
   struct Attachment {
     std::string upstream = {};
     std::string error = {};
-    std::vector<uint64_t> ancestors = {};  // Node ids, the root's first.
+    std::vector<uint64_t> ancestors = {};           // Node ids, the root's first.
+    absl::StatusCode code = absl::StatusCode::kOk;  // Of the last failure.
   };
   Attachment attachment() const;
   void SetAttachment(Attachment attachment);

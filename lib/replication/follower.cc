@@ -93,7 +93,7 @@ void Follower::NoteFailure(const Peer& upstream, const absl::Status& status) {
   }
   std::vector<std::string> all = failures_;
   std::erase(all, "");
-  core_.SetAttachment({.error = absl::StrJoin(all, "; ")});
+  core_.SetAttachment({.error = absl::StrJoin(all, "; "), .code = status.code()});
 }
 
 absl::Status Follower::CheckUseful(const v1::Frame& frame, bool caught_up) const {
