@@ -100,6 +100,11 @@ absl::Status Evictor::Keep(Effort effort) {
     });
   }
 
+  if (effort == Effort::kEverything) {
+    // Evicts nothing, but frees the values that were overwritten or deleted.
+    QS_RETURN_IF_ERROR(database->Evict(nullptr));
+  }
+
   // A pass aims by an estimate, so it may take another. Further ones wait for the next run.
   constexpr int kMaxPasses = 4;
   for (int pass = 0; pass < kMaxPasses; ++pass) {
