@@ -104,6 +104,7 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
                                                      const Surroundings& surroundings) {
   QS_RETURN_IF_ERROR(Validate(options.retention));
   QS_RETURN_IF_ERROR(Validate(options.follow));
+  QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
   QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
   QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kReplica, options.dir, options.node, surroundings));
   core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
@@ -117,6 +118,7 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
   const CacheOptions& cache = options.cache;
   QS_RETURN_IF_ERROR(Validate(cache, options.fetch));
   QS_RETURN_IF_ERROR(Validate(options.follow));
+  QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
   QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
   QS_ASSIGN_OR_RETURN(
       auto replicas,
