@@ -11,11 +11,15 @@ add_library(qs STATIC
   node/children.cc node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
   node/reads.cc node/root_writer.cc node/scan.cc node/stored.cc node/watch.cc
 
-  replication/chunk.cc replication/follower.cc replication/intake.cc replication/publisher.cc
-  replication/snapshot.cc
+  archive/http_client.cc
 
-  proxy/eviction_policy.cc proxy/evictor.cc proxy/fetcher.cc proxy/replica_pool.cc
-  proxy/tracker.cc proxy/value_cache.cc
+  discovery/address_book.cc discovery/consul.cc discovery/dns.cc
+
+  replication/chunk.cc replication/follower.cc replication/intake.cc replication/parent_choice.cc
+  replication/peer_set.cc replication/publisher.cc replication/scout.cc replication/snapshot.cc
+
+  proxy/eviction_policy.cc proxy/evictor.cc proxy/fetch_call.cc proxy/fetcher.cc proxy/relay.cc
+  proxy/replica_pool.cc proxy/tracker.cc proxy/value_cache.cc
 
   rpc/access_policy.cc rpc/address.cc rpc/client.cc rpc/connection.cc rpc/data_service.cc
   rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc rpc/server.cc
@@ -31,6 +35,7 @@ target_include_directories(qs PUBLIC
 target_link_libraries(qs
   PUBLIC absl::status absl::statusor absl::strings absl::time Threads::Threads
   PRIVATE absl::flat_hash_map absl::flat_hash_set absl::synchronization fmt::fmt gRPC::grpc++
+          c-ares::cares CURL::libcurl
           OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared zstd::libzstd_shared)
 
 add_library(qs_testing STATIC testing/cluster.cc testing/network.cc)

@@ -7,6 +7,7 @@
 #include "lib/node/housekeeper.h"
 #include "lib/node/node_access.h"
 #include "lib/node/root_writer.h"
+#include "lib/proxy/relay.h"
 #include "lib/proxy/value_cache.h"
 #include "lib/replication/follower.h"
 #include "lib/rpc/grpc_link.h"
@@ -37,7 +38,8 @@ absl::Status Validate(const RetentionOptions& retention) {
 absl::Status Validate(const FollowOptions& follow) {
   return Require({{follow.silence_timeout >= absl::Milliseconds(500),
                    "follow.silence_timeout must be at least 500ms, to outlast a heartbeat"},
-                  {follow.stale_after > kZero, "follow.stale_after must be positive"}});
+                  {follow.stale_after > kZero, "follow.stale_after must be positive"},
+                  {follow.max_children > 0, "follow.max_children must be positive"}});
 }
 
 absl::Status Validate(const CacheOptions& cache, const FetchOptions& fetch) {
@@ -55,16 +57,17 @@ absl::Status Validate(const CacheOptions& cache, const FetchOptions& fetch) {
 }
 
 template <typename Options>
-absl::StatusOr<std::vector<Peer>> Dial(const std::vector<std::string>& addresses,
-                                       const Options& options, const Surroundings& surroundings) {
-  const Dialer dialer =
-      surroundings.dialer ? surroundings.dialer : GrpcDialer(options.security, options.database);
-  std::vector<Peer> peers;
-  for (const std::string& address : addresses) {
-    QS_ASSIGN_OR_RETURN(std::unique_ptr<Link> link, dialer(address));
-    peers.push_back({address, std::move(link)});
-  }
-  return peers;
+absl::StatusOr<std::unique_ptr<PeerSet>> Dial(const std::vector<std::string>& addresses,
+                                              const Options& options,
+                                              const Surroundings& surroundings) {
+  return PeerSet::Open(addresses, options.discovery,
+                       [replacement = surroundings.dialer, security = options.security,
+                        database = options.database](const Endpoint& endpoint) {
+                         const Dialer dialer =
+                             replacement ? replacement
+                                         : GrpcDialer(SecurityFor(endpoint, security), database);
+                         return dialer(endpoint.address);
+                       });
 }
 
 absl::StatusOr<std::shared_ptr<Core>> OpenCore(Role role, const std::string& dir,
@@ -116,6 +119,8 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
                                                  const Surroundings& surroundings) {
   constexpr uint64_t kBytesPerTrackedKey = 512;
   const CacheOptions& cache = options.cache;
+  QS_RETURN_IF_ERROR(
+      Require({{!options.prefetch || !options.relays.empty(), "prefetch needs relays"}}));
   QS_RETURN_IF_ERROR(Validate(cache, options.fetch));
   QS_RETURN_IF_ERROR(Validate(options.follow));
   QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
@@ -123,6 +128,7 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
   QS_ASSIGN_OR_RETURN(
       auto replicas,
       Dial(options.replicas.empty() ? options.upstreams : options.replicas, options, surroundings));
+  QS_ASSIGN_OR_RETURN(auto relays, Dial(options.relays, options, surroundings));
   QS_ASSIGN_OR_RETURN(auto tracker, Tracker::Create(cache.soft_limit_bytes / kBytesPerTrackedKey));
   QS_ASSIGN_OR_RETURN(auto core,
                       OpenCore(Role::kProxy, options.dir, options.node, surroundings,
@@ -130,7 +136,8 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
                                 .compaction_bytes_per_second = cache.compaction_bytes_per_second}));
 
   auto evictor = std::make_unique<Evictor>(*core, cache, std::move(tracker));
-  auto values = std::make_unique<ValueCache>(*core, *evictor, std::move(replicas), options.fetch);
+  auto values = std::make_unique<ValueCache>(*core, *evictor, std::move(replicas),
+                                             std::move(relays), options.fetch);
   core->set_value_source(values.get());
   // A proxy's log has no values, and serves only its watchers.
   const RetentionOptions window{.history = cache.window,
@@ -138,8 +145,11 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
                                 .log_bytes = uint64_t{256} << 20,
                                 .log_hold_bytes = uint64_t{256} << 20};
   core->Add(std::make_unique<Housekeeper>(
-      *core, window, [&values = *values] { return values.newest_replica_index(); }));
+      *core, window, [&values = *values] { return values.pool().newest_index(); }));
   core->Add(std::move(evictor));
+  // These two stop after the cache, which ends the fetches that they wait for.
+  core->Add(std::make_unique<Relay>(*core, *values));
+  if (options.prefetch) core->Add(std::make_unique<Prefetcher>(*core, *values));
   core->Add(std::move(values));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow,
                                        Follower::Window{cache.window, cache.hard_limit_bytes}));

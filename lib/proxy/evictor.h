@@ -1,6 +1,7 @@
 // Keeps a proxy's values within their limits on disk.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <string_view>
 
@@ -33,6 +34,11 @@ class Evictor final : public Component {
   bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool favoured);
   // Whether a pinned value would be admitted. If not, makes room where it can.
   bool HasRoomForPinned(uint64_t bytes, uint64_t used_bytes);
+  // What is free below the soft limit, or the little that a pass frees anyway.
+  uint64_t SpareBytes(uint64_t used_bytes) const {
+    const uint64_t soft = soft_;
+    return used_bytes > soft ? 0 : std::max(soft - used_bytes, soft / 32);
+  }
   // Rises whenever a pinned value is refused or evicted.
   uint64_t pinned_losses() const { return pinned_losses_; }
 

@@ -18,7 +18,7 @@ Fetcher::Fetcher(ReplicaPool& pool, FetchOptions options, Store store)
 
 Fetcher::FlightKey Fetcher::KeyOf(const Flight& flight) {
   const auto& [wanted, epoch] = flight.item;
-  return {wanted.key, wanted.id.index, wanted.id.checksum, epoch};
+  return {wanted.key, wanted.id.index, wanted.id.checksum, epoch, flight.direct};
 }
 
 uint64_t Fetcher::BytesOf(const Flight& flight) {
@@ -37,58 +37,62 @@ void Fetcher::Land(Flight& flight, const Arrival& arrival, bool lingers, Deliver
   if (!lingers) flights_.erase(KeyOf(flight));
 }
 
-void Fetcher::Fetch(const Database& database, std::vector<Wanted> wanted, bool store,
+void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items, const Errand& errand,
                     ValueSource::OnArrival arrived) {
   const auto shared_arrived = std::make_shared<ValueSource::OnArrival>(std::move(arrived));
-  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  const bool direct = errand.purpose == Errand::For::kAnotherProxy || !pool_.has_relays();
   Deliveries deliveries;
   Flights started;
   {
     MutexLock lock(mu_);
-    for (size_t i = 0; i < wanted.size(); ++i) {
+    for (size_t i = 0; i < items.size(); ++i) {
       const Waiter waiter{shared_arrived, i};
       if (stopped_) {
         deliveries.emplace_back(waiter, Arrival{ClosedError()});
         continue;
       }
-      const uint64_t epoch = lineage->EpochAt(wanted[i].id.index);
-      const auto candidate = std::make_shared<Flight>(Flight{{std::move(wanted[i]), epoch}});
+      const auto candidate = std::make_shared<Flight>(Flight{std::move(items[i]), direct});
       const auto [it, is_new] = flights_.try_emplace(KeyOf(*candidate), candidate);
       Flight& flight = *it->second;
       if (flight.bytes != nullptr) {
         deliveries.emplace_back(waiter, Arrival{absl::OkStatus(), flight.bytes, /*held=*/true});
         continue;
       }
-      flight.store |= store;
+      flight.store |= errand.store;
+      flight.prefetched &= errand.purpose == Errand::For::kPrefetch;
       flight.waiters.push_back(waiter);
       if (is_new) started.push_back(candidate);
     }
   }
   // An earlier flight may have stored the value, and ended, since the caller looked for it.
   std::erase_if(started, [&](const std::shared_ptr<Flight>& flight) {
-    const auto& [key, id] = flight->item.wanted;
-    StoredEntry entry = Record{id, std::nullopt}.ToEntry();
-    if (!database.AttachValue(key, entry, nullptr).ok() || entry.fetched) return false;
+    std::optional<std::string> held = HeldValue(database, flight->item).value_or(std::nullopt);
+    if (!held) return false;
     MutexLock lock(mu_);
     Land(*flight,
-         {absl::OkStatus(), std::make_shared<std::string>(std::move(entry.bytes)), /*held=*/true},
+         {absl::OkStatus(), std::make_shared<std::string>(*std::move(held)), /*held=*/true},
          /*lingers=*/false, deliveries);
     return true;
   });
   Deliver(deliveries);
-  if (!started.empty()) Enqueue(lineage->database, started);
+  if (!started.empty()) Enqueue(database.lineage()->database, started, errand);
 }
 
-void Fetcher::Enqueue(uint64_t database_id, const Flights& flights) {
+void Fetcher::Enqueue(uint64_t database_id, const Flights& flights, const Errand& errand) {
+  std::multimap<uint64_t, std::shared_ptr<Flight>> by_relay;
+  for (const std::shared_ptr<Flight>& flight : flights) {
+    by_relay.emplace(flight->direct ? 0 : pool_.RelayFor(flight->item.wanted.key), flight);
+  }
   const uint64_t most_bytes = std::min(kBatchBytes, options_.max_bytes_in_flight);
   {
     MutexLock lock(mu_);
     if (stopped_) return;
     Batch* batch = nullptr;
-    for (const std::shared_ptr<Flight>& flight : flights) {
-      if (batch == nullptr || batch->flights.size() == kBatchKeys ||
+    for (const auto& [relay, flight] : by_relay) {
+      if (batch == nullptr || batch->relay != relay || batch->flights.size() == kBatchKeys ||
           batch->bytes + BytesOf(*flight) > most_bytes) {
-        batch = &queue_.emplace_back(Batch{database_id, {}, 0, Deadline::After(options_.max_wait)});
+        batch = &queue_.emplace_back(
+            Batch{database_id, relay, errand, {}, 0, Deadline::After(options_.max_wait)});
       }
       batch->flights.push_back(flight);
       batch->bytes += BytesOf(*flight);
@@ -126,7 +130,8 @@ void Fetcher::Advance() {
     std::vector<FetchItem> items;
     items.reserve(batch.flights.size());
     for (const std::shared_ptr<Flight>& flight : batch.flights) items.push_back(flight->item);
-    pool_.Fetch(batch.database_id, std::move(items), Deadline::After(options_.timeout),
+    pool_.Fetch(FetchCall(batch.database_id, std::move(items), std::move(batch.errand)),
+                batch.relay, Deadline::After(options_.timeout),
                 [this, flights = std::move(batch.flights)](std::vector<Arrival> arrivals) {
                   OnFetched(flights, std::move(arrivals));
                 });
@@ -167,7 +172,8 @@ void Fetcher::StoreArrived() {
   if (flights.empty()) return;
   std::vector<Fetched> fetched;
   fetched.reserve(flights.size());
-  for (const auto& flight : flights) fetched.push_back({flight->item, *flight->bytes});
+  for (const auto& flight : flights)
+    fetched.push_back({flight->item, *flight->bytes, flight->prefetched});
   store_(fetched);
   {
     MutexLock lock(mu_);

@@ -25,6 +25,7 @@ class Fetcher {
   struct Fetched {
     const FetchItem& item;
     std::string_view bytes;
+    bool prefetched;  // No reader asked for it.
   };
   // Runs in the background, since storing waits for commits and readers must not.
   using Store = std::function<void(std::span<const Fetched>)>;
@@ -32,7 +33,7 @@ class Fetcher {
   Fetcher(ReplicaPool& pool, FetchOptions options, Store store);
 
   // As ValueSource::Fetch.
-  void Fetch(const Database& database, std::vector<Wanted> wanted, bool store,
+  void Fetch(const Database& database, std::vector<FetchItem> items, const Errand& errand,
              ValueSource::OnArrival arrived);
 
   // Stores, on this thread, all that has arrived.
@@ -49,14 +50,20 @@ class Fetcher {
   // One value, from the first miss until it is stored. Later readers find it here meanwhile.
   struct Flight {
     FetchItem item;
+    // Another proxy's fetch never goes to a relay, nor waits for one that did: that may be the
+    // very fetch which brought it here.
+    bool direct = false;
     bool store = false;
+    bool prefetched = true;
     std::vector<Waiter> waiters = {};
     std::shared_ptr<const std::string> bytes = {};
   };
   using Flights = std::vector<std::shared_ptr<Flight>>;
-  using FlightKey = std::tuple<std::string_view, Index, uint32_t, uint64_t>;
+  using FlightKey = std::tuple<std::string_view, Index, uint32_t, uint64_t, bool>;
   struct Batch {
     uint64_t database_id = 0;
+    uint64_t relay = 0;
+    Errand errand = {};
     Flights flights = {};
     uint64_t bytes = 0;
     Deadline give_up_at = Deadline::Now();
@@ -68,7 +75,7 @@ class Fetcher {
   static uint64_t BytesOf(const Flight& flight);
   static void Deliver(const Deliveries& deliveries);
 
-  void Enqueue(uint64_t database_id, const Flights& flights);
+  void Enqueue(uint64_t database_id, const Flights& flights, const Errand& errand);
   // Starts the batches that fit, and fails those that have waited too long.
   void Advance();
   void OnFetched(const Flights& flights, std::vector<Arrival> arrivals);

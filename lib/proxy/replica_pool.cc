@@ -1,18 +1,25 @@
 #include "lib/proxy/replica_pool.h"
 
 #include <algorithm>
+#include <map>
+#include <optional>
 #include <tuple>
 #include <utility>
 
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
+#include "lib/node/core.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
 namespace {
 
+using Outcome = FetchCall::Outcome;
+
 constexpr absl::Duration kProbeTimeout = absl::Seconds(2);
 constexpr absl::Duration kShortestHedge = absl::Milliseconds(10);
+// A relay may be waiting for a replica itself, and going round it would fetch the value twice.
+constexpr absl::Duration kShortestRelayHedge = absl::Milliseconds(250);
 // Rounds of all replicas before an outage is reported. Together they take about a quarter second,
 // enough to reconnect to a replica that has just restarted.
 constexpr int kRoundsInOutage = 6;
@@ -27,150 +34,167 @@ void Average(absl::Duration& average, absl::Duration sample) {
 
 }  // namespace
 
+struct ReplicaPool::Member {
+  void SetAside(const absl::Status& why) {
+    ++health.errors;
+    health.last_error = Message(why);
+    health.healthy = false;
+    aside_until = Deadline::After(Doubling(absl::Milliseconds(50), strikes++, absl::Seconds(2)));
+  }
+
+  std::shared_ptr<Peer> peer;
+  uint64_t name = 0;  // The hash of its address.
+  ReplicaHealth health = {};
+  int outstanding = 0;
+  int strikes = 0;  // Failures in a row.
+  Deadline aside_until = Deadline::Now();
+  int probes = 0;  // Unanswered.
+  std::optional<uint64_t> missed_count = {};
+};
+
 struct ReplicaPool::Call {
-  // How each replica stands with this call. The later, the more a retry there may help.
-  enum class State : uint8_t { kLacking, kFailed, kBehind, kAsked, kUntried };
   struct Attempt {
-    State state = State::kUntried;
     Deadline started = Deadline::Now();
     Link::Cancel cancel = nullptr;
+    std::optional<Outcome> outcome = {};  // None while it is awaited.
   };
 
-  bool Has(State state) const {
-    return std::ranges::any_of(attempts, [&](const Attempt& a) { return a.state == state; });
+  bool Has(std::optional<Outcome> outcome) const {
+    return std::ranges::any_of(attempts,
+                               [&](const auto& a) { return a.second.outcome == outcome; });
   }
-  bool Complete() const {
-    return std::ranges::all_of(arrivals, [](const Arrival& a) { return a.bytes != nullptr; });
-  }
+  bool awaiting() const { return Has(std::nullopt); }
 
-  // Takes the values that a reply has, and says what became of the others.
-  absl::StatusOr<State> Take(const std::vector<size_t>& asked, v1::FetchReply& reply,
-                             const std::string& address) {
-    if (static_cast<size_t>(reply.values_size()) != asked.size()) {
-      return absl::DataLossError("the reply has the wrong number of values");
-    }
-    State state = State::kLacking;
-    for (size_t i = 0; i < asked.size(); ++i) {
-      v1::FetchReply::Value& value = *reply.mutable_values(static_cast<int>(i));
-      const auto& [key, id] = items[asked[i]].wanted;
-      Arrival& arrival = arrivals[asked[i]];
-      if (arrival.bytes != nullptr) continue;
-      if (value.has_data()) {
-        if (!id.Matches(value.data())) return absl::DataLossError("a value fails its checksum");
-        arrival = {absl::OkStatus(),
-                   std::make_shared<std::string>(std::move(*value.mutable_data()))};
-      } else if (id.index > reply.index()) {
-        state = State::kBehind;
-        arrival.status = absl::UnavailableError(
-            fmt::format("{} is only at index {}, before {}", address, reply.index(), id.index));
-      } else {
-        arrival.status = absl::OutOfRangeError(fmt::format(
-            "index {} is too old: {} {}", id.index, address,
-            value.other_history() ? "has another history" : "no longer has that version"));
-      }
-    }
-    return state;
-  }
-
-  uint64_t database_id = 0;
-  std::vector<FetchItem> items;
-  Deadline deadline = Deadline::Now();
+  FetchCall fetch;
+  Deadline deadline;
   OnDone done;
-  std::vector<Arrival> arrivals;  // With the latest error for each that is still missing.
-  std::vector<Attempt> attempts;  // One for each replica.
+  std::map<uint64_t, Attempt> attempts = {};  // In this round, by member name.
   int round = 0;
-  TimerId timer;
+  TimerId timer = {};
   bool finished = false;
 };
 
-ReplicaPool::ReplicaPool(std::vector<Peer> peers, std::function<uint64_t()> database_id)
-    : database_id_(std::move(database_id)), turn_(RandomId() % 1024) {
-  for (Peer& peer : peers) {
-    Replica& replica = replicas_.emplace_back();
-    replica.health.address = std::move(peer.address);
-    replica.health.healthy = true;
-    replica.link = std::move(peer.link);
-  }
-}
+ReplicaPool::ReplicaPool(const Core& core, std::unique_ptr<PeerSet> replicas,
+                         std::unique_ptr<PeerSet> relays)
+    : core_(core),
+      replicas_(std::move(replicas)),
+      relays_(std::move(relays)),
+      turn_(RandomId() % 1024),
+      probing_(absl::Seconds(1), [this] { Probe(); }) {}
 
 ReplicaPool::~ReplicaPool() = default;
 
-void ReplicaPool::Stop() {
-  gate_.Close();
-  MutexLock lock(mu_);
-  for (Replica& replica : replicas_) replica.link->Close();
+void ReplicaPool::Start() {
+  for (PeerSet* set : {replicas_.get(), relays_.get()}) {
+    set->Start(core_, [this] {
+      UpdateMembers();
+      probing_.Request();
+    });
+  }
 }
 
-void ReplicaPool::Fetch(uint64_t database_id, std::vector<FetchItem> items, Deadline deadline,
-                        OnDone done) {
-  const auto call = std::make_shared<Call>();
-  call->database_id = database_id;
-  call->arrivals.resize(items.size());
-  call->items = std::move(items);
-  call->deadline = deadline;
-  call->done = std::move(done);
+void ReplicaPool::Stop() {
+  probing_.Stop();
+  gate_.Close();
+  replicas_->Close();
+  relays_->Close();
+}
+
+void ReplicaPool::UpdateMembers() {
   MutexLock lock(mu_);
-  call->attempts.resize(replicas_.size());
-  if (Launch(call)) return;
-  for (Arrival& arrival : call->arrivals) {
-    arrival.status = absl::UnavailableError("this proxy has no replicas");
+  std::map<const Peer*, MemberPointer> known;
+  for (MemberPointer& member : std::exchange(members_, {})) known[member->peer.get()] = member;
+  for (const bool relay : {false, true}) {
+    const std::shared_ptr<const Peers> peers = (relay ? relays_ : replicas_)->peers();
+    for (const std::shared_ptr<Peer>& peer : *peers) {
+      const bool remote = peer->listing.endpoint.remote;
+      if (relay && remote) continue;  // Each site has its own.
+      MemberPointer& member = members_.emplace_back(known[peer.get()]);
+      if (member != nullptr) continue;
+      member = std::make_shared<Member>(Member{peer, Hash(peer->address(), relay ? 1 : 0)});
+      member->health.address = peer->address();
+      member->health.healthy = true;
+      member->health.relay = relay;
+      member->health.remote = remote;
+    }
   }
+}
+
+uint64_t ReplicaPool::RelayFor(std::string_view key) const {
+  std::pair<uint64_t, uint64_t> winner(0, 0);  // Its lot for this key, and its name.
+  MutexLock lock(mu_);
+  for (const MemberPointer& member : members_) {
+    if (!member->health.relay || !member->health.healthy) continue;
+    winner = std::max(winner, {Hash(key, member->name), member->name});
+  }
+  return winner.second;
+}
+
+void ReplicaPool::Fetch(FetchCall fetch, uint64_t relay, Deadline deadline, OnDone done) {
+  const auto call = std::make_shared<Call>(Call{std::move(fetch), deadline, std::move(done)});
+  MutexLock lock(mu_);
+  const auto owner = std::ranges::find(members_, relay, &Member::name);
+  if (Launch(call, owner != members_.end() ? *owner : Choose(*call))) return;
+  call->fetch.NoteFailure(absl::UnavailableError(
+      replicas_->configured() ? replicas_->trouble() : "this proxy has no replicas"));
   Arm(call, absl::ZeroDuration());
 }
 
-std::optional<size_t> ReplicaPool::Choose(const Call& call) {
-  Index needed = 0;
-  for (const FetchItem& item : call.items) needed = std::max(needed, item.wanted.id.index);
-  std::optional<size_t> best;
-  std::tuple<bool, bool, absl::Duration> best_cost;
-  // Replicas take turns, and one gives up its turn only to another that is clearly better.
+ReplicaPool::MemberPointer ReplicaPool::Choose(const Call& call) {
+  // Those that work before those set aside, this site before others, and of the others the
+  // nearest.
+  const auto distance = [](const ReplicaHealth& health) {
+    const bool measured = health.round_trip != absl::ZeroDuration();
+    const absl::Duration trip = measured ? health.round_trip : absl::InfiniteDuration();
+    return std::tuple(!health.healthy, health.remote, health.remote ? trip : absl::ZeroDuration());
+  };
+  const auto open = [&](const Member& member) {
+    return !member.health.relay && !call.attempts.contains(member.name);
+  };
+  std::tuple reach(true, true, absl::InfiniteDuration());
+  for (const MemberPointer& member : members_) {
+    if (open(*member)) reach = std::min(reach, distance(member->health));
+  }
+  std::get<absl::Duration>(reach) = std::get<absl::Duration>(reach) * 5 / 4 + absl::Milliseconds(2);
+
+  // Within that reach replicas take turns, and one gives up its turn only to a clearly better one.
+  MemberPointer best;
+  std::pair<bool, absl::Duration> best_cost;
   ++turn_;
-  for (size_t step = 0; step < replicas_.size(); ++step) {
-    const size_t i = (turn_ + step) % replicas_.size();
-    if (call.attempts[i].state != Call::State::kUntried) continue;
-    const Replica& replica = replicas_[i];
-    const bool aside = !replica.health.healthy;
-    const bool behind = replica.health.index < needed;
-    const absl::Duration wait = replica.health.latency * (replica.outstanding + 1);
-    if (!best || std::tuple(aside, behind, 2 * wait + absl::Milliseconds(2)) < best_cost) {
-      best = i;
-      best_cost = {aside, behind, wait};
+  for (size_t step = 0; step < members_.size(); ++step) {
+    const MemberPointer& member = members_[(turn_ + step) % members_.size()];
+    if (!open(*member) || reach < distance(member->health)) continue;
+    const bool behind = member->health.index < call.fetch.newest_index();
+    const absl::Duration wait = member->health.latency * (member->outstanding + 1);
+    if (best == nullptr || std::pair(behind, 2 * wait + absl::Milliseconds(2)) < best_cost) {
+      best = member;
+      best_cost = {behind, wait};
     }
   }
   return best;
 }
 
-bool ReplicaPool::Launch(const CallPointer& call) {
-  const std::optional<size_t> chosen = Choose(*call);
-  if (!chosen) return false;
+bool ReplicaPool::Launch(const CallPointer& call, const MemberPointer& member) {
+  if (member == nullptr) return false;
+  ReplicaHealth& health = member->health;
   v1::FetchRequest request;
-  request.set_database(call->database_id);
-  std::vector<size_t> asked;
-  int64_t bytes = 0;
-  for (size_t i = 0; i < call->items.size(); ++i) {
-    if (call->arrivals[i].bytes != nullptr) continue;
-    const FetchItem& item = call->items[i];
-    v1::FetchRequest::Version& version = *request.add_versions();
-    version.set_key(item.wanted.key);
-    version.set_index(item.wanted.id.index);
-    version.set_epoch(item.epoch);
-    asked.push_back(i);
-    bytes += item.wanted.id.length;
-  }
-
-  Replica& replica = replicas_[*chosen];
-  ++replica.outstanding;
-  ++replica.health.calls;
-  Call::Attempt& attempt = call->attempts[*chosen] = {Call::State::kAsked};
-  attempt.cancel =
-      replica.link->Fetch(request, call->deadline,
-                          gate_.Wrap([this, call, chosen, asked = std::move(asked)](auto reply) {
-                            OnReply(call, *chosen, asked, std::move(reply));
-                          }));
-  if (call->Has(Call::State::kUntried)) {
+  std::vector<size_t> asked = call->fetch.FillRequest(health.relay, request);
+  ++member->outstanding;
+  ++health.calls;
+  call->attempts[member->name].cancel = member->peer->link->Fetch(
+      request, call->deadline,
+      gate_.Wrap([this, call, weak = std::weak_ptr(member), name = member->name,
+                  asked = std::move(asked)](auto reply) {
+        // A member that has been delisted since is judged for this call alone.
+        const MemberPointer asked_member = weak.lock();
+        Member delisted{nullptr, name};
+        OnReply(call, asked_member != nullptr ? *asked_member : delisted, asked, std::move(reply));
+      }));
+  if (call->attempts.size() < members_.size()) {
     // A large reply is given the time that it takes at 50 MB/s.
-    Arm(call, std::clamp(4 * replica.health.latency, kShortestHedge, absl::Seconds(1)) +
-                  absl::Microseconds(bytes / 50));
+    Arm(call, std::clamp(4 * std::max(health.latency, health.round_trip),
+                         health.relay ? kShortestRelayHedge : kShortestHedge, absl::Seconds(1)) +
+                  absl::Microseconds(static_cast<int64_t>(call->fetch.bytes() / 50)));
   }
   return true;
 }
@@ -184,8 +208,8 @@ void ReplicaPool::OnTimer(const CallPointer& call) {
   {
     MutexLock lock(mu_);
     if (call->finished) return;
-    if (call->Has(Call::State::kAsked)) {
-      hedges_ += Launch(call) ? 1 : 0;
+    if (call->awaiting()) {
+      hedges_ += Launch(call, Choose(*call)) ? 1 : 0;
       return;
     }
     if (Continue(call)) return;
@@ -194,57 +218,55 @@ void ReplicaPool::OnTimer(const CallPointer& call) {
   Finish(*call);
 }
 
-void ReplicaPool::OnReply(const CallPointer& call, size_t replica_number,
-                          const std::vector<size_t>& asked, absl::StatusOr<v1::FetchReply> reply) {
+void ReplicaPool::OnReply(const CallPointer& call, Member& member, const std::vector<size_t>& asked,
+                          absl::StatusOr<v1::FetchReply> reply) {
   {
     MutexLock lock(mu_);
-    Replica& replica = replicas_[replica_number];
-    Call::Attempt& attempt = call->attempts[replica_number];
-    --replica.outstanding;
+    ReplicaHealth& health = member.health;
+    Call::Attempt& attempt = call->attempts[member.name];
+    --member.outstanding;
     attempt.cancel = nullptr;
     // A call that lost to its hedge counts too: it took at least this long.
-    if (reply.ok() || call->finished) Average(replica.health.latency, attempt.started.elapsed());
-    if (call->finished) return;
-
-    const absl::StatusOr<Call::State> state =
-        reply.ok() ? call->Take(asked, *reply, replica.health.address) : reply.status();
-    attempt.state = state.value_or(Call::State::kFailed);
-    if (state.ok()) {
-      replica.health.index = reply->index();
-      replica.health.healthy = true;
-      replica.strikes = 0;
-    } else {
-      Strike(replica, state.status());
-      // Whatever the replica said, to the reader it is an outage unless the data was wrong.
-      const absl::Status why = Annotate(state.status(), replica.health.address);
-      const bool plain = absl::IsDataLoss(why) || absl::IsDeadlineExceeded(why);
-      for (Arrival& arrival : call->arrivals) {
-        if (arrival.bytes == nullptr && !absl::IsOutOfRange(arrival.status)) {
-          arrival.status = plain ? why : absl::UnavailableError(why.message());
-        }
-      }
+    if (reply.ok() || call->finished) Average(health.latency, attempt.started.elapsed());
+    if (call->finished) {
+      // A relay's keys go nowhere else while it counts as healthy, however slow it is.
+      if (health.relay && !reply.ok()) member.SetAside(absl::UnavailableError("it was too slow"));
+      return;
     }
-    if (!call->Complete() && Continue(call)) return;
+
+    const size_t missing = call->fetch.missing();
+    const absl::StatusOr<Outcome> outcome =
+        reply.ok() ? call->fetch.Take(asked, *reply, health.address, health.relay) : reply.status();
+    // A relay gets one try.
+    attempt.outcome = health.relay ? Outcome::kLacking : outcome.value_or(Outcome::kFailed);
+    if (health.relay) from_relays_ += missing - call->fetch.missing();
+    if (outcome.ok()) {
+      health.index = reply->index();
+      health.healthy = true;
+      member.strikes = 0;
+    } else {
+      member.SetAside(outcome.status());
+      call->fetch.NoteFailure(Annotate(outcome.status(), health.address));
+    }
+    if (!call->fetch.complete() && Continue(call)) return;
     call->finished = true;
   }
   Finish(*call);
 }
 
 bool ReplicaPool::Continue(const CallPointer& call) {
-  using State = Call::State;
   if (call->deadline.passed()) return false;
-  if (Launch(call)) {
+  if (Launch(call, Choose(*call))) {
     ++retries_;
     return true;
   }
   // A replica that is behind is waited for, even while another has yet to answer.
-  const bool hopeful =
-      call->Has(State::kBehind) || (call->Has(State::kFailed) && call->round + 1 < kRoundsInOutage);
-  if (!hopeful) return call->Has(State::kAsked);
-  for (Call::Attempt& attempt : call->attempts) {
-    if (attempt.state == State::kBehind || attempt.state == State::kFailed) attempt = {};
-  }
-
+  const bool hopeful = call->Has(Outcome::kBehind) ||
+                       (call->Has(Outcome::kFailed) && call->round + 1 < kRoundsInOutage);
+  if (!hopeful) return call->awaiting();
+  std::erase_if(call->attempts, [](const auto& attempt) {
+    return attempt.second.outcome.value_or(Outcome::kLacking) != Outcome::kLacking;
+  });
   Arm(call, Doubling(absl::Milliseconds(8), call->round++, absl::Milliseconds(128)));
   return true;
 }
@@ -254,54 +276,78 @@ void ReplicaPool::Finish(Call& call) {
   {
     MutexLock lock(mu_);
     CancelTimer(call.timer);
-    for (Call::Attempt& attempt : call.attempts) {
+    for (auto& [name, attempt] : call.attempts) {
       if (attempt.cancel) losers.push_back(std::exchange(attempt.cancel, nullptr));
     }
   }
-  for (size_t i = 0; i < call.items.size(); ++i) {
-    Arrival& arrival = call.arrivals[i];
-    if (arrival.bytes != nullptr) continue;
-    arrival.status = Annotate(arrival.status, "cannot fetch " + Quote(call.items[i].wanted.key));
-  }
-  std::exchange(call.done, nullptr)(std::move(call.arrivals));
+  std::exchange(call.done, nullptr)(call.fetch.TakeArrivals());
   for (const Link::Cancel& cancel : losers) cancel();
 }
 
-void ReplicaPool::Strike(Replica& replica, const absl::Status& why) {
-  ++replica.health.errors;
-  replica.health.last_error = Message(why);
-  replica.health.healthy = false;
-  replica.aside_until =
-      Deadline::After(Doubling(absl::Milliseconds(50), replica.strikes++, absl::Seconds(2)));
+void ReplicaPool::SendProbe(const MemberPointer& member, v1::FetchRequest request,
+                            std::function<void(v1::FetchReply&)> answered) {
+  if (const auto database = core_.database(); database.ok()) {
+    request.set_database((*database)->lineage()->database);
+  }
+  request.set_to_relay(member->health.relay);
+  ++member->probes;
+  const auto on_reply = [this, weak = std::weak_ptr(member), known = request.database() != 0,
+                         start = Deadline::Now(),
+                         answered = std::move(answered)](absl::StatusOr<v1::FetchReply> reply) {
+    const MemberPointer probed = weak.lock();
+    if (probed == nullptr) return;
+    MutexLock lock(mu_);
+    --probed->probes;
+    if (!reply.ok()) return probed->SetAside(reply.status());
+    ReplicaHealth& health = probed->health;
+    const absl::Duration trip = start.elapsed();
+    if (known) health.index = reply->index();
+    NoteRoundTrip(health.round_trip, trip);
+    // Brings back the average of a replica that is no longer chosen for having been slow.
+    if (trip < health.latency) health.latency = (health.latency + trip) / 2;
+    if (probed->aside_until.passed()) health.healthy = true;
+    answered(*reply);
+  };
+  member->peer->link->Fetch(request, Deadline::After(kProbeTimeout), gate_.Wrap(on_reply));
 }
 
 void ReplicaPool::Probe(const std::shared_ptr<void>& done) {
-  v1::FetchRequest request;
-  request.set_database(database_id_());
   MutexLock lock(mu_);
-  for (size_t i = 0; i < replicas_.size(); ++i) {
-    if (std::exchange(replicas_[i].probing, true) && done == nullptr) continue;
-    const auto on_reply = [this, i, done, known = request.database() != 0,
-                           start = Deadline::Now()](absl::StatusOr<v1::FetchReply> reply) {
-      MutexLock lock(mu_);
-      Replica& replica = replicas_[i];
-      replica.probing = false;
-      if (!reply.ok()) return Strike(replica, reply.status());
-      if (known) replica.health.index = reply->index();
-      // Also brings back the average of a replica that is no longer chosen for having been slow.
-      if (start.elapsed() < replica.health.latency) {
-        replica.health.latency = (replica.health.latency + start.elapsed()) / 2;
-      }
-      if (done != nullptr || replica.aside_until.passed()) replica.health.healthy = true;
-    };
-    replicas_[i].link->Fetch(request, Deadline::After(kProbeTimeout), gate_.Wrap(on_reply));
+  // Other sites are watched less closely while this one has a replica.
+  const bool served_here = std::ranges::any_of(members_, [](const MemberPointer& member) {
+    return member->health.healthy && !member->health.remote && !member->health.relay;
+  });
+  const bool widely = !served_here || ++probe_rounds_ <= 4 || probe_rounds_ % 8 == 0;
+  for (const MemberPointer& member : members_) {
+    if (done != nullptr) {
+      member->aside_until = Deadline::Now();
+    } else if (member->probes > 0 || (member->health.remote && !widely)) {
+      continue;
+    }
+    SendProbe(member, {}, [done](const v1::FetchReply& /*reply*/) {});
+  }
+}
+
+void ReplicaPool::AskWhatWasMissed(const OnMissed& missed) {
+  MutexLock lock(mu_);
+  for (const MemberPointer& member : members_) {
+    if (!member->health.relay || !member->health.healthy || member->probes > 0) continue;
+    v1::FetchRequest request;
+    request.set_missed_after(member->missed_count.value_or(UINT64_MAX));
+    // The member is alive while the answer is being passed on.
+    SendProbe(member, request, [&relay = *member, missed](v1::FetchReply& reply) {
+      relay.missed_count = reply.missed_count();
+      missed({reply.missed_keys().begin(), reply.missed_keys().end()});
+    });
   }
 }
 
 Index ReplicaPool::newest_index() const {
   MutexLock lock(mu_);
   Index newest = 0;
-  for (const Replica& replica : replicas_) newest = std::max(newest, replica.health.index);
+  for (const MemberPointer& member : members_) {
+    if (!member->health.relay) newest = std::max(newest, member->health.index);
+  }
   return newest;
 }
 
@@ -309,7 +355,8 @@ void ReplicaPool::Report(NodeStats& stats) const {
   MutexLock lock(mu_);
   stats.fetch_retries = retries_;
   stats.fetch_hedges = hedges_;
-  for (const Replica& replica : replicas_) stats.replicas.push_back(replica.health);
+  stats.fetched_from_relays = from_relays_;
+  for (const MemberPointer& member : members_) stats.replicas.push_back(member->health);
 }
 
 }  // namespace qs::internal

@@ -18,23 +18,39 @@ void AwaitToken(absl::FunctionRef<void(const std::shared_ptr<void>&)> start) {
 
 }  // namespace
 
-ValueCache::ValueCache(Core& core, Evictor& evictor, std::vector<Peer> replicas,
-                       FetchOptions options)
+ValueCache::ValueCache(Core& core, Evictor& evictor, std::unique_ptr<PeerSet> replicas,
+                       std::unique_ptr<PeerSet> relays, FetchOptions options)
     : core_(core),
       evictor_(evictor),
       tracker_(evictor.tracker()),
-      pool_(std::move(replicas),
-            [&core]() -> uint64_t {
-              const absl::StatusOr<std::shared_ptr<Database>> database = core.database();
-              return database.ok() ? (*database)->lineage()->database : 0;
-            }),
+      pool_(core, std::move(replicas), std::move(relays)),
       fetcher_(pool_, options, [this](std::span<const Fetcher::Fetched> all) { Store(all); }),
-      probing_(absl::Seconds(1), [this] { pool_.Probe(); }),
+
       pinning_(core, "fetching pinned values", [this](Effort /*e*/) { return FetchPinned(); }) {}
 
 void ValueCache::Start() {
-  probing_.Request();
+  pool_.Start();
   if (!evictor_.options().pinned_prefixes.empty()) pinning_.Request();
+}
+
+void ValueCache::Fetch(const Database& database, std::vector<Wanted> wanted, const Errand& errand,
+                       OnArrival arrived) {
+  if (!errand.traceparent.empty() && !wanted.empty()) {
+    core_.Log(LogLevel::kDebug,
+              fmt::format("traceparent={} missed {} at index {}", errand.traceparent,
+                          Quote(wanted[0].key), wanted[0].id.index));
+  }
+  fetcher_.Fetch(database, ItemsOf(database, std::move(wanted)), errand, std::move(arrived));
+}
+
+std::vector<Arrival> ValueCache::FetchNow(const Database& database, std::vector<FetchItem> items,
+                                          const Errand& errand) {
+  std::vector<Arrival> arrivals(items.size());
+  AwaitToken([&](const std::shared_ptr<void>& token) {
+    fetcher_.Fetch(database, std::move(items), errand,
+                   [&arrivals, token](size_t i, const Arrival& got) { arrivals[i] = got; });
+  });
+  return arrivals;
 }
 
 void ValueCache::Synchronize() {
@@ -58,7 +74,6 @@ void ValueCache::Report(NodeStats& stats) {
 }
 
 void ValueCache::Stop() {
-  probing_.Stop();
   pool_.Stop();
   fetcher_.Stop();
   pinning_.Stop();
@@ -79,9 +94,9 @@ void ValueCache::Store(std::span<const Fetcher::Fetched> fetched) {
 absl::Status ValueCache::StoreIn(Database& database, std::span<const Fetcher::Fetched> fetched) {
   const std::shared_ptr<const Lineage> lineage = database.lineage();
   Engine::WriteSet writes(database.engine());
-  for (const auto& [item, bytes] : fetched) {
+  for (const auto& [item, bytes, prefetched] : fetched) {
     const auto& [key, id] = item.wanted;
-    tracker_.NoteMiss();
+    if (!prefetched) tracker_.NoteMiss();
     // A held value is taken for current, so one that a commit or resync has overtaken stays out.
     QS_ASSIGN_OR_RETURN(const auto current, database.Read(Column::kData, key));
     if (!current || ValueId::Of(*current) != id || lineage->EpochAt(id.index) != item.epoch) {
@@ -143,13 +158,10 @@ absl::StatusOr<uint64_t> ValueCache::FetchPrefix(const Database& database,
 }
 
 absl::Status ValueCache::FetchAndStore(const Database& database, std::vector<Wanted> wanted) {
-  std::vector<absl::Status> results(wanted.size());
-  AwaitToken([&](const std::shared_ptr<void>& token) {
-    fetcher_.Fetch(database, std::move(wanted), /*store=*/true,
-                   [&results, token](size_t i, const Arrival& got) { results[i] = got.status; });
-  });
+  const std::vector<Arrival> arrivals =
+      FetchNow(database, ItemsOf(database, std::move(wanted)), {});
   fetcher_.StoreArrived();
-  for (const absl::Status& result : results) QS_RETURN_IF_ERROR(result);
+  for (const Arrival& arrival : arrivals) QS_RETURN_IF_ERROR(arrival.status);
   return absl::OkStatus();
 }
 

@@ -15,7 +15,8 @@ namespace qs::internal {
 
 class ValueCache final : public Component, public ValueSource {
  public:
-  ValueCache(Core& core, Evictor& evictor, std::vector<Peer> replicas, FetchOptions options);
+  ValueCache(Core& core, Evictor& evictor, std::unique_ptr<PeerSet> replicas,
+             std::unique_ptr<PeerSet> relays, FetchOptions options);
 
   void Start() override;
   absl::Status Work(Effort effort) override;
@@ -23,14 +24,19 @@ class ValueCache final : public Component, public ValueSource {
   void Stop() override;
 
   void Fetch(const Database& database, std::vector<Wanted> wanted, const Errand& errand,
-             OnArrival arrived) override {
-    fetcher_.Fetch(database, std::move(wanted), errand.store, std::move(arrived));
-  }
+             OnArrival arrived) override;
   void Prefetch(uint64_t hash) const override { tracker_.Prefetch(hash); }
   void NoteRead(uint64_t hash) override { tracker_.NoteRead(hash); }
   bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) override;
 
-  Index newest_replica_index() const { return pool_.newest_index(); }
+  ReplicaPool& pool() { return pool_; }
+  // Blocks until each value has arrived, was found to be held, or has failed.
+  std::vector<Arrival> FetchNow(const Database& database, std::vector<FetchItem> items,
+                                const Errand& errand);
+  // How much may be prefetched now without pushing out values that were read.
+  uint64_t RoomForPrefetch(const Database& database) const {
+    return evictor_.SpareBytes(database.value_bytes());
+  }
   // Stores what has arrived, and waits until every replica has reported its index or failed to.
   void Synchronize();
 
@@ -52,7 +58,7 @@ class ValueCache final : public Component, public ValueSource {
   Fetcher fetcher_;
   std::atomic<uint64_t> failed_stores_ = 0;
   std::atomic<uint64_t> pinned_complete_in_ = 0;  // A PinnedState.
-  Job probing_;
+
   Chore pinning_;
 };
 

@@ -15,6 +15,10 @@ namespace {
 
 constexpr absl::Duration kShortestPause = absl::Milliseconds(20);
 constexpr absl::Duration kLongestPause = absl::Seconds(1);
+// How long a choice waits for probes. Peers that answer later are weighed by the next survey.
+constexpr absl::Duration kProbeWait = absl::Milliseconds(300);
+// After this long without a parent, one with too many children is better than none.
+constexpr absl::Duration kBoundedFor = absl::Seconds(3);
 
 // Between half and all of it, so that the children of a failed parent do not return together.
 absl::Duration Jitter(absl::Duration pause) {
@@ -23,16 +27,20 @@ absl::Duration Jitter(absl::Duration pause) {
 
 }  // namespace
 
-Follower::Follower(Core& core, std::vector<Peer> upstreams, FollowOptions options,
+Follower::Follower(Core& core, std::unique_ptr<PeerSet> upstreams, FollowOptions options,
                    std::optional<Window> window)
     : core_(core),
       upstreams_(std::move(upstreams)),
       options_(options),
       window_(window),
-      failures_(upstreams_.size()) {}
+      choice_(core.id(), /*replica=*/!window, options),
+      scout_(core, *upstreams_),
+      survey_(absl::Seconds(1), [this] { Survey(); }) {}
 
 void Follower::Start() {
-  if (upstreams_.empty()) return core_.SetAttachment({.error = "it has no upstreams"});
+  if (!upstreams_->configured()) return core_.SetAttachment({.error = "it has no upstreams"});
+  upstreams_->Start(core_, [this] { RetryNow(); });
+  retry_now_ = false;
   thread_ = std::thread([this] {
     pthread_setname_np(pthread_self(), "qs-follower");
     Run();
@@ -40,8 +48,10 @@ void Follower::Start() {
 }
 
 void Follower::Stop() {
-  for (Peer& upstream : upstreams_) upstream.link->Close();
+  survey_.Stop();
+  upstreams_->Close();
   if (thread_.joinable()) thread_.join();
+  scout_.Stop();
 }
 
 void Follower::RetryNow() {
@@ -49,66 +59,159 @@ void Follower::RetryNow() {
   core_.Wake();
 }
 
+uint64_t Follower::Lag() const {
+  const Index index = core_.index();
+  return std::max(parent_index_.load(), index) - index;
+}
+
 void Follower::Report(NodeStats& stats) {
-  stats.lag_entries = std::max(parent_index_.load(), stats.position.index) - stats.position.index;
+  stats.lag_entries = Lag();
   stats.replicated_bytes = received_bytes_;
+}
+
+void Follower::Describe(TreeNode& self) const {
+  self.lag_entries = Lag();
+  MutexLock lock(mu_);
+  if (parent_ != nullptr) self.round_trip = scout_.Recall(parent_).sighting.round_trip;
 }
 
 void Follower::Run() {
   absl::Duration pause = kShortestPause;
-  for (size_t turn = 0; !core_.closed(); ++turn) {
-    Peer& upstream = upstreams_[turn % upstreams_.size()];
-    advanced_ = copied_ = false;
-    Deadline start = Deadline::Now();
-    const bool empty = core_.position().generation == 0;
-    absl::Status status = Follow(upstream, /*snapshot=*/empty);
-    if (absl::IsOutOfRange(status)) {
-      core_.Log(LogLevel::kWarning,
-                Message(Annotate(status, "resyncing from " + upstream.address)));
-      start = Deadline::Now();
-      status = Follow(upstream, /*snapshot=*/true);
-    }
-    if (core_.closed()) return;
-    NoteFailure(upstream, status);
-
-    if (advanced_ || start.elapsed() > kLongestPause) pause = kShortestPause;
+  bounded_until_ = Deadline::After(kBoundedFor);
+  while (!core_.closed()) {
     absl::Duration wait = Jitter(pause);
-    if ((turn + 1) % upstreams_.size() == 0) pause = std::min(2 * pause, kLongestPause);
-    // A copy that fails here, say for want of disk, must not keep the parent sending all day.
-    if (copied_ && !absl::IsUnavailable(status)) {
-      wait += std::min(start.elapsed(), absl::Minutes(1));
+    std::optional<Attempt> attempt = Choose();
+    if (attempt) {
+      retry_now_ = false;
+      const std::string& address = attempt->upstream->address();
+      Deadline start = Deadline::Now();
+      absl::Status status = Follow(*attempt, /*snapshot=*/core_.position().generation == 0);
+      if (absl::IsOutOfRange(status)) {
+        core_.Log(LogLevel::kWarning, Message(Annotate(status, "resyncing from " + address)));
+        start = Deadline::Now();
+        status = Follow(*attempt, /*snapshot=*/true);
+      }
+      SetParent(nullptr, false);
+      if (core_.closed()) return;
+      if (status.ok()) continue;  // It is moving to a better parent.
+      NoteFailure(address, status);
+
+      if (attempt->advanced || start.elapsed() > kLongestPause) pause = kShortestPause;
+      wait = Jitter(kShortestPause);
+      // A copy that fails here, say for want of disk, must not keep the parent sending all day.
+      if (attempt->copying && !absl::IsUnavailable(status)) {
+        wait += std::min(start.elapsed(), absl::Minutes(1));
+      }
+    } else {
+      pause = std::min(2 * pause, kLongestPause);
     }
     core_.Await([this] { return retry_now_.load(); }, Deadline::After(wait));
-    retry_now_ = false;
+    if (!attempt) retry_now_ = false;  // Otherwise it also ends the pause between two rounds.
   }
 }
 
-void Follower::NoteFailure(const Peer& upstream, const absl::Status& status) {
-  std::string& last = failures_[&upstream - upstreams_.data()];
-  const std::string failure = Message(Annotate(status, upstream.address));
-  if (std::exchange(last, failure) != failure) {
+std::optional<Follower::Attempt> Follower::Choose() {
+  {
+    MutexLock lock(mu_);
+    if (move_to_ != nullptr) {
+      tried_ = {move_to_->address()};
+      const bool bounded = move_to_->listing.discovered && !window_;
+      return Attempt{std::exchange(move_to_, nullptr), bounded};
+    }
+  }
+  // The first probe of a peer includes connecting to it, so only the second measures the link.
+  const bool choosy = std::ranges::any_of(
+      *upstreams_->peers(), [](const auto& peer) { return peer->listing.discovered; });
+  for (int round = 0; choosy && round < 2; ++round) {
+    scout_.Probe(nullptr, /*widely=*/true);
+    scout_.AwaitAnswers(Deadline::After(kProbeWait));
+  }
+  const std::vector<Candidate> candidates = scout_.candidates();
+  for (const auto& [peer, seen] : choice_.Order(candidates)) {
+    if (!tried_.insert(peer->address()).second) continue;
+    const bool may_bound = peer->listing.discovered && !window_ && candidates.size() > 1;
+    const bool full = std::cmp_greater_equal(seen.replica_children, options_.max_children);
+    const bool bounded = may_bound && !(full && bounded_until_.passed());
+    return Attempt{peer, bounded, may_bound && !bounded};
+  }
+
+  std::erase_if(failures_, [&](const auto& failure) { return !tried_.contains(failure.first); });
+  tried_.clear();
+  for (const auto& [peer, seen] : candidates) {
+    if (peer->listing.discovered && !seen.status.ok()) {
+      failures_[peer->address()] = Message(Annotate(seen.status, peer->address()));
+    }
+  }
+  NoteFailure("", absl::OkStatus());
+  return std::nullopt;
+}
+
+void Follower::NoteFailure(const std::string& address, const absl::Status& status) {
+  constexpr size_t kMostReported = 8;
+  const std::string failure = Message(Annotate(status, address));
+  if (!status.ok() && std::exchange(failures_[address], failure) != failure) {
     // A refusal waits for an operator; the rest passes by itself.
     core_.Log(absl::IsUnavailable(status) ? LogLevel::kWarning : LogLevel::kError,
               "cannot follow " + failure);
   }
-  std::vector<std::string> all = failures_;
-  std::erase(all, "");
-  core_.SetAttachment({.error = absl::StrJoin(all, "; "), .code = status.code()});
+  std::vector<std::string> reasons = {upstreams_->trouble()};
+  for (const auto& [peer, reason] : failures_) reasons.push_back(reason);
+  std::erase(reasons, "");
+  if (reasons.empty()) reasons.emplace_back("no upstream can be its parent");
+  reasons.resize(std::min(reasons.size(), kMostReported));
+  const absl::StatusCode code = status.ok() ? core_.attachment().code : status.code();
+  core_.SetAttachment({.error = absl::StrJoin(reasons, "; "), .code = code});
+}
+
+void Follower::SetParent(const std::shared_ptr<Peer>& parent, bool overflowing) {
+  MutexLock lock(mu_);
+  if (parent_ != nullptr) bounded_until_ = Deadline::After(kBoundedFor);
+  parent_ = parent;
+  overflowing_ = overflowing;
+  surveys_outdone_ = 0;
+}
+
+void Follower::Survey() {
+  std::shared_ptr<Peer> parent;
+  bool overflowing = false;
+  {
+    MutexLock lock(mu_);
+    parent = parent_;
+    overflowing = overflowing_;
+  }
+  if (parent == nullptr) return;
+  const std::vector<Candidate> candidates = scout_.candidates();
+  // A parent that is no longer listed is draining, or has failed its health check.
+  const bool delisted = std::ranges::count(candidates, parent, &Candidate::peer) == 0;
+  const std::optional<Candidate> better =
+      choice_.Better(scout_.Recall(parent), overflowing || delisted, candidates);
+  // Other sites matter little to a node that is served in its own.
+  scout_.Probe(parent, parent->listing.endpoint.remote || delisted || ++surveys_ % 16 == 0);
+
+  MutexLock lock(mu_);
+  if (parent_ != parent) return;
+  surveys_outdone_ = better ? surveys_outdone_ + 1 : 0;
+  // The wait differs between nodes, so that each can see what the others have done.
+  const int patience = delisted || parent->link->IsLastResort() ? 1 : 2 + core_.id() % 3;
+  if (surveys_outdone_ >= patience) move_to_ = better->peer;
 }
 
 absl::Status Follower::CheckUseful(const v1::Frame& frame, bool caught_up) const {
   const bool stale =
       !frame.has_age_micros() || absl::Microseconds(frame.age_micros()) > options_.stale_after;
   // A stale parent is still worth what it has, and is better than none.
-  if (!stale || !caught_up || upstreams_.size() == 1) return absl::OkStatus();
+  if (!stale || !caught_up || upstreams_->peers()->size() == 1) return absl::OkStatus();
   return absl::UnavailableError(fmt::format("the upstream is stale: its view is older than {}",
                                             absl::FormatDuration(options_.stale_after)));
 }
 
-absl::Status Follower::Follow(Peer& upstream, bool snapshot) {
+absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
+  Peer& upstream = *attempt.upstream;
   v1::FollowRequest request;
+  request.set_follower(core_.id());
   request.set_after(core_.index());
   request.set_snapshot(snapshot);
+  if (attempt.bounded) request.set_max_children(options_.max_children);
   if (window_) {
     request.set_window_micros(absl::ToInt64Microseconds(window_->age));
     request.set_window_bytes(window_->bytes);
@@ -139,23 +242,32 @@ absl::Status Follower::Follow(Peer& upstream, bool snapshot) {
     }
 
     parent_index_ = frame.index();
-    advanced_ |= core_.index() != before;
-    copied_ = (copied_ || frame.has_records()) && !frame.has_end();
+    attempt.advanced |= core_.index() != before;
+    attempt.copying = (attempt.copying || frame.has_records()) && !frame.has_end();
     if (frame.has_end()) {
       core_.Log(LogLevel::kInfo, fmt::format("loaded a snapshot at index {} from {}", core_.index(),
-                                             upstream.address));
+                                             upstream.address()));
     }
     QS_RETURN_IF_ERROR(CheckUseful(frame, intake.caught_up()));
 
     // A first frame alone proves little if the next one fails as it did last time.
     const bool working = !first || intake.caught_up();
     if (working && !std::ranges::equal(ancestors, frame.path())) {
-      if (ancestors.empty()) core_.Log(LogLevel::kInfo, "following " + upstream.address);
+      if (ancestors.empty()) {
+        core_.Log(LogLevel::kInfo, "following " + upstream.address());
+        failures_.clear();
+        SetParent(attempt.upstream, attempt.overflowing);
+        survey_.Request();
+      }
       ancestors.assign(frame.path().begin(), frame.path().end());
-      core_.SetAttachment({upstream.address, "", ancestors});
-      std::fill(failures_.begin(), failures_.end(), "");
+      core_.SetAttachment({upstream.address(), "", ancestors});
     }
     if (frame.body_case() == v1::Frame::BODY_NOT_SET) core_.Pulse();
+    // A parent that has served well does not count against the next choice.
+    if (intake.caught_up() && !first && tried_.size() > 1) tried_ = {upstream.address()};
+
+    MutexLock lock(mu_);
+    if (move_to_ != nullptr && !attempt.copying) return absl::OkStatus();
   }
 }
 

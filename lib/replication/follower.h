@@ -2,12 +2,18 @@
 #pragma once
 
 #include <atomic>
+#include <map>
+#include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <thread>
-#include <vector>
 
+#include "lib/base/executor.h"
 #include "lib/node/core.h"
-#include "lib/replication/link.h"
+#include "lib/replication/parent_choice.h"
+#include "lib/replication/peer_set.h"
+#include "lib/replication/scout.h"
 
 namespace qs::internal {
 
@@ -19,36 +25,63 @@ class Follower final : public Component {
     uint64_t bytes = 0;
   };
 
-  Follower(Core& core, std::vector<Peer> upstreams, FollowOptions options,
+  Follower(Core& core, std::unique_ptr<PeerSet> upstreams, FollowOptions options,
            std::optional<Window> window);
 
   void Start() override;
   void Report(NodeStats& stats) override;
+  void Describe(TreeNode& self) const override;
   void Stop() override;
 
   // Ends the pause between two attempts.
   void RetryNow();
 
  private:
+  // One try at one upstream, from the first request until the stream ends.
+  struct Attempt {
+    std::shared_ptr<Peer> upstream;
+    bool bounded = false;      // The upstream may refuse for having enough children.
+    bool overflowing = false;  // It would have.
+    bool advanced = false;
+    bool copying = false;  // Part of a snapshot has arrived.
+  };
+
   void Run();
+  // The best upstream that has not been tried in this round; none starts the next round.
+  std::optional<Attempt> Choose();
   // Returns why the stream ended.
-  absl::Status Follow(Peer& upstream, bool snapshot);
+  absl::Status Follow(Attempt& attempt, bool snapshot);
   absl::Status CheckUseful(const v1::Frame& frame, bool caught_up) const;
-  void NoteFailure(const Peer& upstream, const absl::Status& status);
+  void NoteFailure(const std::string& address, const absl::Status& status);
+  void SetParent(const std::shared_ptr<Peer>& parent, bool overflowing);
+  // Every second: probes, and decides whether to move.
+  void Survey();
+  uint64_t Lag() const;
 
   Core& core_;
-  std::vector<Peer> upstreams_;
+  const std::unique_ptr<PeerSet> upstreams_;
   const FollowOptions options_;
   const std::optional<Window> window_;
+  const ParentChoice choice_;
+  Scout scout_;
 
   std::atomic<bool> retry_now_ = false;
   std::atomic<Index> parent_index_ = 0;
   std::atomic<uint64_t> received_bytes_ = 0;
 
+  mutable Mutex mu_;
+  std::shared_ptr<Peer> parent_ ABSL_GUARDED_BY(mu_);
+  bool overflowing_ ABSL_GUARDED_BY(mu_) = false;
+  int surveys_outdone_ ABSL_GUARDED_BY(mu_) = 0;  // In a row, that found a better parent.
+  std::shared_ptr<Peer> move_to_ ABSL_GUARDED_BY(mu_);
+
   // Used only by the thread.
-  std::vector<std::string> failures_;  // The last of each upstream, since following last worked.
-  bool advanced_ = false;              // By the current attempt.
-  bool copied_ = false;                // Some of a snapshot, likewise.
+  std::set<std::string> tried_;
+  std::map<std::string, std::string> failures_;  // By address, since following last worked.
+  Deadline bounded_until_ = Deadline::Never();
+
+  uint64_t surveys_ = 0;  // Used only by the survey.
+  Job survey_;
   std::thread thread_;
 };
 

@@ -45,11 +45,6 @@ class Link {
   virtual void Close() = 0;
 };
 
-struct Peer {
-  std::string address;
-  std::unique_ptr<Link> link;
-};
-
 // Checks the address and does not wait for the network.
 using Dialer = std::function<absl::StatusOr<std::unique_ptr<Link>>(const std::string& address)>;
 

@@ -5,6 +5,8 @@
 
 #include "lib/base/coding.h"
 #include "lib/base/status.h"
+#include "lib/replication/fetch_server.h"
+#include "lib/replication/tree_message.h"
 
 namespace qs::internal {
 namespace {
@@ -33,6 +35,38 @@ absl::StatusOr<std::shared_ptr<const Publisher::LogChunk>> EncodeLog(const Datab
       Publisher::LogChunk{Chunk(std::move(entries)), reached});
 }
 
+absl::Status ServeFromHistory(const Database& database, const v1::FetchRequest& request,
+                              v1::FetchReply& reply) {
+  constexpr size_t kMaxReplyBytes = 2 * kMaxValueBytes;
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  size_t bytes = 0;
+  for (const v1::FetchRequest::Version& version : request.versions()) {
+    v1::FetchReply::Value& value = *reply.add_values();
+    if (version.index() > reply.index()) continue;
+    if (version.epoch() != lineage->EpochAt(version.index())) {
+      value.set_other_history(true);
+      continue;
+    }
+    StoredResult found = database.FindAt(version.key(), version.index());
+    if (absl::IsOutOfRange(found.status())) continue;
+    QS_RETURN_IF_ERROR(found.status());
+    if (!found->has_value() || (*found)->index != version.index()) continue;
+    if ((bytes += (*found)->bytes.size()) > kMaxReplyBytes) {
+      return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
+    }
+    value.set_data(std::move((*found)->bytes));
+  }
+  return absl::OkStatus();
+}
+
+void AnswerProbe(Core& core, const v1::FetchRequest& request, v1::FetchReply& reply) {
+  core.children().NoteReport(FromMessage(request.tree()));
+  const absl::Duration age = core.age();
+  if (age != absl::InfiniteDuration()) reply.set_age_micros(absl::ToInt64Microseconds(age));
+  for (const uint64_t id : core.path()) reply.add_path(id);
+  reply.set_replica_children(core.children().replicas());
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<void>> SnapshotLimiter::Enter() {
@@ -59,31 +93,23 @@ size_t SnapshotLimiter::chunk_bytes() const {
 }
 
 absl::Status Publisher::Fetch(const v1::FetchRequest& request, v1::FetchReply& reply) const {
-  constexpr size_t kMaxReplyBytes = 2 * kMaxValueBytes;
-  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, FullDatabase(*core_));
-  reply.set_index(database->index());
-  const std::shared_ptr<const Lineage> lineage = database->lineage();
-  if (request.database() != 0 && request.database() != lineage->database) {
+  FetchServer* const relay = request.to_relay() ? core_->Find<FetchServer>() : nullptr;
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database,
+                      relay != nullptr ? core_->ReadableDatabase() : FullDatabase(*core_));
+  if (request.database() != 0 && request.database() != database->lineage()->database) {
     return absl::FailedPreconditionError("this node holds another database");
   }
-  size_t bytes = 0;
-  for (const v1::FetchRequest::Version& version : request.versions()) {
-    v1::FetchReply::Value& value = *reply.add_values();
-    if (version.index() > reply.index()) continue;
-    if (version.epoch() != lineage->EpochAt(version.index())) {
-      value.set_other_history(true);
-      continue;
-    }
-    StoredResult found = database->FindAt(version.key(), version.index());
-    if (absl::IsOutOfRange(found.status())) continue;
-    QS_RETURN_IF_ERROR(found.status());
-    if (!found->has_value() || (*found)->index != version.index()) continue;
-    if ((bytes += (*found)->bytes.size()) > kMaxReplyBytes) {
-      return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
-    }
-    value.set_data(std::move((*found)->bytes));
+  reply.set_index(database->index());
+  if (request.versions().empty()) {
+    AnswerProbe(*core_, request, reply);
+  } else if (const std::string_view trace = ValidTraceparent(request.traceparent());
+             !trace.empty()) {
+    core_->Log(LogLevel::kDebug,
+               fmt::format("traceparent={} asked for {} at index {}", trace,
+                           Quote(request.versions(0).key()), request.versions(0).index()));
   }
-  return absl::OkStatus();
+  return relay != nullptr ? relay->Serve(*database, request, reply)
+                          : ServeFromHistory(*database, request, reply);
 }
 
 struct Publisher::Shared {

@@ -53,6 +53,11 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
       fmt::format("{} is not an address; write host:port, [IPv6]:port or unix:PATH", Quote(text)));
 }
 
+bool Address::is_ip() const {
+  in_addr v4{};
+  return ParseIpv6(host) || inet_pton(AF_INET, host.c_str(), &v4) == 1;
+}
+
 bool Address::is_local() const {
   if (is_unix() || absl::EqualsIgnoreCase(host, "localhost")) return true;
   if (const std::optional<in6_addr> v6 = ParseIpv6(host)) return IN6_IS_ADDR_LOOPBACK(&*v6);

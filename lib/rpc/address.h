@@ -16,6 +16,9 @@ struct Address {
   static absl::StatusOr<Address> Parse(std::string_view text);
 
   bool is_unix() const { return !path.empty(); }
+  bool is_ip() const;
+  // DNS has to say what it stands for.
+  bool is_name() const { return !is_ip() && !is_local(); }
   // Traffic to it cannot leave the machine. No name but "localhost" counts, since DNS may change.
   bool is_local() const;
   std::string ToString() const;

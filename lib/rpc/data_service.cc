@@ -27,6 +27,17 @@ absl::Status Answer(const absl::StatusOr<Index>& index, v1::IndexReply& reply) {
   return index.status();
 }
 
+// The result views the call. A traced read is logged.
+ReadOptions OptionsOf(const Context& context, const Core& core, const v1::ReadOptions& message,
+                      ReadOptions defaults = {}) {
+  defaults.traceparent = Metadata(context, "traceparent", "");
+  const ReadOptions options = FromMessage(message, defaults);
+  if (const std::string_view trace = ValidTraceparent(options.traceparent); !trace.empty()) {
+    core.Log(LogLevel::kDebug, fmt::format("traceparent={} read by {}", trace, context.peer()));
+  }
+  return options;
+}
+
 absl::StatusOr<Batch> ReceiveBatch(grpc::ServerReader<v1::WriteRequest>& reader) {
   Batch batch;
   v1::WriteRequest request;
@@ -55,9 +66,9 @@ class DataService final : public v1::Data::Service {
     return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
       reply->set_index(core->index());
       QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
-                          request->has_at()
-                              ? ReadAt(*core, request->key(), request->at())
-                              : Read(*core, request->key(), FromMessage(request->options())));
+                          request->has_at() ? ReadAt(*core, request->key(), request->at())
+                                            : Read(*core, request->key(),
+                                                   OptionsOf(*context, *core, request->options())));
       if (!entry) return absl::OkStatus();
       return ToMessage(*std::move(entry), request->options().accept_zstd(),
                        *reply->mutable_value());
@@ -68,7 +79,7 @@ class DataService final : public v1::Data::Service {
                         v1::Page* reply) override {
     return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
       const std::vector<std::string> keys(request->keys().begin(), request->keys().end());
-      const ReadOptions options = FromMessage(request->options());
+      const ReadOptions options = OptionsOf(*context, *core, request->options());
       QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(*core, request->snapshot()));
       QS_ASSIGN_OR_RETURN(StoredItems found, snapshot ? snapshot->MultiGet(keys, options)
                                                       : ReadMany(*core, keys, options));
@@ -84,7 +95,7 @@ class DataService final : public v1::Data::Service {
       const ScanOptions options{
           request->prefix(),    request->begin(),
           request->end(),       request->limit(),
-          request->keys_only(), FromMessage(request->options(), ScanOptions().read)};
+          request->keys_only(), OptionsOf(*context, *core, request->options(), ScanOptions().read)};
       QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(*core, request->snapshot()));
       QS_ASSIGN_OR_RETURN(const auto scan,
                           snapshot ? snapshot->Scan(options) : OpenScan(core, options));

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/status.h"
+#include "lib/replication/tree_message.h"
 
 namespace qs::internal {
 namespace {
@@ -139,6 +140,7 @@ void ToMessage(const NodeStats& stats, v1::StatsReply& message) {
     replica.set_remote(health.remote);
     replica.set_round_trip_micros(absl::ToInt64Microseconds(health.round_trip));
   }
+  ToMessage(stats.tree, *message.mutable_tree());
   for (const StatField& field : StatFields()) {
     (*message.mutable_numbers())[std::string(field.name)] = stats.*field.member;
   }
@@ -151,6 +153,7 @@ NodeStats FromMessage(const v1::StatsReply& message) {
   if (message.has_age_micros()) stats.position.age = absl::Microseconds(message.age_micros());
   stats.database_id = message.database_id();
   stats.upstream = message.upstream();
+  stats.tree = FromMessage(message.tree());
   stats.upstream_error = message.upstream_error();
   stats.storage_error = message.storage_error();
   for (const v1::StatsReply::Replica& replica : message.replicas()) {

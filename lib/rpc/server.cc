@@ -19,13 +19,6 @@ namespace qs {
 namespace internal {
 namespace {
 
-std::string_view Metadata(const grpc::ServerContext& context, const char* name,
-                          std::string_view otherwise) {
-  const auto found = context.client_metadata().find(name);
-  if (found == context.client_metadata().end()) return otherwise;
-  return {found->second.data(), found->second.size()};
-}
-
 std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
   std::vector<std::string> names;
   for (const char* property : {GRPC_X509_SAN_PROPERTY_NAME, GRPC_X509_CN_PROPERTY_NAME}) {

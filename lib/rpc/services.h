@@ -49,6 +49,13 @@ class Reception {
   std::atomic<bool> shutting_down_ = false;
 };
 
+inline std::string_view Metadata(const grpc::ServerContext& context, const char* name,
+                                 std::string_view otherwise) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return otherwise;
+  return {found->second.data(), found->second.size()};
+}
+
 inline absl::Status CallerLeft() { return absl::CancelledError("the caller has left"); }
 
 // For streams that hold something which others may be waiting for. A caller that takes no message

@@ -1,0 +1,130 @@
+#include "lib/proxy/fetch_call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/status.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+
+std::vector<FetchItem> ItemsOf(const Database& database, std::vector<Wanted> wanted) {
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  std::vector<FetchItem> items;
+  items.reserve(wanted.size());
+  for (Wanted& one : wanted) {
+    const uint64_t epoch = lineage->EpochAt(one.id.index);
+    items.push_back({std::move(one), epoch});
+  }
+  return items;
+}
+
+absl::StatusOr<std::optional<std::string>> HeldValue(const Database& database,
+                                                     const FetchItem& item) {
+  const auto& [key, id] = item.wanted;
+  if (database.lineage()->EpochAt(id.index) != item.epoch) return std::nullopt;
+  StoredEntry entry = Record{id, std::nullopt}.ToEntry();
+  QS_RETURN_IF_ERROR(database.AttachValue(key, entry, nullptr));
+  if (entry.fetched) return std::nullopt;
+  return std::move(entry.bytes);
+}
+
+absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request) {
+  std::vector<FetchItem> items;
+  uint64_t bytes = 0;
+  for (const v1::FetchRequest::Version& version : request.versions()) {
+    if ((bytes += version.key().size() + version.length()) > 2 * kMaxValueBytes) {
+      return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
+    }
+    const ValueId id{version.index(), version.length(), version.checksum(),
+                     version.zstd() ? Encoding::kZstd : Encoding::kRaw};
+    items.push_back({{version.key(), id}, version.epoch()});
+  }
+  return items;
+}
+
+FetchCall::FetchCall(uint64_t database_id, std::vector<FetchItem> items, Errand errand)
+    : database_id_(database_id),
+      items_(std::move(items)),
+      errand_(std::move(errand)),
+      arrivals_(items_.size(), {absl::UnavailableError("")}),
+      missing_(items_.size()) {
+  for (const FetchItem& item : items_) {
+    newest_index_ = std::max(newest_index_, item.wanted.id.index);
+    bytes_ += item.wanted.id.length;
+  }
+}
+
+std::vector<size_t> FetchCall::FillRequest(bool to_relay, v1::FetchRequest& request) const {
+  request.set_database(database_id_);
+  request.set_to_relay(to_relay);
+  request.set_no_cache(!errand_.store);
+  request.set_prefetch(errand_.purpose == Errand::For::kPrefetch);
+  if (!errand_.traceparent.empty()) request.set_traceparent(errand_.traceparent);
+  std::vector<size_t> asked;
+  for (size_t i = 0; i < items_.size(); ++i) {
+    if (arrivals_[i].bytes != nullptr) continue;
+    const auto& [key, id] = items_[i].wanted;
+    v1::FetchRequest::Version& version = *request.add_versions();
+    version.set_key(key);
+    version.set_index(id.index);
+    version.set_epoch(items_[i].epoch);
+    version.set_length(id.length);
+    version.set_checksum(id.checksum);
+    version.set_zstd(id.encoding == Encoding::kZstd);
+    asked.push_back(i);
+  }
+  return asked;
+}
+
+absl::StatusOr<FetchCall::Outcome> FetchCall::Take(const std::vector<size_t>& asked,
+                                                   v1::FetchReply& reply, const std::string& peer,
+                                                   bool relay) {
+  if (static_cast<size_t>(reply.values_size()) != asked.size()) {
+    return absl::DataLossError("the reply has the wrong number of values");
+  }
+  Outcome outcome = Outcome::kLacking;
+  for (size_t i = 0; i < asked.size(); ++i) {
+    v1::FetchReply::Value& value = *reply.mutable_values(static_cast<int>(i));
+    const ValueId& id = items_[asked[i]].wanted.id;
+    Arrival& arrival = arrivals_[asked[i]];
+    if (arrival.bytes != nullptr) continue;
+    if (value.has_data()) {
+      if (!id.Matches(value.data())) return absl::DataLossError("a value fails its checksum");
+      arrival = {absl::OkStatus(), std::make_shared<std::string>(std::move(*value.mutable_data()))};
+      --missing_;
+    } else if (relay) {
+      arrival.status = absl::UnavailableError(peer + " could not get it");
+    } else if (id.index > reply.index()) {
+      outcome = Outcome::kBehind;
+      arrival.status = absl::UnavailableError(
+          fmt::format("{} is only at index {}, before {}", peer, reply.index(), id.index));
+    } else {
+      arrival.status = absl::OutOfRangeError(fmt::format(
+          "index {} is too old: {} {}", id.index, peer,
+          value.other_history() ? "has another history" : "no longer has that version"));
+    }
+  }
+  return outcome;
+}
+
+void FetchCall::NoteFailure(const absl::Status& why) {
+  // Whatever the peer said, to the reader it is an outage unless the data was wrong.
+  const bool plain = absl::IsDataLoss(why) || absl::IsDeadlineExceeded(why);
+  for (Arrival& arrival : arrivals_) {
+    if (arrival.bytes == nullptr && !absl::IsOutOfRange(arrival.status)) {
+      arrival.status = plain ? why : absl::UnavailableError(why.message());
+    }
+  }
+}
+
+std::vector<Arrival> FetchCall::TakeArrivals() {
+  for (size_t i = 0; i < items_.size(); ++i) {
+    Arrival& arrival = arrivals_[i];
+    if (arrival.bytes != nullptr) continue;
+    arrival.status = Annotate(arrival.status, "cannot fetch " + Quote(items_[i].wanted.key));
+  }
+  return std::move(arrivals_);
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,96 @@
+#include "lib/proxy/relay.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/hash.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr size_t kRememberedMisses = 1024;
+constexpr absl::Duration kPrefetchPeriod = absl::Milliseconds(100);
+// A round of prefetching takes no more, so that it cannot crowd out readers' misses.
+constexpr uint64_t kPrefetchBytes = uint64_t{4} << 20;
+
+}  // namespace
+
+absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& request,
+                          v1::FetchReply& reply) {
+  if (request.has_missed_after()) TellMissed(request.missed_after(), reply);
+  QS_ASSIGN_OR_RETURN(std::vector<FetchItem> items, ItemsOf(request));
+  if (!request.prefetch() && !request.no_cache()) NoteMissed(items);
+
+  // Whether this proxy is ahead of the caller or behind it, a version that it does not hold is
+  // passed on.
+  // For whatever is missing from the reply, the caller goes to a replica itself.
+  const Errand errand{!request.no_cache(), Errand::For::kAnotherProxy,
+                      std::string(ValidTraceparent(request.traceparent()))};
+  for (const Arrival& arrival : values_.FetchNow(database, std::move(items), errand)) {
+    if (!request.prefetch()) ++(arrival.held ? hits_ : misses_);
+    v1::FetchReply::Value& value = *reply.add_values();
+    if (arrival.status.ok()) value.set_data(*arrival.bytes);
+  }
+  return absl::OkStatus();
+}
+
+void Relay::NoteMissed(const std::vector<FetchItem>& items) {
+  MutexLock lock(mu_);
+  for (const FetchItem& item : items) {
+    values_.NoteRead(Hash(item.wanted.key));
+    missed_.push_back(item.wanted.key.substr(0, kMaxKeyBytes));
+    if (missed_.size() > kRememberedMisses) missed_.pop_front();
+    ++missed_count_;
+  }
+}
+
+void Relay::TellMissed(uint64_t after, v1::FetchReply& reply) {
+  MutexLock lock(mu_);
+  reply.set_missed_count(missed_count_);
+  const uint64_t count = std::min(missed_count_ - std::min(after, missed_count_), missed_.size());
+  for (size_t i = missed_.size() - count; i < missed_.size(); ++i) {
+    reply.add_missed_keys(missed_[i]);
+  }
+}
+
+void Relay::Report(NodeStats& stats) {
+  stats.relay_hits = hits_;
+  stats.relay_misses = misses_;
+}
+
+Prefetcher::Prefetcher(Core& core, ValueCache& values)
+    : core_(core), values_(values), job_(kPrefetchPeriod, [this] { Run(); }) {}
+
+void Prefetcher::Run() {
+  const absl::StatusOr<std::shared_ptr<Database>> database = core_.ReadableDatabase();
+  if (!database.ok()) return;
+  std::vector<std::string> keys;
+  {
+    MutexLock lock(mu_);
+    keys.swap(keys_);
+  }
+  values_.pool().AskWhatWasMissed([this](const std::vector<std::string>& missed) {
+    MutexLock lock(mu_);
+    keys_.insert(keys_.end(), missed.begin(), missed.end());
+  });
+
+  std::ranges::sort(keys);
+  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+  std::vector<Wanted> wanted;
+  uint64_t bytes = 0;
+  for (std::string& key : keys) {
+    const StoredResult entry = (*database)->Find(key);
+    if (!entry.ok() || !entry->has_value() || !(*entry)->fetched) continue;
+    const uint64_t with_it = bytes + key.size() + (*entry)->length;
+    if (with_it > std::min(kPrefetchBytes, values_.RoomForPrefetch(**database))) continue;
+    bytes = with_it;
+    wanted.push_back({std::move(key), ValueId::Of(**entry)});
+  }
+  for (const Arrival& arrival : values_.FetchNow(**database, ItemsOf(**database, std::move(wanted)),
+                                                 {.purpose = Errand::For::kPrefetch})) {
+    if (arrival.status.ok() && !arrival.held) ++prefetched_;
+  }
+}
+
+}  // namespace qs::internal

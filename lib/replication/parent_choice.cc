@@ -1,0 +1,74 @@
+#include "lib/replication/parent_choice.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "lib/base/hash.h"
+
+namespace qs::internal {
+
+bool ParentChoice::IsDescendant(const Candidate& candidate) const {
+  return std::ranges::count(candidate.sighting.path, self_) > 0;
+}
+
+bool ParentChoice::IsFit(const Candidate& candidate) const {
+  const Sighting& seen = candidate.sighting;
+  const bool full = replica_ && candidate.peer->listing.discovered &&
+                    std::cmp_greater_equal(seen.replica_children, options_.max_children);
+  return seen.status.ok() && seen.age <= options_.stale_after && !full && !IsDescendant(candidate);
+}
+
+// Each hop from the root costs a sync, and a little chance spreads children over equal parents.
+absl::Duration ParentChoice::Cost(const Candidate& candidate) const {
+  const auto hops = static_cast<int64_t>(candidate.sighting.path.size());
+  const auto chance = static_cast<int64_t>(Hash(candidate.peer->address(), self_) % 1000);
+  return candidate.sighting.round_trip + hops * absl::Microseconds(500) +
+         absl::Microseconds(chance);
+}
+
+std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) const {
+  // A replica that has just lost its parent still looks fresh, and so do its children.
+  std::set<uint64_t> orphans;
+  for (const auto& [peer, seen] : candidates) {
+    if (seen.status.ok() && seen.path.size() == 1 && seen.age > absl::ZeroDuration()) {
+      orphans.insert(seen.path.front());
+    }
+  }
+  std::erase_if(candidates, [this](const Candidate& c) {
+    return c.peer->listing.discovered && (!c.sighting.status.ok() || IsDescendant(c));
+  });
+  std::ranges::sort(candidates, {}, [&](const Candidate& c) {
+    const Listing& listing = c.peer->listing;
+    const bool orphaned = !c.sighting.path.empty() && orphans.contains(c.sighting.path.front());
+    return std::tuple(c.peer->link->IsLastResort(), listing.discovered && !IsFit(c),
+                      listing.discovered && orphaned, listing.order, listing.endpoint.remote,
+                      Cost(c));
+  });
+  return candidates;
+}
+
+std::optional<Candidate> ParentChoice::Better(const Candidate& parent, bool overflowing,
+                                              const std::vector<Candidate>& candidates) const {
+  const Listing& ours = parent.peer->listing;
+  for (const Candidate& other : Order(candidates)) {
+    if (other.peer == parent.peer || other.peer->link->IsLastResort() || !IsFit(other)) continue;
+    if (parent.peer->link->IsLastResort() || overflowing) return other;
+    const Listing& theirs = other.peer->listing;
+    if (!ours.discovered || theirs.order != ours.order || !parent.sighting.status.ok()) continue;
+    // Replicas that move at once cannot close a cycle if each moves only under one that comes
+    // before it by depth and id.
+    const std::vector<uint64_t>& path = other.sighting.path;
+    if (replica_ && (path.empty() || std::pair(path.size(), path.back()) >
+                                         std::pair(parent.sighting.path.size() + 1, self_))) {
+      continue;
+    }
+    if (std::pair(theirs.endpoint.remote, Cost(other) * 3 / 2 + absl::Milliseconds(2)) <
+        std::pair(ours.endpoint.remote, Cost(parent))) {
+      return other;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace qs::internal

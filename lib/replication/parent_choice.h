@@ -1,0 +1,54 @@
+// Which upstream to follow, and when to move to another. It does no I/O.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "lib/replication/peer_set.h"
+#include "qs/node.h"
+
+namespace qs::internal {
+
+// What the last probe of a peer showed.
+struct Sighting {
+  absl::Status status = absl::UnavailableError("it has not answered yet");
+  absl::Duration round_trip = {};
+  absl::Duration age = {};
+  std::vector<uint64_t> path = {};  // From the top of its tree to itself.
+  uint32_t replica_children = 0;
+};
+
+struct Candidate {
+  std::shared_ptr<Peer> peer;
+  Sighting sighting;
+};
+
+// Listed addresses are tried in order. Among those that one name stands for, the nearest that can
+// be a parent is chosen: in this site before another, then by round trip.
+class ParentChoice {
+ public:
+  ParentChoice(uint64_t self, bool replica, FollowOptions options)
+      : self_(self), replica_(replica), options_(options) {}
+
+  // Best first. Discovered peers that did not answer, or that follow this node, are left out.
+  std::vector<Candidate> Order(std::vector<Candidate> candidates) const;
+
+  // A candidate that is clearly better than `parent`, if there is one. Any that has room will do
+  // for a node that is `overflowing` its parent.
+  std::optional<Candidate> Better(const Candidate& parent, bool overflowing,
+                                  const std::vector<Candidate>& candidates) const;
+
+ private:
+  bool IsDescendant(const Candidate& candidate) const;
+  bool IsFit(const Candidate& candidate) const;
+  absl::Duration Cost(const Candidate& candidate) const;
+
+  const uint64_t self_;
+  const bool replica_;
+  const FollowOptions options_;
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,98 @@
+#include "lib/replication/peer_set.h"
+
+#include <map>
+#include <utility>
+
+#include "lib/base/status.h"
+#include "lib/node/core.h"
+#include "lib/rpc/address.h"
+
+namespace qs::internal {
+
+PeerSet::PeerSet(std::unique_ptr<AddressBook> book, Dial dial, bool configured)
+    : dial_(std::move(dial)), configured_(configured), book_(std::move(book)) {}
+
+absl::StatusOr<std::unique_ptr<PeerSet>> PeerSet::Open(const std::vector<std::string>& addresses,
+                                                       const DiscoveryOptions& options, Dial dial) {
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<AddressBook> book, AddressBook::Open(addresses, options));
+  for (const std::string& address : addresses) {
+    // What may not be sent to a DNS name is refused now, not when the name has been looked up.
+    const absl::StatusOr<Address> parsed = Address::Parse(address);
+    if (parsed.ok() && parsed->is_name()) QS_RETURN_IF_ERROR(dial({address}).status());
+  }
+  std::unique_ptr<PeerSet> set(new PeerSet(std::move(book), std::move(dial), !addresses.empty()));
+  QS_RETURN_IF_ERROR(set->Update());
+  return set;
+}
+
+void PeerSet::Start(const Core& core, std::function<void()> changed) {
+  const absl::StatusOr<std::shared_ptr<Database>> database = core.database();
+  if (!database.ok()) return;
+  // The node holds its directory until this set is closed.
+  const Directory& directory = (*database)->directory();
+  const auto file = [&directory](const std::string& name) {
+    return fmt::format("{}/peers-{:016x}.hint", directory.path(), Hash(name));
+  };
+  book_->Start({
+      .load = [&directory,
+               file](const std::string& name) { return directory.LoadHint(file(name)); },
+      .save =
+          [&directory, file](const std::string& name, const std::string& saved) {
+            static Mutex one_writer;  // Two lists of one node may hold the same name.
+            MutexLock lock(one_writer);
+            directory.SaveHint(file(name), saved).IgnoreError();
+          },
+      .changed =
+          [this, &core, changed = std::move(changed)] {
+            if (const absl::Status status = Update(); !status.ok()) {
+              core.Log(LogLevel::kError, Message(status));
+            }
+            changed();
+          },
+      .failed = [&core](const absl::Status& why) { core.Log(LogLevel::kWarning, Message(why)); },
+  });
+}
+
+absl::Status PeerSet::Update() {
+  MutexLock lock(mu_);
+  std::map<std::string_view, std::shared_ptr<Peer>> known;
+  for (const std::shared_ptr<Peer>& peer : *peers_) known[peer->address()] = peer;
+  std::erase_if(dialled_, [](const std::weak_ptr<Peer>& peer) { return peer.expired(); });
+
+  Peers peers;
+  dial_failure_ = absl::OkStatus();
+  for (Listing& listing : book_->listings()) {
+    const auto old = known.find(listing.endpoint.address);
+    if (old != known.end() && old->second->listing == listing) {
+      peers.push_back(old->second);
+      continue;
+    }
+    absl::StatusOr<std::unique_ptr<Link>> link = dial_(listing.endpoint);
+    dial_failure_.Update(link.status());
+    if (!link.ok()) continue;
+    dialled_.emplace_back(
+        peers.emplace_back(std::make_shared<Peer>(Peer{std::move(listing), *std::move(link)})));
+  }
+  peers_ = std::make_shared<Peers>(std::move(peers));
+  return dial_failure_;
+}
+
+void PeerSet::Close() {
+  book_->Stop();
+  MutexLock lock(mu_);
+  for (const std::weak_ptr<Peer>& dialled : dialled_) {
+    if (const std::shared_ptr<Peer> peer = dialled.lock()) peer->link->Close();
+  }
+}
+
+std::shared_ptr<const Peers> PeerSet::peers() const {
+  MutexLock lock(mu_);
+  return peers_;
+}
+
+std::string PeerSet::trouble() const {
+  MutexLock lock(mu_);
+  return dial_failure_.ok() ? book_->trouble() : Message(dial_failure_);
+}
+
+}  // namespace qs::internal

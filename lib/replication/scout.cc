@@ -1,0 +1,76 @@
+#include "lib/replication/scout.h"
+
+#include <utility>
+
+#include "lib/replication/tree_message.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+
+void Scout::Probe(const std::shared_ptr<Peer>& parent, bool widely) {
+  v1::FetchRequest request;
+  if (const auto database = core_.database(); database.ok()) {
+    request.set_database((*database)->lineage()->database);
+  }
+  const bool desperate = parent != nullptr && parent->link->IsLastResort();
+  const std::shared_ptr<const Peers> peers = upstreams_.peers();
+  for (const std::shared_ptr<Peer>& peer : *peers) {
+    const Listing& listing = peer->listing;
+    if (peer != parent &&
+        (desperate || (listing.discovered && (widely || !listing.endpoint.remote)))) {
+      Ask(peer, request);
+    }
+  }
+  if (parent == nullptr) return;
+  ToMessage(core_.Tree(), *request.mutable_tree());
+  Ask(parent, request);
+}
+
+void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request) {
+  constexpr absl::Duration kTimeout = absl::Seconds(2);
+  if (peer->link->IsLastResort()) return;
+  {
+    MutexLock lock(mu_);
+    std::erase_if(records_, [](const auto& record) { return record.first.expired(); });
+    if (std::exchange(records_[peer].asked, true)) return;
+    ++unanswered_;
+  }
+  const auto note = [this, weak = std::weak_ptr(peer),
+                     start = Deadline::Now()](const absl::StatusOr<v1::FetchReply>& reply) {
+    MutexLock lock(mu_);
+    Record& record = records_[weak];
+    record.asked = false;
+    Sighting& seen = record.sighting;
+    seen.status = reply.status();
+    if (reply.ok()) {
+      NoteRoundTrip(seen.round_trip, start.elapsed());
+      seen.age = reply->has_age_micros() ? absl::Microseconds(reply->age_micros())
+                                         : absl::InfiniteDuration();
+      seen.path.assign(reply->path().begin(), reply->path().end());
+      seen.replica_children = reply->replica_children();
+    }
+    if (--unanswered_ == 0) answered_.NotifyAll();
+  };
+  peer->link->Fetch(request, Deadline::After(kTimeout), gate_.Wrap(note));
+}
+
+void Scout::AwaitAnswers(Deadline deadline) {
+  MutexLock lock(mu_);
+  while (unanswered_ > 0 && answered_.Wait(mu_, deadline)) {
+  }
+}
+
+Candidate Scout::Recall(const std::shared_ptr<Peer>& peer) const {
+  MutexLock lock(mu_);
+  const auto found = records_.find(peer);
+  return {peer, found == records_.end() ? Sighting() : found->second.sighting};
+}
+
+std::vector<Candidate> Scout::candidates() const {
+  std::vector<Candidate> candidates;
+  const std::shared_ptr<const Peers> peers = upstreams_.peers();
+  for (const std::shared_ptr<Peer>& peer : *peers) candidates.push_back(Recall(peer));
+  return candidates;
+}
+
+}  // namespace qs::internal

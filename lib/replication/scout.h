@@ -1,0 +1,47 @@
+// Probes a follower's upstreams, and reports the tree below it to its parent.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "lib/base/executor.h"
+#include "lib/node/core.h"
+#include "lib/replication/parent_choice.h"
+
+namespace qs::internal {
+
+// Thread-safe.
+class Scout {
+ public:
+  Scout(const Core& core, const PeerSet& upstreams) : core_(core), upstreams_(upstreams) {}
+
+  // Probes `parent`, which may be null, and the peers that might take its place. Those in other
+  // sites are probed only if `widely`.
+  void Probe(const std::shared_ptr<Peer>& parent, bool widely);
+  // Until every probe has its answer, or the deadline.
+  void AwaitAnswers(Deadline deadline);
+
+  Candidate Recall(const std::shared_ptr<Peer>& peer) const;
+  std::vector<Candidate> candidates() const;
+
+  void Stop() { gate_.Close(); }
+
+ private:
+  struct Record {
+    Sighting sighting;
+    bool asked = false;
+  };
+
+  void Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request);
+
+  const Core& core_;
+  const PeerSet& upstreams_;
+  Gate gate_;
+  mutable Mutex mu_;
+  CondVar answered_;
+  std::map<std::weak_ptr<Peer>, Record, std::owner_less<>> records_ ABSL_GUARDED_BY(mu_);
+  size_t unanswered_ ABSL_GUARDED_BY(mu_) = 0;
+};
+
+}  // namespace qs::internal
