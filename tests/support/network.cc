@@ -41,32 +41,39 @@ sockaddr* Generic(sockaddr_in& address) { return reinterpret_cast<sockaddr*>(&ad
 
 // One direction of a connection. It owns the socket that it reads.
 struct Pipe {
-  Pipe(int from, int to) : from(from), to(to) { Enable(from, IPPROTO_TCP, TCP_NODELAY); }
+  using Clock = std::chrono::steady_clock;
+
+  Pipe(int from, int to, Clock::duration delay) : from(from), to(to), delay(delay) {
+    Enable(from, IPPROTO_TCP, TCP_NODELAY);
+  }
   Pipe(const Pipe&) = delete;
   Pipe& operator=(const Pipe&) = delete;
   ~Pipe() { close(from); }
 
-  pollfd Wanted() const {
-    return pending.empty() ? pollfd{from, POLLIN, 0} : pollfd{to, POLLOUT, 0};
-  }
+  bool HasDue() const { return !pending.empty() && pending.front().first <= Clock::now(); }
+  pollfd Wanted() const { return HasDue() ? pollfd{to, POLLOUT, 0} : pollfd{from, POLLIN, 0}; }
 
   // Returns the bytes passed on without blocking, or -1 once the connection has ended.
   ssize_t Move() {
-    if (pending.empty()) {
+    if (!HasDue()) {
       std::array<char, 1 << 16> buffer;
       const ssize_t received = recv(from, buffer.data(), buffer.size(), MSG_DONTWAIT);
-      if (received <= 0) return received < 0 && errno == EAGAIN ? 0 : -1;
-      pending.assign(buffer.data(), received);
+      if (received == 0 || (received < 0 && errno != EAGAIN)) return -1;
+      if (received > 0)
+        pending.emplace_back(Clock::now() + delay, std::string(buffer.data(), received));
+      if (!HasDue()) return 0;
     }
-    const ssize_t sent = send(to, pending.data(), pending.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    std::string& bytes = pending.front().second;
+    const ssize_t sent = send(to, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0) return errno == EAGAIN ? 0 : -1;
-    pending.erase(0, sent);
+    if (bytes.erase(0, sent).empty()) pending.pop_front();
     return sent;
   }
 
   int from;
   int to;
-  std::string pending;
+  Clock::duration delay;
+  std::list<std::pair<Clock::time_point, std::string>> pending;  // With when each is due.
 };
 
 }  // namespace
@@ -85,12 +92,14 @@ ReservedPort::ReservedPort() : socket_(NewSocket()) {
 ReservedPort::~ReservedPort() { close(socket_); }
 
 struct Forwarder::Link {
-  Link(int client, int target) : up(client, target), down(target, client) {}
+  Link(int client, int target, std::chrono::milliseconds delay)
+      : up(client, target, delay), down(target, client, delay) {}
   Pipe up;
   Pipe down;
 };
 
-Forwarder::Forwarder(uint16_t target_port) : target_port_(target_port) {
+Forwarder::Forwarder(uint16_t target_port, std::chrono::milliseconds delay)
+    : target_port_(target_port), delay_(delay) {
   Check(listen(listener_.socket_, SOMAXCONN), "listen");
   thread_ = std::thread([this] { Run(); });
 }
@@ -135,7 +144,7 @@ void Forwarder::Run() {
       const int client =
           Check(accept4(listener_.socket_, nullptr, nullptr, SOCK_CLOEXEC), "accept");
       ++connections_;
-      const Link& link = links.emplace_back(client, NewSocket());
+      const Link& link = links.emplace_back(client, NewSocket(), delay_);
       sockaddr_in target = Loopback(target_port_);
       if (state == State::kCut || connect(link.up.to, Generic(target), sizeof target) < 0) {
         links.pop_back();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <thread>
@@ -30,7 +31,8 @@ class ReservedPort {
 // Relays TCP connections to another port on 127.0.0.1. Thread-safe.
 class Forwarder {
  public:
-  explicit Forwarder(uint16_t target_port);
+  // Bytes take `delay` in each direction, to within a few milliseconds.
+  explicit Forwarder(uint16_t target_port, std::chrono::milliseconds delay = {});
   ~Forwarder();
 
   const std::string& address() const { return listener_.address(); }
@@ -56,6 +58,7 @@ class Forwarder {
   bool Relay(Link& link);
 
   const uint16_t target_port_;
+  const std::chrono::milliseconds delay_;
   ReservedPort listener_;
   std::atomic<State> state_ = State::kOpen;
   std::atomic<uint64_t> rounds_ = 0;
