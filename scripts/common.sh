@@ -40,3 +40,13 @@ compile() {
   shift
   ninja -C "$dir" -j "$(nproc)" "$@" >&2
 }
+
+# conda_program PACKAGE PROGRAM: prints the path of a program that Debian lacks, installing it from
+# conda-forge if need be. Prints nothing where that cannot be done.
+conda_program() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/qs/$2
+  if [[ ! -x $prefix/bin/$2 ]] && command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$prefix" -c conda-forge "$1" >&2 || true
+  fi
+  if [[ -x $prefix/bin/$2 ]]; then echo "$prefix/bin/$2"; fi
+}

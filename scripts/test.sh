@@ -11,6 +11,10 @@ for list in "$root"/third_party/packages/*.txt; do
 done
 install_packages "${lists[@]}"
 
+# The tests that need one of these servers report a skip without it, and fail under CI.
+QS_TEST_CONSUL=$(conda_program consul consul)
+export QS_TEST_CONSUL
+
 configure "$build" -DQS_WERROR="${QS_WERROR:-OFF}" -DQS_BUILD_TESTS=ON -DQS_BUILD_EXAMPLES=ON \
   -DQS_BUILD_BENCHMARKS=ON -DQS_BUILD_PROGRAM=ON
 compile "$build"
