@@ -54,6 +54,8 @@ bool Evictor::Fits(uint64_t bytes, uint64_t used_bytes, uint64_t limit) {
 }
 
 bool Evictor::HasRoomForPinned(uint64_t bytes, uint64_t used_bytes) {
+  // Counted first, so that the pass which the refusal asks for makes room for it.
+  if (used_bytes + bytes > hard_ && bytes <= hard_) refused_pinned_bytes_ += bytes;
   return Fits(bytes, used_bytes, hard_);
 }
 
@@ -114,6 +116,7 @@ absl::Status Evictor::Keep(Effort effort) {
     const bool resting = effort == Effort::kPaced && !rested_.passed() &&
                          (refused_bytes_ == 0 || futile_.at_hard_limit);
     const uint64_t refused = resting ? 0 : refused_bytes_.exchange(0);
+    const uint64_t pinned_waiting = refused_pinned_bytes_.exchange(0);
     const bool over = !resting && (database->value_bytes() > limits.soft || refused > 0);
     // Values take their full size in the write-ahead log, so flushing may be all that is needed.
     if (database->unflushed_value_bytes() > (over ? 0 : FileBytes(options_))) {
@@ -124,7 +127,8 @@ absl::Status Evictor::Keep(Effort effort) {
     if (!over || (used <= limits.soft && !state.at_hard_limit) || state == futile_) break;
 
     const Deadline start = Deadline::Now();
-    QS_ASSIGN_OR_RETURN(const bool compacted, Pass(*database, limits, state.at_hard_limit));
+    QS_ASSIGN_OR_RETURN(const bool compacted,
+                        Pass(*database, limits, state.at_hard_limit, pinned_waiting));
     if (!compacted || database->value_bytes() == used) {
       futile_ = state;
       rested_ = Deadline::After(std::max(4 * start.elapsed(), absl::Milliseconds(400)));
@@ -135,7 +139,8 @@ absl::Status Evictor::Keep(Effort effort) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, bool at_hard_limit) {
+absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, bool at_hard_limit,
+                                   uint64_t pinned_waiting_bytes) {
   const auto used = static_cast<double>(database.value_bytes());
   const Index window_after = database.bounds().horizon;
   const auto describe = [&](std::string_view key, Index index) {
@@ -161,10 +166,15 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, boo
   const auto excess = [&](uint64_t limit, double kept) {
     return kept - kEvictionTarget * static_cast<double>(limit) / density;
   };
+  // Unpinned values also make way for the pinned ones that found no room.
+  const auto unpinned_excess = [&](double kept) {
+    return std::max(excess(limits.soft, kept),
+                    excess(limits.hard, kept + static_cast<double>(pinned_waiting_bytes)));
+  };
   double kept = plan.bytes();
-  kept -= plan.Drop(Tier::kOrdinary, excess(limits.soft, kept));
+  kept -= plan.Drop(Tier::kOrdinary, unpinned_excess(kept));
   if (at_hard_limit) {
-    kept -= plan.Drop(Tier::kWindow, excess(limits.soft, kept));
+    kept -= plan.Drop(Tier::kWindow, unpinned_excess(kept));
     if (kept * density > static_cast<double>(limits.hard)) {
       kept -= plan.Drop(Tier::kPinned, excess(limits.hard, kept));
     }

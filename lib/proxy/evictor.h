@@ -58,7 +58,8 @@ class Evictor final : public Component {
   Limits UpdateLimits(const Database& database);
   absl::Status Keep(Effort effort);
   // Returns whether it found enough to be worth a compaction.
-  absl::StatusOr<bool> Pass(Database& database, const Limits& limits, bool at_hard_limit);
+  absl::StatusOr<bool> Pass(Database& database, const Limits& limits, bool at_hard_limit,
+                            uint64_t pinned_waiting_bytes);
   absl::Status SaveTracker(Effort effort);
 
   Core& core_;
@@ -69,8 +70,9 @@ class Evictor final : public Component {
   std::atomic<uint64_t> soft_ = 0;
   std::atomic<uint64_t> ceiling_ = 0;
   std::atomic<uint64_t> hard_ = 0;
-  std::atomic<uint64_t> refused_bytes_ = 0;   // The latest value that room could be made for.
-  std::atomic<uint64_t> admitted_bytes_ = 0;  // Since eviction last ran.
+  std::atomic<uint64_t> refused_bytes_ = 0;         // The latest value that room could be made for.
+  std::atomic<uint64_t> refused_pinned_bytes_ = 0;  // All since the last pass.
+  std::atomic<uint64_t> admitted_bytes_ = 0;        // Since eviction last ran.
   std::atomic<bool> evict_all_ = false;
 
   std::atomic<uint64_t> not_stored_ = 0;
