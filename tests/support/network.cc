@@ -110,7 +110,6 @@ Forwarder::~Forwarder() {
 }
 
 void Forwarder::Set(State state) {
-  freeze_at_ = UINT64_MAX;
   state_ = state;
   // The round under way may have read the old state; the one after it cannot have.
   const uint64_t first = rounds_;
@@ -121,6 +120,7 @@ bool Forwarder::Relay(Link& link) {
   const ssize_t moved = link.down.Move();
   if (moved < 0) return false;
   if ((bytes_from_target_ += moved) >= freeze_at_) {
+    freeze_at_ = UINT64_MAX;
     State open = State::kOpen;
     state_.compare_exchange_strong(open, State::kFrozen);
   }
