@@ -160,6 +160,28 @@ TEST_F(Eviction, PinnedValuesAreFetchedAheadAndStay) {
   EXPECT_EQ(StatsOf(proxy).pinned_incomplete, 0U);
 }
 
+TEST_F(Eviction, AtTheHardLimitWindowValuesGoBeforePinnedOnesAndReplicationGoesOn) {
+  const Contents pinned = FillOld("pin/", 100);
+  Proxy& proxy = AddProxy({.soft_limit_bytes = kSoftLimit,
+                           .hard_limit_bytes = kSoftLimit,
+                           .pinned_prefixes = {"pin/"}});
+  const Contents window = Fill(root_, "new", 1000, kValueBytes, 5000);
+  ASSERT_OK(cluster_->Settle());
+  EXPECT_EQ(proxy.index(), root_.index());
+  Read(proxy, window);
+  EXPECT_LE(StatsOf(proxy).value_bytes, kSoftLimit * 11 / 10);
+  EXPECT_GT(StatsOf(proxy).values_not_stored, 0U);
+  EXPECT_EQ(Held(proxy, pinned), pinned.size());
+  EXPECT_EQ(StatsOf(proxy).pinned_incomplete, 0U);
+
+  // Pinned values that do not fit by themselves.
+  const Contents too_many = FillOld("pin/more", 500);
+  EXPECT_LE(StatsOf(proxy).value_bytes, kSoftLimit * 11 / 10);
+  EXPECT_EQ(StatsOf(proxy).pinned_incomplete, 1U);
+  EXPECT_GT(Held(proxy, too_many) + Held(proxy, pinned), 200U);
+  Read(proxy, too_many);
+}
+
 TEST_F(Eviction, LimitsSmallerThanOneValueServeEveryReadAndStoreNothing) {
   const Contents data = FillOld("k", 20);
   const CacheOptions cases[] = {

@@ -144,6 +144,32 @@ TEST_F(Miss, MultiGetAndScanFetchInBatchesAndScansDoNotFillTheCache) {
   EXPECT_EQ(CountHeld(*proxy, data_), 150U);
 }
 
+TEST_F(Miss, BeyondTheByteCapTheyWaitInOrderAndHitsDoNot) {
+  ProxyHost& proxy = AddProxy(
+      {.max_bytes_in_flight = kValueBytes * 3 / 2, .max_wait = kPatience, .timeout = kPatience});
+  EXPECT_THAT(proxy->Get(Key("k", 99)), HoldsValue(99));
+  link_.Freeze();
+  for (int i = 0; i < 5; ++i) {
+    proxy->GetAsync(Key("k", i), kPatiently, answers_.Callback());
+    ASSERT_TRUE(Eventually([&] {
+      const NodeStats stats = proxy.stats();
+      return stats.fetch_bytes_in_flight > 0 && stats.fetches_waiting == static_cast<uint64_t>(i);
+    }));
+  }
+  EXPECT_LE(proxy.stats().fetch_bytes_in_flight, kValueBytes * 3 / 2);
+  EXPECT_THAT(proxy->Get(Key("k", 99), {.timeout = absl::ZeroDuration()}), HoldsValue(99));
+
+  // One at a time, so that the order of the answers is the order of the fetches.
+  for (int i = 0; i < 5; ++i) {
+    link_.FreezeAfter(kValueBytes);
+    link_.Restore();
+    ASSERT_THAT(answers_.Await(i + 1), SizeIs(i + 1));
+    ASSERT_TRUE(Eventually([&] { return link_.frozen(); }));
+  }
+  EXPECT_THAT(answers_.received(), ElementsAre(HoldsValue(0), HoldsValue(1), HoldsValue(2),
+                                               HoldsValue(3), HoldsValue(4)));
+}
+
 TEST_F(Miss, OneThatWaitsTooLongFailsClearly) {
   // The cap is less than one value, which is fetched all the same.
   ProxyHost& proxy =
