@@ -43,6 +43,7 @@ def test_absent_is_1_and_an_error_is_2(qs, target):
         (("get", "k", *DIR, "--server", "127.0.0.1:1"), "excludes"),
         (("get", "k", *DIR, "--at", "-1"), "--at"),
         (("put", "k", *DIR), "VALUE is required"),
+        (("put", "k", "-x", *DIR), 'did not expect "-x"'),
         (("put", "", "v", *DIR), "key"),
         (("put", "k" * 4097, "v", *DIR), "4097"),
         (("put", "k", "v", *DIR, "--db", "a/../b"), "--db"),

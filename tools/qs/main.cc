@@ -2,6 +2,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
 #include <iostream>
@@ -58,15 +59,15 @@ void AddRequired(CLI::App& command, const std::string& name, std::string& member
 }
 
 void AddFormat(CLI::App& command, std::string& member, const std::string& help) {
-  AddText(command, "--format", member, "", help)
-      ->transform(CLI::IsMember({"jsonl", "csv", "tsv"}, CLI::ignore_case));
+  AddText(command, "--format", member, "jsonl|csv|tsv", help)
+      ->transform(CLI::IsMember({"jsonl", "csv", "tsv"}, CLI::ignore_case).description(""));
 }
 
 void AddTarget(CLI::App& command, Target& target) {
   const size_t own_options = command.get_options().size();
   TlsOptions& tls = target.security.tls;
-  AddText(command, "--dir", target.dir, "DIR", "Open this directory, with no server (Env:QS_DIR)");
-  AddText(command, "--server", target.server, "ADDR", "HOST:PORT or unix:PATH (Env:QS_SERVER)")
+  AddText(command, "--dir", target.dir, "DIR", "Open this directory, with no server [QS_DIR]");
+  AddText(command, "--server", target.server, "ADDR", "HOST:PORT or unix:PATH [QS_SERVER]")
       ->excludes("--dir");
   AddText(command, "--db", target.db, "NAME", "The database, if not the default one")
       ->envname("QS_DB");
@@ -90,8 +91,10 @@ void AddTarget(CLI::App& command, Target& target) {
 // Either flag overrides both variables.
 absl::Status CompleteTarget(const CLI::App& command, Target& target) {
   if (command.count("--dir") + command.count("--server") == 0) {
+    // NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet.
     if (const char* dir = std::getenv("QS_DIR")) target.dir = dir;
     if (const char* server = std::getenv("QS_SERVER")) target.server = server;
+    // NOLINTEND(concurrency-mt-unsafe)
   }
   if (target.dir.empty() && target.server.empty()) {
     return Invalid("say where the database is, with --dir DIR or --server ADDR");
@@ -102,12 +105,26 @@ absl::Status CompleteTarget(const CLI::App& command, Target& target) {
   return Within("--db", ValidateDatabaseName(target.db));
 }
 
+// Shows an option's value and variable, without CLI11's notes on types and exclusions.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(28); }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_positional() ? "" : " " + option->get_type_name();
+  }
+  std::string make_option_desc(const CLI::Option* option) const override {
+    const std::string& variable = option->get_envname();
+    return option->get_description() + (variable.empty() ? "" : " [" + variable + "]");
+  }
+};
+
 class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", "qs " QS_VERSION);
     app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(30);
+    app_.formatter(std::make_shared<HelpFormatter>());
     AddKeyCommands();
     AddHistoryCommands();
     AddFileCommands();
@@ -126,7 +143,13 @@ class CommandLine {
       return Exit::kSuccess;
     } catch (const CLI::ParseError& error) {
       const std::vector<CLI::App*> chosen = app_.get_subcommands();
-      return Invalid("{}; see qs {}--help", error.what(),
+      // A mistyped flag, or a value such as -x, explains more than the argument it leaves missing.
+      const std::vector<std::string> unknown = app_.remaining(/*recurse=*/true);
+      const auto first = std::find_if(unknown.begin(), unknown.end(),
+                                      [](const std::string& word) { return word != "--"; });
+      const std::string cause =
+          first == unknown.end() ? error.what() : "did not expect " + Quote(*first);
+      return Invalid("{}; see qs {}--help", cause,
                      chosen.empty() ? "" : chosen[0]->get_name() + " ");
     }
     if (app_.get_subcommands().empty()) {

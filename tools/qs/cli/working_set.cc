@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <future>
+#include <span>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -26,7 +28,6 @@ absl::StatusOr<std::vector<uint64_t>> ReadAccesses(const std::string& path) {
   while (true) {
     ASSIGN_OR_RETURN(const std::string_view line, input->ReadLine(size_t{64} << 10));
     if (line.empty()) break;
-    if (!IsText(line)) return input->ErrorAt(input->line(), kNotUtf8);
     const std::string_view key = Trim(line);
     if (key.empty()) continue;
     accesses.push_back(std::hash<std::string_view>()(key));
@@ -51,10 +52,17 @@ Outcome RunWorkingSet(const WorkingSetArgs& args) {
         Print(fmt::format("{} of {}\n\n{:>6} {:>10} {:>10}\n", Counted(accesses.size(), "read"),
                           Counted(distinct, "key"), "cache", "keys", "hit ratio")));
   }
-  std::vector<std::string> points;
+  std::vector<std::future<double>> replays;
+  replays.reserve(kPercentages.size());
   for (const uint64_t percentage : kPercentages) {
+    replays.push_back(std::async(std::launch::async, SimulateHitRatio, std::span(accesses),
+                                 distinct * percentage / 100));
+  }
+  std::vector<std::string> points;
+  for (size_t i = 0; i < kPercentages.size(); ++i) {
+    const uint64_t percentage = kPercentages[i];
     const uint64_t capacity = distinct * percentage / 100;
-    const double ratio = SimulateHitRatio(accesses, capacity);
+    const double ratio = replays[i].get();
     if (args.json) {
       const double share = static_cast<double>(percentage) / 100;
       points.push_back(JsonObject().Real("share", share).Real("hit_ratio", ratio).ToString());

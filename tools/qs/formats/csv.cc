@@ -153,18 +153,12 @@ absl::StatusOr<std::optional<Header>> MatchHeader(std::string_view line, char de
   return header;
 }
 
-absl::StatusOr<std::string_view> ReadTextLine(Input& input) {
-  ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
-  if (!IsText(line)) return input.ErrorAt(input.line(), kNotUtf8);
-  return line;
-}
-
 absl::StatusOr<Header> FindHeader(Input& input, char delimiter, const Columns& columns,
                                   const std::function<void(uint64_t)>& on_title) {
-  std::string first_text = "nothing";
+  std::string first_text;
   uint64_t title_lines = 0;
   while (title_lines <= kMaxTitleLines) {
-    ASSIGN_OR_RETURN(const std::string_view line, ReadTextLine(input));
+    ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
     if (line.empty()) break;
     if (line.find_first_not_of(",; \t\r\n") == kNowhere) continue;
     for (const char candidate : {delimiter, ',', ';', '\t', '|'}) {
@@ -176,6 +170,7 @@ absl::StatusOr<Header> FindHeader(Input& input, char delimiter, const Columns& c
     }
     if (title_lines++ == 0) first_text = Quote(Trim(line));
   }
+  if (title_lines == 0) return Invalid("{} is empty", input.name());
   return input.ErrorAt(
       1, fmt::format("found {}, but no header with the columns {} and {}; name others with "
                      "--key-column and --value-column, or add --no-header",
@@ -211,7 +206,7 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
   RowParser parser(header.delimiter, header.padded);
   uint64_t row_line = input.line() + 1;
   for (bool ended = false; !ended;) {
-    ASSIGN_OR_RETURN(const std::string_view line, ReadTextLine(input));
+    ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
     ended = line.empty();
     absl::StatusOr<std::optional<Row>> row = parser.Feed(line);
     if (!row.ok()) return input.ErrorAt(row_line, Message(row.status()));

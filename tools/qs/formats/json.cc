@@ -146,7 +146,6 @@ class LineParser final : public Json::json_sax_t {
 };
 
 absl::StatusOr<Record> ParseLine(std::string_view line, const Columns& columns) {
-  if (!IsText(line)) return Invalid("{}", kNotUtf8);
   if (line.starts_with('[')) {
     return Invalid("this is a JSON array, not one object a line; convert it with jq -c '.[]'");
   }

@@ -14,9 +14,6 @@ namespace qs::program {
 // Room for the largest value with every byte escaped in JSON's longest way.
 inline constexpr size_t kMaxLineBytes = size_t{100} << 20;
 
-inline constexpr std::string_view kNotUtf8 =
-    "this is not UTF-8 text; save the file as UTF-8, or unpack it if it is compressed";
-
 struct Record {
   std::string key;
   std::string value;

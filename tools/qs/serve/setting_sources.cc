@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/target.h"
@@ -92,6 +93,17 @@ absl::StatusOr<Layer> ReadEnvironment(std::vector<std::string>& warnings) {
   return layer;
 }
 
+// The parser reports these faults obscurely, and an editor does not show them.
+std::string SpacingHint(const std::vector<std::string>& lines) {
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i].starts_with('\t')) return fmt::format("; line {} is indented with a tab", i + 1);
+    if (lines[i].find("\u00a0") != std::string::npos) {
+      return fmt::format("; line {} has a no-break space", i + 1);
+    }
+  }
+  return "";
+}
+
 struct ConfigFile {
   Layer top;
   std::map<std::string, Layer> databases;
@@ -103,15 +115,22 @@ class ConfigReader {
 
   absl::StatusOr<ConfigFile> Read() {
     ASSIGN_OR_RETURN(const auto input, Input::Open(path_));
-    ASSIGN_OR_RETURN(std::string text, input->ReadAll(kMaxConfigBytes));
+    std::vector<std::string> lines;
+    while (true) {
+      ASSIGN_OR_RETURN(const std::string_view line, input->ReadLine(kMaxConfigBytes));
+      if (line.empty()) break;
+      if (input->bytes_read() > kMaxConfigBytes) {
+        return Invalid("{} is larger than {}", path_, ExactSize(kMaxConfigBytes));
+      }
+      lines.emplace_back(line.substr(0, line.find_first_of("\r\n")));
+    }
     try {
-      for (const YAML::Node& document : YAML::LoadAll(text)) {
+      for (const YAML::Node& document : YAML::LoadAll(absl::StrJoin(lines, "\n"))) {
         RETURN_IF_ERROR(ReadSection(document, file_.top));
       }
     } catch (const YAML::Exception& error) {
-      return Invalid(
-          "{}, line {}: bad YAML: {}{}", path_, error.mark.line + 1, error.msg,
-          text.find("\n\t") != std::string::npos ? "; indent with spaces, not tabs" : "");
+      return input->ErrorAt(error.mark.line + 1,
+                            fmt::format("bad YAML: {}{}", error.msg, SpacingHint(lines)));
     }
     if (!file_.databases.empty() && file_.top.contains(FindSetting("db"))) {
       return Invalid("{}: db and databases contradict each other; keep one", path_);

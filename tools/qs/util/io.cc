@@ -122,6 +122,10 @@ absl::StatusOr<std::string_view> Input::ReadLine(size_t max_bytes) {
     }
     if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
   }
+  if (!IsText(line)) {
+    return ErrorAt(line_,
+                   "this is not UTF-8 text, or has a zero byte; save it as UTF-8, or unpack it");
+  }
   return line;
 }
 

@@ -36,7 +36,7 @@ class Input {
   absl::StatusOr<std::string> ReadAll(size_t max_bytes);
 
   // The next line with its LF, CRLF or CR; empty at the end. It is valid until the next call.
-  // Drops a UTF-8 byte-order mark, and refuses UTF-16.
+  // Drops a byte-order mark, and refuses anything but UTF-8 text.
   absl::StatusOr<std::string_view> ReadLine(size_t max_bytes);
 
   // Only a regular file has a size and can be rewound.
