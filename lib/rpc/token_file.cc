@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "lib/base/status.h"
@@ -52,13 +53,14 @@ absl::Status Read(const std::string& path, std::vector<Grant>& grants) {
   if (contents.size() > kMaxFileBytes) return absl::InvalidArgumentError("it is above 1 MiB");
   if (!file.eof()) return absl::FailedPreconditionError(std::generic_category().message(errno));
 
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &contents);
   absl::Status status;
   int number = 0;
   for (const absl::string_view line :
        absl::StrSplit(absl::StripPrefix(contents, "\xef\xbb\xbf"), '\n')) {
     ++number;
     std::vector<std::string> fields =
-        absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
     fields.erase(std::ranges::find_if(fields, [](const std::string& f) { return f[0] == '#'; }),
                  fields.end());
     if (fields.empty()) continue;

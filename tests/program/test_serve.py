@@ -88,6 +88,12 @@ def test_tokens_are_limited_and_reload(qs):
     assert WRITER not in qs.error("put", *server.target, "--db=b", "k", "v") + server.log()
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_token_file_may_have_any_line_ends(qs, end):
+    qs.file("tokens", end.join(["\ufeff# Tokens", f"{WRITER} write", READER, ""]))
+    assert qs.serve("root").get("/v1/kv/k").status == 404
+
+
 def test_certificates_reload(qs):
     for authority in ("old", "new"):
         qs.certificate(authority)
