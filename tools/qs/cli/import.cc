@@ -1,4 +1,6 @@
 // The import command, with and without --sync.
+#include <malloc.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
@@ -297,6 +299,10 @@ Outcome Sync(const Target& target, const ImportArgs& args, Source& source) {
 }  // namespace
 
 Outcome RunImport(const Target& target, const ImportArgs& args) {
+#ifdef M_MMAP_THRESHOLD
+  // Otherwise each thread's heap keeps the copies of large values that it has freed.
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);  // NOLINT(concurrency-mt-unsafe): no other thread exists yet.
+#endif
   ASSIGN_OR_RETURN(const auto input, Input::Open(args.file));
   Source source(*input, args);
   CatchInterrupts();
