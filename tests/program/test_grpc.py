@@ -26,10 +26,10 @@ def call(request, tmp_path_factory):
     """call(server, "Get", key=b"k") calls a method of qs.v1.Data."""
     compiled = tmp_path_factory.mktemp("proto") / "data.pb"
     protoc = [request.config.getoption("--protoc"), f"-I{REPOSITORY / 'proto'}", f"-o{compiled}"]
-    subprocess.run([*protoc, "qs/v1/data.proto"], check=True)
+    subprocess.run([*protoc, "--include_imports", "qs/v1/data.proto"], check=True)
     files = descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file
     messages = message_factory.GetMessages(files)
-    methods = {method.name: method for method in files[0].service[0].method}
+    methods = {method.name: method for method in files[-1].service[0].method}
 
     def call(server, name, token=READER, database="default", **fields):
         method = methods[name]
