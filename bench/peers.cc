@@ -127,6 +127,15 @@ void Lmdb::Load(const Synthetic& data) {
   }
 }
 
+void Lmdb::MapEveryPage() const {
+  const Transaction read = BeginRead();
+  MDB_cursor* cursor = nullptr;
+  CheckLmdb(mdb_cursor_open(read.transaction_.get(), read.table_, &cursor));
+  for (MDB_val key, value; mdb_cursor_get(cursor, &key, &value, MDB_NEXT) == MDB_SUCCESS;) {
+  }
+  mdb_cursor_close(cursor);
+}
+
 Lmdb::Transaction Lmdb::BeginRead() const {
   MDB_txn* begun = nullptr;
   CheckLmdb(mdb_txn_begin(env_.get(), nullptr, MDB_RDONLY, &begun));

@@ -54,6 +54,9 @@ class Lmdb {
   // Appends in key order, which fills every page.
   void Load(const Synthetic& data);
 
+  // So that no lookup pays for a page fault.
+  void MapEveryPage() const;
+
   Transaction BeginRead() const;
 
  private:

@@ -188,7 +188,9 @@ void Limits() {
     const std::vector<uint32_t> order = Shuffled(data.keys, /*seed=*/0);
     size_t next = 0;
     for (const Stopwatch watch; watch.seconds() < kStreamSeconds;) {
-      RequireValue(*proxy, data.At(order[next++ % order.size()]));
+      std::vector<std::string> keys(4);
+      for (std::string& key : keys) key = data.Key(order[next++ % order.size()]);
+      Fetch(*proxy, keys);
     }
   });
   struct Gauge {
@@ -208,6 +210,7 @@ void Limits() {
   stream.get();
 
   const NodeStats stats = Must(proxy->Stats());
+  Require(stats.fetched_bytes > kHardBytes, "the misses came too slowly to test the limits");
   fmt::print("{} misses of {} B in {} s; {} not stored; {} eviction passes\n", stats.misses,
              data.value_bytes, kStreamSeconds, stats.values_not_stored, stats.eviction_passes);
   for (const Gauge& gauge : gauges) {

@@ -187,6 +187,7 @@ class Reporter : public benchmark::ConsoleReporter {
     for (const Run& run : runs) {
       if (run.repetitions > 1 && run.aggregate_name != "median") continue;
       ConsoleReporter::ReportRuns({run});
+      has_lookups_ |= run.repetitions > 1;
       const std::string& name = run.run_name.function_name;
       // With two threads this is the time of the run over the lookups of both.
       figures_[name + (run.threads == 1 ? " mean" : " two")] = run.GetAdjustedRealTime();
@@ -195,6 +196,7 @@ class Reporter : public benchmark::ConsoleReporter {
   }
 
   void Finalize() override {
+    if (!has_lookups_) return;
     fmt::print("\n{:<36}{:>9}{:>9}{:>9}\n", "times faster than", "root", "replica", "proxy");
     for (const char* peer : {"rocksdb", "compacted", "lmdb", "filter"}) {
       for (const char* workload : {"absent", "hot", "mix", "uniform"}) {
@@ -232,6 +234,7 @@ class Reporter : public benchmark::ConsoleReporter {
   }
 
   std::map<std::string, double> figures_;
+  bool has_lookups_ = false;
 };
 
 void Run(size_t keys, const std::string& kept_dir) {

@@ -35,6 +35,7 @@ Subjects::Subjects(fs::path dir, Synthetic data,
 
 Node& Subjects::node(Role role) {
   if (proxy_ == nullptr) OpenNodes();
+  TurnTo(RoleName(role));
   if (role == Role::kProxy) return *proxy_;
   if (role == Role::kReplica) return deployment_->replica();
   return deployment_->root();
@@ -78,6 +79,7 @@ RocksDb& Subjects::rocksdb_as_loaded() {
     const auto load = [&](const std::string& dir) { RocksDb(dir, kCacheBytes).Load(data_); };
     rocksdb_as_loaded_ = std::make_unique<RocksDb>(LoadOnce("rocksdb", load), kCacheBytes);
   }
+  TurnTo("rocksdb");
   return *rocksdb_as_loaded_;
 }
 
@@ -89,6 +91,7 @@ RocksDb& Subjects::rocksdb_compacted() {
     };
     rocksdb_compacted_ = std::make_unique<RocksDb>(LoadOnce("compacted", load), kCacheBytes);
   }
+  TurnTo("compacted");
   return *rocksdb_compacted_;
 }
 
@@ -97,7 +100,19 @@ Lmdb& Subjects::lmdb() {
     const auto load = [&](const std::string& dir) { Lmdb(dir).Load(data_); };
     lmdb_ = std::make_unique<Lmdb>(LoadOnce("lmdb", load));
   }
+  if (TurnTo("lmdb")) lmdb_->MapEveryPage();
   return *lmdb_;
+}
+
+bool Subjects::TurnTo(std::string_view folder) {
+  if (std::exchange(current_folder_, folder) == folder) return false;
+  std::vector<char> buffer(size_t{1} << 20);
+  for (const auto& entry : fs::recursive_directory_iterator(dir_ / folder)) {
+    std::ifstream file(entry.path(), std::ios::binary);
+    while (file.read(buffer.data(), std::ssize(buffer))) {
+    }
+  }
+  return true;
 }
 
 fs::path Subjects::LoadOnce(const std::string& folder,

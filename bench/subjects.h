@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bench/data.h"
@@ -36,11 +37,15 @@ class Subjects {
 
  private:
   void OpenNodes();
+  // Reads a store's files, which may have left the page cache while the others were measured. Does
+  // nothing, and returns false, if it was the last one used.
+  bool TurnTo(std::string_view folder);
   // Calls `load` with an empty folder, unless an earlier call got to its end.
   std::filesystem::path LoadOnce(const std::string& folder,
                                  const std::function<void(const std::string&)>& load) const;
 
   std::filesystem::path dir_;
+  std::string current_folder_;
   Synthetic data_;
   std::function<std::vector<std::string>()> working_set_;
   std::optional<Deployment> deployment_;
