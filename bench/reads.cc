@@ -31,15 +31,16 @@ constexpr size_t kValueBytes = 290;
 constexpr size_t kProbes = size_t{1} << 23;  // 256 MiB, far more than a CPU caches.
 constexpr size_t kTimedCalls = 200'000;
 constexpr int kRepetitions = 3;
+constexpr double kMinSeconds = 0.2;
 constexpr Role kRoles[] = {Role::kRoot, Role::kReplica, Role::kProxy};
 
 struct Workload {
   std::string name;
   std::function<std::vector<Probe>()> generate;
   size_t warm_up = 0;
-  // Set where coming round to the same probes again would make rare keys look popular.
+  // Set where caches go on warming, so that every subject gets the same probes, none of them twice.
+  // Such a workload is not run again with two threads, which would find it easier.
   benchmark::IterationCount iterations = 0;
-  bool two_threads = true;
   std::vector<Probe> generated = {};
 
   const std::vector<Probe>& probes() {
@@ -90,8 +91,11 @@ void RegisterLookups(Workload& workload, std::string_view subject, Open open, bo
       fmt::format("{}/{}", workload.name, subject).c_str(),
       [=, &workload](auto& state) { MeasureLookups(state, workload, open, *cursor, exact); });
   row->UseRealTime()->Repetitions(kRepetitions)->Threads(1);
-  if (workload.two_threads) row->Threads(2);
-  if (workload.iterations > 0) row->Iterations(workload.iterations);
+  if (workload.iterations > 0) {
+    row->Iterations(workload.iterations);
+  } else {
+    row->Threads(2)->MinTime(kMinSeconds);
+  }
 }
 
 auto LookupIn(Node& node) {
@@ -204,7 +208,7 @@ class Reporter : public benchmark::ConsoleReporter {
       }
       Compare("absent", peer, "p99");
     }
-    for (const char* workload : {"absent", "hot", "mix"}) {
+    for (const char* workload : {"absent", "hot"}) {
       PrintRatios(fmt::format("one thread: {}, two threads", workload), [&](std::string_view role) {
         return std::pair(fmt::format("{}/{} mean", workload, role),
                          fmt::format("{}/{} two", workload, role));
@@ -244,8 +248,7 @@ void Run(size_t keys, const std::string& kept_dir) {
   Workload absent = {"absent", [] { return Synthetic::Absent(kProbes); }, 200'000};
   Workload hot = {"hot", [&] { return data.Uniform(kProbes, hot_keys); }, 3 * hot_keys};
   Workload mix = {"mix", [&] { return data.Mix(kProbes, keys); }, 2'000'000, 500'000};
-  Workload uniform = {"uniform", [&] { return data.Uniform(kProbes, keys); }, 300'000, 100'000,
-                      /*two_threads=*/false};
+  Workload uniform = {"uniform", [&] { return data.Uniform(kProbes, keys); }, 300'000, 100'000};
 
   const ScratchDir scratch;
   const std::filesystem::path dir = kept_dir.empty() ? scratch.path().string() : kept_dir;
