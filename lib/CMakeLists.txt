@@ -25,6 +25,10 @@ add_library(qs STATIC
   rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc rpc/server.cc
   rpc/tls.cc rpc/token_file.cc rpc/unix_socket.cc
 
+  archive/archive_link.cc archive/archiver.cc archive/bucket.cc archive/cache.cc
+  archive/chunk_store.cc archive/current_copy.cc archive/file_bucket.cc archive/files.cc
+  archive/format.cc archive/retention.cc archive/s3_bucket.cc archive/source.cc archive/upkeep.cc
+
   api/assembly.cc api/batch.cc api/node.cc api/recovery.cc api/stats.cc
 
   $<TARGET_OBJECTS:qs_proto>)

@@ -46,6 +46,7 @@ struct ProxyOptions {
   std::string dir = {};
   // Roots or replicas to follow, in the forms of <qs/discovery.h>, tried in this order; of the
   // nodes behind one name, a near and fresh one. With none, it serves what its directory holds.
+  // An archive's URL is followed only while no other upstream answers, and is never fetched from.
   std::vector<std::string> upstreams = {};
   Security security = {};
   // Roots or replicas to fetch values from. Defaults to `upstreams`.
@@ -62,6 +63,8 @@ struct ProxyOptions {
   // Also store what the relays' other proxies have just missed. Until such a value is read, it is
   // the first to be evicted.
   bool prefetch = false;
+  // Read caches, as "host:port" or "unix:PATH", for an archive that is among the upstreams.
+  std::vector<std::string> archive_caches = {};
 };
 
 // Answers exactly as a replica at the same index would, or returns an error. Absent keys, held

@@ -1,6 +1,8 @@
 // Everything in the API except <qs/testing.h>.
 #pragma once
 
+#include "qs/archive.h"
+#include "qs/archive_cache.h"
 #include "qs/batch.h"
 #include "qs/client.h"
 #include "qs/discovery.h"

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "qs/archive.h"
 #include "qs/discovery.h"
 #include "qs/node.h"
 #include "qs/security.h"
@@ -17,6 +18,7 @@ struct ReplicaOptions {
   std::string dir = {};
   // Roots or replicas to follow, in the forms of <qs/discovery.h>, tried in this order; of the
   // nodes behind one name, a near and fresh one. With none, it serves what its directory holds.
+  // An archive's URL is followed only while no other upstream answers.
   std::vector<std::string> upstreams = {};
   Security security = {};
   std::string database = std::string(kDefaultDatabase);
@@ -24,6 +26,9 @@ struct ReplicaOptions {
   FollowOptions follow = {};
   NodeOptions node = {};
   DiscoveryOptions discovery = {};
+  ArchiveOptions archive = {};  // To publish to.
+  // Read caches, as "host:port" or "unix:PATH", for an archive that is among the upstreams.
+  std::vector<std::string> archive_caches = {};
 };
 
 // Holds every value and recent history. Give it to a Server to pass the log on and to answer

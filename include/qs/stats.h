@@ -103,6 +103,14 @@ struct NodeStats {
   uint64_t encode_input_bytes = 0;
   uint64_t encode_output_bytes = 0;
   uint64_t decodes = 0;
+
+  uint64_t archive_index = 0;
+  uint64_t archive_lag_entries = 0;
+  uint64_t archive_failing = 0;
+  uint64_t archive_failures = 0;
+  uint64_t archive_bytes = 0;
+  uint64_t archive_snapshots = 0;
+  uint64_t archive_expired_objects = 0;
 };
 
 struct StatField {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "qs/archive.h"
 #include "qs/batch.h"
 #include "qs/node.h"
 
@@ -24,6 +25,7 @@ struct StoreOptions {
   RetentionOptions retention = {};
   CompressionOptions compression = {};
   NodeOptions node = {};
+  ArchiveOptions archive = {};
 };
 
 // A complete database that needs no network. Give it to a Server to feed replicas and proxies.

@@ -1,8 +1,11 @@
 #include "lib/api/assembly.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
+#include "lib/archive/archive_link.h"
+#include "lib/archive/archiver.h"
 #include "lib/node/filter_keeper.h"
 #include "lib/node/housekeeper.h"
 #include "lib/node/node_access.h"
@@ -56,16 +59,35 @@ absl::Status Validate(const CacheOptions& cache, const FetchOptions& fetch) {
                   {fetch.timeout > kZero, "fetch.timeout must be positive"}});
 }
 
+// Null if the node publishes to no archive.
+absl::StatusOr<std::shared_ptr<Bucket>> OpenArchive(const ArchiveOptions& archive,
+                                                    std::string_view own_database) {
+  if (archive.url.empty()) return nullptr;
+  QS_RETURN_IF_ERROR(
+      Require({{archive.interval > kZero, "archive.interval must be positive"},
+               {archive.retention >= absl::Seconds(1), "archive.retention must be at least 1s"},
+               {archive.close_timeout >= kZero, "archive.close_timeout must not be negative"}}));
+  return Bucket::Open(archive.url,
+                      archive.database.empty() ? std::string(own_database) : archive.database);
+}
+
 template <typename Options>
 absl::StatusOr<std::unique_ptr<PeerSet>> Dial(const std::vector<std::string>& addresses,
                                               const Options& options,
                                               const Surroundings& surroundings) {
+  QS_RETURN_IF_ERROR(Require(
+      {{options.archive_caches.empty() || std::ranges::any_of(options.upstreams, IsArchiveUrl),
+        "archive_caches needs an archive's URL among the upstreams"}}));
+  const ArchiveSourceOptions common{"", options.database, options.archive_caches, options.security,
+                                    options.node.log};
   return PeerSet::Open(addresses, options.discovery,
-                       [replacement = surroundings.dialer, security = options.security,
-                        database = options.database](const Endpoint& endpoint) {
+                       [replacement = surroundings.dialer, common](const Endpoint& endpoint) {
+                         if (IsArchiveUrl(endpoint.address))
+                           return DialArchive(endpoint.address, common);
                          const Dialer dialer =
                              replacement ? replacement
-                                         : GrpcDialer(SecurityFor(endpoint, security), database);
+                                         : GrpcDialer(SecurityFor(endpoint, common.security),
+                                                      common.database);
                          return dialer(endpoint.address);
                        });
 }
@@ -97,8 +119,10 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
   QS_RETURN_IF_ERROR(Validate(options.retention));
   QS_RETURN_IF_ERROR(Require({{options.compression.level >= 1 && options.compression.level <= 19,
                                "compression.level must be from 1 to 19"}}));
+  QS_ASSIGN_OR_RETURN(const auto archive, OpenArchive(options.archive, kDefaultDatabase));
   QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kRoot, options.dir, options.node, surroundings));
   core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
+  if (archive) core->Add(NewArchiver(*core, archive, options.archive));
   core->Add(std::make_unique<RootWriter>(*core, options.compression));
   return Start<Store>(std::move(core));
 }
@@ -109,8 +133,10 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
   QS_RETURN_IF_ERROR(Validate(options.follow));
   QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
   QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
+  QS_ASSIGN_OR_RETURN(const auto archive, OpenArchive(options.archive, options.database));
   QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kReplica, options.dir, options.node, surroundings));
   core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
+  if (archive) core->Add(NewArchiver(*core, archive, options.archive));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow, std::nullopt));
   return Start<Replica>(std::move(core));
 }
@@ -125,9 +151,12 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
   QS_RETURN_IF_ERROR(Validate(options.follow));
   QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
   QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
-  QS_ASSIGN_OR_RETURN(
-      auto replicas,
-      Dial(options.replicas.empty() ? options.upstreams : options.replicas, options, surroundings));
+  QS_RETURN_IF_ERROR(Require({{std::ranges::none_of(options.replicas, IsArchiveUrl),
+                               "replicas must not name an archive, which answers no fetch"}}));
+  std::vector<std::string> sources =
+      options.replicas.empty() ? options.upstreams : options.replicas;
+  std::erase_if(sources, IsArchiveUrl);
+  QS_ASSIGN_OR_RETURN(auto replicas, Dial(sources, options, surroundings));
   QS_ASSIGN_OR_RETURN(auto relays, Dial(options.relays, options, surroundings));
   QS_ASSIGN_OR_RETURN(auto tracker, Tracker::Create(cache.soft_limit_bytes / kBytesPerTrackedKey));
   QS_ASSIGN_OR_RETURN(auto core,

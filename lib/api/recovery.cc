@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/archive/archive_link.h"
 #include "lib/base/status.h"
 #include "lib/node/core.h"
 #include "lib/node/node_access.h"
 #include "lib/storage/memory_pool.h"
+#include "qs/archive.h"
 #include "qs/replica.h"
 
 namespace qs {
@@ -155,6 +157,19 @@ absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& d
   if (checked.ok()) return Promote(dir, min_generation);
   Discard(dir);
   return internal::Annotate(checked, "cannot restore " + Quote(backup));
+}
+
+absl::StatusOr<uint64_t> RestoreFromArchive(const ArchiveRestoreOptions& options) {
+  QS_ASSIGN_OR_RETURN(auto source, internal::ArchiveSource::Open({options.url, options.database}));
+  QS_RETURN_IF_ERROR(Directory::Create(options.dir, Role::kReplica).status());
+  const absl::Status loaded = [&]() -> absl::Status {
+    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Replica> copy, OpenQuietly({options.dir}));
+    return internal::LoadArchive(source, options.index, *internal::NodeAccess::CoreOf(*copy));
+  }();
+  // The copy has the archive's newest lineage whatever its index, so this outranks the archive.
+  if (loaded.ok()) return Promote(options.dir, options.min_generation);
+  Discard(options.dir);
+  return internal::Annotate(loaded, "cannot restore " + Quote(options.url));
 }
 
 absl::StatusOr<Comparison> Verify(Reader& a, Reader& b, absl::Duration timeout) {

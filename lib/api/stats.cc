@@ -70,6 +70,20 @@ constexpr auto kFields = std::to_array<StatField>({
     {"encode_output_bytes", &NodeStats::encode_output_bytes, kCounter,
      "Size of those values after compression."},
     {"decodes", &NodeStats::decodes, kCounter, "Values decompressed for callers in this process."},
+    {"archive_index", &NodeStats::archive_index, kGauge,
+     "The newest index that this publisher has seen in its archive."},
+    {"archive_lag_entries", &NodeStats::archive_lag_entries, kGauge,
+     "Entries that this publisher has and its archive lacks."},
+    {"archive_failing", &NodeStats::archive_failing, kGauge,
+     "1 while publishing to the archive fails."},
+    {"archive_failures", &NodeStats::archive_failures, kCounter,
+     "Attempts to publish or expire that failed."},
+    {"archive_bytes", &NodeStats::archive_bytes, kCounter,
+     "Bytes of snapshots and log uploaded to the archive."},
+    {"archive_snapshots", &NodeStats::archive_snapshots, kCounter,
+     "Snapshots uploaded to the archive."},
+    {"archive_expired_objects", &NodeStats::archive_expired_objects, kCounter,
+     "Objects deleted from the archive."},
 });
 
 }  // namespace

@@ -1,0 +1,282 @@
+#include "lib/archive/archiver.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <utility>
+
+#include "lib/archive/upkeep.h"
+#include "lib/base/coding.h"
+#include "lib/base/status.h"
+#include "lib/storage/log_entry.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr size_t kSegmentsPerPage = 64;
+constexpr int kSegmentsPerRound = 16;
+// What a reader could download in the time that one more request takes it.
+constexpr uint64_t kRequestCost = uint64_t{32} << 10;
+constexpr uint64_t kLeastLogCostForSnapshot = uint64_t{4} << 20;
+
+// What the node holds at the start of a round.
+struct Holding {
+  std::shared_ptr<Database> database;
+  absl::Time fresh_at;
+  Index index = 0;
+  std::shared_ptr<const Lineage> lineage;
+};
+
+// Each round starts from the CURRENT in the bucket and ends by replacing that very one, so other
+// publishers, lost replies and restarts need no handling of their own.
+class Archiver final : public Component {
+ public:
+  Archiver(Core& core, std::shared_ptr<Bucket> bucket, ArchiveOptions options)
+      : core_(core),
+        bucket_(std::move(bucket)),
+        options_(std::move(options)),
+        trouble_(core, "publishing to " + options_.url),
+        upkeep_(core, bucket_, options_, [this] {
+          MutexLock lock(mu_);
+          snapshot_arrived_ = true;
+          changed_.NotifyAll();
+        }) {}
+
+  void Start() override {
+    upkeep_.Start();
+    thread_ = std::thread([this] {
+      pthread_setname_np(pthread_self(), "qs-archiver");
+      Run();
+    });
+  }
+
+  void Stop() override {
+    if (!thread_.joinable()) return;
+    // Waits for a commit that began before the core closed.
+    core_.BetweenCommits([](Database&) { return absl::OkStatus(); }).IgnoreError();
+    {
+      MutexLock lock(mu_);
+      close_by_ = Deadline::After(options_.close_timeout);
+      halt_.At(*close_by_);
+      changed_.NotifyAll();
+    }
+    thread_.join();
+    upkeep_.Stop();
+    if (core_.ready() && archived_ < core_.index()) {
+      core_.Log(LogLevel::kError,
+                fmt::format("closing at index {}, which the archive may lack", core_.index()));
+    }
+  }
+
+  void Report(NodeStats& stats) override {
+    stats.archive_index = archived_;
+    stats.archive_lag_entries =
+        stats.position.index - std::min(stats.archive_index, stats.position.index);
+    stats.archive_bytes = bytes_;
+    trouble_.Report(stats);
+    upkeep_.Report(stats);
+  }
+
+ private:
+  enum class Outcome : uint8_t { kDone, kMore, kNeedsBase, kNothingYet };
+
+  void Run() {
+    const std::shared_ptr<LogHolds::Hold> hold = core_.log_holds().NewHold();
+    for (std::optional<Deadline> close_by; !halt_.reached();) {
+      const Deadline start = Deadline::Now();
+      hold->Renew(archived_);
+      const absl::StatusOr<Outcome> outcome = PublishDespiteRivals();
+      trouble_.Note(outcome.status());
+      const auto is = [&outcome](Outcome one) { return outcome.ok() && *outcome == one; };
+      upkeep_.AllowExpiry(!close_by && (is(Outcome::kDone) || is(Outcome::kMore)));
+      if (is(Outcome::kMore)) continue;
+      if (close_by) {
+        if (is(Outcome::kNeedsBase) && upkeep_.AwaitUploaded(*close_by)) continue;
+        return;
+      }
+      // A round that fails after uploading much is not repeated at once.
+      const absl::Duration took = start.elapsed();
+      const Deadline next =
+          Deadline::After(std::max(options_.interval - took, outcome.ok() ? -took : took));
+      MutexLock lock(mu_);
+      while (!close_by_ && !std::exchange(snapshot_arrived_, false) && changed_.Wait(mu_, next)) {
+      }
+      close_by = close_by_;
+    }
+  }
+
+  absl::StatusOr<Outcome> PublishDespiteRivals() {
+    constexpr int kMostConflicts = 8;
+    for (int conflicts = 1;; ++conflicts) {
+      absl::StatusOr<Outcome> outcome = Publish();
+      if (!absl::IsAborted(outcome.status()) || conflicts == kMostConflicts ||
+          !halt_.SleepUntil(Deadline::After(absl::Milliseconds(10 * conflicts)))) {
+        return outcome;
+      }
+    }
+  }
+
+  absl::StatusOr<Outcome> Publish() {
+    if (!core_.ready()) return Outcome::kNothingYet;
+    const absl::StatusOr<Bucket::Object> stored = bucket_->Get(kCurrent, std::nullopt, {halt_});
+    Manifest old;
+    if (!absl::IsNotFound(stored.status())) {
+      QS_RETURN_IF_ERROR(stored.status());
+      QS_ASSIGN_OR_RETURN(old, Manifest::Unseal(stored->bytes));
+    }
+    QS_ASSIGN_OR_RETURN(const Holding ours, Hold());
+    const absl::StatusOr<Verdict> verdict =
+        Judge({old.lineage, old.index}, {*ours.lineage, ours.index}, core_.role() == Role::kRoot);
+    QS_RETURN_IF_ERROR(Annotate(verdict.status(), "the archive refuses this node as its upstream"));
+    const bool diverged = *verdict == Verdict::kResync;
+    archived_ = diverged ? 0 : old.index;
+    if (!diverged && ours.index < old.index) return Outcome::kDone;
+
+    Manifest next = old;
+    QS_ASSIGN_OR_RETURN(const bool has_base, AddSnapshot(ours, diverged, next));
+    if (!has_base) return Outcome::kNeedsBase;
+    next.lineage = *ours.lineage;
+    QS_RETURN_IF_ERROR(AddLog(ours, next));
+
+    // An idle database is published too, or readers could not tell it from a dead one. A time that
+    // a wrong clock left must not stop that.
+    next.written_at = core_.clock().Wall();
+    if (next.fresh_at > next.written_at + absl::Minutes(1)) next.fresh_at = absl::InfinitePast();
+    if (next.index >= ours.index) next.fresh_at = std::max(next.fresh_at, ours.fresh_at);
+    if (next.index != old.index || next.snapshot.nonce != old.snapshot.nonce ||
+        next.lineage.generation() != old.lineage.generation() || next.fresh_at < old.fresh_at ||
+        next.fresh_at > old.fresh_at + options_.interval / 2) {
+      ++next.sequence;
+      QS_RETURN_IF_ERROR(
+          bucket_->Put(kCurrent, next.Seal(), stored.ok() ? stored->etag : "", {halt_}));
+      archived_ = next.index;
+    }
+    return next.index < ours.index ? Outcome::kMore : Outcome::kDone;
+  }
+
+  // In this order, each holds of the next: the index has all that the time promises, and the
+  // lineage covers the index.
+  absl::StatusOr<Holding> Hold() const {
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+    const absl::Time now = core_.clock().Wall();
+    Holding ours{database, now - core_.age(), database->index(), database->lineage()};
+    if (core_.database().value_or(nullptr) == database) return ours;
+    return absl::AbortedError("this node has resynced");
+  }
+
+  // Orders a snapshot if one is needed, and adds one that has been uploaded. Returns whether the
+  // node's log can continue the manifest.
+  absl::StatusOr<bool> AddSnapshot(const Holding& ours, bool diverged, Manifest& manifest) {
+    const uint64_t generation = ours.lineage->generation();
+    const bool broken = diverged || manifest.index < ours.database->bounds().log_trimmed;
+    // It is kept until a CURRENT shows that it is of no more use, since this round may fail.
+    std::optional<UploadedSnapshot> snapshot = upkeep_.uploaded();
+    if (snapshot) {
+      const Index beyond =
+          broken || snapshot->order.base ? manifest.index : manifest.snapshot.index;
+      if (snapshot->order.generation != generation ||
+          snapshot->epoch != ours.lineage->EpochAt(snapshot->id.index) ||
+          (!diverged && snapshot->id.index <= beyond)) {
+        upkeep_.DropUploaded();
+        snapshot.reset();
+      }
+    }
+    if (!snapshot) {
+      // Expiry takes a snapshot to supersede every object of an earlier generation.
+      if (broken || (manifest.lineage.generation() == generation && SnapshotDue(manifest))) {
+        upkeep_.Order({broken, generation, manifest.log_cost});
+      }
+      return !broken;
+    }
+    if (!broken && snapshot->id.index > manifest.index) return true;  // The log comes first.
+
+    if (manifest.sequence > 0) QS_RETURN_IF_ERROR(TurnPage(manifest));
+    if (broken) {
+      manifest.continues = false;
+      manifest.after = manifest.index = snapshot->id.index;
+      manifest.hash = snapshot->hash;
+      manifest.fresh_at = absl::InfinitePast();
+    }
+    manifest.snapshot = snapshot->id;
+    manifest.snapshot_at = core_.clock().Wall();
+    manifest.snapshot_bytes = snapshot->bytes;
+    manifest.log_cost_at_snapshot = std::min(snapshot->order.log_cost, manifest.log_cost);
+    return true;
+  }
+
+  // The first bounds what a new follower reads, the second what cannot expire.
+  bool SnapshotDue(const Manifest& manifest) const {
+    return manifest.index > manifest.snapshot.index &&
+           (manifest.log_cost - manifest.log_cost_at_snapshot >=
+                std::max(manifest.snapshot_bytes / 2, kLeastLogCostForSnapshot) ||
+            absl::AbsDuration(core_.clock().Wall() - manifest.snapshot_at) >=
+                options_.retention / 4);
+  }
+
+  absl::Status AddLog(const Holding& ours, Manifest& manifest) {
+    for (int added = 0; manifest.index < ours.index && added < kSegmentsPerRound; ++added) {
+      if (manifest.log.size() >= kSegmentsPerPage) QS_RETURN_IF_ERROR(TurnPage(manifest));
+      std::string entries;
+      const auto add = [&](std::string_view entry) -> absl::StatusOr<bool> {
+        if (!Follows(entry, manifest.hash)) {
+          return absl::DataLossError(fmt::format(
+              "this node's entry {} does not follow the archive's by hash", manifest.index + 1));
+        }
+        PutBytes(entries, entry);
+        ++manifest.index;
+        manifest.hash = ByteReader(entry).Fixed<uint64_t>();
+        return entries.size() < kObjectBytes;
+      };
+      const absl::Status read = ours.database->ReadLog(manifest.index + 1, ours.index, add);
+      if (absl::IsOutOfRange(read)) break;  // Trimmed; the next round orders a snapshot.
+      QS_RETURN_IF_ERROR(read);
+      QS_ASSIGN_OR_RETURN(const ObjectId id, Write(ObjectKind::kLog, manifest, entries));
+      manifest.log.push_back(id);
+      manifest.log_cost += id.size + kRequestCost;
+    }
+    return absl::OkStatus();
+  }
+
+  // Moves the manifest's log to an immutable page, which keeps CURRENT small.
+  absl::Status TurnPage(Manifest& manifest) {
+    QS_ASSIGN_OR_RETURN(manifest.previous, Write(ObjectKind::kPage, manifest, manifest.Encode()));
+    manifest.continues = true;
+    manifest.after = manifest.index;
+    manifest.log.clear();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<ObjectId> Write(ObjectKind kind, const Manifest& at, std::string_view contents) {
+    absl::StatusOr<ObjectId> id =
+        WriteObject(*bucket_, {kind, at.lineage.generation(), at.index}, contents, {halt_});
+    if (id.ok()) bytes_ += id->size;
+    return id;
+  }
+
+  Core& core_;
+  const std::shared_ptr<Bucket> bucket_;
+  const ArchiveOptions options_;
+  Halt halt_;
+  Trouble trouble_;
+  std::atomic<Index> archived_ = 0;
+  std::atomic<uint64_t> bytes_ = 0;
+
+  Mutex mu_;
+  CondVar changed_;
+  std::optional<Deadline> close_by_ ABSL_GUARDED_BY(mu_);
+  bool snapshot_arrived_ ABSL_GUARDED_BY(mu_) = false;
+
+  Upkeep upkeep_;
+  std::thread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Component> NewArchiver(Core& core, std::shared_ptr<Bucket> bucket,
+                                       const ArchiveOptions& options) {
+  return std::make_unique<Archiver>(core, std::move(bucket), options);
+}
+
+}  // namespace qs::internal

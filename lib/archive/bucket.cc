@@ -1,0 +1,64 @@
+#include "lib/archive/bucket.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "lib/base/status.h"
+#include "qs/archive.h"
+#include "qs/security.h"
+
+namespace qs {
+namespace internal {
+namespace {
+
+constexpr absl::string_view kS3 = "s3://";
+constexpr absl::string_view kFile = "file://";
+
+bool IsBucketName(const std::string& name) {
+  return absl::ascii_isalnum(name[0]) && std::ranges::all_of(name, [](char c) {
+           return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_';
+         });
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Bucket>> Bucket::Open(const std::string& url,
+                                                     const std::string& database) {
+  QS_RETURN_IF_ERROR(ValidateDatabaseName(database));
+  if (absl::StrContains(database + "/", "/CURRENT/")) {
+    return absl::InvalidArgumentError("no part of an archived database's name may be CURRENT");
+  }
+  if (absl::StartsWithIgnoreCase(url, "file:///")) {
+    return OpenFileBucket(fmt::format("{}/{}/", url.substr(kFile.size()), database));
+  }
+  std::vector<std::string> parts;
+  if (absl::StartsWithIgnoreCase(url, kS3)) {
+    parts = absl::StrSplit(url.substr(kS3.size()), '/', absl::SkipEmpty());
+  }
+  const auto is_dots = [](const std::string& part) { return part == "." || part == ".."; };
+  if (parts.empty() || !IsBucketName(parts[0]) || std::ranges::any_of(parts, is_dots)) {
+    // What comes before an @ is probably a secret.
+    return absl::InvalidArgumentError(
+        absl::StrContains(url, '@')
+            ? "an archive's URL takes no credentials; use the AWS environment variables"
+            : Quote(url) + " is not an archive; write s3://BUCKET/PREFIX or file:///DIR");
+  }
+  parts.push_back(database + "/");
+  return OpenS3Bucket(parts[0], absl::StrJoin(parts.begin() + 1, parts.end(), "/"));
+}
+
+}  // namespace internal
+
+bool IsArchiveUrl(std::string_view address) {
+  return absl::StartsWithIgnoreCase(internal::AbslView(address), internal::kS3) ||
+         absl::StartsWithIgnoreCase(internal::AbslView(address), internal::kFile);
+}
+
+absl::Status ValidateArchiveUrl(const std::string& url) {
+  return internal::Bucket::Open(url, std::string(kDefaultDatabase)).status();
+}
+
+}  // namespace qs

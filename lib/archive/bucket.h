@@ -1,0 +1,56 @@
+// The objects of one database in an archive: a flat folder in S3 or in a directory.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/archive/patience.h"
+
+namespace qs::internal {
+
+// Thread-safe.
+class Bucket {
+ public:
+  struct Range {
+    uint64_t offset = 0;
+    uint64_t length = 0;  // Not 0. Cut at the object's end.
+  };
+  struct Object {
+    std::string bytes;
+    uint64_t size = 0;  // Of the whole object.
+    std::string etag;
+    absl::Duration unchanged_for;  // At least, by the bucket's own clock.
+  };
+  struct Listed {
+    std::string name;
+    absl::Time modified;  // By the bucket's own clock.
+  };
+
+  // Does no I/O.
+  static absl::StatusOr<std::shared_ptr<Bucket>> Open(const std::string& url,
+                                                      const std::string& database);
+  virtual ~Bucket() = default;
+
+  // NotFound only if the object is missing. Without a range, for small objects only.
+  virtual absl::StatusOr<Object> Get(const std::string& name, std::optional<Range> range,
+                                     const Patience& patience) = 0;
+  // Atomic and durable. With `replaces`, Aborted unless that is the object's ETag, or is empty and
+  // there is no such object.
+  virtual absl::Status Put(const std::string& name, std::string_view bytes,
+                           const std::optional<std::string>& replaces,
+                           const Patience& patience) = 0;
+  virtual absl::Status Delete(const std::string& name, const Patience& patience) = 0;
+  // Without the objects of databases nested under this one.
+  virtual absl::StatusOr<std::vector<Listed>> List(const Patience& patience) = 0;
+};
+
+// The two kinds. `folder` ends with a slash.
+absl::StatusOr<std::shared_ptr<Bucket>> OpenS3Bucket(const std::string& bucket, std::string folder);
+std::shared_ptr<Bucket> OpenFileBucket(std::string folder);
+
+}  // namespace qs::internal

@@ -1,0 +1,94 @@
+#include "lib/archive/retention.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/strings/strip.h"
+#include "lib/base/hash.h"
+#include "lib/base/status.h"
+
+namespace qs::internal {
+namespace {
+
+// The pin of a reader that was killed lapses after this.
+constexpr absl::Duration kPinTerm = absl::Minutes(5);
+
+using Times = std::map<std::string, absl::Time>;
+
+// The newest snapshot written by `cutoff`. The listing alone will not do, since it also shows
+// snapshots that a killed publisher never added to CURRENT.
+absl::StatusOr<std::optional<ObjectId>> FindFloor(Bucket& bucket, Manifest page,
+                                                  const Times& written, absl::Time cutoff,
+                                                  const Patience& patience) {
+  while (true) {
+    const auto found = written.find(page.snapshot.Name());
+    if (found != written.end() && found->second <= cutoff) return page.snapshot;
+    if (!page.previous || !written.contains(page.previous->Name())) return std::nullopt;
+    QS_ASSIGN_OR_RETURN(const std::string contents, ReadObject(bucket, *page.previous, patience));
+    QS_ASSIGN_OR_RETURN(page, Manifest::Decode(contents));
+  }
+}
+
+// Also of the draft that a killed publisher left in a directory.
+std::optional<ObjectId> IdOf(const std::string& name) {
+  return ObjectId::Parse(std::string(absl::StripSuffix(name, ".tmp")));
+}
+
+}  // namespace
+
+absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
+                                       const Patience& patience) {
+  QS_ASSIGN_OR_RETURN(const Bucket::Object current, bucket.Get(kCurrent, std::nullopt, patience));
+  QS_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Unseal(current.bytes));
+  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> listed, bucket.List(patience));
+  Times written;
+  for (const auto& [name, modified] : listed) written[name] = modified;
+  const absl::Time now = written[kCurrent];
+  QS_ASSIGN_OR_RETURN(const std::optional<ObjectId> floor,
+                      FindFloor(bucket, std::move(manifest), written, now - retention, patience));
+
+  Index pinned = UINT64_MAX;
+  std::vector<std::pair<Index, std::string>> expired;
+  for (const auto& [name, modified] : listed) {
+    const std::optional<ObjectId> id = IdOf(name);
+    if (!id) continue;
+    if (id->kind != ObjectKind::kPin) {
+      if (floor &&
+          std::pair(id->generation, id->index) < std::pair(floor->generation, floor->index)) {
+        expired.emplace_back(id->index, name);
+      }
+    } else if (now - modified < kPinTerm) {
+      pinned = std::min(pinned, id->index);
+    } else {
+      QS_RETURN_IF_ERROR(bucket.Delete(name, patience));
+    }
+  }
+
+  // Oldest first, so that whatever index is left can still be restored.
+  std::ranges::sort(expired);
+  uint64_t deleted = 0;
+  for (const auto& [index, name] : expired) {
+    if (index >= pinned) break;
+    QS_RETURN_IF_ERROR(bucket.Delete(name, patience));
+    ++deleted;
+  }
+  return deleted;
+}
+
+Pin::Pin(std::shared_ptr<Bucket> bucket, Index index)
+    : bucket_(std::move(bucket)),
+      name_(ObjectId{ObjectKind::kPin, 0, index, RandomId(), 0}.Name()),
+      renewal_(kPinTerm / 5,
+               [this] { written_ |= bucket_->Put(name_, "", std::nullopt, {halt_}).ok(); }) {
+  renewal_.Request();
+}
+
+Pin::~Pin() {
+  // A write that was cut off might still arrive, and then hold objects for a whole term.
+  halt_.At(Deadline::After(absl::Seconds(1)));
+  renewal_.Stop();
+  if (written_) bucket_->Delete(name_, {halt_}).IgnoreError();
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,32 @@
+// Which of an archive's objects may go, and how a reader keeps those that it needs.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "lib/archive/format.h"
+#include "lib/base/executor.h"
+
+namespace qs::internal {
+
+// Deletes all that precedes the newest snapshot older than `retention`, unless it is pinned, and
+// returns how many objects that was. Only the bucket's own clock is used.
+absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
+                                       const Patience& patience);
+
+// While it lives, no object that holds `index` or a later one expires. It works in the background
+// and reports nothing: a reader that may not write to the bucket relies on the retention alone.
+class Pin {
+ public:
+  Pin(std::shared_ptr<Bucket> bucket, Index index);
+  ~Pin();
+
+ private:
+  const std::shared_ptr<Bucket> bucket_;
+  const std::string name_;
+  Halt halt_;
+  bool written_ = false;  // Only the job touches it, until that has stopped.
+  Job renewal_;
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,233 @@
+#include "lib/archive/source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "lib/archive/http_client.h"
+#include "lib/base/hash.h"
+#include "lib/base/logging.h"
+#include "lib/base/status.h"
+#include "lib/rpc/address.h"
+#include "lib/rpc/token_file.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr absl::Duration kPollInterval = absl::Milliseconds(500);
+constexpr absl::Duration kLongPoll = absl::Seconds(2);
+constexpr absl::Duration kOldestCachedCurrent = absl::Seconds(5);
+// For a CURRENT that can also be had elsewhere. Two of these fit in a follower's silence timeout.
+constexpr absl::Duration kShortWait = absl::Seconds(1);
+constexpr absl::Duration kFaultyCachePause = absl::Seconds(5);
+
+// The two wall clocks may disagree, so the age is also no less than the bucket's clock shows.
+absl::StatusOr<ArchiveSource::Current> ToCurrent(std::string_view object,
+                                                 absl::Duration unchanged_for) {
+  QS_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Unseal(object));
+  const absl::Duration uptime = Clock::System().Uptime();
+  const absl::Duration age =
+      (manifest.written_at - manifest.fresh_at) +
+      std::max(absl::AbsDuration(absl::Now() - manifest.written_at), unchanged_for);
+  return ArchiveSource::Current{std::move(manifest), uptime - std::max(age, absl::ZeroDuration())};
+}
+
+}  // namespace
+
+class ArchiveSource::Cache {
+ public:
+  static absl::StatusOr<std::unique_ptr<Cache>> Open(const std::string& address,
+                                                     const ArchiveSourceOptions& options) {
+    QS_ASSIGN_OR_RETURN(const Address parsed, Address::Parse(address));
+    const Security& security = options.security;
+    const TlsOptions& tls = security.tls;
+    std::unique_ptr<TokenFile> tokens;
+    if (!security.token_file.empty()) {
+      if (!parsed.is_local() && tls.ca_file.empty() && !security.insecure) {
+        return absl::FailedPreconditionError(fmt::format(
+            "refusing to send a token in clear to {}, which is not loopback: give a TLS authority "
+            "(CA file) or set insecure",
+            address));
+      }
+      QS_ASSIGN_OR_RETURN(tokens, TokenFile::Open(security.token_file));
+    }
+    std::string host = parsed.is_unix() ? "localhost" : parsed.ToString();
+    HttpOptions http{tls.ca_file, tls.cert_file, tls.key_file, parsed.path};
+    http.stall_timeout = absl::Seconds(5);
+    if (!tls.server_name.empty()) {
+      if (!parsed.is_unix()) http.connect_to = host;
+      host = tls.server_name;
+    }
+    return std::make_unique<Cache>(
+        address, fmt::format("{}://{}/v1/archive/", tls.ca_file.empty() ? "http" : "https", host),
+        std::move(http), std::move(tokens), options);
+  }
+
+  Cache(std::string address, std::string root, HttpOptions http, std::unique_ptr<TokenFile> tokens,
+        const ArchiveSourceOptions& options)
+      : address_(std::move(address)),
+        root_(std::move(root)),
+        database_(options.database),
+        log_(options.log),
+        tokens_(std::move(tokens)),
+        http_(std::move(http)) {}
+
+  // The cache with the highest score serves a name, so losing one moves only its own share.
+  uint64_t Score(const std::string& name) const { return Hash(name, Hash(address_)); }
+
+  bool usable() const {
+    MutexLock lock(mu_);
+    return usable_at_.passed();
+  }
+
+  absl::StatusOr<std::string> Read(const ObjectId& id, const Halt& halt) {
+    constexpr int64_t kSlowestBytesPerSecond = 128 << 10;
+    const std::string name = id.Name();
+    const absl::Duration timeout =
+        absl::Seconds(5 + static_cast<int64_t>(id.size) / kSlowestBytesPerSecond);
+    const absl::StatusOr<HttpReply> reply = Get(name, "", id.size, timeout, halt);
+    return Judged(reply.ok() ? UnsealObject(name, reply->body) : reply.status());
+  }
+
+  absl::StatusOr<Current> Poll(uint64_t known, const Halt& halt) {
+    const absl::Duration wait = known == 0 ? absl::ZeroDuration() : kLongPoll;
+    const absl::StatusOr<HttpReply> reply =
+        Get(kCurrent, fmt::format("&known={}&timeout={}", known, absl::FormatDuration(wait)),
+            HttpCall().max_reply_bytes, wait + kShortWait, halt);
+    absl::StatusOr<Current> current =
+        Judged(reply.ok() ? ToCurrent(reply->body, reply->UnchangedFor()) : reply.status());
+    int64_t age_millis = 0;
+    if (current.ok() && absl::SimpleAtoi(reply->Header("qs-age-ms"), &age_millis) &&
+        absl::Milliseconds(age_millis) <= kOldestCachedCurrent &&
+        !absl::SimpleAtoi(reply->Header("qs-version"), &current->cached_version)) {
+      current->cached_version = 0;
+    }
+    return current;
+  }
+
+ private:
+  absl::StatusOr<HttpReply> Get(const std::string& name, const std::string& query,
+                                uint64_t max_bytes, absl::Duration timeout, const Halt& halt) {
+    HttpCall call{.url = fmt::format("{}{}?db={}{}", root_, name, UrlEscape(database_), query),
+                  .max_reply_bytes = max_bytes};
+    if (const auto grants = tokens_ ? tokens_->grants() : nullptr; grants && !grants->empty()) {
+      call.headers = {"Authorization: Bearer " + grants->front().token};
+    }
+    QS_ASSIGN_OR_RETURN(HttpReply reply, http_.Send(call, {halt, 1, Deadline::After(timeout)}));
+    if (reply.status == 200) return reply;
+    return absl::Status(
+        reply.status == 404 ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+        fmt::format("it answered {} {}", reply.status, Quote(reply.body)));
+  }
+
+  // After a fault the cache is left alone for a while, so that one that hangs costs little.
+  template <typename T>
+  absl::StatusOr<T> Judged(absl::StatusOr<T> result) {
+    const absl::Status& status = result.status();
+    if (absl::IsCancelled(status)) return result;
+    MutexLock lock(mu_);
+    if (!status.ok() && !absl::IsNotFound(status)) usable_at_ = Deadline::After(kFaultyCachePause);
+    if (!status.ok() && quiet_until_.passed()) {
+      quiet_until_ = Deadline::After(absl::Minutes(1));
+      Log(log_, LogLevel::kWarning,
+          Message(Annotate(status, "going round the archive cache " + address_)));
+    }
+    return result;
+  }
+
+  const std::string address_;
+  const std::string root_;
+  const std::string database_;
+  const Logger log_;
+  const std::unique_ptr<TokenFile> tokens_;
+  HttpClient http_;
+  mutable Mutex mu_;
+  Deadline usable_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Deadline quiet_until_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+};
+
+ArchiveSource::ArchiveSource(std::string database, std::shared_ptr<Bucket> bucket)
+    : database_(std::move(database)), bucket_(std::move(bucket)) {}
+
+ArchiveSource::~ArchiveSource() = default;
+
+absl::StatusOr<std::shared_ptr<ArchiveSource>> ArchiveSource::Open(
+    const ArchiveSourceOptions& options) {
+  QS_ASSIGN_OR_RETURN(auto bucket, Bucket::Open(options.url, options.database));
+  std::shared_ptr<ArchiveSource> source(new ArchiveSource(options.database, std::move(bucket)));
+  for (const std::string& address : options.caches) {
+    QS_ASSIGN_OR_RETURN(source->caches_.emplace_back(), Cache::Open(address, options));
+  }
+  return source;
+}
+
+ArchiveSource::Cache* ArchiveSource::CacheFor(const std::string& name) const {
+  const std::string key = database_ + "/" + name;
+  Cache* best = nullptr;
+  for (const std::unique_ptr<Cache>& cache : caches_) {
+    if (cache->usable() && (best == nullptr || cache->Score(key) > best->Score(key))) {
+      best = cache.get();
+    }
+  }
+  return best;
+}
+
+absl::StatusOr<std::string> ArchiveSource::Read(const ObjectId& id, const Halt& halt) {
+  if (Cache* cache = CacheFor(id.Name())) {
+    absl::StatusOr<std::string> contents = cache->Read(id, halt);
+    if (contents.ok()) return contents;
+  }
+  // One failure would waste all of a snapshot that has been copied.
+  return ReadObject(*bucket_, id, {halt, 8});
+}
+
+absl::StatusOr<ArchiveSource::Current> ArchiveSource::PollBucket(const Patience& patience) {
+  const absl::StatusOr<Bucket::Object> object = bucket_->Get(kCurrent, std::nullopt, patience);
+  if (absl::IsNotFound(object.status())) {
+    return absl::UnavailableError("the archive has no database " + Quote(database_));
+  }
+  QS_RETURN_IF_ERROR(object.status());
+  QS_ASSIGN_OR_RETURN(Current current, ToCurrent(object->bytes, object->unchanged_for));
+  MutexLock lock(mu_);
+  from_bucket_ = current.manifest;
+  return current;
+}
+
+absl::StatusOr<ArchiveSource::Current> ArchiveSource::Poll(const Current* last, Index own,
+                                                           const Halt& halt) {
+  const uint64_t known = last == nullptr ? 0 : last->cached_version;
+  if (last != nullptr) {
+    // A cache that answers long polls at once must not make this spin.
+    const absl::Duration pause = known == 0 ? kPollInterval : kPollInterval / 25;
+    if (!halt.SleepUntil(Deadline::After(pause - last->asked_at.elapsed()))) return ClosedError();
+  }
+  const Deadline asked_at = Deadline::Now();
+  Cache* const cache = CacheFor(kCurrent);
+  absl::StatusOr<Current> cached =
+      cache != nullptr ? cache->Poll(known, halt) : absl::NotFoundError("no cache");
+  if (cached.ok()) {
+    cached->asked_at = asked_at;
+    const Manifest& offer = cached->manifest;
+    MutexLock lock(mu_);
+    // The bucket is asked once in any case, to unmask a cache of some other archive.
+    const bool first = !std::exchange(asked_bucket_, true);
+    if (from_bucket_ && offer.lineage.database != from_bucket_->lineage.database) {
+      cached = absl::NotFoundError("another database");
+    } else if (!first && cached->cached_version != 0 && offer.index >= own &&
+               (!from_bucket_ ||
+                offer.lineage.generation() >= from_bucket_->lineage.generation())) {
+      return cached;
+    } else if (!first) {
+      cached->cached_version = 0;
+    }
+  }
+
+  absl::StatusOr<Current> direct =
+      PollBucket({halt, 4, cached.ok() ? Deadline::After(kShortWait) : Deadline::Never()});
+  if (!direct.ok()) return cached.ok() ? cached : direct;  // An old copy is better than none.
+  direct->asked_at = asked_at;
+  return direct;
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,162 @@
+#include "lib/archive/upkeep.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/archive/retention.h"
+#include "lib/base/status.h"
+#include "lib/replication/snapshot.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+
+void Trouble::Note(const absl::Status& status) {
+  if (absl::IsCancelled(status)) return;
+  failures_ += status.ok() ? 0 : 1;
+  // Not by the message, which may name an object and so differ each time.
+  if (last_.exchange(status.code()) == status.code()) return;
+  core_.Log(status.ok() ? LogLevel::kInfo : LogLevel::kWarning,
+            status.ok() ? activity_ + " works again" : Message(Annotate(status, activity_)));
+}
+
+void Trouble::Report(NodeStats& stats) const {
+  stats.archive_failures += failures_;
+  if (last_ != absl::StatusCode::kOk) stats.archive_failing = 1;
+}
+
+Upkeep::Upkeep(Core& core, std::shared_ptr<Bucket> bucket, const ArchiveOptions& options,
+               std::function<void()> on_uploaded)
+    : core_(core),
+      bucket_(std::move(bucket)),
+      options_(options),
+      on_uploaded_(std::move(on_uploaded)),
+      upload_trouble_(core, "uploading a snapshot to " + options.url),
+      expiry_trouble_(core, "expiring objects in " + options.url) {}
+
+void Upkeep::Start() {
+  thread_ = std::thread([this] {
+    pthread_setname_np(pthread_self(), "qs-upkeep");
+    Run();
+  });
+}
+
+void Upkeep::Stop() {
+  halt_.Now();
+  AllowExpiry(false);  // Wakes the thread.
+  if (thread_.joinable()) thread_.join();
+}
+
+void Upkeep::Report(NodeStats& stats) const {
+  stats.archive_bytes += bytes_;
+  stats.archive_snapshots = snapshots_;
+  stats.archive_expired_objects = expired_;
+  upload_trouble_.Report(stats);
+  expiry_trouble_.Report(stats);
+}
+
+void Upkeep::Order(const SnapshotOrder& order) {
+  MutexLock lock(mu_);
+  if (!order_ && !uploaded_) order_ = order;
+  changed_.NotifyAll();
+}
+
+std::optional<UploadedSnapshot> Upkeep::uploaded() const {
+  MutexLock lock(mu_);
+  return uploaded_;
+}
+
+void Upkeep::DropUploaded() {
+  MutexLock lock(mu_);
+  uploaded_.reset();
+}
+
+bool Upkeep::AwaitUploaded(Deadline deadline) const {
+  MutexLock lock(mu_);
+  while (order_ && changed_.Wait(mu_, deadline)) {
+  }
+  return uploaded_.has_value();
+}
+
+void Upkeep::AllowExpiry(bool allowed) {
+  MutexLock lock(mu_);
+  may_expire_ = allowed;
+  changed_.NotifyAll();
+}
+
+void Upkeep::Run() {
+  // The many requests of one job must all succeed, so each is tried for longer.
+  const Patience patience{halt_, 8};
+  Deadline upload_at = Deadline::Now();
+  Deadline expire_at = Deadline::Now();
+  while (true) {
+    std::optional<SnapshotOrder> order;
+    {
+      MutexLock lock(mu_);
+      while (!halt_.reached() &&
+             changed_.Wait(mu_, std::min(order_ ? upload_at : Deadline::Never(),
+                                         may_expire_ ? expire_at : Deadline::Never()))) {
+      }
+      if (halt_.reached()) return;
+      if (order_ && upload_at.passed() && (!may_expire_ || upload_at <= expire_at)) order = order_;
+      if (!order && !may_expire_) continue;
+    }
+    const Deadline start = Deadline::Now();
+    if (!order) {
+      const absl::StatusOr<uint64_t> deleted =
+          ExpireObjects(*bucket_, options_.retention, patience);
+      expiry_trouble_.Note(deleted.status());
+      expired_ += deleted.value_or(0);
+      expire_at = Deadline::After(
+          std::min(options_.retention / 4, deleted.ok() ? absl::Hours(1) : absl::Minutes(1)));
+      continue;
+    }
+    const absl::StatusOr<UploadedSnapshot> snapshot = Upload(*order, patience);
+    upload_trouble_.Note(snapshot.status());
+    // A fault that takes long to reach must not keep the disk and the network busy.
+    upload_at = Deadline::After(snapshot.ok() ? absl::ZeroDuration() : start.elapsed());
+    {
+      MutexLock lock(mu_);
+      order_.reset();
+      if (snapshot.ok()) uploaded_ = *snapshot;
+      changed_.NotifyAll();
+    }
+    if (snapshot.ok()) on_uploaded_();
+  }
+}
+
+absl::StatusOr<UploadedSnapshot> Upkeep::Upload(const SnapshotOrder& order,
+                                                const Patience& patience) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  QS_ASSIGN_OR_RETURN(View view, View::Of(database));
+  v1::SnapshotBegin head;
+  QS_ASSIGN_OR_RETURN(const std::unique_ptr<SnapshotReader> reader,
+                      SnapshotReader::Open(std::move(view), core_.clock().Wall(), {}, head));
+  const std::shared_ptr<const Lineage> lineage = database->lineage();
+  UploadedSnapshot snapshot{order, {}, lineage->EpochAt(head.index()), head.hash()};
+  const auto write = [&](ObjectKind kind, std::string_view contents) -> absl::StatusOr<ObjectId> {
+    QS_ASSIGN_OR_RETURN(
+        const ObjectId id,
+        WriteObject(*bucket_, {kind, lineage->generation(), head.index()}, contents, patience));
+    snapshot.bytes += id.size;
+    bytes_ += id.size;
+    return id;
+  };
+
+  SnapshotIndex index{head.hash(), head.keys(), 0, {}};
+  while (true) {
+    QS_ASSIGN_OR_RETURN(const std::string records, reader->Next(kObjectBytes));
+    if (records.empty()) break;
+    QS_ASSIGN_OR_RETURN(const SplitRecords split, SplitValues(records));
+    SnapshotIndex::Part& part = index.parts.emplace_back();
+    QS_ASSIGN_OR_RETURN(part.keys, write(ObjectKind::kKeys, split.keys));
+    QS_ASSIGN_OR_RETURN(part.values, write(ObjectKind::kValues, split.values));
+  }
+  index.digest = reader->digest();
+  QS_ASSIGN_OR_RETURN(snapshot.id, write(ObjectKind::kSnapshot, index.Encode()));
+  ++snapshots_;
+  return snapshot;
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,93 @@
+// A publisher's long jobs, which must not hold up its log: uploading snapshots and expiring
+// objects.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "lib/archive/format.h"
+#include "lib/node/core.h"
+#include "qs/archive.h"
+
+namespace qs::internal {
+
+// Counts the failures of one activity, and logs when they begin and end. One thread calls Note.
+class Trouble {
+ public:
+  Trouble(const Core& core, std::string activity) : core_(core), activity_(std::move(activity)) {}
+
+  void Note(const absl::Status& status);
+  void Report(NodeStats& stats) const;
+
+ private:
+  const Core& core_;
+  const std::string activity_;
+  std::atomic<absl::StatusCode> last_ = absl::StatusCode::kOk;
+  std::atomic<uint64_t> failures_ = 0;
+};
+
+struct SnapshotOrder {
+  // For an archive that the log cannot continue: empty, too far behind, or of a history that a
+  // promote has cut off. Otherwise the snapshot only shortens the way through the log.
+  bool base = false;
+  uint64_t generation = 0;
+  uint64_t log_cost = 0;  // The manifest's, at the time.
+};
+
+struct UploadedSnapshot {
+  SnapshotOrder order;
+  ObjectId id = {};
+  uint64_t epoch = 0;
+  uint64_t hash = 0;
+  uint64_t bytes = 0;
+};
+
+// Thread-safe.
+class Upkeep {
+ public:
+  Upkeep(Core& core, std::shared_ptr<Bucket> bucket, const ArchiveOptions& options,
+         std::function<void()> on_uploaded);
+
+  void Start();
+  void Stop();
+  void Report(NodeStats& stats) const;
+
+  // Does nothing while a snapshot is under way or waits in uploaded().
+  void Order(const SnapshotOrder& order);
+  std::optional<UploadedSnapshot> uploaded() const;
+  void DropUploaded();
+  // Whether there is one, once the order in progress has ended.
+  bool AwaitUploaded(Deadline deadline) const;
+
+  // Only a node that the archive accepts as its publisher may expire objects.
+  void AllowExpiry(bool allowed);
+
+ private:
+  void Run();
+  absl::StatusOr<UploadedSnapshot> Upload(const SnapshotOrder& order, const Patience& patience);
+
+  Core& core_;
+  const std::shared_ptr<Bucket> bucket_;
+  const ArchiveOptions options_;
+  const std::function<void()> on_uploaded_;
+  Halt halt_;
+  Trouble upload_trouble_;
+  Trouble expiry_trouble_;
+  std::atomic<uint64_t> bytes_ = 0;
+  std::atomic<uint64_t> snapshots_ = 0;
+  std::atomic<uint64_t> expired_ = 0;
+
+  mutable Mutex mu_;
+  mutable CondVar changed_;
+  bool may_expire_ ABSL_GUARDED_BY(mu_) = false;
+  std::optional<SnapshotOrder> order_ ABSL_GUARDED_BY(mu_);
+  std::optional<UploadedSnapshot> uploaded_ ABSL_GUARDED_BY(mu_);
+  std::thread thread_;
+};
+
+}  // namespace qs::internal
