@@ -44,3 +44,9 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.db }} on {{ $labels.instance }} is at its hard cache limit"
+      - alert: QsArchiveFailing
+        expr: qs_archive_failing == 1
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.db }} on {{ $labels.instance }} cannot publish to its archive"

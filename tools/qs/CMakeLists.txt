@@ -14,6 +14,7 @@ add_executable(qs_program
   main.cc
   serve/access_log.cc
   serve/admin_routes.cc
+  serve/cache_routes.cc
   serve/data_routes.cc
   serve/long_polls.cc
   serve/serve.cc

@@ -292,9 +292,12 @@ class CommandLine {
 
     const std::string generation = "Start at least this generation";
     CLI::App& restore =
-        Add("restore", "Make a new root from a backup", "qs restore monday --dir data");
+        Add("restore", "Make a new root from a backup or an archive",
+            "qs restore monday --dir data\n  qs restore s3://bucket/prefix --dir data");
     RecoveryArgs& restore_args = Bind(restore, RunRestore);
-    AddRequired(restore, "BACKUP", restore_args.backup, "What qs backup wrote");
+    AddRequired(restore, "BACKUP", restore_args.backup,
+                "What qs backup wrote, or an archive's URL");
+    AddNumber(restore, "--at", restore_args.at, "Restore an archive as of this index");
     AddNumber(restore, "--min-generation", restore_args.min_generation, generation);
 
     CLI::App& promote = Add("promote", "Make a stopped replica the root", "qs promote --dir data");
@@ -303,7 +306,7 @@ class CommandLine {
 
   void AddServe() {
     CLI::App& serve = Add(
-        "serve", "Run a root, replica or proxy",
+        "serve", "Run a root, replica, proxy or an archive's cache",
         "qs serve --role root --dir data --listen unix:root.sock\n"
         "  qs serve --role proxy --dir cache --listen unix:proxy.sock --upstream unix:root.sock\n\n"
         "Each setting is also an environment variable, such as QS_HTTP_LISTEN, and a key of the\n"

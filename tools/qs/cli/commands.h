@@ -94,6 +94,7 @@ Outcome RunVerify(const Target& target, const VerifyArgs& args);
 struct RecoveryArgs {
   std::string backup;  // Not for promote.
   uint64_t min_generation = 0;
+  std::optional<Index> at;  // Only for a restore from an archive.
 };
 Outcome RunBackup(const Target& target, const RecoveryArgs& args);
 Outcome RunRestore(const Target& target, const RecoveryArgs& args);

@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "formats/json.h"
+#include "qs/archive.h"
 #include "qs/recovery.h"
 #include "util/io.h"
 #include "util/status.h"
@@ -61,6 +62,10 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
                              stats.disk_hits, stats.misses));
   } else {
     add("followers", stats.children);
+  }
+  if (stats.archive_index + stats.archive_lag_entries + stats.archive_failing > 0) {
+    add("archive", fmt::format("at index {}{}", stats.archive_index,
+                               stats.archive_failing != 0 ? ", failing: see the log" : ""));
   }
   for (const ReplicaHealth& replica : stats.replicas) {
     add("replica", fmt::format("{} at index {}, {}", replica.address, replica.index,
@@ -134,6 +139,11 @@ Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
 
 Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
   ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "restore"));
+  if (IsArchiveUrl(args.backup)) {
+    return NoteGeneration(
+        dir, RestoreFromArchive({args.backup, dir, target.db, args.at, args.min_generation}));
+  }
+  if (args.at) return Invalid("--at is for an archive; a backup holds one index");
   return NoteGeneration(dir, Restore(args.backup, dir, args.min_generation));
 }
 

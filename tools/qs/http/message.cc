@@ -47,12 +47,8 @@ std::string_view Find(const std::map<std::string, std::string>& map, const std::
   return found == map.end() ? std::string_view() : found->second;
 }
 
-struct ByteRange {
-  uint64_t begin = 0;
-  uint64_t end = 0;  // Not included.
-};
+}  // namespace
 
-// None for a header to ignore: a malformed one, or one with several ranges.
 std::optional<ByteRange> ParseRange(std::string_view header, uint64_t size) {
   const auto [unit, range] = Cut(header, '=');
   if (!EqualsIgnoreCase(unit, "bytes") || range.find('-') == std::string_view::npos) return {};
@@ -64,8 +60,6 @@ std::optional<ByteRange> ParseRange(std::string_view header, uint64_t size) {
   if (!first.ok() || !last.ok() || *last < *first) return {};
   return ByteRange{*first, *last < size ? *last + 1 : size};
 }
-
-}  // namespace
 
 std::string_view HttpRequest::Header(const std::string& lowercase_name) const {
   return Find(headers, lowercase_name);

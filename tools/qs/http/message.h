@@ -5,6 +5,7 @@
 #include <functional>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -49,6 +50,14 @@ HttpResponse TextResponse(int status, std::string_view line);
 HttpResponse JsonResponse(std::string json);
 // Never a 404, which is kept for keys that are absent.
 HttpResponse ErrorResponse(const absl::Status& status);
+
+struct ByteRange {
+  uint64_t begin = 0;
+  uint64_t end = 0;  // Not included.
+};
+
+// None for a header to ignore: a malformed one, or one with several ranges.
+std::optional<ByteRange> ParseRange(std::string_view header, uint64_t size);
 
 // Narrows a 200 with the whole body to what If-None-Match, If-Range and Range ask for.
 void ApplyConditionsAndRange(const HttpRequest& request, const std::string& etag,

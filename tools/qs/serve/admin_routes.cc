@@ -85,12 +85,28 @@ void AddNode(const std::string& database, const NodeStats& stats, Scrape& scrape
   }
 }
 
+void AddCache(const ArchiveCacheStats& stats, Scrape& scrape) {
+  scrape.Counter("cache_hits", "Objects served from the disk alone.", {}, stats.hits);
+  scrape.Counter("cache_misses", "Objects that waited for the bucket.", {}, stats.misses);
+  scrape.Counter("cache_bucket_reads", "Ranges read from the bucket.", {}, stats.bucket_reads);
+  scrape.Counter("cache_bucket_bytes", "The size of those ranges.", {}, stats.bucket_bytes);
+  scrape.Counter("cache_bucket_failures", "Reads and polls of the bucket that failed.", {},
+                 stats.bucket_failures);
+  scrape.Gauge("cache_disk_bytes", "Disk that the chunks take.", {}, stats.disk_bytes);
+  scrape.Gauge("cache_long_polls", "Long polls being held.", {}, stats.long_polls);
+}
+
 }  // namespace
 
 void AdminRoutes::SetServing(const Nodes& nodes, DataRoutes* data) {
   const std::lock_guard lock(mu_);
   nodes_ = nodes;
   data_ = data;
+}
+
+void AdminRoutes::SetServing(ArchiveCache& cache) {
+  const std::lock_guard lock(mu_);
+  cache_ = &cache;
 }
 
 void AdminRoutes::SetDraining() {
@@ -101,7 +117,7 @@ void AdminRoutes::SetDraining() {
 absl::Status AdminRoutes::Readiness() {
   const std::lock_guard lock(mu_);
   if (draining_) return absl::UnavailableError("shutting down");
-  if (nodes_.empty()) return absl::UnavailableError("starting");
+  if (nodes_.empty() && cache_ == nullptr) return absl::UnavailableError("starting");
   for (const auto& [name, node] : nodes_) {
     if (!node->position().ready) {
       return absl::UnavailableError(fmt::format("the database {} has not caught up yet", name));
@@ -129,7 +145,9 @@ std::string AdminRoutes::Metrics() {
   }
   const Nodes nodes = nodes_;
   DataRoutes* const data = data_;
+  ArchiveCache* const cache = cache_;
   lock.unlock();
+  if (cache != nullptr) AddCache(cache->Stats(), scrape);
   for (const auto& [name, node] : nodes) {
     if (const absl::StatusOr<NodeStats> stats = node->Stats(); stats.ok()) {
       AddNode(name, *stats, scrape);

@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "http/message.h"
 #include "prometheus/histogram.h"
+#include "qs/archive_cache.h"
 #include "serve/data_routes.h"
 #include "util/worker_pool.h"
 
@@ -22,6 +23,7 @@ class AdminRoutes {
  public:
   // Both must stay alive while requests can arrive. `data` is null without an HTTP listener.
   void SetServing(const Nodes& nodes, DataRoutes* data);
+  void SetServing(ArchiveCache& cache);
   void SetDraining();
 
   // Why the process should get no traffic, if it should not.
@@ -42,6 +44,7 @@ class AdminRoutes {
   std::mutex mu_;
   Nodes nodes_;
   DataRoutes* data_ = nullptr;
+  ArchiveCache* cache_ = nullptr;
   bool draining_ = false;
   std::map<std::pair<std::string_view, int>, prometheus::Histogram> latencies_;
   // Statistics may wait for a disk, which the probes must not.

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "http/server.h"
@@ -19,6 +20,7 @@
 #include "qs/qs.h"
 #include "serve/access_log.h"
 #include "serve/admin_routes.h"
+#include "serve/cache_routes.h"
 #include "serve/data_routes.h"
 #include "util/io.h"
 #include "util/log.h"
@@ -50,6 +52,10 @@ Security UpstreamSecurity(const Settings& settings) {
 }
 
 absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
+  if (FindSetting("archive")->AppliesTo(settings.role) && !settings.archive.empty()) {
+    RETURN_IF_ERROR(Within("archive", ValidateArchiveUrl(settings.archive)));
+  }
+  if (settings.role == "cache") return absl::OkStatus();
   const absl::StatusOr<Role> held = DirectoryRole(settings.dir);
   if (!absl::IsNotFound(held.status())) RETURN_IF_ERROR(Within("dir", held.status()));
   if (held.ok() && RoleName(*held) != settings.role) {
@@ -57,10 +63,15 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
                    RoleName(*held),
                    *held == Role::kReplica && settings.role == "root" ? "; see qs promote" : "");
   }
-  for (const auto& [setting, addresses] :
-       {std::pair("upstream", &settings.upstreams), {"replica", &settings.replicas}}) {
+  for (const auto& [setting, addresses] : {std::pair("upstream", &settings.upstreams),
+                                           {"replica", &settings.replicas},
+                                           {"archive-cache", &settings.archive_caches}}) {
     if (!FindSetting(setting)->AppliesTo(settings.role)) continue;
     for (const std::string& address : *addresses) {
+      if (addresses == &settings.upstreams && IsArchiveUrl(address)) {
+        RETURN_IF_ERROR(Within(setting, ValidateArchiveUrl(address)));
+        continue;
+      }
       const ClientOptions options = {
           .address = address, .security = UpstreamSecurity(settings), .database = name};
       RETURN_IF_ERROR(Within(setting, Client::Connect(options).status()));
@@ -92,12 +103,17 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                                       .log_bytes = settings.log_limit_bytes};
   const FollowOptions follow = {.silence_timeout = settings.silence_timeout,
                                 .stale_after = settings.stale_after};
+  const ArchiveOptions archive = {.url = settings.archive,
+                                  .database = name,
+                                  .interval = settings.archive_interval,
+                                  .retention = settings.archive_retention};
   if (settings.role == "root") {
     return Store::Open({.dir = settings.dir,
                         .retention = retention,
                         .compression = {.level = static_cast<int>(settings.compression_level),
                                         .min_bytes = settings.compression_min_bytes},
-                        .node = node});
+                        .node = node,
+                        .archive = archive});
   }
   if (settings.role == "replica") {
     return Replica::Open({.dir = settings.dir,
@@ -106,7 +122,9 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                           .database = name,
                           .retention = retention,
                           .follow = follow,
-                          .node = node});
+                          .node = node,
+                          .archive = archive,
+                          .archive_caches = settings.archive_caches});
   }
   return Proxy::Open(
       {.dir = settings.dir,
@@ -122,7 +140,8 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
        .fetch = {.max_bytes_in_flight = settings.fetch_limit_bytes,
                  .timeout = settings.fetch_timeout},
        .follow = follow,
-       .node = node});
+       .node = node,
+       .archive_caches = settings.archive_caches});
 }
 
 // Raises the limit on open files as far as is allowed, and returns it.
@@ -154,6 +173,44 @@ absl::Notification& WatchSignals() {
   return *stop;
 }
 
+// Null if there is to be none.
+absl::StatusOr<std::unique_ptr<HttpServer>> StartAdmin(const Settings& settings,
+                                                       AdminRoutes& admin) {
+  if (settings.admin_listen.empty()) return nullptr;
+  ASSIGN_OR_RETURN(auto server,
+                   HttpServer::Start({.listen = settings.admin_listen, .max_connections = 128},
+                                     std::bind_front(&AdminRoutes::Handle, &admin)));
+  Log(LogLevel::kInfo, "admin listening on " + server->address());
+  return server;
+}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpServer(const Settings& settings,
+                                                            const std::string& listen,
+                                                            uint64_t file_limit,
+                                                            HttpHandler handler) {
+  // Connections must not take the files that the databases need.
+  const uint64_t most = std::min(settings.http_max_connections, file_limit / 4 * 3);
+  if (most < settings.http_max_connections) {
+    Log(LogLevel::kInfo,
+        fmt::format("the limit of {} open files allows {} HTTP connections", file_limit, most));
+  }
+  ASSIGN_OR_RETURN(auto server, HttpServer::Start({.listen = listen,
+                                                   .tls = ListenerSecurity(settings).tls,
+                                                   .request_timeout = settings.http_request_timeout,
+                                                   .max_connections = most},
+                                                  std::move(handler)));
+  Log(LogLevel::kInfo, "HTTP listening on " + server->address());
+  return server;
+}
+
+// Returns by when requests must have finished.
+absl::Time AwaitDrain(const Settings& settings) {
+  Log(LogLevel::kInfo, fmt::format("draining for {}; a second signal exits at once",
+                                   absl::FormatDuration(settings.shutdown_drain)));
+  absl::SleepFor(settings.shutdown_drain);
+  return absl::Now() + settings.shutdown_grace;
+}
+
 // The databases and their listeners.
 class Process {
  public:
@@ -175,12 +232,7 @@ class Process {
   absl::Status Start() {
     const uint64_t file_limit = RaiseFileLimit();
     // First, so that liveness probes pass while large databases open.
-    if (!settings_.admin_listen.empty()) {
-      ASSIGN_OR_RETURN(admin_server_,
-                       HttpServer::Start({.listen = settings_.admin_listen, .max_connections = 128},
-                                         std::bind_front(&AdminRoutes::Handle, &admin_)));
-      Log(LogLevel::kInfo, "admin listening on " + admin_server_->address());
-    }
+    ASSIGN_OR_RETURN(admin_server_, StartAdmin(settings_, admin_));
     RETURN_IF_ERROR(OpenDatabases());
     if (!settings_.http_listen.empty()) RETURN_IF_ERROR(StartHttp(file_limit));
     ASSIGN_OR_RETURN(
@@ -210,10 +262,7 @@ class Process {
   void Drain() {
     admin_.SetDraining();
     server_->SetServing(false);
-    Log(LogLevel::kInfo, fmt::format("draining for {}; a second signal exits at once",
-                                     absl::FormatDuration(settings_.shutdown_drain)));
-    absl::SleepFor(settings_.shutdown_drain);
-    const absl::Time deadline = absl::Now() + settings_.shutdown_grace;
+    const absl::Time deadline = AwaitDrain(settings_);
     if (http_server_) {
       http_server_->BeginShutdown();
       data_->ReleaseLongPolls();
@@ -265,19 +314,9 @@ class Process {
     ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(settings_.http_listen, security));
     data_ = std::make_unique<DataRoutes>(nodes_, std::move(access), settings_.http_read_timeout,
                                          std::bind_front(&AdminRoutes::Observe, &admin_));
-    // Connections must not take the files that the databases need.
-    const uint64_t most = std::min(settings_.http_max_connections, file_limit / 4 * 3);
-    if (most < settings_.http_max_connections) {
-      Log(LogLevel::kInfo,
-          fmt::format("the limit of {} open files allows {} HTTP connections", file_limit, most));
-    }
     ASSIGN_OR_RETURN(http_server_,
-                     HttpServer::Start({.listen = settings_.http_listen,
-                                        .tls = security.tls,
-                                        .request_timeout = settings_.http_request_timeout,
-                                        .max_connections = most},
-                                       std::bind_front(&DataRoutes::Handle, data_.get())));
-    Log(LogLevel::kInfo, "HTTP listening on " + http_server_->address());
+                     StartHttpServer(settings_, settings_.http_listen, file_limit,
+                                     std::bind_front(&DataRoutes::Handle, data_.get())));
     return absl::OkStatus();
   }
 
@@ -303,6 +342,50 @@ class Process {
   bool was_ready_ = false;
 };
 
+// Serves an archive's cache until `stop`. It speaks HTTP on both of the listeners.
+absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notification& stop) {
+  const Settings& settings = resolved.databases.begin()->second;
+  const uint64_t file_limit = RaiseFileLimit();
+  AdminRoutes admin;
+  std::unique_ptr<HttpServer> admin_server;
+  std::vector<std::unique_ptr<HttpServer>> servers;
+  std::unique_ptr<ArchiveCache> cache;
+  std::list<CacheRoutes> routes;
+  // Responders are called until the cache is gone, so the servers must be destroyed after it.
+  const absl::Cleanup stop_listening = [&] {
+    if (admin_server) admin_server->FinishShutdown(absl::Now());
+    admin.Stop();
+    for (const auto& server : servers) server->FinishShutdown(absl::Now());
+  };
+
+  ASSIGN_OR_RETURN(admin_server, StartAdmin(settings, admin));
+  std::vector<std::string> names;
+  names.reserve(resolved.databases.size());
+  for (const auto& [name, database] : resolved.databases) names.push_back(name);
+  ASSIGN_OR_RETURN(
+      cache, ArchiveCache::Open({settings.dir, settings.archive, names, settings.cache_limit_bytes,
+                                 settings.archive_poll, Log}));
+  for (const std::string& listen : {settings.listen, settings.http_listen}) {
+    if (listen.empty()) continue;
+    ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(listen, ListenerSecurity(settings)));
+    routes.emplace_back(*cache, std::move(access), std::bind_front(&AdminRoutes::Observe, &admin));
+    ASSIGN_OR_RETURN(auto server,
+                     StartHttpServer(settings, listen, file_limit,
+                                     std::bind_front(&CacheRoutes::Handle, &routes.back())));
+    servers.push_back(std::move(server));
+  }
+  admin.SetServing(*cache);
+  Log(LogLevel::kInfo, fmt::format("caching {} in {}", settings.archive, settings.dir));
+
+  stop.WaitForNotification();
+  admin.SetDraining();
+  const absl::Time deadline = AwaitDrain(settings);
+  for (const auto& server : servers) server->BeginShutdown();
+  cache->ReleaseLongPolls();
+  for (const auto& server : servers) server->FinishShutdown(deadline);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Outcome RunServe(const ServeArgs& args) {
@@ -321,7 +404,9 @@ Outcome RunServe(const ServeArgs& args) {
 
   const absl::Notification& stop = WatchSignals();
   RETURN_IF_ERROR(Check(resolved));
-  {
+  if (resolved.is_cache) {
+    RETURN_IF_ERROR(ServeCache(resolved, stop));
+  } else {
     Process process(resolved);
     RETURN_IF_ERROR(process.Start());
     do {

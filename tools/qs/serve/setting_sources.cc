@@ -261,6 +261,13 @@ absl::Status CompleteDatabase(const Layer& layer, Settings& settings) {
   if (FindSetting("upstream")->AppliesTo(settings.role) && settings.upstreams.empty()) {
     return Missing("upstream");
   }
+  if (settings.role == "cache" && settings.archive.empty()) return Missing("archive");
+  if (settings.archive_retention < absl::Seconds(1)) {
+    return Invalid("archive-retention must be at least 1s");
+  }
+  if (!settings.archive_caches.empty() && std::ranges::none_of(settings.upstreams, IsArchiveUrl)) {
+    return Invalid("archive-cache needs an upstream that is an archive's URL");
+  }
   const bool has_soft = layer.contains(FindSetting("cache-soft-limit"));
   const bool has_hard = layer.contains(FindSetting("cache-hard-limit"));
   uint64_t& soft = settings.cache_soft_limit_bytes;
@@ -337,11 +344,16 @@ class Resolver {
       if (!setting->AppliesTo(settings.role)) return WrongRole(*setting, given);
     }
     RETURN_IF_ERROR(Within("database " + name, CompleteDatabase(layer, settings)));
-    const Setting* dir = FindSetting("dir");
-    if (overrides_.contains(dir) || !section.contains(dir)) {
-      ASSIGN_OR_RETURN(settings.dir, DatabaseDir(settings.dir, name, with_others));
+    resolved_.is_cache |= settings.role == "cache";
+    if (resolved_.is_cache) {
+      RETURN_IF_ERROR(CheckSameCache(name, settings));
+    } else {
+      const Setting* dir = FindSetting("dir");
+      if (overrides_.contains(dir) || !section.contains(dir)) {
+        ASSIGN_OR_RETURN(settings.dir, DatabaseDir(settings.dir, name, with_others));
+      }
+      RETURN_IF_ERROR(Claim("dir", settings.dir, name));
     }
-    RETURN_IF_ERROR(Claim("dir", settings.dir, name));
     RETURN_IF_ERROR(Claim("access-log", settings.access_log, name));
 
     resolved_.yaml += fmt::format("  {}:\n", JsonString(name));
@@ -351,6 +363,18 @@ class Resolver {
       resolved_.yaml += YamlLine(setting, settings, layer);
     }
     resolved_.databases[name] = std::move(settings);
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckSameCache(const std::string& name, const Settings& settings) const {
+    if (resolved_.databases.empty()) return absl::OkStatus();
+    const auto& [other_name, other] = *resolved_.databases.begin();
+    for (const Setting& setting : SettingTable()) {
+      if (setting.AppliesTo("cache") && setting.ToYaml(settings) != setting.ToYaml(other)) {
+        return Invalid("{}: the databases {} and {} differ, but a cache is the whole process",
+                       setting.name, other_name, name);
+      }
+    }
     return absl::OkStatus();
   }
 

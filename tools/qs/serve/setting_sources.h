@@ -21,6 +21,8 @@ struct ResolvedSettings {
   Settings process;
   // By name. In these, `dir` is the database's own directory.
   std::map<std::string, Settings> databases;
+  // The process is one cache, and its databases' settings are all alike.
+  bool is_cache = false;
   std::vector<std::string> warnings;
   // All of it as a file for --config, with the origin of each value that is not a default.
   std::string yaml;

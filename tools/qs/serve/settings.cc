@@ -24,23 +24,25 @@ using Time = Setting::Time;
 using Share = Setting::Share;
 
 constexpr std::string_view kProcess;
-constexpr std::string_view kAnyRole = "root, replica, proxy";
+constexpr std::string_view kAnyRole = "root, replica, proxy, cache";
+constexpr std::string_view kNodes = "root, replica, proxy";
 constexpr std::string_view kFollowers = "replica, proxy";
 constexpr std::string_view kFullCopies = "root, replica";
 
 std::vector<Setting> MakeTable() {
   using S = Settings;
   return {
-      {"role", Text{&S::role, "root|replica|proxy"}, kAnyRole, "What the node is."},
+      {"role", Text{&S::role, "root|replica|proxy|cache"}, kAnyRole, "What the node is."},
       {"dir", Text{&S::dir, "DIR"}, kAnyRole, "Where the data is kept. Required."},
       {"upstream", List{&S::upstreams, "ADDR"}, kFollowers,
-       "A root or replica to follow; several are tried in order. Required."},
+       "A root, replica or archive to follow; several are tried in order. Required."},
       {"replica", List{&S::replicas, "ADDR"}, "proxy",
        "A replica to fetch values from. Without any, the upstreams."},
       {"db", List{&S::db, "NAME[=ROLE]"}, kProcess,
        "A database to serve. Without any, one named default."},
 
-      {"listen", Listen{&S::listen}, kProcess, "Where to serve gRPC. Required."},
+      {"listen", Listen{&S::listen}, kProcess,
+       "Where to serve gRPC or, on a cache, HTTP. Required."},
       {"http-listen", Listen{&S::http_listen}, kProcess, "Where to serve the HTTP API."},
       {"admin-listen", Listen{&S::admin_listen}, kProcess,
        "Where to serve /healthz, /readyz and /metrics, without authentication."},
@@ -91,12 +93,24 @@ std::vector<Setting> MakeTable() {
       {"compression-level", Count{&S::compression_level, 19}, "root", "Of zstd, from 1 to 19."},
       {"compression-min-size", Size{&S::compression_min_bytes}, "root",
        "Compress values of at least this size one by one."},
-      {"access-log", Text{&S::access_log, "FILE"}, kAnyRole,
+      {"access-log", Text{&S::access_log, "FILE"}, kNodes,
        "Append the key of each read that finds a value, for qs working-set."},
-      {"access-log-sample", Share{&S::access_log_sample}, kAnyRole,
+      {"access-log-sample", Share{&S::access_log_sample}, kNodes,
        "Log only this share of the keys, but every read of those."},
-      {"access-log-limit", Size{&S::access_log_limit_bytes}, kAnyRole,
+      {"access-log-limit", Size{&S::access_log_limit_bytes}, kNodes,
        "Add nothing to an access log of this size."},
+
+      {"archive", Text{&S::archive, "URL"}, "root, replica, cache",
+       "The archive to publish to, or for a cache to read: s3://BUCKET/PREFIX or file:///DIR."},
+      {"archive-interval", Time{&S::archive_interval, false}, kFullCopies,
+       "How often new writes are published."},
+      {"archive-retention", Time{&S::archive_retention, false}, kFullCopies,
+       "How far back the archive can be restored."},
+      {"archive-cache", List{&S::archive_caches, "ADDR"}, kFollowers,
+       "A cache through which to read an upstream that is an archive."},
+      {"archive-poll", Time{&S::archive_poll, false}, "cache",
+       "How often the archive is checked for new writes."},
+      {"cache-limit", Size{&S::cache_limit_bytes}, "cache", "Disk for the archive's objects."},
 
       {"max-calls", Count{&S::max_calls}, kProcess,
        "gRPC followers, watchers and other calls at once."},

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "qs/archive_cache.h"
 #include "qs/proxy.h"
 #include "qs/server.h"
 #include "qs/store.h"
@@ -64,6 +65,12 @@ struct Settings {
   uint64_t compaction_bytes_per_second = CacheOptions().compaction_bytes_per_second;
   uint64_t fetch_limit_bytes = FetchOptions().max_bytes_in_flight;
   absl::Duration fetch_timeout = FetchOptions().timeout;
+  std::string archive;
+  absl::Duration archive_interval = ArchiveOptions().interval;
+  absl::Duration archive_retention = ArchiveOptions().retention;
+  std::vector<std::string> archive_caches;
+  absl::Duration archive_poll = ArchiveCacheOptions().poll_interval;
+  uint64_t cache_limit_bytes = ArchiveCacheOptions().limit_bytes;
   std::string access_log;
   double access_log_sample = 1.0;
   uint64_t access_log_limit_bytes = uint64_t{1} << 30;
