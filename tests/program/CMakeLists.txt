@@ -2,11 +2,14 @@
 # distribution's packages, so the system's is tried first.
 find_program(QS_TEST_PYTHON python3 HINTS /usr/bin REQUIRED DOC "A Python with pytest and grpcio")
 
-foreach(subject commands deploy grpc http import serve settings)
+foreach(subject archive archive_cache commands deploy grpc http import serve settings)
   add_test(NAME program.${subject}
-    COMMAND ${QS_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider
+    COMMAND ${QS_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${subject}.py
             --qs=$<TARGET_FILE:qs_program>
             --protoc=$<TARGET_FILE:protobuf::protoc>)
   set_tests_properties(program.${subject} PROPERTIES TIMEOUT 300 LABELS program)
 endforeach()
+# Without MinIO. A failure elsewhere in the file still shows, since it changes the summary's start.
+set_tests_properties(program.archive program.archive_cache PROPERTIES
+  SKIP_REGULAR_EXPRESSION "\n([0-9]+ passed, )?[0-9]+ skipped")

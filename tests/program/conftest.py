@@ -1,7 +1,8 @@
 from pathlib import Path
 
 import pytest
-from harness import Program
+from harness import Program, eventually
+from s3 import Bucket, Minio
 
 
 def pytest_addoption(parser):
@@ -19,6 +20,22 @@ def qs(request, tmp_path):
 @pytest.fixture
 def root(qs):
     return qs.serve("root")
+
+
+@pytest.fixture(scope="session")
+def minio(request, tmp_path_factory):
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    request.addfinalizer(server.close)
+    eventually(server.is_ready)
+    return server
+
+
+@pytest.fixture
+def bucket(minio, qs):
+    bucket = Bucket(minio, qs)
+    yield bucket
+    qs.close()  # Nothing may go on asking a port that another test could be given.
+    bucket.close()
 
 
 @pytest.fixture(params=["dir", "server"])

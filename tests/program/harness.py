@@ -130,7 +130,8 @@ class Program:
         return subprocess.run(command, cwd=self.directory, capture_output=True)
 
     def close(self):
-        for process in self.started:
+        while self.started:
+            process = self.started.pop()
             process.kill()
             process.communicate()
 
@@ -148,10 +149,11 @@ class Server:
         self.log_file = program.directory / f"{name}.log"
         with self.log_file.open("wb") as log:
             self.process = program.start("serve", *flags, stderr=log)
-        eventually(lambda: "gRPC listening" in self.log() or self.process.poll() is not None)
+        started = re.compile("gRPC listening|caching .* in ")
+        eventually(lambda: started.search(self.log()) or self.process.poll() is not None)
         assert self.process.poll() is None, self.log()
         bound = dict(re.findall(r"(\w+) listening on (\S+)", self.log()))
-        self.address = bound["gRPC"]
+        self.address = bound.get("gRPC") or bound["HTTP"]
         self.http_address = bound.get("HTTP")
         self.admin_address = bound.get("admin")
         self.target = ("--server", self.address, "--token-file", "tokens")
@@ -163,9 +165,11 @@ class Server:
         authorization = {"Authorization": f"Bearer {token}"} if token else {}
         return request(self.http_address, target, authorization | (headers or {}), method)
 
-    def begin_get(self, target):
+    def begin_get(self, target, headers=None):
         connection = connect(self.http_address)
-        connection.request("GET", target, headers={"Authorization": f"Bearer {READER}"})
+        connection.request(
+            "GET", target, headers={"Authorization": f"Bearer {READER}"} | (headers or {})
+        )
         return connection
 
     def admin(self, path):
@@ -173,7 +177,8 @@ class Server:
 
     def metric(self, name, db="default"):
         text = self.admin("/metrics").body.decode()
-        return float(re.search(rf'^{name}{{db="{db}"}} (\S+)$', text, re.MULTILINE)[1])
+        labels = f'{{db="{db}"}}' if db else ""
+        return float(re.search(rf"^{name}{labels} (\S+)$", text, re.MULTILINE)[1])
 
     def wait_until_ready(self):
         eventually(lambda: self.admin("/readyz").status == 200)
