@@ -177,7 +177,7 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
       *core, window, [&values = *values] { return values.pool().newest_index(); }));
   core->Add(std::move(evictor));
   // These two stop after the cache, which ends the fetches that they wait for.
-  core->Add(std::make_unique<Relay>(*core, *values));
+  core->Add(std::make_unique<Relay>(*values));
   if (options.prefetch) core->Add(std::make_unique<Prefetcher>(*core, *values));
   core->Add(std::move(values));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow,

@@ -17,7 +17,7 @@ namespace qs::internal {
 // Every proxy has one; it is idle unless other proxies name this one as a relay. Thread-safe.
 class Relay final : public Component, public FetchServer {
  public:
-  Relay(Core& core, ValueCache& values) : core_(core), values_(values) {}
+  explicit Relay(ValueCache& values) : values_(values) {}
 
   absl::Status Serve(const Database& database, const v1::FetchRequest& request,
                      v1::FetchReply& reply) override;
@@ -27,7 +27,6 @@ class Relay final : public Component, public FetchServer {
   void NoteMissed(const std::vector<FetchItem>& items);
   void TellMissed(uint64_t after, v1::FetchReply& reply);
 
-  Core& core_;
   ValueCache& values_;
   std::atomic<uint64_t> hits_ = 0;
   std::atomic<uint64_t> misses_ = 0;
