@@ -77,15 +77,17 @@ using Rule2 = Rig;
 TEST_F(Rule2, RebuildAskedForDuringACommitKeepsItsKey) {
   Store& root = OpenRoot();
   Put(root, "a", "1");
-  std::future<void> rebuild;
-  host("root").disk.sync.Interrupt([&] { Put(root, "k", "2"); },
-                                   [&] {
-                                     rebuild = std::async(std::launch::async,
-                                                          [&] { RebuildFilter(root); });
-                                     rebuild.wait_for(absl::ToChronoMilliseconds(kChance));
-                                   });
-  rebuild.get();
-  EXPECT_THAT(root.Get("k"), Holds("2"));
+  // Nothing shows that a rebuild is waiting, so a busy machine gets several chances to start one.
+  for (const char* key : {"k", "l", "m", "n"}) {
+    std::future<void> rebuild;
+    const auto ask = [&] {
+      rebuild = std::async(std::launch::async, [&] { RebuildFilter(root); });
+      rebuild.wait_for(absl::ToChronoMilliseconds(kChance));
+    };
+    host("root").disk.sync.Interrupt([&] { Put(root, key, "2"); }, ask);
+    rebuild.get();
+    EXPECT_THAT(root.Get(key), Holds("2"));
+  }
 }
 
 TEST_F(Rule2, KeyCommittedDuringARebuildEntersBothFilters) {
