@@ -1,0 +1,32 @@
+// The input is one entry of the log.
+#include "lib/storage/log_entry.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace qs::internal {
+
+void Fuzz(std::string_view input) {
+  absl::StatusOr<LogEntry> entry = LogEntry::Decode(input);
+  if (!entry.ok()) return Require(absl::IsDataLoss(entry.status()), "damage is DataLoss");
+  std::string_view previous;
+  for (const auto& [key, record] : entry->mutations) {
+    Require(key > previous && key.size() <= kMaxKeyBytes, "keys ascend and are within limits");
+    Require(!record || record->id.index == entry->index, "records have the entry's index");
+    previous = key;
+  }
+
+  std::string sealed = entry->Seal(/*previous_hash=*/1);
+  Require(Follows(sealed, 1) && !Follows(sealed, 2), "an entry follows only its predecessor");
+  absl::StatusOr<LogEntry> again = LogEntry::Decode(sealed);
+  Require(
+      again.ok() && again->mutations.size() == entry->mutations.size() && again->Seal(1) == sealed,
+      "an entry survives encoding");
+  sealed[entry->hash % sealed.size()] ^= 1;
+  Require(!Follows(sealed, 1), "the hash covers every byte");
+
+  const std::string without_values = entry->EncodeWithoutValues();
+  again = LogEntry::Decode(without_values);
+  Require(again.ok() && again->mutations.size() == entry->mutations.size(),
+          "a proxy's form keeps every key");
+}
+
+}  // namespace qs::internal

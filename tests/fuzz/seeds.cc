@@ -1,0 +1,77 @@
+// Usage: qs_fuzz_seeds DIR. Fills DIR/NAME for each fuzzer with what a real root stores and sends.
+#include <climits>
+#include <filesystem>
+#include <iostream>
+#include <string>
+
+#include "lib/base/coding.h"
+#include "lib/node/node_access.h"
+#include "lib/replication/publisher.h"
+#include "qs/store.h"
+#include "tests/support/data.h"
+#include "tests/support/files.h"
+
+namespace qs::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+void Save(const fs::path& dir, const std::string& name, std::string_view seed) {
+  fs::create_directories(dir);
+  test::WriteFile(dir / ("seed-" + name), seed);
+}
+
+void SaveColumn(const fs::path& dir, const Database& database, Column column) {
+  Engine::Iterator it = database.engine().NewIterator(column, nullptr, /*bulk=*/true);
+  int count = 0;
+  for (it.Seek(""); it.valid(); it.Next()) Save(dir, std::to_string(++count), it.value());
+}
+
+// A snapshot, then one more write.
+std::string Stream(Store& root, bool proxy) {
+  SnapshotLimiter limiter(INT_MAX, UINT64_MAX);
+  Publisher publisher(NodeAccess::CoreOf(root), limiter);
+  v1::FollowRequest request;
+  request.set_snapshot(true);
+  if (proxy) {
+    request.set_window_micros(absl::ToInt64Microseconds(absl::Hours(1)));
+    request.set_window_bytes(40);  // Only some of the values.
+  }
+  Feed feed(publisher, request);
+  std::string stream(1, proxy ? 1 : 0);
+  for (v1::Frame frame; !frame.has_entries();) {
+    if (!feed.Next(frame, Deadline::Never()).value()) continue;
+    PutBytes(stream, frame.SerializeAsString());
+    if (frame.has_end()) test::Put(root, "counter", std::to_string(root.index()));
+  }
+  return stream;
+}
+
+void SaveSeeds(const fs::path& dir) {
+  const test::TempDir scratch;
+  const std::unique_ptr<Store> root = Store::Open({.dir = scratch.path()}).value();
+  const Batch batches[] = {
+      Batch(), Batch().Put("a", "1").Put(std::string("a\0", 2), "").Put("gone", "2"),
+      Batch().Delete("gone").Put("zstd", test::Text(5000, 1)),
+      Batch().Put("text", test::Text(1000, 2)),  // Makes the chunks compress.
+  };
+  for (const Batch& batch : batches) {
+    const std::string index = std::to_string(root->Write(batch).value());
+    Save(dir / "snapshot", "replica-" + index, Stream(*root, /*proxy=*/false));
+    Save(dir / "snapshot", "proxy-" + index, Stream(*root, /*proxy=*/true));
+  }
+  const std::shared_ptr<Database> database = NodeAccess::CoreOf(*root)->database().value();
+  SaveColumn(dir / "record", *database, Column::kData);
+  SaveColumn(dir / "log_entry", *database, Column::kLog);
+}
+
+}  // namespace
+}  // namespace qs::internal
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::cerr << "usage: qs_fuzz_seeds DIR\n";
+    return 2;
+  }
+  qs::internal::SaveSeeds(argv[1]);
+}
