@@ -62,6 +62,7 @@ void ForEachLine(const std::string& path, const std::function<void(std::string)>
     ++number;
     line = absl::StripAsciiWhitespace(line);
     try {
+      Require(line.find('\r') == absl::string_view::npos, "lines must end in LF or CRLF, not CR");
       if (!line.empty()) visit(std::string(line));
     } catch (const std::exception& error) {
       throw std::runtime_error(fmt::format("{}, line {}: {}", path, number, error.what()));
