@@ -51,14 +51,21 @@ absl::Status Core::OpenDatabase() {
     changed_.NotifyAll();
   });
 
+  if (directory_->marker().etcd != 0 && !options_.on_etcd) {
+    return absl::FailedPreconditionError(
+        fmt::format("{} belongs to a root on etcd; give etcd's endpoints, or promote it to have "
+                    "it stand alone",
+                    Quote(options_.dir)));
+  }
   std::shared_ptr<Database> db;
   if (directory_->marker().data != 0) {
     QS_ASSIGN_OR_RETURN(db, Database::Open(directory_, options_.engine));
   } else {
+    if (options_.on_etcd) QS_RETURN_IF_ERROR(directory_->Commit({role(), 0, RandomId()}));
     QS_ASSIGN_OR_RETURN(db, Database::Create(directory_, options_.engine));
-    if (role() == Role::kRoot) QS_RETURN_IF_ERROR(db->SetLineage({RandomId(), {}}));
+    if (sole_root()) QS_RETURN_IF_ERROR(db->SetLineage({RandomId(), {}}));
     Engine::WriteSet nothing(db->engine());
-    QS_RETURN_IF_ERROR(db->Write(nothing, {.ready = role() == Role::kRoot}));
+    QS_RETURN_IF_ERROR(db->Write(nothing, {.ready = sole_root()}));
     QS_RETURN_IF_ERROR(db->MakeCurrent(nullptr));
   }
   QS_ASSIGN_OR_RETURN(const auto freshness, db->ReadMeta<Freshness>(Freshness::kKey));
@@ -101,6 +108,12 @@ absl::Status Core::Work(Effort effort) {
     QS_RETURN_IF_ERROR(component->Work(effort));
   }
   return absl::OkStatus();
+}
+
+void Core::Served(const std::string& address, const std::string& database) {
+  for (const std::unique_ptr<Component>& component : components_) {
+    component->Served(address, database);
+  }
 }
 
 void Core::Log(LogLevel level, std::string line) const {
@@ -169,6 +182,15 @@ absl::Status Core::BetweenCommits(absl::FunctionRef<absl::Status(Database&)> act
   return action(*db);
 }
 
+absl::StatusOr<uint64_t> Core::BindToEtcd() {
+  MutexLock lock(commit_mu_);
+  if (closed()) return ClosedError();
+  Directory::Marker marker = directory_->marker();
+  if (marker.etcd == 0) marker.etcd = RandomId();
+  QS_RETURN_IF_ERROR(directory_->Commit(marker));
+  return marker.etcd;
+}
+
 absl::StatusOr<std::shared_ptr<Database>> Core::NewDatabase() {
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
@@ -207,7 +229,7 @@ Position Core::position() const {
 }
 
 absl::Duration Core::fresh_at() const {
-  if (role() == Role::kRoot) return clock().Uptime();
+  if (sole_root()) return clock().Uptime();
   const int64_t micros = fresh_at_micros_;
   return micros == INT64_MIN ? -absl::InfiniteDuration() : absl::Microseconds(micros);
 }

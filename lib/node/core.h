@@ -51,6 +51,8 @@ class Component {
   virtual absl::Status Work(Effort /*effort*/) { return absl::OkStatus(); }
   virtual void Report(NodeStats& /*stats*/) {}
   virtual void Describe(TreeNode& /*self*/) const {}
+  // A server has begun to serve the node.
+  virtual void Served(const std::string& /*address*/, const std::string& /*database*/) {}
   // Waits for its work to end. The core already refuses new calls.
   virtual void Stop() {}
 };
@@ -61,6 +63,7 @@ struct CoreOptions {
   NodeOptions node;
   EngineOptions engine;
   Clock* clock = &Clock::System();
+  bool on_etcd = false;  // One of several roots.
 };
 
 // Thread-safe once started.
@@ -90,8 +93,11 @@ class Core {
   NodeStats Stats();
   // This node and all that follow it.
   std::vector<TreeNode> Tree() const;
+  void Served(const std::string& address, const std::string& database);
 
   Role role() const { return options_.role; }
+  // No other node can have a write that this one lacks. A root on etcd can lag like a follower.
+  bool sole_root() const { return role() == Role::kRoot && !options_.on_etcd; }
   const NodeOptions& options() const { return options_.node; }
   const Clock& clock() const { return *options_.clock; }
   // Random for each opening.
@@ -118,6 +124,9 @@ class Core {
   // Odd while readers may see a change, and different after each.
   uint64_t commit_sequence() const { return commit_sequence_; }
 
+  // Bars the directory from being opened as a sole root, and returns its name among the roots.
+  absl::StatusOr<uint64_t> BindToEtcd();
+
   // A resync: fill a new database and a filter of its keys, then switch to both in one step.
   absl::StatusOr<std::shared_ptr<Database>> NewDatabase();
   absl::Status Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter);
@@ -129,9 +138,7 @@ class Core {
   // The Uptime at which this node last had every acknowledged write; minus infinity if unknown.
   absl::Duration fresh_at() const;
   void AdvanceFreshness(absl::Duration uptime);
-  absl::Duration age() const {
-    return role() == Role::kRoot ? absl::ZeroDuration() : AgeSince(fresh_at());
-  }
+  absl::Duration age() const { return sole_root() ? absl::ZeroDuration() : AgeSince(fresh_at()); }
   absl::Status CheckAge(const ReadOptions& options) const {
     return options.max_age == absl::InfiniteDuration() ? absl::OkStatus()
                                                        : CheckMaxAge(options, age());

@@ -79,7 +79,7 @@ absl::Status Housekeeper::Expire() {
 }
 
 absl::Status Housekeeper::SaveFreshness() {
-  if (core_.role() == Role::kRoot) return absl::OkStatus();
+  if (core_.sole_root()) return absl::OkStatus();
   return core_.BetweenCommits([this](Database& database) -> absl::Status {
     const absl::Duration fresh_at = core_.fresh_at();
     if (fresh_at == -absl::InfiniteDuration() || fresh_at == saved_fresh_at_) {

@@ -73,9 +73,8 @@ class LocalWatch final : public EventSource {
     const std::shared_ptr<const Lineage> lineage = database->lineage();
     if (cursor_->index > last || cursor_->generation > lineage->generation()) {
       // A follower may yet get there, unless its generation has left that history behind.
-      const bool reachable =
-          core_->role() != Role::kRoot &&
-          (cursor_->generation >= lineage->generation() || lineage->Contains(*cursor_));
+      const bool reachable = !core_->sole_root() && (cursor_->generation >= lineage->generation() ||
+                                                     lineage->Contains(*cursor_));
       return reachable ? Step(std::nullopt) : Reset();
     }
     if (!lineage->Contains(*cursor_)) return Reset();

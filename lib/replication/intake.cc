@@ -10,6 +10,26 @@
 
 namespace qs::internal {
 
+absl::Status ApplyEntries(Core& core, std::string_view entries) {
+  return core.Commit([&](Transaction& transaction) -> absl::Status {
+    const std::shared_ptr<const Lineage> lineage = transaction.database().lineage();
+    for (ByteReader reader(entries); !reader.empty();) {
+      const std::string_view encoded = reader.Bytes();
+      QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
+      const Head& head = transaction.head();
+      if (entry.index != head.index + 1 || entry.epoch != lineage->EpochAt(entry.index) ||
+          !Follows(encoded, head.hash)) {
+        return absl::FailedPreconditionError(fmt::format(
+            "forked or damaged history: the upstream's entry {} does not follow this node's entry "
+            "{} by index, epoch and hash; keeping the data held here",
+            entry.index, head.index));
+      }
+      QS_RETURN_IF_ERROR(transaction.Append(entry, encoded));
+    }
+    return absl::OkStatus();
+  });
+}
+
 Intake::Intake(Core& core, bool snapshot_requested)
     : core_(core), copying_(snapshot_requested), send_clock_(core.clock().Uptime()) {}
 
@@ -70,29 +90,9 @@ absl::Status Intake::AcceptBody(const v1::Frame& frame) {
   }
   if (frame.has_entries() && !copying_) {
     QS_ASSIGN_OR_RETURN(const std::optional<std::string> entries, assembler_.Add(frame.entries()));
-    return entries ? ApplyEntries(*entries) : absl::OkStatus();
+    return entries ? ApplyEntries(core_, *entries) : absl::OkStatus();
   }
   return absl::DataLossError("the upstream sent a frame out of turn");
-}
-
-absl::Status Intake::ApplyEntries(std::string_view entries) {
-  return core_.Commit([&](Transaction& transaction) -> absl::Status {
-    const std::shared_ptr<const Lineage> lineage = transaction.database().lineage();
-    for (ByteReader reader(entries); !reader.empty();) {
-      const std::string_view encoded = reader.Bytes();
-      QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
-      const Head& head = transaction.head();
-      if (entry.index != head.index + 1 || entry.epoch != lineage->EpochAt(entry.index) ||
-          !Follows(encoded, head.hash)) {
-        return absl::FailedPreconditionError(fmt::format(
-            "forked or damaged history: the upstream's entry {} does not follow this node's entry "
-            "{} by index, epoch and hash; keeping the data held here",
-            entry.index, head.index));
-      }
-      QS_RETURN_IF_ERROR(transaction.Append(entry, encoded));
-    }
-    return absl::OkStatus();
-  });
 }
 
 absl::Status Intake::NoteProgress(Promise promise) {

@@ -17,6 +17,9 @@ class Frame;
 
 namespace qs::internal {
 
+// Commits sealed entries, each after its length, if they continue the node's history.
+absl::Status ApplyEntries(Core& core, std::string_view entries);
+
 // Create it just before sending the request. After an error it must be dropped.
 class Intake {
  public:
@@ -38,7 +41,6 @@ class Intake {
 
   absl::Status CheckParent(const v1::Frame& frame);
   absl::Status AcceptBody(const v1::Frame& frame);
-  absl::Status ApplyEntries(std::string_view entries);
   absl::Status NoteProgress(Promise promise);
 
   Core& core_;

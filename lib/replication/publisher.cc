@@ -271,7 +271,7 @@ absl::StatusOr<bool> Feed::FillState(v1::Frame& frame) {
   frame.set_index(database->index());
   std::shared_ptr<const Lineage> lineage = database->lineage();
 
-  frame.set_root(core_.role() == Role::kRoot);
+  frame.set_root(core_.sole_root());
   frame.set_elapsed_micros(absl::ToInt64Microseconds(now - started_));
   if (age != absl::InfiniteDuration()) frame.set_age_micros(absl::ToInt64Microseconds(age));
   for (const uint64_t id : core_.path()) frame.add_path(id);

@@ -64,6 +64,7 @@ class GrpcServer final : public Server {
     data_ = NewDataService(*reception_);
     replication_ = NewReplicationService(*reception_);
     QS_RETURN_IF_ERROR(Listen(options));
+    for (const auto& [name, node] : nodes) NodeAccess::CoreOf(*node)->Served(address_, name);
     Log(options.log, LogLevel::kInfo, "serving gRPC on " + address_);
     return absl::OkStatus();
   }

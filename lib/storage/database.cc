@@ -70,7 +70,9 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Create(std::shared_ptr<Direc
 }
 
 absl::Status Database::MakeCurrent(Database* replaced) {
-  absl::Status status = directory_->Commit({directory_->marker().role, number_});
+  Directory::Marker marker = directory_->marker();
+  marker.data = number_;
+  absl::Status status = directory_->Commit(marker);
   // After a failed sync the marker on disk may name either, so both stay for Open to choose.
   if (IsCurrent()) remove_when_closed_ = false;
   if (status.ok() && replaced != nullptr) replaced->remove_when_closed_ = true;

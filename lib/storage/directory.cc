@@ -74,9 +74,14 @@ absl::StatusOr<Directory::Marker> ParseMarker(const std::string& path) {
         fmt::format("{} has format version {}, newer than the {} that this qs reads; upgrade qs",
                     Quote(path), format, Directory::kFormatVersion));
   }
+  const bool complete = !file.fail();
+  std::string etcd_label;
+  uint64_t etcd = 0;
+  file >> etcd_label >> etcd;
   for (const Role known : {Role::kRoot, Role::kReplica, Role::kProxy}) {
-    if (file && format_label == "format" && format > 0 && role == RoleName(known)) {
-      return Directory::Marker{known, data};
+    if (complete && format_label == "format" && format > 0 && role == RoleName(known) &&
+        (etcd_label != "etcd" || etcd != 0)) {
+      return Directory::Marker{known, data, etcd_label == "etcd" ? etcd : 0};
     }
   }
   return absl::FailedPreconditionError(
@@ -188,9 +193,10 @@ absl::Status Directory::Replace(const std::string& file, std::string_view conten
 
 absl::Status Directory::Commit(const Marker& marker) {
   QS_RETURN_IF_ERROR(Sync(path_));  // The data directory's name must be durable first.
-  QS_RETURN_IF_ERROR(Replace(fmt::format("{}/{}", path_, kMarkerName),
-                             fmt::format("format {}\nrole {}\ndata {}\n", kFormatVersion,
-                                         RoleName(marker.role), marker.data)));
+  std::string text = fmt::format("format {}\nrole {}\ndata {}\n", kFormatVersion,
+                                 RoleName(marker.role), marker.data);
+  if (marker.etcd != 0) text += fmt::format("etcd {}\n", marker.etcd);
+  QS_RETURN_IF_ERROR(Replace(fmt::format("{}/{}", path_, kMarkerName), text));
   marker_ = marker;
   return Sync(path_);
 }

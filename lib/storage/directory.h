@@ -27,6 +27,7 @@ class Directory {
   struct Marker {
     Role role = Role::kRoot;
     uint64_t data = 0;  // 0 until the first data directory is complete.
+    uint64_t etcd = 0;  // Once a root is on etcd, its name among the roots there.
   };
   struct Space {
     uint64_t capacity_bytes = 0;
