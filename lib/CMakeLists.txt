@@ -22,8 +22,8 @@ add_library(qs STATIC
   proxy/replica_pool.cc proxy/tracker.cc proxy/value_cache.cc
 
   rpc/access_policy.cc rpc/address.cc rpc/client.cc rpc/connection.cc rpc/data_service.cc
-  rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc rpc/server.cc
-  rpc/tls.cc rpc/token_file.cc rpc/unix_socket.cc
+  rpc/failover.cc rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc
+  rpc/server.cc rpc/tls.cc rpc/token_file.cc rpc/unix_socket.cc
 
   api/assembly.cc api/batch.cc api/node.cc api/recovery.cc api/stats.cc
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -20,12 +21,18 @@ struct ClientOptions {
   // For the calls that take no timeout. GetDigest, which reads all the data, has none.
   absl::Duration timeout = absl::Seconds(30);
   DiscoveryOptions discovery = {};
+  // More nodes of the same database, tried after `address`, which may then be empty.
+  std::vector<std::string> addresses = {};
 };
 
 // Reads any role, and writes to a root. Every read is a round trip, so TryGet never answers, and
 // index() is the newest index that a reply has shown. It reconnects by itself. Calls fail with
 // Unavailable while the server is unreachable, except WaitFor and a watcher, which keep trying
 // until their timeout.
+//
+// With several addresses it moves on from a node that fails, and reads only from nodes that have
+// reached index(). A write looks for a root until `timeout`. Among roots on etcd it is sent again
+// when its outcome is unknown, and commits at most once.
 class Client : public Reader, public Writer {
  public:
   // Checks the options and never waits for the network.

@@ -110,8 +110,10 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
     return ProxyBackupError();
   }
   QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
+  std::vector<std::string> upstreams = source.addresses;
+  if (!source.address.empty()) upstreams.insert(upstreams.begin(), source.address);
   QS_ASSIGN_OR_RETURN(auto replica,
-                      OpenQuietly({dir, {source.address}, source.security, source.database}));
+                      OpenQuietly({dir, upstreams, source.security, source.database}));
   absl::Status status = AwaitCopy(*replica, source.timeout);
   replica.reset();
   if (!status.ok()) Discard(dir);

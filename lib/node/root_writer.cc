@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "lib/base/coding.h"
 #include "lib/base/compression.h"
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
@@ -46,9 +47,10 @@ bool SameValue(const Record& a, const Record& b) {
 }  // namespace
 
 struct RootWriter::Request {
-  explicit Request(const Batch& batch) : batch(batch) {}
+  Request(const Batch& batch, Ticket ticket) : batch(batch), ticket(ticket) {}
 
   const Batch& batch;
+  const Ticket ticket;
   std::vector<Mutation> mutations;  // Their records have no index yet.
   std::deque<std::string> frames;   // The compressed values.
   absl::StatusOr<Index> result;
@@ -92,9 +94,12 @@ void RootWriter::Prepare(Request& request) {
   }
 }
 
-absl::StatusOr<Index> RootWriter::Write(const Batch& batch) {
+absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
   QS_RETURN_IF_ERROR(batch.Validate());
-  Request request(batch);
+  if (ticket.nonce != 0 && shared_ == nullptr) {
+    return absl::FailedPreconditionError("this root is not on etcd, so it cannot honour a ticket");
+  }
+  Request request(batch, ticket);
   Prepare(request);
 
   std::vector<Request*> group;
@@ -103,11 +108,12 @@ absl::StatusOr<Index> RootWriter::Write(const Batch& batch) {
     queue_.push_back(&request);
     while (!request.done && queue_.front() != &request) request.turn.Wait(mu_);
     if (request.done) return std::move(request.result);
-    for (size_t bytes = 0; group.size() < queue_.size() && bytes < kGroupBytes;) {
+    const size_t most = std::min(queue_.size(), shared_ ? SharedLog::kMaxWrites : SIZE_MAX);
+    for (size_t bytes = 0; group.size() < most && bytes < kGroupBytes;) {
       bytes += group.emplace_back(queue_[group.size()])->batch.size_bytes();
     }
   }
-  CommitGroup(group);
+  shared_ ? CommitShared(group) : CommitGroup(group);
 
   MutexLock lock(mu_);
   for (Request* member : group) {
@@ -128,7 +134,9 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
           database.SetLineage(lineage->Branch(database.index(), lineage->generation())));
       epoch_ = database.lineage()->epochs.back().id;
     }
-    for (Request* request : group) QS_RETURN_IF_ERROR(Append(transaction, *request));
+    for (Request* request : group) {
+      QS_RETURN_IF_ERROR(Append(transaction, *request, epoch_, nullptr));
+    }
     return absl::OkStatus();
   });
   if (status.ok()) return;
@@ -136,7 +144,22 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
   for (Request* request : group) request->result = status;
 }
 
-absl::Status RootWriter::Append(Transaction& transaction, Request& request) {
+void RootWriter::CommitShared(const std::vector<Request*>& group) {
+  std::vector<Ticket> tickets;
+  tickets.reserve(group.size());
+  for (const Request* request : group) tickets.push_back(request->ticket);
+  std::vector<absl::StatusOr<Index>> results =
+      shared_->Commit(std::move(tickets),
+                      [&](size_t i, Transaction& transaction, uint64_t epoch,
+                          std::string& entries) -> absl::StatusOr<Index> {
+                        QS_RETURN_IF_ERROR(Append(transaction, *group[i], epoch, &entries));
+                        return group[i]->result;
+                      });
+  for (size_t i = 0; i < group.size(); ++i) group[i]->result = std::move(results[i]);
+}
+
+absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint64_t epoch,
+                                std::string* entries) {
   const absl::Status conditions = CheckConditions(transaction, request.batch);
   if (absl::IsAborted(conditions)) {
     request.result = conditions;
@@ -149,8 +172,7 @@ absl::Status RootWriter::Append(Transaction& transaction, Request& request) {
   }
 
   const Head head = transaction.head();
-  LogEntry entry{0, head.index + 1, epoch_, absl::ToUnixMicros(core_.clock().Wall()), head.keys,
-                 {}};
+  LogEntry entry{0, head.index + 1, epoch, absl::ToUnixMicros(core_.clock().Wall()), head.keys, {}};
   entry.mutations.reserve(request.mutations.size());
   for (Mutation mutation : request.mutations) {
     QS_ASSIGN_OR_RETURN(const std::optional<Record> old, transaction.Current(mutation.key));
@@ -163,12 +185,16 @@ absl::Status RootWriter::Append(Transaction& transaction, Request& request) {
     entry.mutations.push_back(mutation);
   }
   request.result = entry.index;
-  return transaction.Append(entry, entry.Seal(head.hash));
+  const std::string sealed = entry.Seal(head.hash);
+  if (entries != nullptr) PutBytes(*entries, sealed);
+  return transaction.Append(entry, sealed);
 }
 
-absl::StatusOr<Index> RootWriter::Revert(Index first, Index last) {
+absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, Ticket ticket) {
+  // Another root may have acknowledged `last` a moment ago. If not, PlanRevert says so.
+  if (shared_) core_.WaitFor(last, Deadline::After(absl::Seconds(1))).IgnoreError();
   QS_ASSIGN_OR_RETURN(const Batch batch, PlanRevert(core_, first, last));
-  absl::StatusOr<Index> index = Write(batch);
+  absl::StatusOr<Index> index = Write(batch, ticket);
   if (!absl::IsAborted(index.status())) return index;
   return Annotate(index.status(), fmt::format("a key has changed since index {}", last));
 }

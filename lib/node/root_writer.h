@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "lib/node/core.h"
+#include "lib/node/shared_log.h"
 #include "qs/batch.h"
 #include "qs/store.h"
 
@@ -13,13 +14,21 @@ namespace qs::internal {
 // Thread-safe. The first of the waiting writers commits for all of them.
 class RootWriter final : public Component, public Writer {
  public:
-  RootWriter(Core& core, CompressionOptions compression) : core_(core), compression_(compression) {}
+  // `shared` is null on a sole root.
+  RootWriter(Core& core, CompressionOptions compression, SharedLog* shared = nullptr)
+      : core_(core), compression_(compression), shared_(shared) {}
 
   // FailedPrecondition unless `core` is a root's.
   static absl::StatusOr<RootWriter*> Of(const Core& core);
 
-  absl::StatusOr<Index> Write(const Batch& batch) override;
-  absl::StatusOr<Index> Revert(Index first, Index last) override;
+  absl::StatusOr<Index> Write(const Batch& batch) override { return Write(batch, {}); }
+  absl::StatusOr<Index> Revert(Index first, Index last) override { return Revert(first, last, {}); }
+
+  // A sole root remembers no tickets, and gives out empty ones.
+  absl::StatusOr<Ticket> NewTicket() { return shared_ ? shared_->NewTicket() : Ticket(); }
+  absl::StatusOr<Index> Write(const Batch& batch, Ticket ticket);
+  absl::StatusOr<Index> Revert(Index first, Index last, Ticket ticket);
+
   void Report(NodeStats& stats) override;
 
  private:
@@ -27,10 +36,14 @@ class RootWriter final : public Component, public Writer {
 
   void Prepare(Request& request);
   void CommitGroup(const std::vector<Request*>& group);
-  absl::Status Append(Transaction& transaction, Request& request);
+  void CommitShared(const std::vector<Request*>& group);
+  // Unless a condition fails, also adds the sealed entry to `entries`, if given.
+  absl::Status Append(Transaction& transaction, Request& request, uint64_t epoch,
+                      std::string* entries);
 
   Core& core_;
   const CompressionOptions compression_;
+  SharedLog* const shared_;
   uint64_t epoch_ = 0;  // Drawn at the first write. Used only inside a commit.
 
   Mutex mu_;

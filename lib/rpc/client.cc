@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "lib/base/executor.h"
+#include "lib/rpc/failover.h"
 #include "lib/rpc/messages.h"
-#include "lib/rpc/remote_node.h"
 
 namespace qs {
 namespace internal {
@@ -21,8 +21,8 @@ v1::GetRequest MakeGetRequest(std::string_view key, const ReadOptions& options) 
 
 class GrpcClient final : public Client {
  public:
-  GrpcClient(std::shared_ptr<Connection> connection, absl::Duration timeout)
-      : node_(std::make_shared<RemoteNode>(std::move(connection))), timeout_(timeout) {}
+  GrpcClient(std::shared_ptr<Failover> servers, absl::Duration timeout)
+      : servers_(std::move(servers)), timeout_(timeout) {}
   ~GrpcClient() override { GrpcClient::Close(); }
 
   Result Get(std::string_view key, const ReadOptions& options) override {
@@ -30,49 +30,51 @@ class GrpcClient final : public Client {
   }
 
   std::optional<Result> TryGet(std::string_view /*key*/, const ReadOptions& /*options*/) override {
-    if (node_->connection()->closed()) return Result(ClosedError());
+    if (servers_->closed()) return Result(ClosedError());
     return std::nullopt;
   }
 
   void GetAsync(std::string_view key, const ReadOptions& options,
                 std::function<void(Result)> done) override {
     if (!BeginAsync()) return done(ClosedError());
-    const v1::GetRequest request = MakeGetRequest(key, options);
-    CallAsync<v1::GetReply>(
-        node_->connection(), Deadline::After(options.timeout),
-        [&](auto* context, auto* queue) { return node_->stub().AsyncGet(context, request, queue); },
-        [this, done = std::move(done)](absl::StatusOr<v1::GetReply> reply) mutable {
-          RunSoon(Pool::kCallbacks,
-                  [this, done = std::move(done), reply = std::move(reply)]() mutable {
-                    std::exchange(done, nullptr)(decode_(Unpack(std::move(reply))));
-                    EndAsync();
-                  });
-        });
+    AsyncGet get{
+        MakeGetRequest(key, options), Deadline::After(options.timeout), {}, std::move(done)};
+    absl::StatusOr<Failover::Nodes> nodes = servers_->Candidates();
+    if (!nodes.ok()) return Finish(std::move(get), nodes.status());
+    get.nodes = *std::move(nodes);
+    Continue(std::move(get));
   }
 
   StoredResult GetStored(std::string_view key, const ReadOptions& options) override {
-    return Unpack(node_->Call(&Stub::Get, MakeGetRequest(key, options), options.timeout));
+    return Get(MakeGetRequest(key, options), options.timeout);
   }
 
   absl::StatusOr<Entries> MultiGet(const std::vector<std::string>& keys,
                                    const ReadOptions& options) override {
-    return decode_(node_->MultiGet(keys, options, /*snapshot=*/0));
+    return decode_(servers_->Read(options.timeout, [&](const auto& node, absl::Duration share) {
+      ReadOptions shorter = options;
+      shorter.timeout = share;
+      return node->MultiGet(keys, shorter, /*snapshot=*/0);
+    }));
   }
 
   absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options) override {
-    return decode_.Wrap(node_->Scan(options, /*snapshot=*/0), options.read.timeout);
+    QS_ASSIGN_OR_RETURN(const auto node, servers_->Pick(Deadline::After(options.read.timeout)));
+    return decode_.Wrap(node->Scan(options, /*snapshot=*/0), options.read.timeout);
   }
 
   absl::StatusOr<std::unique_ptr<Snapshot>> GetSnapshot(const ReadOptions& options) override {
-    return decode_.Wrap(node_->OpenSnapshot(options));
+    QS_ASSIGN_OR_RETURN(const auto node, servers_->Pick(Deadline::After(options.timeout)));
+    return decode_.Wrap(node->OpenSnapshot(options));
   }
 
   absl::StatusOr<std::unique_ptr<Watcher>> Watch(const WatchOptions& options) override {
-    if (node_->connection()->closed()) return ClosedError();
-    return decode_.Wrap(node_->Watch(options));
+    if (servers_->closed()) return ClosedError();
+    return decode_.Wrap(OpenRemoteWatch(
+        [servers = servers_](Deadline deadline) { return servers->Pick(deadline); }, options));
   }
 
-  Index index() const override { return node_->index(); }
+  Index index() const override { return servers_->index(); }
 
   absl::Status WaitFor(Index index, absl::Duration timeout) override {
     // The server's own timeout says what it is waiting for, so that is given time to arrive.
@@ -81,31 +83,42 @@ class GrpcClient final : public Client {
     v1::WaitForRequest request;
     request.set_index(index);
     while (true) {
-      request.set_timeout_micros(absl::ToInt64Microseconds(deadline.remaining()));
       absl::Status status =
-          Note(node_->Call(&Stub::WaitFor, request, deadline.remaining() + kReplyTime)).status();
+          servers_
+              ->Read(deadline.remaining(),
+                     [&](const auto& node, absl::Duration share) {
+                       request.set_timeout_micros(absl::ToInt64Microseconds(share));
+                       return Note(*node, node->Call(&Stub::WaitFor, request, share + kReplyTime));
+                     })
+              .status();
       if (!absl::IsUnavailable(status)) return status;
-      if (!node_->PauseBeforeRetry(deadline)) return absl::DeadlineExceededError(status.message());
+      if (!RemoteNode::PauseBeforeRetry(deadline)) {
+        return absl::DeadlineExceededError(status.message());
+      }
     }
   }
 
   absl::StatusOr<NodeStats> Stats() override {
-    QS_ASSIGN_OR_RETURN(const auto reply, node_->Call(&Stub::Stats, v1::StatsRequest(), timeout_));
-    if (reply.ready()) node_->NoteIndex(reply.index());
-    return FromMessage(reply);
+    return servers_->Read(
+        timeout_, [](const auto& node, absl::Duration share) -> absl::StatusOr<NodeStats> {
+          QS_ASSIGN_OR_RETURN(const auto reply, node->Call(&Stub::Stats, v1::StatsRequest(), share,
+                                                           RemoteNode::kAnyIndex));
+          if (reply.ready()) node->NoteIndex(reply.index());
+          return FromMessage(reply);
+        });
   }
 
   Result GetAt(std::string_view key, Index index) override {
     v1::GetRequest request = MakeGetRequest(key, {});
     request.set_at(index);
-    return decode_(Unpack(node_->Call(&Stub::Get, request, timeout_)));
+    return decode_(Get(request, timeout_));
   }
 
   absl::StatusOr<KeyHistory> History(std::string_view key, size_t limit) override {
     v1::HistoryRequest request;
     request.set_key(key.data(), key.size());
     request.set_limit(limit);
-    QS_ASSIGN_OR_RETURN(v1::HistoryReply reply, node_->Call(&Stub::History, request, timeout_));
+    QS_ASSIGN_OR_RETURN(v1::HistoryReply reply, Call(&Stub::History, request, timeout_));
     KeyHistory history{{}, reply.horizon()};
     for (v1::HistoryReply::Version& version : *reply.mutable_versions()) {
       history.versions.push_back({version.index(), std::nullopt});
@@ -118,9 +131,10 @@ class GrpcClient final : public Client {
     v1::DiffRequest request;
     request.set_from_index(from);
     request.set_to_index(to);
-    const auto stream = node_->Stream(&Stub::AsyncDiff, request, Deadline::After(timeout_));
+    QS_ASSIGN_OR_RETURN(const auto node, servers_->Pick(Deadline::After(timeout_)));
+    const auto stream = node->Stream(&Stub::AsyncDiff, request, Deadline::After(timeout_));
     while (true) {
-      QS_ASSIGN_OR_RETURN(auto difference, node_->Receive(*stream, Deadline::After(timeout_)));
+      QS_ASSIGN_OR_RETURN(auto difference, node->Receive(*stream, Deadline::After(timeout_)));
       if (!difference) return absl::OkStatus();
       visit(FromMessage(*difference));
     }
@@ -130,42 +144,107 @@ class GrpcClient final : public Client {
     v1::DigestRequest request;
     if (at) request.set_at(*at);
     QS_ASSIGN_OR_RETURN(const v1::DigestReply reply,
-                        node_->Call(&Stub::Digest, request, absl::InfiniteDuration()));
+                        Call(&Stub::Digest, request, absl::InfiniteDuration()));
     return Digest{reply.index(), reply.keys(), reply.hash()};
   }
 
   void Close() override {
-    node_->connection()->Close();
+    servers_->Close();
     MutexLock lock(mu_);
     while (async_calls_ > 0) async_done_.Wait(mu_);
   }
 
   absl::StatusOr<Index> Write(const Batch& batch) override {
     QS_RETURN_IF_ERROR(batch.Validate());
-    const Deadline deadline = Deadline::After(timeout_);
-    node_->connection()->Connect(deadline);
-    CallContext context(node_->connection(), deadline);
-    context.get()->set_initial_metadata_corked(true);  // It goes with the first message.
-    v1::IndexReply reply;
-    const auto writer = node_->stub().Write(context.get(), &reply);
-    Send(batch, *writer);
-    QS_RETURN_IF_ERROR(context.Translate(writer->Finish()));
-    return Note(reply);
+    return servers_->Write(
+        batch.size_bytes(),
+        [&](RemoteNode& node, const v1::Ticket& ticket,
+            Deadline deadline) -> absl::StatusOr<Index> {
+          node.connection()->Connect(deadline);
+          CallContext context(node.connection(), deadline);
+          context.get()->set_initial_metadata_corked(true);  // It goes with the first message.
+          v1::IndexReply reply;
+          const auto writer = node.stub().Write(context.get(), &reply);
+          Send(batch, ticket, *writer);
+          QS_RETURN_IF_ERROR(context.Translate(writer->Finish()));
+          return Note(node, reply);
+        });
   }
 
   absl::StatusOr<Index> Revert(Index first, Index last) override {
     v1::RevertRequest request;
     request.set_first(first);
     request.set_last(last);
-    return Note(node_->Call(&Stub::Revert, request, timeout_));
+    return servers_->Write(0, [&](RemoteNode& node, const v1::Ticket& ticket, Deadline deadline) {
+      *request.mutable_ticket() = ticket;
+      return Note(node,
+                  node.Call(&Stub::Revert, request, deadline.remaining(), RemoteNode::kAnyIndex));
+    });
   }
 
  private:
+  struct AsyncGet {
+    v1::GetRequest request;
+    Deadline deadline;
+    Failover::Nodes nodes;  // Yet to be tried.
+    std::function<void(Result)> done;
+  };
+
+  void Continue(AsyncGet get) {
+    struct Try {
+      AsyncGet get;
+      const grpc::ClientContext* context = nullptr;
+    };
+    const std::shared_ptr<RemoteNode> node = get.nodes.front();
+    const Deadline deadline = Deadline::After(Failover::Share(get.deadline, get.nodes.size()));
+    get.nodes.erase(get.nodes.begin());
+    const auto call = std::make_shared<Try>(Try{std::move(get)});
+    CallAsync<v1::GetReply>(
+        node->connection(), deadline,
+        [&](auto* context, auto* queue) {
+          call->context = context;
+          node->SendProgress(*context, RemoteNode::kNoGoingBack);
+          return node->stub().AsyncGet(context, call->get.request, queue);
+        },
+        [this, node, call](absl::StatusOr<v1::GetReply> reply) {
+          if (reply.ok()) node->NoteProgress(*call->context);
+          if (servers_->MoveOn(*node, reply.status()) && !call->get.nodes.empty()) {
+            return Continue(std::move(call->get));
+          }
+          Finish(std::move(call->get), Unpack(*node, std::move(reply)));
+        });
+  }
+
+  void Finish(AsyncGet get, StoredResult stored) {
+    RunSoon(Pool::kCallbacks,
+            [this, done = std::move(get.done), stored = std::move(stored)]() mutable {
+              std::exchange(done, nullptr)(decode_(std::move(stored)));
+              EndAsync();
+            });
+  }
+
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                          Reply*),
+                             const Request& request, absl::Duration timeout) {
+    return servers_->Read(timeout, [&](const auto& node, absl::Duration share) {
+      return node->Call(method, request, share);
+    });
+  }
+
+  StoredResult Get(const v1::GetRequest& request, absl::Duration timeout) {
+    return servers_->Read(timeout, [&](const auto& node, absl::Duration share) {
+      return Unpack(*node, node->Call(&Stub::Get, request, share));
+    });
+  }
+
   // Stops early if the call has ended; its status then says why.
-  static void Send(const Batch& batch, grpc::ClientWriter<v1::WriteRequest>& writer) {
+  static void Send(const Batch& batch, const v1::Ticket& ticket,
+                   grpc::ClientWriter<v1::WriteRequest>& writer) {
     constexpr size_t kMessageBytes = size_t{1} << 20;
     constexpr size_t kItemOverhead = 16;
     v1::WriteRequest request;
+    if (ticket.nonce() != 0) *request.mutable_ticket() = ticket;
     size_t bytes = 0;
     const auto added = [&](size_t item_bytes) {
       if ((bytes += item_bytes + kItemOverhead) < kMessageBytes) return true;
@@ -188,22 +267,22 @@ class GrpcClient final : public Client {
     writer.WriteLast(request, {});
   }
 
-  absl::StatusOr<Index> Note(const absl::StatusOr<v1::IndexReply>& reply) {
+  static absl::StatusOr<Index> Note(RemoteNode& node, const absl::StatusOr<v1::IndexReply>& reply) {
     QS_RETURN_IF_ERROR(reply.status());
-    node_->NoteIndex(reply->index());
+    node.NoteIndex(reply->index());
     return reply->index();
   }
 
-  StoredResult Unpack(absl::StatusOr<v1::GetReply> reply) {
+  static StoredResult Unpack(RemoteNode& node, absl::StatusOr<v1::GetReply> reply) {
     QS_RETURN_IF_ERROR(reply.status());
-    node_->NoteIndex(reply->index());
+    node.NoteIndex(reply->index());
     if (!reply->has_value()) return std::nullopt;
     return FromMessage(*reply->mutable_value());
   }
 
   bool BeginAsync() {
     MutexLock lock(mu_);
-    if (node_->connection()->closed()) return false;
+    if (servers_->closed()) return false;
     ++async_calls_;
     return true;
   }
@@ -213,7 +292,7 @@ class GrpcClient final : public Client {
     if (--async_calls_ == 0) async_done_.NotifyAll();
   }
 
-  const std::shared_ptr<RemoteNode> node_;
+  const std::shared_ptr<Failover> servers_;
   const absl::Duration timeout_;
   const Decoder decode_;
   Mutex mu_;
@@ -228,9 +307,14 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ClientOptions& opt
   if (options.timeout <= absl::ZeroDuration()) {
     return absl::InvalidArgumentError("timeout must be positive");
   }
-  QS_ASSIGN_OR_RETURN(auto connection, internal::Connection::Open(options.address, options.security,
-                                                                  options.database));
-  return std::make_unique<internal::GrpcClient>(std::move(connection), options.timeout);
+  std::vector<std::string> addresses = options.addresses;
+  if (!options.address.empty() || addresses.empty()) {
+    addresses.insert(addresses.begin(), options.address);
+  }
+  auto servers = std::make_shared<internal::Failover>([addresses] { return addresses; },
+                                                      /*several=*/addresses.size() > 1, options);
+  QS_RETURN_IF_ERROR(servers->Candidates().status());
+  return std::make_unique<internal::GrpcClient>(std::move(servers), options.timeout);
 }
 
 }  // namespace qs

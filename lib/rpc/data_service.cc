@@ -8,6 +8,7 @@
 #include "lib/node/scan.h"
 #include "lib/node/watch.h"
 #include "lib/rpc/messages.h"
+#include "lib/rpc/reached.h"
 #include "lib/rpc/services.h"
 #include "qs/v1/data.grpc.pb.h"
 
@@ -38,13 +39,42 @@ ReadOptions OptionsOf(const Context& context, const Core& core, const v1::ReadOp
   return options;
 }
 
-absl::StatusOr<Batch> ReceiveBatch(grpc::ServerReader<v1::WriteRequest>& reader) {
+Ticket TicketOf(const v1::Ticket& ticket) { return {ticket.nonce(), ticket.after()}; }
+
+// Runs `handler` unless this node is behind what the caller has seen elsewhere.
+absl::Status RunIfReached(Context& context, const Core& core,
+                          absl::FunctionRef<absl::Status()> handler) {
+  const std::optional<Reached> wanted = Reached::Find(context.client_metadata());
+  if (!wanted) return handler();
+  const auto reached = [&] { return Reached{core.position().generation, core.index()}; };
+  if (reached() < *wanted) {
+    core.WaitFor(wanted->index, Deadline::After(Reception::kPatience)).IgnoreError();
+  }
+  Reached shown = reached();
+  if (shown < *wanted) {
+    return absl::UnavailableError(fmt::format(
+        "this node is at index {} of generation {}, behind the {} of generation {} that the client "
+        "has seen",
+        shown.index, shown.generation, wanted->index, wanted->generation));
+  }
+  absl::Status status = handler();
+  // From the disk, since a read can see a commit that has not been announced yet.
+  if (const auto database = core.database(); database.ok()) {
+    const auto head = (*database)->ReadMeta<Head>(Head::kKey);
+    if (head.ok() && head->has_value()) shown.index = (*head)->index;
+  }
+  if (core.ready()) context.AddTrailingMetadata(Reached::kKey, shown.Encode());
+  return status;
+}
+
+absl::StatusOr<Batch> ReceiveBatch(grpc::ServerReader<v1::WriteRequest>& reader, Ticket& ticket) {
   Batch batch;
   v1::WriteRequest request;
   do {
     if (!reader.Read(&request)) {
       return absl::InvalidArgumentError("the batch was cut short; nothing was written");
     }
+    if (request.has_ticket()) ticket = TicketOf(request.ticket());
     for (const v1::WriteRequest::Condition& condition : request.conditions()) {
       batch.RequireIndex(condition.key(), condition.index());
       if (condition.key().empty()) return batch;  // It takes no bytes, so it could come for ever.
@@ -231,8 +261,9 @@ class DataService final : public v1::Data::Service {
                      v1::IndexReply* reply) override {
     return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
       QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
-      QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*reader));
-      return Answer(root->Write(batch), *reply);
+      Ticket ticket;
+      QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*reader, ticket));
+      return Answer(root->Write(batch, ticket), *reply);
     });
   }
 
@@ -240,7 +271,19 @@ class DataService final : public v1::Data::Service {
                       v1::IndexReply* reply) override {
     return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
       QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
-      return Answer(root->Revert(request->first(), request->last()), *reply);
+      return Answer(root->Revert(request->first(), request->last(), TicketOf(request->ticket())),
+                    *reply);
+    });
+  }
+
+  grpc::Status GetTicket(Context* context, const v1::TicketRequest* /*request*/,
+                         v1::Ticket* reply) override {
+    return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
+      QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
+      QS_ASSIGN_OR_RETURN(const Ticket ticket, root->NewTicket());
+      reply->set_nonce(ticket.nonce);
+      reply->set_after(ticket.after);
+      return absl::OkStatus();
     });
   }
 
@@ -248,10 +291,11 @@ class DataService final : public v1::Data::Service {
   // With the node in it, a caller admitted to one database cannot read another's snapshot.
   using SnapshotName = std::pair<const Core*, uint64_t>;
 
-  grpc::Status Serve(const Context* context, Right right,
+  grpc::Status Serve(Context* context, Right right,
                      absl::FunctionRef<absl::Status(CorePointer)> handler) const {
-    return reception_.Serve(*context, right,
-                            [&](const Publisher& publisher) { return handler(publisher.core()); });
+    return reception_.Serve(*context, right, [&](const Publisher& publisher) {
+      return RunIfReached(*context, *publisher.core(), [&] { return handler(publisher.core()); });
+    });
   }
 
   // Null for id 0.

@@ -60,17 +60,19 @@ class RemoteSnapshot final : public SnapshotSource {
 
 class RemoteWatch final : public EventSource {
  public:
-  RemoteWatch(std::shared_ptr<RemoteNode> node, WatchOptions options)
-      : node_(std::move(node)), options_(std::move(options)), cursor_(options_.after) {}
+  RemoteWatch(PickNode pick, WatchOptions options)
+      : pick_(std::move(pick)), options_(std::move(options)), cursor_(options_.after) {}
 
   absl::StatusOr<StoredEvent> Next(Deadline deadline) override {
     while (true) {
+      absl::Status subscribed;
       if (events_ == nullptr) {
         // A new call starts the contents over, perhaps at another index.
         if (std::exchange(within_contents_, false)) return StoredEvent{WatchEvent::Kind::kReset};
-        Subscribe(deadline);
+        subscribed = Subscribe(deadline);
       }
-      absl::StatusOr<std::optional<v1::WatchEvent>> event = node_->Receive(*events_, deadline);
+      absl::StatusOr<std::optional<v1::WatchEvent>> event =
+          subscribed.ok() ? node_->Receive(*events_, deadline) : subscribed;
       if (event.ok() && event->has_value()) {
         if (std::optional<StoredEvent> stored = Accept(**event)) return *std::move(stored);
         continue;
@@ -79,8 +81,11 @@ class RemoteWatch final : public EventSource {
         return absl::DeadlineExceededError("no change within the timeout");
       }
       events_.reset();
-      if (!event.ok() && !absl::IsUnavailable(event.status())) return event.status();
-      if (!node_->PauseBeforeRetry(deadline)) {
+      if (!event.ok() && !absl::IsUnavailable(event.status()) &&
+          !absl::IsDeadlineExceeded(subscribed)) {
+        return event.status();
+      }
+      if (!RemoteNode::PauseBeforeRetry(deadline)) {
         return absl::DeadlineExceededError("the watch is cut off: " + Message(event.status()));
       }
     }
@@ -89,13 +94,15 @@ class RemoteWatch final : public EventSource {
   std::optional<Cursor> cursor() const override { return cursor_; }
 
  private:
-  void Subscribe(Deadline deadline) {
+  absl::Status Subscribe(Deadline deadline) {
+    QS_ASSIGN_OR_RETURN(node_, pick_(deadline));
     v1::WatchRequest request;
     request.set_prefix(options_.prefix);
     request.set_keys_only(options_.keys_only);
     request.set_accept_zstd(true);
     if (cursor_) ToMessage(*cursor_, *request.mutable_after());
     events_ = node_->Stream(&RemoteNode::Stub::AsyncWatch, request, deadline);
+    return absl::OkStatus();
   }
 
   std::optional<StoredEvent> Accept(v1::WatchEvent& event) {
@@ -107,8 +114,9 @@ class RemoteWatch final : public EventSource {
     return StoredEvent{*kind, FromMessage(*event.mutable_changes()), cursor_.value_or(Cursor())};
   }
 
-  const std::shared_ptr<RemoteNode> node_;
+  const PickNode pick_;
   const WatchOptions options_;
+  std::shared_ptr<RemoteNode> node_;
   std::optional<Cursor> cursor_;
   bool within_contents_ = false;
   std::unique_ptr<ReplyStream<v1::WatchEvent>> events_;
@@ -116,12 +124,20 @@ class RemoteWatch final : public EventSource {
 
 }  // namespace
 
-void RemoteNode::NoteIndex(Index index) {
-  for (Index known = index_; known < index && !index_.compare_exchange_weak(known, index);) {
+void RemoteNode::SendProgress(grpc::ClientContext& context, Floor floor) const {
+  if (!one_of_several_) return;
+  context.AddMetadata(Reached::kKey, (floor == kAnyIndex ? Reached() : progress_->get()).Encode());
+}
+
+void RemoteNode::NoteProgress(const grpc::ClientContext& context) {
+  if (!one_of_several_) return;
+  if (const std::optional<Reached> shown = Reached::Find(context.GetServerTrailingMetadata())) {
+    generation_ = shown->generation;
+    progress_->Note(*shown);
   }
 }
 
-bool RemoteNode::PauseBeforeRetry(Deadline deadline) const {
+bool RemoteNode::PauseBeforeRetry(Deadline deadline) {
   absl::SleepFor(std::min(deadline.remaining(), absl::Milliseconds(50)));
   return !deadline.passed();
 }
@@ -132,7 +148,8 @@ absl::StatusOr<StoredItems> RemoteNode::MultiGet(const std::vector<std::string>&
   for (const std::string& key : keys) request.add_keys(key);
   ToMessage(options, *request.mutable_options());
   request.set_snapshot(snapshot);
-  QS_ASSIGN_OR_RETURN(v1::Page page, Call(&Stub::MultiGet, request, options.timeout));
+  QS_ASSIGN_OR_RETURN(v1::Page page, Call(&Stub::MultiGet, request, options.timeout,
+                                          snapshot == 0 ? kNoGoingBack : kAnyIndex));
   if (static_cast<size_t>(page.items_size()) != keys.size()) {
     return absl::DataLossError("the server sent the wrong number of answers");
   }
@@ -170,8 +187,8 @@ absl::StatusOr<std::unique_ptr<SnapshotSource>> RemoteNode::OpenSnapshot(
   return std::make_unique<RemoteSnapshot>(shared_from_this(), std::move(call), *reply);
 }
 
-std::unique_ptr<EventSource> RemoteNode::Watch(const WatchOptions& options) {
-  return std::make_unique<RemoteWatch>(shared_from_this(), options);
+std::unique_ptr<EventSource> OpenRemoteWatch(PickNode pick, const WatchOptions& options) {
+  return std::make_unique<RemoteWatch>(std::move(pick), options);
 }
 
 }  // namespace qs::internal

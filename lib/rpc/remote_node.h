@@ -1,39 +1,73 @@
-// What a Client shares with its scanners, snapshots and watchers.
+// One of a Client's servers, which it shares with its scanners, snapshots and watchers.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 
 #include "lib/node/stored.h"
 #include "lib/rpc/connection.h"
+#include "lib/rpc/reached.h"
 #include "qs/v1/data.grpc.pb.h"
 
 namespace qs::internal {
+
+// The furthest that any of a Client's servers has shown it. Thread-safe.
+class Progress {
+ public:
+  Reached get() const {
+    MutexLock lock(mu_);
+    return reached_;
+  }
+  void Note(Reached reached) {
+    MutexLock lock(mu_);
+    reached_ = std::max(reached_, reached);
+  }
+
+ private:
+  mutable Mutex mu_;
+  Reached reached_ ABSL_GUARDED_BY(mu_);
+};
 
 // Thread-safe.
 class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
  public:
   using Stub = v1::Data::Stub;
 
-  explicit RemoteNode(std::shared_ptr<Connection> connection)
-      : connection_(std::move(connection)), stub_(connection_->channel()) {}
+  // Whether a call may be answered by a server that is behind the client.
+  enum Floor : uint8_t { kNoGoingBack, kAnyIndex };
 
+  RemoteNode(std::string address, std::shared_ptr<Connection> connection,
+             std::shared_ptr<Progress> progress, bool one_of_several)
+      : address_(std::move(address)),
+        connection_(std::move(connection)),
+        stub_(connection_->channel()),
+        progress_(std::move(progress)),
+        one_of_several_(one_of_several) {}
+
+  const std::string& address() const { return address_; }
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   Stub& stub() { return stub_; }
 
-  Index index() const { return index_; }
-  void NoteIndex(Index index);
+  void NoteIndex(Index index) { progress_->Note({generation_, index}); }
+  // Before and after a call with one reply.
+  void SendProgress(grpc::ClientContext& context, Floor floor) const;
+  void NoteProgress(const grpc::ClientContext& context);
 
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                           Reply*),
-                             const Request& request, absl::Duration timeout) {
+                             const Request& request, absl::Duration timeout,
+                             Floor floor = kNoGoingBack) {
     const Deadline deadline = Deadline::After(timeout);
     connection_->Connect(deadline);
     CallContext context(connection_, deadline);
     Reply reply;
+    SendProgress(*context.get(), floor);
     QS_RETURN_IF_ERROR(context.Translate((stub_.*method)(context.get(), request, &reply)));
+    NoteProgress(*context.get());
     return reply;
   }
 
@@ -63,19 +97,25 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   }
 
   // Waits a moment before another try at an unreachable server. False if there is no time for one.
-  bool PauseBeforeRetry(Deadline deadline) const;
+  static bool PauseBeforeRetry(Deadline deadline);
 
   // `snapshot` is the server's name for one, or 0 for the current data.
   absl::StatusOr<StoredItems> MultiGet(const std::vector<std::string>& keys,
                                        const ReadOptions& options, uint64_t snapshot);
   absl::StatusOr<std::unique_ptr<ItemSource>> Scan(const ScanOptions& options, uint64_t snapshot);
   absl::StatusOr<std::unique_ptr<SnapshotSource>> OpenSnapshot(const ReadOptions& options);
-  std::unique_ptr<EventSource> Watch(const WatchOptions& options);
 
  private:
+  const std::string address_;
   const std::shared_ptr<Connection> connection_;
   Stub stub_;
-  std::atomic<Index> index_ = 0;
+  const std::shared_ptr<Progress> progress_;
+  const bool one_of_several_;
+  std::atomic<uint64_t> generation_ = 0;  // Asked for only if it is one of several.
 };
+
+// `pick` chooses a server whenever the watch needs one.
+using PickNode = std::function<absl::StatusOr<std::shared_ptr<RemoteNode>>(Deadline)>;
+std::unique_ptr<EventSource> OpenRemoteWatch(PickNode pick, const WatchOptions& options);
 
 }  // namespace qs::internal
