@@ -25,6 +25,8 @@ add_library(qs STATIC
   rpc/failover.cc rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc
   rpc/server.cc rpc/tls.cc rpc/token_file.cc rpc/unix_socket.cc
 
+  etcd/etcd_client.cc etcd/etcd_root.cc etcd/ledger.cc
+
   api/assembly.cc api/batch.cc api/node.cc api/recovery.cc api/stats.cc
 
   $<TARGET_OBJECTS:qs_proto>)

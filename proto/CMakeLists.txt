@@ -14,6 +14,17 @@ foreach(name data replication tree)
     VERBATIM)
   list(APPEND generated ${outputs})
 endforeach()
+
+# etcd's messages alone: its services are called by name.
+set(outputs ${CMAKE_CURRENT_BINARY_DIR}/etcd/qs_etcd.pb.h
+            ${CMAKE_CURRENT_BINARY_DIR}/etcd/qs_etcd.pb.cc)
+add_custom_command(
+  OUTPUT ${outputs}
+  COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR}
+          --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/etcd/qs_etcd.proto
+  DEPENDS etcd/qs_etcd.proto
+  VERBATIM)
+list(APPEND generated ${outputs})
 add_custom_target(qs_proto_sources DEPENDS ${generated})
 
 add_library(qs_proto OBJECT ${generated})

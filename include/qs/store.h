@@ -2,13 +2,17 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "qs/batch.h"
 #include "qs/node.h"
+#include "qs/security.h"
 
 namespace qs {
 
@@ -19,11 +23,35 @@ struct CompressionOptions {
   size_t min_bytes = 4096;  // Above kMaxValueBytes, no value is compressed.
 };
 
+// Makes the store one of several roots, which share a log that etcd orders. See docs/ha-root.md.
+struct EtcdOptions {
+  // "host:port" of each etcd member. With none, the store is the only root and needs no etcd.
+  std::vector<std::string> endpoints = {};
+  // Starts the name of every key in etcd. Each database needs its own.
+  std::string prefix = "/qs/default";
+  TlsOptions tls = {};
+  // Allows etcd without TLS.
+  bool insecure = false;
+
+  // Where the other roots can copy from this one. By default, the address of its Server.
+  std::string advertise = {};
+  // How this root proves to the others that it may read.
+  Security peer_security = {};
+
+  // A write fails with Unavailable when etcd has had no quorum for this long.
+  absl::Duration timeout = absl::Seconds(5);
+  // Writes wait, then fail with ResourceExhausted, while etcd holds more of the log than this.
+  uint64_t max_log_bytes = uint64_t{512} << 20;
+  // Compacts etcd after trimming the log. That drops the history of all its keys, not only qs's.
+  bool compact = true;
+};
+
 struct StoreOptions {
   std::string dir = {};
   RetentionOptions retention = {};
   CompressionOptions compression = {};
   NodeOptions node = {};
+  EtcdOptions etcd = {};
 };
 
 // A complete database that needs no network. Give it to a Server to feed replicas and proxies.
@@ -31,6 +59,7 @@ class Store final : public Node, public Writer {
  public:
   // Creates the database if `dir` is missing or empty. Returns FailedPrecondition, naming the
   // cause, for a directory that is in use, of another role, of a newer format or not qs's.
+  // Never waits for etcd: a new root on etcd answers Unavailable until it has caught up.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const StoreOptions& options);
 
   absl::StatusOr<Index> Write(const Batch& batch) override;

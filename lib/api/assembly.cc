@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "lib/etcd/etcd_root.h"
 #include "lib/node/filter_keeper.h"
 #include "lib/node/housekeeper.h"
 #include "lib/node/node_access.h"
@@ -10,6 +11,7 @@
 #include "lib/proxy/relay.h"
 #include "lib/proxy/value_cache.h"
 #include "lib/replication/follower.h"
+#include "lib/rpc/address.h"
 #include "lib/rpc/grpc_link.h"
 
 namespace qs {
@@ -40,6 +42,17 @@ absl::Status Validate(const FollowOptions& follow) {
                    "follow.silence_timeout must be at least 500ms, to outlast a heartbeat"},
                   {follow.stale_after > kZero, "follow.stale_after must be positive"},
                   {follow.max_children > 0, "follow.max_children must be positive"}});
+}
+
+absl::Status Validate(const EtcdOptions& etcd) {
+  if (!etcd.advertise.empty()) {
+    QS_RETURN_IF_ERROR(Annotate(Address::Parse(etcd.advertise).status(), "etcd.advertise"));
+  }
+  return Require({{!etcd.prefix.empty() && etcd.prefix.size() <= 1024 &&
+                       etcd.prefix.find(':') == std::string::npos,
+                   "etcd.prefix must have 1 to 1024 bytes, and no colon"},
+                  {etcd.timeout > kZero, "etcd.timeout must be positive"},
+                  {etcd.max_log_bytes > 0, "etcd.max_log_bytes must be positive"}});
 }
 
 absl::Status Validate(const CacheOptions& cache, const FetchOptions& fetch) {
@@ -73,13 +86,13 @@ absl::StatusOr<std::unique_ptr<PeerSet>> Dial(const std::vector<std::string>& ad
 absl::StatusOr<std::shared_ptr<Core>> OpenCore(Role role, const std::string& dir,
                                                const NodeOptions& node,
                                                const Surroundings& surroundings,
-                                               EngineOptions engine = {}) {
+                                               EngineOptions engine = {}, bool on_etcd = false) {
   QS_RETURN_IF_ERROR(Require({{node.access_sample >= 0 && node.access_sample <= 1,
                                "node.access_sample must be between 0 and 1"}}));
   engine.env = surroundings.env;
   if (node.memory) engine.memory = NodeAccess::PoolOf(*node.memory);
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Core> core,
-                      Core::Open({dir, role, node, std::move(engine), surroundings.clock}));
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Core> core, Core::Open({dir, role, node, std::move(engine),
+                                                              surroundings.clock, on_etcd}));
   core->Add(std::make_unique<FilterKeeper>(*core));
   return core;
 }
@@ -97,9 +110,18 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
   QS_RETURN_IF_ERROR(Validate(options.retention));
   QS_RETURN_IF_ERROR(Require({{options.compression.level >= 1 && options.compression.level <= 19,
                                "compression.level must be from 1 to 19"}}));
-  QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kRoot, options.dir, options.node, surroundings));
+  std::unique_ptr<Ledger> ledger;
+  if (!options.etcd.endpoints.empty()) {
+    QS_RETURN_IF_ERROR(Validate(options.etcd));
+    QS_ASSIGN_OR_RETURN(ledger, Ledger::Open(options.etcd));
+  }
+  QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kRoot, options.dir, options.node, surroundings, {},
+                                          /*on_etcd=*/ledger != nullptr));
   core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
-  core->Add(std::make_unique<RootWriter>(*core, options.compression));
+  SharedLog* const shared =
+      ledger ? &core->Add(std::make_unique<EtcdRoot>(*core, std::move(ledger), options.etcd))
+             : nullptr;
+  core->Add(std::make_unique<RootWriter>(*core, options.compression, shared));
   return Start<Store>(std::move(core));
 }
 
@@ -109,7 +131,11 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
   QS_RETURN_IF_ERROR(Validate(options.follow));
   QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
   QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
-  QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kReplica, options.dir, options.node, surroundings));
+  // With nothing to follow, this is also the way to read a closed root that is on etcd.
+  const bool on_etcd = options.upstreams.empty() &&
+                       Directory::ReadMarker(options.dir).value_or(Directory::Marker()).etcd != 0;
+  QS_ASSIGN_OR_RETURN(auto core, OpenCore(on_etcd ? Role::kRoot : Role::kReplica, options.dir,
+                                          options.node, surroundings, {}, on_etcd));
   core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow, std::nullopt));
   return Start<Replica>(std::move(core));

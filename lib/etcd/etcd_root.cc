@@ -1,0 +1,423 @@
+#include "lib/etcd/etcd_root.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "lib/base/hash.h"
+#include "lib/base/status.h"
+#include "lib/replication/intake.h"
+#include "lib/rpc/grpc_link.h"
+#include "lib/storage/transaction.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr absl::Duration kSyncPeriod = absl::Milliseconds(200);
+constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
+constexpr absl::Duration kTendPeriod = absl::Milliseconds(300);
+// A turn that is not renewed for this long is taken to be a dead root's.
+constexpr absl::Duration kTurnPatience = absl::Milliseconds(1500);
+constexpr int kTurnRenewals = 200;
+constexpr absl::Duration kTrimPeriod = absl::Seconds(10);
+constexpr absl::Duration kTicketLife = absl::Minutes(2);
+constexpr absl::Duration kPeerSilence = absl::Seconds(3);
+
+void Pause(const Core& core, absl::Duration pause) {
+  core.Await([] { return false; }, Deadline::After(pause));
+}
+
+// Other machines cannot dial a wildcard.
+std::string Dialable(const std::string& address) {
+  if (!address.starts_with("0.0.0.0:") && !address.starts_with("[::]:")) return address;
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data() + address.substr(address.rfind(':'));
+}
+
+// The furthest that two roots hold. Roots up to `slack_bytes` behind are waited for too, which
+// spares them a copy from a peer.
+Ledger::Point TrimPoint(const Ledger::State& state, uint64_t slack_bytes) {
+  Ledger::Point point = state.trimmed;
+  for (size_t i = 1; i < state.roots.size(); ++i) {
+    const Ledger::Point& held = state.roots[i].held;
+    if (held.bytes < state.trimmed.bytes) break;
+    if (i == 1 || state.head.bytes - held.bytes <= slack_bytes) point = held;
+  }
+  return point;
+}
+
+}  // namespace
+
+struct EtcdRoot::Round {
+  std::vector<Ticket> tickets;
+  std::vector<std::optional<absl::StatusOr<Index>>> outcomes;
+  bool proposed = false;
+  bool contended = false;
+  bool queued = false;
+  Ledger::Turn ahead = {};  // The first in the queue, and since when it has looked like this.
+  Deadline ahead_since = Deadline::Now();
+
+  // Returns whether every write has its outcome now.
+  bool Settle(const Ledger::Receipts& receipts) {
+    for (size_t i = 0; i < tickets.size(); ++i) {
+      if (const auto it = receipts.find(tickets[i]); it != receipts.end()) outcomes[i] = it->second;
+    }
+    return settled();
+  }
+  bool settled() const {
+    return std::ranges::all_of(outcomes, [](const auto& outcome) { return outcome.has_value(); });
+  }
+};
+
+EtcdRoot::EtcdRoot(Core& core, std::unique_ptr<Ledger> ledger, EtcdOptions options)
+    : core_(core), ledger_(std::move(ledger)), options_(std::move(options)) {}
+
+void EtcdRoot::Start() {
+  if (const auto database = core_.database(); database.ok()) {
+    may_found_ = (*database)->directory().marker().etcd == 0 || core_.position().generation == 0;
+  }
+  core_.SetAttachment({.error = "etcd has not answered yet"});
+  thread_ = std::thread([this] {
+    pthread_setname_np(pthread_self(), "qs-etcd");
+    Run();
+  });
+}
+
+void EtcdRoot::Served(const std::string& address, const std::string& database) {
+  MutexLock lock(mu_);
+  // A second server on a socket is for this machine's own use.
+  if (!address_.empty() && address.starts_with("unix:")) return;
+  address_ = options_.advertise.empty() ? Dialable(address) : options_.advertise;
+  database_ = database;
+}
+
+void EtcdRoot::Report(NodeStats& stats) {
+  stats.lag_entries = std::max(head_index_.load(), stats.position.index) - stats.position.index;
+}
+
+void EtcdRoot::Stop() {
+  ledger_->Close();
+  if (thread_.joinable()) thread_.join();
+}
+
+absl::Duration EtcdRoot::Silence() const {
+  MutexLock lock(mu_);
+  return heard_at_.elapsed();
+}
+
+absl::Status EtcdRoot::CheckInStep() const {
+  if (in_step_) return absl::OkStatus();
+  return absl::UnavailableError("this root is not in step with etcd: " + core_.attachment().error);
+}
+
+absl::StatusOr<Ticket> EtcdRoot::NewTicket() {
+  QS_RETURN_IF_ERROR(CheckInStep());
+  if (const std::string error = core_.attachment().error; !error.empty()) {
+    return absl::UnavailableError("this root cannot write: " + error);
+  }
+  return Ticket{RandomId(), core_.index()};
+}
+
+std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets, Append append) {
+  Round round{std::move(tickets), {}};
+  round.outcomes.resize(round.tickets.size());
+  absl::Status status;
+  // Waiting for a turn is not failing, so the timeout starts at the first error.
+  for (Deadline give_up = Deadline::Never(); !round.settled();) {
+    status = core_.closed() ? ClosedError() : Attempt(round, append);
+    if (status.ok()) continue;
+    if (!absl::IsUnavailable(status) && !absl::IsResourceExhausted(status)) break;
+    // Those who queued behind a round that failed do not each wait as long again.
+    if (absl::IsUnavailable(status) && in_step_ && Silence() >= options_.timeout) {
+      status = Annotate(status, "etcd has no quorum, or cannot be reached");
+      break;
+    }
+    give_up = std::min(give_up, Deadline::After(options_.timeout));
+    if (give_up.passed()) break;
+    Pause(core_, kRetryPause);
+  }
+  turn_renewals_ = 0;
+  if (round.queued && status.ok()) ledger_->EndTurn(core_.id()).IgnoreError();
+
+  // To a writer, this code promises that nothing was written.
+  if (absl::IsFailedPrecondition(status)) status = absl::UnavailableError(status.message());
+  status = Annotate(status, round.proposed ? "the write may have committed" : "cannot write");
+  std::vector<absl::StatusOr<Index>> results;
+  results.reserve(round.outcomes.size());
+  for (std::optional<absl::StatusOr<Index>>& outcome : round.outcomes) {
+    results.push_back(outcome ? *std::move(outcome) : status);
+  }
+  return results;
+}
+
+absl::Status EtcdRoot::Attempt(Round& round, Append append) {
+  QS_RETURN_IF_ERROR(CheckInStep());
+  // Every write has a ticket, so that a receipt settles a round whose reply was lost.
+  for (Ticket& ticket : round.tickets) {
+    if (ticket.nonce == 0) ticket = {RandomId(), std::max(core_.index(), head_index_.load())};
+  }
+  const bool join = round.contended && !round.queued;
+  QS_ASSIGN_OR_RETURN(const State state, ledger_->Read(round.tickets, join ? core_.id() : 0));
+  round.queued = std::ranges::count(state.turns, core_.id(), &Ledger::Turn::id) > 0;
+  turn_renewals_ = round.queued ? kTurnRenewals : 0;
+
+  const absl::Status caught_up = CatchUp(state);
+  if (absl::IsOutOfRange(caught_up)) return absl::UnavailableError(caught_up.message());
+  QS_RETURN_IF_ERROR(caught_up);
+  for (size_t i = 0; i < round.tickets.size(); ++i) {
+    if (round.outcomes[i] || round.tickets[i].after >= state.oldest_ticket) continue;
+    round.outcomes[i] = absl::OutOfRangeError(
+        "the write's ticket has expired; an earlier try with it may have committed");
+  }
+  if (round.Settle(state.receipts)) return absl::OkStatus();
+
+  if (const uint64_t bytes = state.head.bytes - state.trimmed.bytes;
+      bytes > options_.max_log_bytes) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "etcd holds {} bytes of the log, above max_log_bytes, and is trimmed only of what two "
+        "roots hold; start another root",
+        bytes));
+  }
+  if (!state.turns.empty() && state.turns.front().id != core_.id()) {
+    round.contended = true;
+    return round.queued ? AwaitTurn(round, state.turns.front()) : absl::OkStatus();
+  }
+  return Propose(round, state, append);
+}
+
+absl::Status EtcdRoot::AwaitTurn(Round& round, const Ledger::Turn& ahead) {
+  if (std::exchange(round.ahead, ahead) != ahead) round.ahead_since = Deadline::Now();
+  if (round.ahead_since.elapsed() > kTurnPatience) return ledger_->EndTurn(ahead.id);
+  const uint64_t changes = core_.changes();
+  core_.Await([&] { return core_.changes() != changes; }, Deadline::After(absl::Milliseconds(10)));
+  return absl::OkStatus();
+}
+
+// etcd's commit happens inside the local one, so what was decided is what is stored.
+absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) {
+  bool lost = false;
+  Ledger::Receipts receipts;
+  absl::Status status = core_.Commit([&](Transaction& transaction) -> absl::Status {
+    const Head& head = transaction.head();
+    lost = head.index != state.head.index;
+    if (lost) return absl::OkStatus();
+    std::string entries;
+    for (size_t i = 0; i < round.tickets.size(); ++i) {
+      if (round.outcomes[i] || receipts.contains(round.tickets[i])) continue;
+      absl::StatusOr<Index> outcome =
+          append(i, transaction, state.lineage->epochs.back().id, entries);
+      if (!absl::IsAborted(outcome.status())) QS_RETURN_IF_ERROR(outcome.status());
+      // A refusal gets a receipt too, or a copy of the write that arrives late could pass.
+      receipts[round.tickets[i]] = std::move(outcome);
+    }
+    const absl::StatusOr<bool> won =
+        ledger_->Append(state, std::move(entries), head.index, head.hash, receipts, core_.id());
+    lost = won.ok() && !*won;
+    round.proposed |= !lost;
+    return lost ? absl::AbortedError("another root was first") : won.status();
+  });
+  round.contended |= lost;
+  if (lost) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(status);
+  round.queued = false;
+  round.Settle(receipts);
+  return status;
+}
+
+absl::Status EtcdRoot::CatchUp(const State& state) {
+  MutexLock lock(catch_up_mu_);
+  QS_RETURN_IF_ERROR(CheckInStep());
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  if (state.lineage != *database->lineage()) {
+    return absl::UnavailableError("etcd no longer holds this root's log");
+  }
+  if (core_.index() < state.head.index) {
+    // The round that is missing may be this root's own, on its way to the disk.
+    QS_RETURN_IF_ERROR(core_.BetweenCommits([](Database&) { return absl::OkStatus(); }));
+  }
+  for (Index index = 0; (index = core_.index()) < state.head.index;) {
+    QS_ASSIGN_OR_RETURN(const std::string entries, ledger_->ReadLog(state, index));
+    QS_RETURN_IF_ERROR(ApplyEntries(core_, entries));
+  }
+  if (const Head head = database->head();
+      head.index == state.head.index && head.hash != state.head.hash) {
+    return absl::FailedPreconditionError(
+        fmt::format("forked history: etcd has another hash at index {}", head.index));
+  }
+  return absl::OkStatus();
+}
+
+void EtcdRoot::Run() {
+  for (std::string failure = "starting"; !core_.closed();) {
+    const absl::Status status = Sync();
+    if (core_.closed()) return;
+    core_.SetAttachment({status.ok() ? "etcd at " + ledger_->endpoint() : "", Message(status)});
+    // An outage fails in other words at each member, and is worth one line.
+    const std::string kind = absl::IsUnavailable(status) ? "outage" : Message(status);
+    if (std::exchange(failure, kind) != kind) {
+      core_.Log(status.ok()                   ? LogLevel::kInfo
+                : absl::IsUnavailable(status) ? LogLevel::kWarning
+                                              : LogLevel::kError,
+                status.ok() ? "in step with etcd" : "cannot follow etcd: " + Message(status));
+    }
+    if (!status.ok()) {
+      Pause(core_, absl::IsUnavailable(status) ? kRetryPause : absl::Seconds(1));
+    } else if (!ledger_->AwaitRound(Deadline::After(kSyncPeriod))) {
+      core_.Pulse();
+    }
+  }
+}
+
+absl::Status EtcdRoot::Sync() {
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core_.database());
+  const Index index = database->index();  // Before etcd's, which therefore cannot be lower.
+  const absl::Duration asked_at = core_.clock().Uptime();
+  QS_ASSIGN_OR_RETURN(const State state, ledger_->Read());
+  head_index_ = state.head.index;
+  {
+    MutexLock lock(mu_);
+    heard_at_ = Deadline::Now();
+  }
+  if (!state.lineage) {
+    QS_RETURN_IF_ERROR(Found(*database));
+    return Sync();
+  }
+
+  const std::shared_ptr<const Lineage> ours = database->lineage();
+  const absl::StatusOr<Verdict> verdict =
+      Judge({*ours, index}, {*state.lineage, state.head.index}, /*parent_is_root=*/true);
+  if (!verdict.ok()) in_step_ = false;
+  QS_RETURN_IF_ERROR(Annotate(verdict.status(), "etcd prefix " + Quote(options_.prefix)));
+  if (name_ == 0) {
+    QS_ASSIGN_OR_RETURN(name_, core_.BindToEtcd());
+  }
+  may_found_ = false;
+  const bool diverged = *verdict == Verdict::kResync && ours->database != 0;
+  if (!diverged && *ours != *state.lineage) {
+    QS_RETURN_IF_ERROR(core_.Commit([&](Transaction& transaction) {
+      return transaction.database().SetLineage(*state.lineage);
+    }));
+  }
+  database.reset();  // A snapshot may replace it.
+
+  in_step_ = !diverged;
+  const absl::Status caught_up =
+      diverged ? absl::OutOfRangeError("this root has writes that etcd's generation lacks")
+               : CatchUp(state);
+  if (absl::IsOutOfRange(caught_up)) {
+    QS_RETURN_IF_ERROR(CopyFromPeers(state, caught_up, /*snapshot=*/diverged || index == 0));
+    return absl::UnavailableError("catching up after a copy from another root");
+  }
+  QS_RETURN_IF_ERROR(caught_up);
+  core_.AdvanceFreshness(asked_at);
+  if (!core_.ready()) {
+    QS_RETURN_IF_ERROR(core_.Commit([](Transaction& transaction) {
+      transaction.MarkReady();
+      return absl::OkStatus();
+    }));
+  }
+  return Tend(state);
+}
+
+// A root that has been on etcd cannot know that it has the last write, so it never starts a log.
+absl::Status EtcdRoot::Found(const Database& database) {
+  if (!may_found_) {
+    return absl::FailedPreconditionError(
+        fmt::format("etcd holds no log under {}, although this root has been on etcd; correct the "
+                    "endpoints and prefix or, if etcd has lost its data, promote the root with "
+                    "the highest index",
+                    Quote(options_.prefix)));
+  }
+  QS_ASSIGN_OR_RETURN(name_, core_.BindToEtcd());
+  Lineage lineage = *database.lineage();
+  if (lineage.database == 0) lineage.database = RandomId();
+  const Head head = database.head();
+  return ledger_->Found(lineage.Branch(head.index, lineage.generation()), {head.index, head.hash});
+}
+
+absl::Status EtcdRoot::CopyFromPeers(const State& state, const absl::Status& reason,
+                                     bool snapshot) {
+  {
+    MutexLock lock(catch_up_mu_);
+    in_step_ = false;
+  }
+  std::string failures;
+  bool lasting = false;
+  for (const Ledger::Root& peer : state.roots) {
+    if (peer.name == name_ || peer.address.empty()) continue;
+    if (!snapshot && peer.held.index <= core_.index()) continue;
+    core_.SetAttachment({.error = Message(reason) + "; copying from " + peer.address});
+    absl::Status status = CopyFrom(peer, snapshot);
+    if (absl::IsOutOfRange(status)) status = CopyFrom(peer, /*snapshot=*/true);
+    if (status.ok()) return status;
+    failures += fmt::format("; {}: {}", peer.address, Message(status));
+    lasting |= !absl::IsUnavailable(status);
+  }
+  return {lasting ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kUnavailable,
+          fmt::format("{}, and no other root serves a copy{}", Message(reason), failures)};
+}
+
+absl::Status EtcdRoot::CopyFrom(const Ledger::Root& peer, bool snapshot) {
+  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Link> link,
+                      GrpcDialer(options_.peer_security, peer.database)(peer.address));
+  v1::FollowRequest request;
+  request.set_after(core_.index());
+  request.set_snapshot(snapshot);
+  link->Connect(Deadline::After(kSyncPeriod));
+  Intake intake(core_, snapshot);
+  const std::unique_ptr<FrameStream> stream = link->Follow(request);
+  v1::Frame frame;
+  for (Deadline silent_at = Deadline::After(kPeerSilence); !silent_at.passed();) {
+    if (core_.closed()) return ClosedError();
+    QS_ASSIGN_OR_RETURN(const bool arrived, stream->Read(frame, Deadline::After(kSyncPeriod)));
+    if (!arrived) continue;
+    QS_RETURN_IF_ERROR(intake.Accept(frame));
+    if (frame.has_end()) {
+      core_.Log(LogLevel::kInfo,
+                fmt::format("loaded a snapshot at index {} from {}", core_.index(), peer.address));
+    }
+    if (intake.caught_up()) return absl::OkStatus();
+    silent_at = Deadline::After(kPeerSilence);
+  }
+  return absl::UnavailableError("it has fallen silent");
+}
+
+// The node durably holds the log up to the state's head.
+absl::Status EtcdRoot::Tend(const State& state) {
+  if (!tend_at_.passed()) return absl::OkStatus();
+  tend_at_ = Deadline::After(kTendPeriod);
+  // The count runs out for a writer that is stuck, so that it does not hold up the other roots.
+  if (turn_renewals_ > 0) {
+    --turn_renewals_;
+    QS_RETURN_IF_ERROR(ledger_->RenewTurn(core_.id()));
+  }
+  Ledger::Root self{name_, state.head, "", ""};
+  {
+    MutexLock lock(mu_);
+    self.address = address_;
+    self.database = database_;
+  }
+  if (std::ranges::count(state.roots, self) == 0) QS_RETURN_IF_ERROR(ledger_->Report(self));
+
+  const absl::Duration now = core_.clock().Uptime();
+  past_heads_.emplace_back(now, state.head.index);
+  for (; past_heads_.front().first + kTicketLife < now; past_heads_.pop_front()) {
+    expired_ = past_heads_.front().second;
+  }
+  // A compaction makes etcd read all that it holds, so trims are few and large.
+  const Ledger::Point point = TrimPoint(state, options_.max_log_bytes / 4);
+  const uint64_t bytes = point.bytes - state.trimmed.bytes;
+  const bool something = bytes > 0 || expired_ > state.oldest_ticket;
+  if (bytes <= options_.max_log_bytes / 16 && !(something && trim_at_.passed())) {
+    return absl::OkStatus();
+  }
+  trim_at_ = Deadline::After(kTrimPeriod);
+  return ledger_->Trim(state, point, std::max(expired_, state.oldest_ticket));
+}
+
+}  // namespace qs::internal

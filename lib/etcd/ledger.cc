@@ -1,0 +1,276 @@
+#include "lib/etcd/ledger.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/coding.h"
+#include "lib/etcd/etcd_client.h"
+#include "lib/replication/chunk.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+namespace {
+
+// etcd drops what is sent to it during an election, so a call is better repeated than waited for.
+constexpr absl::Duration kCallTimeout = absl::Seconds(1);
+constexpr absl::Duration kTimePerMebibyte = absl::Seconds(4);
+// With one more piece and a round's receipts, still below etcd's 1.5 MiB.
+constexpr size_t kRequestBytes = size_t{768} << 10;
+constexpr uint64_t kRoundOverheadBytes = 256;
+
+// The pieces of etcd's transactions. An empty `end` means one key.
+etcd::Range& Get(etcd::Txn& txn, std::string key, std::string end = "") {
+  etcd::Range& range = *txn.add_operations()->mutable_get();
+  range.set_key(std::move(key));
+  range.set_end(std::move(end));
+  return range;
+}
+
+void Put(etcd::Txn& txn, std::string key, std::string value) {
+  etcd::Put& put = *txn.add_operations()->mutable_put();
+  put.set_key(std::move(key));
+  put.set_value(std::move(value));
+}
+
+void Erase(etcd::Txn& txn, std::string key, std::string end = "") {
+  etcd::Range& range = *txn.add_operations()->mutable_erase();
+  range.set_key(std::move(key));
+  range.set_end(std::move(end));
+}
+
+etcd::Txn If(std::string key, int64_t mod_revision,
+             etcd::Compare::Relation relation = etcd::Compare::EQUAL) {
+  etcd::Txn txn;
+  etcd::Compare& condition = *txn.add_conditions();
+  condition.set_relation(relation);
+  condition.set_target(etcd::Compare::MOD_REVISION);
+  condition.set_key(std::move(key));
+  condition.set_mod_revision(mod_revision);
+  return txn;
+}
+
+// Follows every key that starts with `folder` and a slash.
+std::string EndOf(const std::string& folder) { return folder + '0'; }
+
+std::string Encode(const Ledger::Point& point) {
+  std::string out;
+  for (const uint64_t number : {point.index, point.hash, point.bytes}) PutVarint(out, number);
+  return out;
+}
+
+Ledger::Point ReadPoint(ByteReader& in) { return {in.Varint(), in.Varint(), in.Varint()}; }
+
+std::string EncodeTrimmed(const Ledger::Point& point, Index oldest_ticket) {
+  std::string out = Encode(point);
+  PutVarint(out, oldest_ticket);
+  return out;
+}
+
+std::string EncodeTurn(uint64_t id) {
+  std::string out;
+  PutVarint(out, id);
+  return out;
+}
+
+std::string EncodeReceipt(const absl::StatusOr<Index>& outcome) {
+  std::string out;
+  PutVarint(out, outcome.value_or(0));
+  return out + Message(outcome.status());
+}
+
+absl::StatusOr<Index> ReadReceipt(ByteReader& in) {
+  const Index index = in.Varint();
+  if (index != 0) return index;
+  return absl::AbortedError(AbslView(in.Rest()));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const EtcdOptions& options) {
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<EtcdClient> etcd, EtcdClient::Open(options));
+  return std::unique_ptr<Ledger>(new Ledger(std::move(etcd), options));
+}
+
+Ledger::Ledger(std::unique_ptr<EtcdClient> etcd, const EtcdOptions& options)
+    : etcd_(std::move(etcd)), prefix_(options.prefix), compact_(options.compact) {}
+
+Ledger::~Ledger() = default;
+
+template <typename... Numbers>
+std::string Ledger::Key(std::string_view kind, Numbers... numbers) const {
+  return (fmt::format("{}:{}", prefix_, kind) + ... + fmt::format("/{:016x}", numbers));
+}
+
+absl::StatusOr<Ledger::State> Ledger::Read(const std::vector<Ticket>& tickets, uint64_t turn) {
+  enum Answer { kLineage, kHead, kTrimmed, kTurns, kRoots, kReceipts };
+  etcd::Txn txn;
+  if (turn != 0) Put(txn, Key("turn", turn), EncodeTurn(turn));
+  const int first = txn.operations_size();
+  for (const char* kind : {"lineage", "head", "trimmed"}) Get(txn, Key(kind));
+  for (const char* kind : {"turn", "root"}) Get(txn, Key(kind), EndOf(Key(kind)));
+  for (const Ticket& ticket : tickets) Get(txn, Key("receipt", ticket.after, ticket.nonce));
+  QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, kCallTimeout));
+  if (reply.answers_size() != txn.operations_size()) {
+    return absl::DataLossError("etcd sent the wrong number of answers");
+  }
+
+  State state;
+  state.revision = reply.header().revision();
+  std::map<int64_t, Turn> turns;
+  for (int answer = 0; first + answer < reply.answers_size(); ++answer) {
+    for (const etcd::KeyValue& found : reply.answers(first + answer).found().keys()) {
+      ByteReader in(found.value());
+      if (answer == kLineage) {
+        QS_ASSIGN_OR_RETURN(state.lineage, Lineage::Decode(in.Rest()));
+      } else if (answer == kHead) {
+        state.head = ReadPoint(in);
+        state.head_revision = found.mod_revision();
+      } else if (answer == kTrimmed) {
+        state.trimmed = ReadPoint(in);
+        state.oldest_ticket = in.Varint();
+        state.trimmed_revision = found.mod_revision();
+      } else if (answer == kTurns) {
+        turns[found.create_revision()] = {in.Varint(), found.mod_revision()};
+      } else if (answer == kRoots) {
+        state.roots.push_back(
+            {in.Varint(), ReadPoint(in), std::string(in.Bytes()), std::string(in.Bytes())});
+      } else {
+        state.receipts[tickets[answer - kReceipts]] = ReadReceipt(in);
+      }
+      if (!in.finished()) return absl::DataLossError("etcd holds a damaged " + Quote(found.key()));
+    }
+  }
+  if (state.lineage &&
+      (state.lineage->epochs.empty() || state.head_revision == 0 || state.trimmed_revision == 0)) {
+    return absl::DataLossError("etcd has lost some of the keys under " + Quote(prefix_));
+  }
+  for (const auto& [created, waiting] : turns) state.turns.push_back(waiting);
+  std::sort(state.roots.begin(), state.roots.end(),
+            [](const Root& a, const Root& b) { return a.held.bytes > b.held.bytes; });
+  return state;
+}
+
+absl::StatusOr<std::string> Ledger::ReadLog(const State& state, Index after) {
+  constexpr int kPiecesPerCall = 32;
+  // Whatever the limit, etcd walks every key of the range.
+  constexpr Index kIndexesPerCall = 4096;
+  // Beyond the head lie only the pieces of rounds that have not committed.
+  const std::string end = Key("log", std::min(state.head.index, after + kIndexesPerCall) + 1);
+  std::string entries;
+  ChunkAssembler assembler;
+  for (std::string next = Key("log", after + 1, 0); entries.empty();) {
+    etcd::Txn txn;
+    etcd::Range& range = Get(txn, next, end);
+    range.set_limit(kPiecesPerCall);
+    range.set_serializable(true);
+    QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply,
+                        etcd_->Run(txn, kCallTimeout + kTimePerMebibyte));
+    if (reply.header().revision() < state.head_revision || reply.answers().empty()) {
+      return absl::UnavailableError("an etcd member is behind the others");
+    }
+    const auto& pieces = reply.answers(0).found().keys();
+    // Trimming takes whole rounds from the start, so a round is either complete or gone.
+    if (pieces.empty() || !pieces[0].key().starts_with(Key("log", after + 1))) {
+      return absl::OutOfRangeError(fmt::format("etcd no longer holds index {}", after + 1));
+    }
+    for (const etcd::KeyValue& found : pieces) {
+      v1::Piece piece;
+      if (!piece.ParseFromString(found.value())) {
+        return absl::DataLossError("etcd holds a damaged " + Quote(found.key()));
+      }
+      QS_ASSIGN_OR_RETURN(const std::optional<std::string> round, assembler.Add(piece));
+      if (round) entries += *round;
+      next = found.key() + '\0';
+      if (entries.size() >= kChunkBytes) break;
+    }
+  }
+  return entries;
+}
+
+bool Ledger::AwaitRound(Deadline deadline) { return etcd_->AwaitChange(Key("head"), deadline); }
+
+absl::Status Ledger::Found(const Lineage& lineage, const Point& head) {
+  etcd::Txn txn = If(Key("lineage"), 0);
+  for (const char* kind : {"log", "receipt", "root"}) Erase(txn, Key(kind), EndOf(Key(kind)));
+  Put(txn, Key("lineage"), lineage.Encode());
+  Put(txn, Key("head"), Encode(head));
+  Put(txn, Key("trimmed"), EncodeTrimmed(head, head.index));
+  return etcd_->Run(txn, kCallTimeout).status();
+}
+
+// Every request rewrites the head, though only the last moves it. So two roots cannot mix their
+// pieces, and a request that was given up for lost fails once any later one has arrived.
+absl::StatusOr<bool> Ledger::Append(const State& state, std::string entries, Index index,
+                                    uint64_t hash, const Receipts& receipts, uint64_t turn) {
+  const Index first = state.head.index + 1;
+  const Chunk chunk(std::move(entries));
+  int64_t head_revision = state.head_revision;
+  for (size_t offset = 0, pieces = 0;;) {
+    etcd::Txn txn = If(Key("head"), head_revision);
+    const size_t start = offset;
+    while (offset < chunk.size() && offset - start < kRequestBytes) {
+      v1::Piece piece;
+      offset = chunk.CutPiece(offset, piece);
+      Put(txn, Key("log", first, pieces++), piece.SerializeAsString());
+    }
+    const bool last = offset == chunk.size();
+    const Point end{index, hash, state.head.bytes + chunk.size() + kRoundOverheadBytes};
+    Put(txn, Key("head"), Encode(last ? end : state.head));
+    if (last) {
+      Erase(txn, Key("log", first, pieces), EndOf(Key("log")));  // What a longer attempt left.
+      Erase(txn, Key("turn", turn));
+      for (const auto& [ticket, outcome] : receipts) {
+        Put(txn, Key("receipt", ticket.after, ticket.nonce), EncodeReceipt(outcome));
+      }
+    }
+    const absl::Duration timeout = kCallTimeout + kTimePerMebibyte * (offset - start) / (1 << 20);
+    QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, timeout));
+    if (last || !reply.succeeded()) return reply.succeeded();
+    head_revision = reply.header().revision();
+  }
+}
+
+absl::Status Ledger::RenewTurn(uint64_t id) {
+  etcd::Txn txn = If(Key("turn", id), 0, etcd::Compare::GREATER);
+  Put(txn, Key("turn", id), EncodeTurn(id));
+  return etcd_->Run(txn, kCallTimeout).status();
+}
+
+absl::Status Ledger::EndTurn(uint64_t id) {
+  etcd::Txn txn;
+  Erase(txn, Key("turn", id));
+  return etcd_->Run(txn, kCallTimeout).status();
+}
+
+absl::Status Ledger::Report(const Root& root) {
+  std::string value;
+  PutVarint(value, root.name);
+  value += Encode(root.held);
+  PutBytes(value, root.address);
+  PutBytes(value, root.database);
+  etcd::Txn txn;
+  Put(txn, Key("root", root.name), std::move(value));
+  return etcd_->Run(txn, kCallTimeout).status();
+}
+
+absl::Status Ledger::Trim(const State& state, const Point& point, Index oldest_ticket) {
+  constexpr int kMaxOperations = 100;  // etcd takes 128.
+  etcd::Txn txn = If(Key("trimmed"), state.trimmed_revision);
+  Put(txn, Key("trimmed"), EncodeTrimmed(point, oldest_ticket));
+  Erase(txn, Key("log"), Key("log", point.index + 1));
+  Erase(txn, Key("receipt"), Key("receipt", oldest_ticket));
+  for (const Root& root : state.roots) {
+    if (root.held.bytes < point.bytes && txn.operations_size() < kMaxOperations) {
+      Erase(txn, Key("root", root.name));
+    }
+  }
+  QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, kCallTimeout));
+  if (!reply.succeeded() || !compact_) return absl::OkStatus();
+  return etcd_->Compact(reply.header().revision());
+}
+
+const std::string& Ledger::endpoint() const { return etcd_->endpoint(); }
+
+void Ledger::Close() { etcd_->Close(); }
+
+}  // namespace qs::internal

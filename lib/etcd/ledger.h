@@ -1,0 +1,113 @@
+// What the roots keep in etcd, under PREFIX:
+//
+//   :lineage              the database id and the epochs, whose last all roots write under
+//   :head                 the end of the log; a round commits by comparing and swapping it
+//   :log/FIRST/N          piece N of the round whose first index is FIRST
+//   :receipt/AFTER/NONCE  how the write with that ticket was decided
+//   :trimmed              where the log and the receipts start
+//   :root/NAME            how much of the log a root holds durably, and its address
+//   :turn/ID              the roots that wait to write, in the order of their keys' creation
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/base/clock.h"
+#include "lib/node/shared_log.h"
+#include "lib/storage/lineage.h"
+#include "qs/store.h"
+
+namespace qs::internal {
+
+class EtcdClient;
+
+// Thread-safe, except for AwaitRound. After Unavailable a change may have been made, or be made
+// yet.
+class Ledger {
+ public:
+  // A place between two rounds.
+  struct Point {
+    Index index = 0;
+    uint64_t hash = 0;
+    uint64_t bytes = 0;  // Ever put into etcd's log before it.
+
+    bool operator==(const Point&) const = default;
+  };
+  struct Turn {
+    uint64_t id = 0;
+    int64_t renewed = 0;  // A revision.
+
+    bool operator==(const Turn&) const = default;
+  };
+  struct Root {
+    uint64_t name = 0;
+    Point held;
+    std::string address;  // Empty if it is not served.
+    std::string database;
+
+    bool operator==(const Root&) const = default;
+  };
+  // An index, or Aborted.
+  using Receipts = std::map<Ticket, absl::StatusOr<Index>>;
+
+  // All as of one revision, which is later than the call that asked for it.
+  struct State {
+    int64_t revision = 0;
+    std::optional<Lineage> lineage;  // None until a root has founded the log.
+    Point head;
+    int64_t head_revision = 0;
+    Point trimmed;
+    Index oldest_ticket = 0;  // Tickets with a lower `after` may have lost their receipts.
+    int64_t trimmed_revision = 0;
+    std::vector<Turn> turns;
+    std::vector<Root> roots;  // The one that holds most comes first.
+    Receipts receipts;        // Of the tickets asked for.
+  };
+
+  static absl::StatusOr<std::unique_ptr<Ledger>> Open(const EtcdOptions& options);
+  ~Ledger();
+
+  // With `turn`, first joins the queue under that id.
+  absl::StatusOr<State> Read(const std::vector<Ticket>& tickets = {}, uint64_t turn = 0);
+  // The entries of some whole rounds that follow `after`, which must be below the head. OutOfRange
+  // if they have been trimmed.
+  absl::StatusOr<std::string> ReadLog(const State& state, Index after);
+  // False at the deadline. May miss a round, or report one too many.
+  bool AwaitRound(Deadline deadline);
+
+  // Starts the log at `head`, unless it has been started.
+  absl::Status Found(const Lineage& lineage, const Point& head);
+  // Commits a round that ends at `index` and `hash`, and leaves the queue. False, and never
+  // committed, if another root has written or begun to write since `state`.
+  absl::StatusOr<bool> Append(const State& state, std::string entries, Index index, uint64_t hash,
+                              const Receipts& receipts, uint64_t turn);
+
+  absl::Status RenewTurn(uint64_t id);
+  absl::Status EndTurn(uint64_t id);
+  absl::Status Report(const Root& root);
+  // Drops the log up to `point`, the roots that are behind it, and old receipts. Does nothing if
+  // another root has trimmed since `state`.
+  absl::Status Trim(const State& state, const Point& point, Index oldest_ticket);
+
+  const std::string& endpoint() const;
+  // Fails every call, in progress or to come.
+  void Close();
+
+ private:
+  Ledger(std::unique_ptr<EtcdClient> etcd, const EtcdOptions& options);
+
+  // Numbers are written so that they sort.
+  template <typename... Numbers>
+  std::string Key(std::string_view kind, Numbers... numbers) const;
+
+  const std::unique_ptr<EtcdClient> etcd_;
+  const std::string prefix_;
+  const bool compact_;
+};
+
+}  // namespace qs::internal
