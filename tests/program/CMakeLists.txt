@@ -2,7 +2,7 @@
 # distribution's packages, so the system's is tried first.
 find_program(QS_TEST_PYTHON python3 HINTS /usr/bin REQUIRED DOC "A Python with pytest and grpcio")
 
-foreach(subject commands deploy grpc http import serve settings)
+foreach(subject commands deploy etcd grpc http import serve settings)
   add_test(NAME program.${subject}
     COMMAND ${QS_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${subject}.py

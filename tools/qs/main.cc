@@ -67,7 +67,10 @@ void AddTarget(CLI::App& command, Target& target) {
   const size_t own_options = command.get_options().size();
   TlsOptions& tls = target.security.tls;
   AddText(command, "--dir", target.dir, "DIR", "Open this directory, with no server [QS_DIR]");
-  AddText(command, "--server", target.server, "ADDR", "HOST:PORT or unix:PATH [QS_SERVER]")
+  AddText(command, "--server", target.server, "ADDR",
+          "HOST:PORT or unix:PATH; name several to fail over [QS_SERVER]")
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::Join)
       ->excludes("--dir");
   AddText(command, "--db", target.db, "NAME", "The database, if not the default one")
       ->envname("QS_DB");

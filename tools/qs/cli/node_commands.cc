@@ -50,7 +50,7 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
   add("keys", stats.keys);
   add("disk", fmt::format("{} (log {}, history {})", RoundedSize(stats.disk_bytes),
                           RoundedSize(stats.log_bytes), RoundedSize(stats.history_bytes)));
-  if (position.role != Role::kRoot) {
+  if (position.role != Role::kRoot || position.age != absl::ZeroDuration()) {  // Or on etcd.
     add("age", Milliseconds(position.age));
     add("lag", Counted(stats.lag_entries, "write"));
     add("upstream", stats.upstream.empty() ? "none" : stats.upstream);

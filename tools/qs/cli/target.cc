@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "qs/proxy.h"
 #include "qs/recovery.h"
 #include "qs/replica.h"
@@ -60,6 +62,14 @@ NodeOptions CommandNodeOptions() {
   return {.hot_table_bytes = 0, .memory = kBudget};
 }
 
+std::vector<std::string> SplitAddresses(const std::string& list) {
+  std::vector<std::string> addresses;
+  for (const absl::string_view item : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
+    addresses.emplace_back(absl::StripAsciiWhitespace(item));
+  }
+  return addresses;
+}
+
 absl::StatusOr<Database> OpenToRead(const Target& target) {
   if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
   ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
@@ -78,7 +88,13 @@ absl::StatusOr<Database> OpenToRead(const Target& target) {
   if (role == Role::kReplica) {
     return AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
   }
-  return AsDatabase(Store::Open({.dir = dir, .retention = retention, .node = node}));
+  absl::StatusOr<Database> root =
+      AsDatabase(Store::Open({.dir = dir, .retention = retention, .node = node}));
+  if (!absl::IsFailedPrecondition(root.status())) return root;
+  // A root on etcd opens without etcd only as a replica, which cannot write.
+  absl::StatusOr<Database> copy =
+      AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
+  return copy.ok() ? std::move(copy) : std::move(root);
 }
 
 absl::StatusOr<Database> OpenToWrite(const Target& target) {

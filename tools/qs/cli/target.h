@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -21,16 +22,22 @@ absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::strin
 // A command reads each value once, so it needs no hot table and little cache.
 NodeOptions CommandNodeOptions();
 
+// "a:1, b:1" as two addresses.
+std::vector<std::string> SplitAddresses(const std::string& list);
+
 // Exactly one of `dir` and `server` is set.
 struct Target {
   std::string dir;
-  std::string server;
+  std::string server;  // One address, or several with commas between.
   std::string db = std::string(kDefaultDatabase);
   Security security;
   absl::Duration timeout = absl::Seconds(30);
 
   ClientOptions client_options() const {
-    return {.address = server, .security = security, .database = db, .timeout = timeout};
+    return {.security = security,
+            .database = db,
+            .timeout = timeout,
+            .addresses = SplitAddresses(server)};
   }
   ReadOptions read_options() const { return {.timeout = timeout, .fill_cache = false}; }
 };

@@ -12,8 +12,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_join.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "cli/target.h"
 #include "http/server.h"
 #include "http/tls.h"
 #include "qs/qs.h"
@@ -49,6 +51,28 @@ Security UpstreamSecurity(const Settings& settings) {
   return security;
 }
 
+EtcdOptions EtcdOf(const std::string& name, const Settings& settings) {
+  return {.endpoints = SplitAddresses(absl::StrJoin(settings.etcd, ",")),
+          .prefix = settings.etcd_prefix + "/" + name,
+          .tls = {.cert_file = settings.etcd_cert,
+                  .key_file = settings.etcd_key,
+                  .ca_file = settings.etcd_ca},
+          .insecure = settings.insecure,
+          .advertise = settings.etcd_advertise,
+          .peer_security = UpstreamSecurity(settings),
+          .timeout = settings.etcd_timeout,
+          .max_log_bytes = settings.etcd_log_limit_bytes,
+          .compact = !settings.etcd_keep_history};
+}
+
+absl::Status CheckEtcd(const EtcdOptions& etcd) {
+  if (etcd.endpoints.empty()) return Invalid("etcd names no address");
+  if (etcd.tls.ca_file.empty() && !etcd.insecure) {
+    return Invalid("etcd needs etcd-ca, for TLS, or insecure, for plain text");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
   const absl::StatusOr<Role> held = DirectoryRole(settings.dir);
   if (!absl::IsNotFound(held.status())) RETURN_IF_ERROR(Within("dir", held.status()));
@@ -56,6 +80,9 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
     return Invalid("role is {}, but dir {} is a {}'s{}", settings.role, settings.dir,
                    RoleName(*held),
                    *held == Role::kReplica && settings.role == "root" ? "; see qs promote" : "");
+  }
+  if (settings.role == "root" && !settings.etcd.empty()) {
+    RETURN_IF_ERROR(CheckEtcd(EtcdOf(name, settings)));
   }
   for (const auto& [setting, addresses] :
        {std::pair("upstream", &settings.upstreams), {"replica", &settings.replicas}}) {
@@ -97,7 +124,8 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                         .retention = retention,
                         .compression = {.level = static_cast<int>(settings.compression_level),
                                         .min_bytes = settings.compression_min_bytes},
-                        .node = node});
+                        .node = node,
+                        .etcd = EtcdOf(name, settings)});
   }
   if (settings.role == "replica") {
     return Replica::Open({.dir = settings.dir,

@@ -261,6 +261,11 @@ absl::Status CompleteDatabase(const Layer& layer, Settings& settings) {
   if (FindSetting("upstream")->AppliesTo(settings.role) && settings.upstreams.empty()) {
     return Missing("upstream");
   }
+  for (const auto& [setting, given] : layer) {
+    if (setting->name.starts_with("etcd-") && settings.role == "root" && settings.etcd.empty()) {
+      return Invalid("{} needs etcd", setting->name);
+    }
+  }
   const bool has_soft = layer.contains(FindSetting("cache-soft-limit"));
   const bool has_hard = layer.contains(FindSetting("cache-hard-limit"));
   uint64_t& soft = settings.cache_soft_limit_bytes;
@@ -348,6 +353,7 @@ class Resolver {
     for (const Setting& setting : SettingTable()) {
       if (!setting.AppliesTo(settings.role)) continue;
       used_.insert(&setting);
+      if (setting.name.starts_with("etcd-") && settings.etcd.empty()) continue;
       resolved_.yaml += YamlLine(setting, settings, layer);
     }
     resolved_.databases[name] = std::move(settings);

@@ -64,6 +64,15 @@ struct Settings {
   uint64_t compaction_bytes_per_second = CacheOptions().compaction_bytes_per_second;
   uint64_t fetch_limit_bytes = FetchOptions().max_bytes_in_flight;
   absl::Duration fetch_timeout = FetchOptions().timeout;
+  std::vector<std::string> etcd;
+  std::string etcd_prefix = "/qs";
+  std::string etcd_ca;
+  std::string etcd_cert;
+  std::string etcd_key;
+  std::string etcd_advertise;
+  absl::Duration etcd_timeout = EtcdOptions().timeout;
+  uint64_t etcd_log_limit_bytes = EtcdOptions().max_log_bytes;
+  bool etcd_keep_history = false;
   std::string access_log;
   double access_log_sample = 1.0;
   uint64_t access_log_limit_bytes = uint64_t{1} << 30;

@@ -1,0 +1,65 @@
+"""Roots on a real etcd, and commands with several servers."""
+
+import json
+import os
+import socket
+import subprocess
+
+import pytest
+from harness import eventually
+
+
+@pytest.fixture
+def etcd(qs):
+    """The address of a running member."""
+    binary = os.environ.get("TEST_ETCD")
+    if not binary:
+        assert not os.environ.get("CI"), "TEST_ETCD must name an etcd binary"
+        pytest.skip("set TEST_ETCD to an etcd binary, or run scripts/test.sh")
+    # Bound but not listening, they keep the ports for etcd.
+    with socket.socket() as client, socket.socket() as peer:
+        for port in client, peer:
+            port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            port.bind(("127.0.0.1", 0))
+        url, peer_url = (f"http://127.0.0.1:{port.getsockname()[1]}" for port in (client, peer))
+        command = [binary, "--heartbeat-interval=20", "--election-timeout=100"]
+        command += [f"--listen-client-urls={url}", f"--advertise-client-urls={url}"]
+        command += [f"--listen-peer-urls={peer_url}", f"--initial-advertise-peer-urls={peer_url}"]
+        command += [f"--initial-cluster=default={peer_url}"]
+        qs.started.append(subprocess.Popen(command, cwd=qs.directory, stderr=subprocess.DEVNULL))
+        yield url.removeprefix("http://")
+
+
+def test_a_root_moves_onto_etcd_is_joined_and_is_outlived(qs, etcd):
+    qs("put", "--dir", "a", "before", "1")
+    a = qs.serve("a", "--insecure", etcd=f"{etcd},http://{etcd}")
+    eventually(lambda: "in step with etcd" in a.log())
+    b = qs.serve("b", "--insecure", etcd=etcd).wait_until_ready()
+    assert "loaded a snapshot" in b.log()
+    assert b"etcd at" in qs("status", *b.target)
+
+    both = ("--server", a.address, "--server", b.address, "--token-file", "tokens")
+    qs("put", *both, "during", "2")
+    a.process.kill()
+    a.process.wait()
+    qs("put", *both, "after", "3")
+    listed = ("--server", f"{a.address}, {b.address}", "--token-file", "tokens")
+    assert qs.contents(*listed) == {"before": "1", "during": "2", "after": "3"}
+
+    b.stop()
+    assert json.loads(qs("status", "--dir", "b", "--json"))["index"] == 3
+    assert "promote" in qs.error("put", "--dir", "b", "alone", "4")
+    qs("promote", "--dir", "b")
+    qs("put", "--dir", "b", "alone", "4")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--etcd", "127.0.0.1:2379"], "etcd needs etcd-ca"),
+        (["--etcd", ",", "--insecure"], "etcd names no address"),
+        (["--etcd-prefix", "/site"], "etcd-prefix needs etcd"),
+    ],
+)
+def test_etcd_settings_that_cannot_work_are_refused(qs, flags, message):
+    assert message in qs.error("serve", "--check", "--dir", "a", "--listen", "unix:s", *flags)
