@@ -6,7 +6,8 @@ add_library(qs STATIC
   read/bloom.cc read/hot_table.cc read/key_filter.cc
 
   storage/database.cc storage/directory.cc storage/engine.cc storage/lineage.cc
-  storage/log_entry.cc storage/meta.cc storage/record.cc storage/transaction.cc storage/tuning.cc
+  storage/log_entry.cc storage/meta.cc storage/record.cc storage/space_watch.cc
+  storage/transaction.cc storage/tuning.cc
 
   node/children.cc node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
   node/reads.cc node/root_writer.cc node/scan.cc node/stored.cc node/watch.cc

@@ -180,7 +180,28 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
   old = database_.Load();
-  const absl::Status status = database->MakeCurrent(old.get());
+  return SwitchTo(database, *old, std::move(filter));
+}
+
+absl::Status Core::RecoverFromFullDisk() {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> old, database());
+  if (old->engine().CheckWritable().ok()) return absl::OkStatus();
+  {
+    MutexLock lock(commit_mu_);
+    if (closed() || old != database_.Load()) return absl::OkStatus();
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened, old->Reopen(options_.engine));
+    // The filter may lack the keys of the write that failed, so it is built anew.
+    QS_RETURN_IF_ERROR(SwitchTo(reopened, *old, nullptr));
+    MutexLock stats_lock(mu_);
+    storage_error_.clear();
+  }
+  Log(LogLevel::kInfo, "the disk has room again; writing resumes");
+  return absl::OkStatus();
+}
+
+absl::Status Core::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
+                            KeyFilter::Draft filter) {
+  absl::Status status = database->MakeCurrent(&old);
   if (!database->IsCurrent()) return status;
 
   // While neither filter nor hot table answers, switching the database switches every read.
@@ -188,7 +209,7 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   ++replacements_;
   filter_.Install(nullptr, 0);
   hot_table_->InvalidateAll();
-  if (database->lineage()->generation() != old->lineage()->generation()) {
+  if (database->lineage()->generation() != old.lineage()->generation()) {
     fresh_at_micros_ = INT64_MIN;
     index_ = std::min(index(), database->index());
   }
@@ -197,7 +218,7 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   filter_.Install(std::move(filter), database->head().keys);
   Publish(*database);
   ++commit_sequence_;
-  old->engine().Interrupt();
+  old.engine().Interrupt();
   return status;
 }
 
@@ -302,6 +323,7 @@ NodeStats Core::Stats() {
   if (const std::shared_ptr<Database> db = database_.Load()) {
     const uint64_t id = db->lineage()->database;
     if (id != 0) stats.database_id = fmt::format("{:016x}", id);
+    if (stats.storage_error.empty()) stats.storage_error = Message(db->engine().CheckWritable());
     stats.keys = db->head().keys;
     stats.disk_bytes = db->directory().UsedBytes();
     stats.log_bytes = db->engine().TableBytes(Column::kLog);

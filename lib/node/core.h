@@ -121,6 +121,9 @@ class Core {
   // A resync: fill a new database and a filter of its keys, then switch to both in one step.
   absl::StatusOr<std::shared_ptr<Database>> NewDatabase();
   absl::Status Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter);
+  // If a full disk has stopped the database's writes and there is room again, switches to a
+  // reopened one.
+  absl::Status RecoverFromFullDisk();
 
   Index index() const { return index_.load(std::memory_order_acquire); }
   bool ready() const { return ready_; }
@@ -167,6 +170,8 @@ class Core {
   Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared_ptr<void> memory);
 
   absl::Status OpenDatabase();
+  absl::Status SwitchTo(const std::shared_ptr<Database>& database, Database& old,
+                        KeyFilter::Draft filter) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   // Announces the database's head and lineage.
   void Publish(const Database& database) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   std::string UpstreamTrouble() const;

@@ -22,7 +22,9 @@ Housekeeper::Housekeeper(Core& core, RetentionOptions retention,
       retention_(retention),
       horizon_limit_(std::move(horizon_limit)),
       expiry_(core, "expiring history", [this](Effort /*effort*/) { return Expire(); }),
-      reclaim_(core, "compacting", [this](Effort effort) { return Reclaim(effort); }) {}
+      reclaim_(core, "compacting", [this](Effort effort) { return Reclaim(effort); }),
+      recovery_(core, "resuming writes",
+                [&core](Effort /*effort*/) { return core.RecoverFromFullDisk(); }) {}
 
 void Housekeeper::Start() {
   // A restart alone is no reason to compact a proxy's keys again.
@@ -31,14 +33,17 @@ void Housekeeper::Start() {
   }
   expiry_.Request();
   reclaim_.Request();
+  recovery_.Request();
 }
 
 absl::Status Housekeeper::Work(Effort effort) {
+  QS_RETURN_IF_ERROR(recovery_.Run(effort));
   QS_RETURN_IF_ERROR(expiry_.Run(effort));
   return reclaim_.Run(effort);
 }
 
 void Housekeeper::Stop() {
+  recovery_.Stop();
   expiry_.Stop();
   reclaim_.Stop();
   // Both only help the next start: it knows its age, and has no write-ahead log to replay.

@@ -1,4 +1,5 @@
 // Expires history and log, and gives their disk back, also on a node that nobody writes to.
+// Resumes writing after a full disk.
 #pragma once
 
 #include <functional>
@@ -43,6 +44,7 @@ class Housekeeper final : public Component {
   // Apart, so that a long compaction holds up neither the bounds nor the saved age.
   Chore expiry_;
   Chore reclaim_;
+  Chore recovery_;
 };
 
 }  // namespace qs::internal

@@ -46,6 +46,24 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(std::shared_ptr<Directo
                                                          const EngineOptions& options) {
   const uint64_t number = directory->marker().data;
   std::shared_ptr<Database> db(new Database(std::move(directory), number, options.proxy));
+  return Load(std::move(db), options);
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Reopen(const EngineOptions& options) {
+  // Opening moves the write-ahead log into tables, and some room must be left for writing.
+  constexpr uint64_t kSpareBytes = uint64_t{2} << 20;
+  QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, directory_->FreeBytes());
+  if (free_bytes < kSpareBytes + std::min(unflushed_bytes(), kMaxWriteAheadBytes)) {
+    return engine_->CheckWritable();
+  }
+  std::shared_ptr<Database> db(new Database(directory_, directory_->NewDataNumber(), proxy_));
+  db->remove_when_closed_ = true;
+  QS_RETURN_IF_ERROR(engine_->HandOver(directory_->DataPath(db->number_)));
+  return Load(std::move(db), options);
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Load(std::shared_ptr<Database> db,
+                                                         const EngineOptions& options) {
   QS_RETURN_IF_ERROR(db->OpenEngine(/*create=*/false, options));
   QS_ASSIGN_OR_RETURN(const View view, View::Of(db));
   QS_ASSIGN_OR_RETURN(std::optional<Lineage> lineage, db->ReadMeta<Lineage>(kLineageKey));

@@ -47,6 +47,10 @@ class Database {
                                                           const EngineOptions& options);
   ~Database();
 
+  // After a full disk has stopped this one's writes: the same data, writable, in a new data
+  // directory. It is removed again unless MakeCurrent succeeds, and may hold the write that failed.
+  absl::StatusOr<std::shared_ptr<Database>> Reopen(const EngineOptions& options);
+
   // Points the directory at this data. The data that it replaces is removed when closed.
   absl::Status MakeCurrent(Database* replaced);
   // It may be, although MakeCurrent failed, if only the last sync did.
@@ -123,6 +127,8 @@ class Database {
   Database(std::shared_ptr<Directory> directory, uint64_t number, bool proxy);
 
   absl::Status OpenEngine(bool create, const EngineOptions& options);
+  static absl::StatusOr<std::shared_ptr<Database>> Load(std::shared_ptr<Database> db,
+                                                        const EngineOptions& options);
   absl::Status PutMeta(std::string_view key, std::string_view value);
   bool ShouldDrop(Column column, std::string_view key, std::string_view value);
 

@@ -256,6 +256,12 @@ uint64_t Directory::UsedBytes() const {
   return total;
 }
 
+absl::StatusOr<uint64_t> Directory::FreeBytes() const {
+  uint64_t bytes = 0;
+  QS_RETURN_IF_ERROR(ToStatus(env_.GetFreeSpace(path_, &bytes)));
+  return bytes;
+}
+
 absl::StatusOr<Directory::Space> Directory::space() const {
   struct statvfs volume {};
   if (fstatvfs(lock_, &volume) != 0) return FileError("measure", path_, LastError());

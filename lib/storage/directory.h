@@ -66,6 +66,8 @@ class Directory {
 
   uint64_t UsedBytes() const;
   absl::StatusOr<Space> space() const;
+  // As RocksDB sees it, which counts the blocks reserved for a privileged process.
+  absl::StatusOr<uint64_t> FreeBytes() const;
 
  private:
   Directory(std::string path, int lock, rocksdb::Env* env);

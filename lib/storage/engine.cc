@@ -2,6 +2,7 @@
 
 #include <rocksdb/compaction_filter.h>
 #include <rocksdb/db.h>
+#include <rocksdb/env.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/utilities/checkpoint.h>
 #include <rocksdb/version.h>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "lib/base/status.h"
+#include "lib/storage/space_watch.h"
 #include "lib/storage/tuning.h"
 
 namespace qs::internal {
@@ -138,6 +140,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, bo
                                                      ShouldDrop should_drop) {
   std::unique_ptr<Engine> engine(new Engine);
   rocksdb::DBOptions db_options = TuneDatabase(options);
+  engine->space_ = std::make_unique<SpaceWatch>(db_options);
   db_options.create_if_missing = create;
   db_options.create_missing_column_families = create;
   if (options.compaction_bytes_per_second > 0) {
@@ -201,12 +204,14 @@ Engine::Iterator Engine::NewIterator(Column column, const Snapshot& snapshot, bo
 
 absl::Status Engine::Write(const WriteSet& writes, bool sync) {
   QS_RETURN_IF_ERROR(writes.status_);
+  QS_RETURN_IF_ERROR(CheckWritable());
   rocksdb::WriteOptions options;
   options.sync = sync;
   return ToStatus(db_->Write(options, writes.batch_.get()));
 }
 
 absl::Status Engine::Flush() {
+  QS_RETURN_IF_ERROR(CheckWritable());
   std::vector families(handles_.begin(), handles_.end());
   std::erase(families, nullptr);
   rocksdb::FlushOptions options;
@@ -216,6 +221,7 @@ absl::Status Engine::Flush() {
 
 absl::Status Engine::Compact(Column column, std::string_view last) {
   if (handle(column) == nullptr) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(CheckWritable());
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
   options.allow_write_stall = true;
@@ -239,9 +245,30 @@ uint64_t Engine::TableBytes(Column column) const {
 }
 
 absl::Status Engine::Checkpoint(const std::string& path) {
+  QS_RETURN_IF_ERROR(CheckWritable());
   rocksdb::Checkpoint* created = nullptr;
   QS_RETURN_IF_ERROR(ToStatus(rocksdb::Checkpoint::Create(db_.get(), &created)));
   return ToStatus(std::unique_ptr<rocksdb::Checkpoint>(created)->CreateCheckpoint(path));
+}
+
+absl::Status Engine::CheckWritable() const { return space_->status(); }
+
+absl::Status Engine::HandOver(const std::string& path) {
+  Interrupt();
+  QS_RETURN_IF_ERROR(ToStatus(db_->PauseBackgroundWork()));
+  QS_RETURN_IF_ERROR(ToStatus(db_->DisableFileDeletions()));
+  rocksdb::Env& env = *db_->GetEnv();
+  std::vector<std::string> names;
+  QS_RETURN_IF_ERROR(ToStatus(env.GetChildren(db_->GetName(), &names)));
+  QS_RETURN_IF_ERROR(ToStatus(env.CreateDirIfMissing(path)));
+  for (const std::string& name : names) {
+    if (name == "LOCK" || name.ends_with("tmp")) continue;
+    const std::string file = fmt::format("{}/{}", db_->GetName(), name);
+    const rocksdb::Status linked = env.LinkFile(file, fmt::format("{}/{}", path, name));
+    // An obsolete file may have been on its way out.
+    if (!linked.ok() && !env.FileExists(file).IsNotFound()) return ToStatus(linked);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace qs::internal

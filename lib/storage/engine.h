@@ -26,10 +26,14 @@ namespace qs::internal {
 
 class MemoryPool;
 class CompactionThrottle;
+class SpaceWatch;
 
 // A proxy has kValues and no kHistory; the other roles the reverse.
 enum class Column : uint8_t { kData, kHistory, kLog, kMeta, kValues };
 inline constexpr size_t kColumns = 5;
+
+// Bounds the replay after a crash.
+inline constexpr uint64_t kMaxWriteAheadBytes = uint64_t{128} << 20;
 
 struct EngineOptions {
   bool proxy = false;
@@ -128,6 +132,12 @@ class Engine {
   // Makes a copy at `path`, sharing table files where the file system allows.
   absl::Status Checkpoint(const std::string& path);
 
+  // Fails, for good, once a full disk has stopped writes. Reads go on.
+  absl::Status CheckWritable() const;
+  // Only after that: ends all background work and shares the files with the new directory `path`,
+  // where they open as after a crash.
+  absl::Status HandOver(const std::string& path);
+
  private:
   Engine();
 
@@ -136,6 +146,7 @@ class Engine {
   }
 
   std::shared_ptr<CompactionThrottle> throttle_;
+  std::unique_ptr<SpaceWatch> space_;
   std::unique_ptr<rocksdb::DB> db_;
   std::array<rocksdb::ColumnFamilyHandle*, kColumns> handles_{};
 };

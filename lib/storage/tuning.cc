@@ -74,7 +74,7 @@ rocksdb::DBOptions TuneDatabase(const EngineOptions& options) {
   db.max_background_jobs = 4;
   // The default would drop acknowledged writes after a damaged record, without a word.
   db.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
-  db.max_total_wal_size = 128 * kMiB;  // Bounds the replay after a crash.
+  db.max_total_wal_size = kMaxWriteAheadBytes;
   db.max_manifest_file_size = kMiB;
   db.allow_fallocate = false;  // It would reserve tens of megabytes for each log file.
   db.bytes_per_sync = kMiB;    // Keeps a commit's sync from waiting behind a whole table's.
@@ -85,7 +85,6 @@ rocksdb::ColumnFamilyOptions TuneColumn(Column column, const EngineOptions& opti
   rocksdb::ColumnFamilyOptions family;
   family.compression = rocksdb::kLZ4Compression;
   family.level_compaction_dynamic_level_bytes = true;
-  // After a full disk, writes resume only when there is room for the largest write buffer.
   family.write_buffer_size = 32 * kMiB;
   family.max_write_buffer_number = 4;
   family.arena_block_size = kMiB / 4;
