@@ -83,6 +83,17 @@ absl::StatusOr<Directory::Marker> ParseMarker(const std::string& path) {
       fmt::format("{} is not a qs directory, or its file {} is damaged", Quote(path), kMarkerName));
 }
 
+// A crash may leave the marker, a hint or one of RocksDB's small files under its temporary name.
+void RemoveUnfinishedFiles(const std::string& path) {
+  for (const std::string& name : ListNames(path).value_or(std::vector<std::string>())) {
+    if (name == fmt::format("{}.tmp", kMarkerName) || name.ends_with(".hint.tmp") ||
+        name.ends_with(".dbtmp")) {
+      std::error_code ignored;
+      fs::remove(fs::path(path) / name, ignored);
+    }
+  }
+}
+
 }  // namespace
 
 Directory::Directory(std::string path, int lock, rocksdb::Env* env)
@@ -163,6 +174,8 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(const std::string& pa
       fs::remove_all(fs::path(path) / name, error);
     }
   }
+  RemoveUnfinishedFiles(path);
+  RemoveUnfinishedFiles(fs::path(path) / current);
   return directory;
 }
 

@@ -64,6 +64,17 @@ rocksdb::ReadOptions ReadAt(const Engine::Snapshot& snapshot) {
   return options;
 }
 
+// RocksDB opens although it could not save a copy of its options, and leaves the part that it
+// wrote. Telling it to fail instead trips an assertion in 7.8.
+void RemovePartialOptionsFiles(rocksdb::Env& env, const std::string& path) {
+  std::vector<std::string> names;
+  env.GetChildren(path, &names).PermitUncheckedError();
+  for (const std::string& name : names) {
+    if (!name.starts_with("OPTIONS-") || !name.ends_with(".dbtmp")) continue;
+    env.DeleteFile(fmt::format("{}/{}", path, name)).PermitUncheckedError();
+  }
+}
+
 }  // namespace
 
 absl::Status ToStatus(const rocksdb::Status& status) {
@@ -172,6 +183,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, bo
   for (size_t i = 0; i < columns.size(); ++i) {
     engine->handles_[static_cast<size_t>(columns[i])] = handles[i];
   }
+  RemovePartialOptionsFiles(*db_options.env, path);
   return engine;
 }
 
