@@ -1,0 +1,322 @@
+// Faults aimed at moments that a random run would rarely hit, or could not judge.
+#include <malloc.h>
+
+#include <atomic>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "lib/base/status.h"
+#include "lib/node/core.h"
+#include "lib/node/node_access.h"
+#include "lib/replication/follower.h"
+#include "tests/campaign/local_host.h"
+#include "tests/support/data.h"
+#include "tests/support/deployment.h"
+
+namespace qs::campaign {
+namespace {
+
+using test::Contents;
+using test::Eventually;
+using test::Holds;
+using test::Key;
+using test::kPatience;
+using test::Must;
+using test::Put;
+using test::RandomBytes;
+using test::ScanAll;
+using test::StatusIs;
+using ::testing::AnyOf;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+// Replaces `count` keys with new values of `bytes` each, and adds and removes one.
+void Rewrite(Writer& root, int round, int count = 20, size_t bytes = 1000) {
+  Batch batch;
+  for (int i = 0; i < count; ++i) batch.Put(Key("key", i), RandomBytes(bytes, 1000 * round + i));
+  Must(root.Write(batch.Put(Key("round", round), "").Delete(Key("round", round - 1))));
+}
+
+// Every key and its index, which a proxy knows with no replica.
+Contents KeysOf(Reader& reader) { return Must(ScanAll(reader, {.keys_only = true})); }
+
+// A root and, unless the role under test is the root, one follower.
+class RoleTest : public ::testing::TestWithParam<Role> {
+ protected:
+  static std::vector<NodeSpec> Nodes() {
+    std::vector<NodeSpec> nodes = {{"root"}};
+    if (GetParam() != Role::kRoot) nodes.push_back({"follower", GetParam(), {"root"}});
+    return nodes;
+  }
+
+  RoleTest() {
+    Rewrite(root(), ++round_);
+    CatchUp();
+  }
+
+  Store& root() { return static_cast<Store&>(fleet_.host("root").node()); }
+  NodeStats stats() { return Must(host_.node().Stats()); }
+  void SetConnected(bool connected) {
+    fleet_.wires().network().SetConnected("follower", connected);
+    if (auto* follower = internal::NodeAccess::CoreOf(host_.node())->Find<internal::Follower>()) {
+      follower->RetryNow();
+    }
+  }
+  void CatchUp() { Must(host_.node().WaitFor(root().index(), kPatience)); }
+
+  // Leaves the follower cut off, and behind the root's log.
+  void FallBehind() {
+    SetConnected(false);
+    ASSERT_TRUE(Eventually([&] { return Must(root().Stats()).children == 0; }));
+    Rewrite(root(), ++round_);
+    fleet_.host("root").Expire();
+  }
+
+  void ExpectWholeAndTidy() {
+    EXPECT_EQ(Must(ScanAll(host_.node())), Must(ScanAll(root())));
+    EXPECT_TRUE(Must(Verify(root(), host_.node())).equal());
+    Eventually([&] { return StrayFiles(host_.dir()).empty(); });
+    EXPECT_THAT(StrayFiles(host_.dir()), IsEmpty());
+  }
+
+  History history_{1};
+  LocalFleet fleet_{history_, Nodes()};
+  LocalHost& host_ = fleet_.host(Nodes().back().name);
+  int round_ = 0;
+};
+
+std::string NameOf(const ::testing::TestParamInfo<Role>& info) {
+  return std::string(RoleName(info.param));
+}
+
+using FullDisk = RoleTest;
+INSTANTIATE_TEST_SUITE_P(As, FullDisk, ::testing::Values(Role::kRoot, Role::kReplica, Role::kProxy),
+                         NameOf);
+
+TEST_P(FullDisk, FailsWritesServesReadsAndResumes) {
+  const struct {
+    const char* name;
+    uint64_t room_bytes;
+    bool strict;
+    bool flush_before;
+    bool flush_during;
+  } cases[] = {
+      {"in the middle of a record", 100, false, false, false},
+      {"with empty write buffers", 100, false, true, false},
+      {"where no new log file can be made", 0, true, false, true},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    Rewrite(root(), ++round_);
+    CatchUp();
+    if (c.flush_before) Must(host_.node().Compact());
+    const Contents before = Must(ScanAll(host_.node()));
+    host_.disk().Fill(c.room_bytes, c.strict);
+    if (c.flush_during) EXPECT_FALSE(host_.node().Compact().ok());
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      const absl::StatusOr<Index> written =
+          root().Write(Batch().Put("large", RandomBytes(5000, ++round_)));
+      if (GetParam() == Role::kRoot) {
+        EXPECT_THAT(written, StatusIs(absl::StatusCode::kResourceExhausted, HasSubstr("full")));
+      }
+    }
+    ASSERT_TRUE(Eventually([&] { return !stats().storage_error.empty(); }));
+    EXPECT_THAT(stats().storage_error, HasSubstr("the disk is full"));
+    EXPECT_THAT(host_.node().Compact(), StatusIs(absl::StatusCode::kResourceExhausted));
+    EXPECT_EQ(Must(ScanAll(host_.node())), before);
+
+    host_.disk().Free();
+    ASSERT_TRUE(
+        Eventually([&] { return root().Write(Batch().Put("after", Key("", round_))).ok(); }));
+    CatchUp();
+    EXPECT_EQ(stats().storage_error, "");
+    ExpectWholeAndTidy();
+
+    // The half-written record must not cost the writes that came after it.
+    const Contents after = Must(ScanAll(host_.node()));
+    Dice dice(1);
+    host_.Crash(/*power_cut=*/true, dice);
+    host_.Start();
+    EXPECT_EQ(Must(ScanAll(host_.node())), after);
+  }
+}
+
+TEST_P(FullDisk, ClosesAndReopensWithAllItHad) {
+  const Contents before = KeysOf(host_.node());
+  host_.disk().Fill(/*room_bytes=*/100, /*strict=*/false);
+  root().Write(Batch().Put("large", RandomBytes(5000, 1))).IgnoreError();
+  ASSERT_TRUE(Eventually([&] { return !stats().storage_error.empty(); }));
+  host_.Stop();
+  host_.disk().Free();
+  EXPECT_EQ(KeysOf(*Must(OpenNode({"alone", GetParam()}, host_.dir(), {}))), before);
+}
+
+using Resync = RoleTest;
+INSTANTIATE_TEST_SUITE_P(As, Resync, ::testing::Values(Role::kReplica, Role::kProxy), NameOf);
+
+// The names and sizes of all that a restart can see. It deletes the other data directories unread.
+std::map<std::string, uint64_t> Outline(const std::string& dir) {
+  const uint64_t current = Must(internal::Directory::ReadMarker(dir)).data;
+  std::map<std::string, uint64_t> outline;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(dir)) {
+    const std::string name = file.path().string().substr(dir.size() + 1);
+    if (name.find('/') == std::string::npos || name.starts_with(fmt::format("data.{}/", current))) {
+      outline[name] = file.is_directory() ? 0 : file.file_size();
+    }
+  }
+  return outline;
+}
+
+TEST_P(Resync, KilledBeforeAnyChangeToAFileLeavesTheOldStateOrTheNew) {
+  FallBehind();
+  const Contents old_state = KeysOf(host_.node());
+  const Contents new_state = KeysOf(root());
+  const test::TempDir scratch;
+  std::vector<std::string> images;
+  std::set<std::map<std::string, uint64_t>> seen;
+  Dice dice(1);
+  host_.disk().BeforeEachChange([&] {
+    for (const bool power_cut : {false, true}) {
+      const std::string image = scratch / std::to_string(dice.Next());
+      host_.disk().Capture(image, power_cut, dice);
+      if (seen.insert(Outline(image)).second) images.push_back(image);
+    }
+  });
+  SetConnected(true);
+  CatchUp();
+  ExpectWholeAndTidy();
+  host_.disk().BeforeEachChange(nullptr);
+
+  std::set<Index> indexes;
+  for (const std::string& image : images) {
+    SCOPED_TRACE(image);
+    const Disk disk(image);
+    const auto node = Must(OpenNode({"alone", GetParam()}, image, {.env = disk.env()}));
+    EXPECT_THAT(KeysOf(*node), AnyOf(old_state, new_state));
+    EXPECT_OK(node->GetDigest());
+    indexes.insert(node->index());
+    node->Close();
+    EXPECT_THAT(StrayFiles(image), IsEmpty());
+  }
+  EXPECT_EQ(indexes.size(), 2);
+}
+
+TEST_P(Resync, SurvivesADiskThatFillsBeforeAnyChangeToAFile) {
+  // Until a resync is over before the disk fills. The two roles share the work.
+  for (int changes = GetParam() == Role::kProxy ? 0 : 1;; changes += 2) {
+    SCOPED_TRACE(changes);
+    FallBehind();
+    const Contents old_state = KeysOf(host_.node());
+    const uint64_t refusals = host_.disk().refusals();
+    std::atomic<int> left = changes;
+    host_.disk().BeforeEachChange([&] {
+      if (left-- == 0) host_.disk().Fill(/*room_bytes=*/0, /*strict=*/true);
+    });
+    SetConnected(true);
+    Eventually([&] {
+      return host_.disk().refusals() > refusals || host_.node().index() == root().index();
+    });
+    host_.disk().BeforeEachChange(nullptr);
+    EXPECT_THAT(KeysOf(host_.node()), AnyOf(old_state, KeysOf(root())));
+    host_.disk().Free();
+    SetConnected(true);
+    CatchUp();
+    ExpectWholeAndTidy();
+    if (left >= 0 || HasFailure()) break;
+  }
+}
+
+StoreOptions ShortLog() { return {.retention = {.log_age = absl::ZeroDuration()}}; }
+
+TEST(SlowCopy, CutAnywhereLeavesTheOldStateAndNoFiles) {
+  constexpr int kValues = 30;
+  constexpr size_t kValueBytes = 100'000;
+  test::Deployment deployment(ShortLog());
+  test::RootHost& root = deployment.root();
+  test::Forwarder wire(root.port());
+  Rewrite(*root, 1);
+  test::ReplicaHost& replica = deployment.AddReplica({.upstreams = {wire.address()}});
+  const Contents old_state = Must(ScanAll(*replica));
+  wire.Cut();
+  ASSERT_TRUE(Eventually([&] { return root.stats().children == 0; }));
+  Rewrite(*root, 2, kValues, kValueBytes);
+  Must(root->Compact());
+
+  for (const uint64_t percent : {10, 50, 90}) {
+    SCOPED_TRACE(percent);
+    root.StopServing();
+    wire.Restore();
+    wire.FreezeAfter(kValues * kValueBytes * percent / 100);
+    root.StartServing();
+    ASSERT_TRUE(
+        Eventually([&] { return wire.frozen() && !StrayFiles(replica.options.dir).empty(); }));
+    wire.Cut();
+    EXPECT_TRUE(Eventually([&] { return StrayFiles(replica.options.dir).empty(); }));
+    EXPECT_TRUE(Eventually([&] { return root.stats().children == 0; }));
+    EXPECT_THAT(StrayFiles(root.options.dir), IsEmpty());
+    EXPECT_TRUE(Must(ScanAll(*replica)) == old_state);
+  }
+  wire.Restore();
+  deployment.CatchUp(*replica);
+  EXPECT_TRUE(Must(Verify(*root, *replica)).equal());
+}
+
+TEST(SlowCopy, IsNotRepeatedBecauseOfAWriteBurst) {
+  test::Deployment deployment({.retention = {.log_age = absl::ZeroDuration(), .log_bytes = 1000}});
+  test::RootHost& root = deployment.root();
+  Rewrite(*root, 1, 100, 10'000);
+  root.server_options.snapshot_bytes_per_second = 1 << 20;
+  root.Restart();
+
+  // The root trims all the log that it may, again and again, until the copy is in.
+  test::ReplicaHost& replica = deployment.LaunchReplica();
+  int round = 1;
+  ASSERT_TRUE(Eventually([&] {
+    Rewrite(*root, ++round);
+    Must(root->Compact());
+    return replica->position().ready;
+  }));
+  deployment.CatchUp(*replica);
+  EXPECT_GT(round, 2);
+  EXPECT_EQ(replica.stats().snapshots_loaded, 1);
+  EXPECT_TRUE(Must(Verify(*root, *replica)).equal());
+}
+
+// Zero under AddressSanitizer, which has an allocator of its own.
+int64_t HeapBytes() {
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+}
+
+TEST(StalledChild, DelaysNobodyAndCostsBoundedMemory) {
+  constexpr int kMegabytes = 64;
+  // Small caches, so that the nodes' own memory does not drown the measurement.
+  const NodeOptions node{.hot_table_bytes = 0, .memory = MemoryBudget(1 << 20)};
+  test::Deployment deployment({.node = node});
+  test::RootHost& root = deployment.root();
+  test::Forwarder wire(root.port());
+  test::ReplicaHost& healthy = deployment.AddReplica({.node = node});
+  test::ReplicaHost& stalled = deployment.AddReplica(
+      {.upstreams = {wire.address()}, .follow = {.silence_timeout = absl::Hours(1)}, .node = node});
+  const int64_t heap_before = HeapBytes();
+  wire.Freeze();
+
+  // Far more than the sockets hold, so a parent that waited for this child would stop.
+  const std::string bytes = RandomBytes((1 << 20) + kMegabytes, 1);
+  for (int i = 0; i < kMegabytes; ++i) Put(*root, "key", bytes.substr(i, 1 << 20));
+  deployment.CatchUp(*healthy);
+  EXPECT_EQ(stalled->index(), 0);
+  healthy.Stop();
+  Must(root->Compact());
+  ASSERT_TRUE(Eventually([&] { return root.stats().children == 1; }));
+  // The parent also keeps the last 16 chunks that it sent to anyone.
+  EXPECT_LT(HeapBytes() - heap_before, (kMegabytes / 2) << 20);
+
+  wire.Restore();
+  deployment.CatchUp(*stalled);
+  EXPECT_THAT(stalled->Get("key"), Holds(bytes.substr(kMegabytes - 1, 1 << 20)));
+}
+
+}  // namespace
+}  // namespace qs::campaign

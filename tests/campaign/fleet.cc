@@ -1,0 +1,212 @@
+#include "tests/campaign/fleet.h"
+
+#include <filesystem>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "lib/base/status.h"
+#include "qs/recovery.h"
+#include "tests/support/data.h"
+#include "tests/support/status.h"
+
+namespace qs::campaign {
+namespace {
+
+namespace fs = std::filesystem;
+using absl::Milliseconds;
+using test::Must;
+
+absl::Status Retry(const std::function<absl::Status()>& attempt) {
+  absl::Status status;
+  test::Eventually([&] { return (status = attempt()).ok(); });
+  return status;
+}
+
+}  // namespace
+
+std::vector<NodeSpec> Topology() {
+  using enum Role;
+  // Short enough for ordinary faults to outlast them.
+  const RetentionOptions brief{.history = Milliseconds(300), .log_age = Milliseconds(300)};
+  const RetentionOptions longer{.history = absl::Seconds(3), .log_age = absl::Seconds(1)};
+  const CacheOptions tiny{32 << 10, 64 << 10, absl::ZeroDuration()};
+  const CacheOptions roomy{128 << 10, 1 << 20, Milliseconds(500), {"a/11"}};
+  // The replicas of the first level can form a loop, which they must leave.
+  return {
+      {"root", kRoot, {}, {}, longer},
+      {"upper-1", kReplica, {"root", "upper-2"}, {}, longer},
+      {"upper-2", kReplica, {"root", "upper-1"}, {}, brief},
+      {"lower-1", kReplica, {"upper-1", "upper-2"}, {}, longer, {}, /*hot_table_bytes=*/0},
+      {"lower-2", kReplica, {"upper-2"}, {}, brief},
+      {"proxy-1", kProxy, {"lower-1", "lower-2"}, {}, {}, roomy},
+      // Its replicas are often behind it.
+      {"proxy-2", kProxy, {"upper-2", "upper-1"}, {"lower-1", "lower-2"}, {}, tiny},
+  };
+}
+
+absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
+                                               const internal::Surroundings& surroundings,
+                                               const Security& security) {
+  const NodeOptions node{.hot_table_bytes = spec.hot_table_bytes};
+  const FollowOptions follow{Milliseconds(600), Milliseconds(800)};
+  if (spec.role == Role::kRoot) {
+    return internal::OpenStore({.dir = dir, .retention = spec.retention, .node = node},
+                               surroundings);
+  }
+  if (spec.role == Role::kReplica) {
+    return internal::OpenReplica({.dir = dir,
+                                  .upstreams = spec.upstreams,
+                                  .security = security,
+                                  .retention = spec.retention,
+                                  .follow = follow,
+                                  .node = node},
+                                 surroundings);
+  }
+  return internal::OpenProxy({.dir = dir,
+                              .upstreams = spec.upstreams,
+                              .security = security,
+                              .replicas = spec.replicas,
+                              .cache = spec.cache,
+                              .fetch = {.timeout = absl::Seconds(2)},
+                              .follow = follow,
+                              .node = node},
+                             surroundings);
+}
+
+std::vector<std::string> StrayFiles(const std::string& dir) {
+  std::vector<std::string> strays;
+  int databases = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator it(dir, error), end; it != end; it.increment(error)) {
+    const std::string name = it->path().filename();
+    if (name == "tracker.hint") continue;
+    const bool stray = it.depth() == 0
+                           ? name != "QS" && !(name.starts_with("data.") && ++databases == 1)
+                           : name.ends_with("tmp") || name.ends_with(".load");
+    if (stray) strays.push_back(it->path());
+  }
+  if (error) strays.push_back(error.message());
+  return strays;
+}
+
+Host::Host(NodeSpec spec, std::string dir, History& history)
+    : spec_(std::move(spec)),
+      dir_(std::move(dir)),
+      history_(history),
+      floor_(std::make_shared<Floor>(history, spec_.role)) {}
+
+void Host::Forget() { floor_ = std::make_shared<Floor>(history_, spec_.role); }
+
+std::shared_ptr<Session> Host::session() const {
+  const std::lock_guard lock(mu_);
+  return session_;
+}
+
+void Host::OpenSession(std::shared_ptr<Reader> reader) {
+  const std::lock_guard lock(mu_);
+  session_.reset(new Session{std::move(reader), floor_});
+}
+
+void Host::CollectStats() {
+  const absl::StatusOr<NodeStats> stats = session()->reader->Stats();
+  if (!stats.ok()) return;  // It has not come up yet.
+  totals_["snapshots loaded"] += stats->snapshots_loaded;
+  totals_["values fetched"] += stats->fetched_keys;
+  totals_["values evicted"] += stats->evictions;
+}
+
+std::vector<Fault> Fleet::Faults() {
+  const auto restart = [](Host& host, Dice& /*dice*/) -> Fault::Heal {
+    host.Stop();
+    return [&host] { host.Start(); };
+  };
+  const auto wipe = [](Host& host, Dice& /*dice*/) -> Fault::Heal {
+    if (host.spec().role == Role::kRoot) return nullptr;
+    host.Stop();
+    fs::remove_all(host.dir());
+    host.Forget();
+    return [&host] { host.Start(); };
+  };
+  return {{"restart", 4, restart},
+          {"wipe", 2, wipe},
+          {"promote", 3, [this](Host& host, Dice& dice) { return Promote(host, dice); }, true}};
+}
+
+// The heir's directory moves to the root's address, and an empty replica takes the heir's.
+Fault::Heal Fleet::Promote(Host& heir, Dice& dice) {
+  if (heir.spec().role != Role::kReplica) return nullptr;
+  heir.Stop();
+  const Position at = Must(Replica::Open({.dir = heir.dir()}))->position();
+  if (!at.ready) {
+    heir.Start();
+    return nullptr;
+  }
+  const Point point{at.generation, at.index};
+  if (point < heir.floor().Get()) {
+    Must(absl::InternalError(heir.name() + " fell back to " + ToString(point)));
+  }
+  absl::SleepFor(dice.Milliseconds(0, 100));  // The other nodes get ahead of the heir.
+  root().Kill();
+  root().Forget();
+  heir.Forget();
+  fs::remove_all(root().dir());
+  fs::rename(heir.dir(), root().dir());
+  Must(qs::Promote(root().dir(), history_.committed().generation + 1));
+  history_.Branch(point);
+  root().Start();
+  return [&heir] { heir.Start(); };
+}
+
+absl::Status Fleet::Converge() {
+  // The last write's reply may have been lost, so its fate is settled by one more.
+  Point goal;
+  QS_RETURN_IF_ERROR(Retry([&]() -> absl::Status {
+    const std::shared_ptr<Session> session = root().session();
+    QS_ASSIGN_OR_RETURN(const Entries now, session->reader->MultiGet({std::string(kHeadKey)}));
+    history_.NoteSeen({history_.committed().generation, now.index});
+    const History::Planned write = history_.Plan();
+    QS_ASSIGN_OR_RETURN(const Index index,
+                        dynamic_cast<Writer&>(*session->reader).Write(write.batch));
+    goal = {write.point.generation, index};
+    Must(history_.Acknowledge(write.point, index));
+    return absl::OkStatus();
+  }));
+  for (const std::unique_ptr<Host>& host : hosts_) {
+    QS_RETURN_IF_ERROR(internal::Annotate(Converge(*host, goal), host->name()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Fleet::Converge(Host& host, Point goal) {
+  Reader& reader = *host.session()->reader;
+  std::vector<Item> items;
+  Index index = 0;
+  // Only errors are tried again. What a node does answer is judged once.
+  QS_RETURN_IF_ERROR(Retry([&]() -> absl::Status {
+    QS_ASSIGN_OR_RETURN(const NodeStats stats, reader.Stats());
+    const Point at{stats.position.generation, stats.position.index};
+    if (at < goal) {
+      return absl::InternalError(fmt::format("stuck at {}, short of {}; upstream: {}; disk: {}",
+                                             ToString(at), ToString(goal), stats.upstream_error,
+                                             stats.storage_error));
+    }
+    QS_ASSIGN_OR_RETURN(const auto scanner, reader.Scan());
+    QS_ASSIGN_OR_RETURN(const test::Contents contents, test::Drain(*scanner));
+    index = scanner->index();
+    for (const auto& [key, entry] : contents) items.push_back({key, entry});
+    return absl::OkStatus();
+  }));
+  QS_ASSIGN_OR_RETURN(const auto answers, ClaimsOfScan("", std::move(items), true));
+  QS_RETURN_IF_ERROR(ExplainCurrent(history_, goal, index, answers).status());
+  QS_ASSIGN_OR_RETURN(const Comparison digests, Verify(*root().session()->reader, reader));
+  if (!digests.equal()) return absl::InternalError("its digest is not the root's");
+  // Data that a resync replaced stays until its last reader lets go.
+  return Retry([&] {
+    const std::vector<std::string> strays = StrayFiles(host.dir());
+    return strays.empty() ? absl::OkStatus()
+                          : absl::InternalError("stray files: " + absl::StrJoin(strays, ", "));
+  });
+}
+
+}  // namespace qs::campaign

@@ -1,0 +1,123 @@
+// The nodes of a campaign, wherever they run, and what can be done to any of them.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "lib/api/assembly.h"
+#include "tests/campaign/checker.h"
+#include "tests/support/files.h"
+
+namespace qs::campaign {
+
+struct NodeSpec {
+  std::string name;
+  Role role = Role::kRoot;
+  std::vector<std::string> upstreams = {};
+  std::vector<std::string> replicas = {};
+  RetentionOptions retention = {};
+  CacheOptions cache = {};
+  size_t hot_table_bytes = size_t{1} << 20;
+};
+
+// The root comes first. A new row joins both campaigns.
+std::vector<NodeSpec> Topology();
+
+absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
+                                               const internal::Surroundings& surroundings,
+                                               const Security& security = {});
+
+// What in `dir` is neither the marker nor a file of the one current database.
+std::vector<std::string> StrayFiles(const std::string& dir);
+
+// The workload's way to a node.
+struct Session {
+  std::shared_ptr<Reader> reader;
+  std::shared_ptr<Floor> floor;
+  // Set at the instant of a simulated crash. A call that returns after that never returned.
+  std::atomic<bool> crashed = false;
+};
+
+// A node's directory and address. Only session() is thread-safe. Steps that fail throw.
+class Host {
+ public:
+  Host(NodeSpec spec, std::string dir, History& history);
+  virtual ~Host() = default;
+
+  virtual void Start() = 0;
+  // Closes the node in good order.
+  virtual void Stop() = 0;
+  // Ends it at once, as when its process dies.
+  virtual void Kill() = 0;
+  // While it is stopped: the directory is no longer the one that was observed.
+  virtual void Forget();
+
+  const NodeSpec& spec() const { return spec_; }
+  const std::string& name() const { return spec_.name; }
+  const std::string& dir() const { return dir_; }
+  Floor& floor() const { return *floor_; }
+  // The newest one, whose calls fail while the node is down.
+  std::shared_ptr<Session> session() const;
+
+  // Counters summed over the node's runs, up to the last call of CollectStats.
+  const std::map<std::string, uint64_t>& totals() const { return totals_; }
+  // Call once for each run, at its end.
+  void CollectStats();
+
+ protected:
+  void OpenSession(std::shared_ptr<Reader> reader);
+
+ private:
+  const NodeSpec spec_;
+  const std::string dir_;
+  History& history_;
+  std::shared_ptr<Floor> floor_;
+  std::map<std::string, uint64_t> totals_;
+  mutable std::mutex mu_;
+  std::shared_ptr<Session> session_;
+};
+
+struct Fault {
+  using Heal = std::function<void()>;
+
+  std::string name;
+  uint64_t weight = 0;
+  // Returns how to end the fault, or null if it cannot be done to this host now.
+  std::function<Heal(Host&, Dice&)> inject;
+  // It may touch other hosts, so their faults are healed first.
+  bool alone = false;
+};
+
+class Fleet {
+ public:
+  explicit Fleet(History& history) : history_(history) {}
+  virtual ~Fleet() = default;
+
+  History& history() const { return history_; }
+  const std::vector<std::unique_ptr<Host>>& hosts() const { return hosts_; }
+  Host& root() const { return *hosts_.front(); }
+
+  // Those that suit every kind of host: restart, wipe and promote.
+  virtual std::vector<Fault> Faults();
+
+  // While nothing is written: waits until every node has all that the root has, then checks its
+  // contents, digest and files.
+  absl::Status Converge();
+
+ protected:
+  History& history_;
+  test::TempDir dir_;
+  std::vector<std::unique_ptr<Host>> hosts_;
+
+ private:
+  Fault::Heal Promote(Host& heir, Dice& dice);
+  absl::Status Converge(Host& host, Point goal);
+};
+
+}  // namespace qs::campaign

@@ -1,0 +1,110 @@
+// What the root holds at every index, known without asking the root.
+//
+// Each write is planned for one index and is conditional on the write before it, so it commits at
+// that index or not at all, however often it is tried and whatever becomes of the replies.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "qs/batch.h"
+#include "qs/watch.h"
+#include "tests/campaign/dice.h"
+
+namespace qs::campaign {
+
+// A place in the history. On one node it never falls, in this order.
+struct Point {
+  uint64_t generation = 1;
+  Index index = 0;
+
+  auto operator<=>(const Point&) const = default;
+};
+std::string ToString(Point point);
+
+// Every key that the campaign reads, in order. Some are never written, and some never deleted.
+const std::vector<std::string>& Keys();
+std::span<const std::string> KeysUnder(std::string_view prefix);
+// Favours a few keys, so that reads and writes collide.
+const std::string& PickKey(Dice& dice);
+// Every write sets it.
+inline constexpr std::string_view kHeadKey = "head";
+
+// What a node said of one key.
+using Answer = Change;
+
+// Thread-safe.
+class History {
+ public:
+  explicit History(uint64_t seed);
+
+  struct Planned {
+    Point point;
+    Batch batch;
+  };
+  // The write for the index after committed(), or for `ahead` more than that.
+  Planned Plan(Index ahead = 0);
+  // Fails if the write got another index, or had been acknowledged before.
+  absl::Status Acknowledge(Point planned, Index index);
+  // Some node has shown `point`, so the root of its generation has it for good.
+  void NoteSeen(Point point);
+  // Starts the next generation from `from`, as a promote does.
+  void Branch(Point from);
+
+  // The newest write known to have committed, in the newest generation.
+  Point committed() const;
+  Point AcknowledgedBefore(absl::Time time) const;
+
+  // Fails, naming the first difference, unless the root gave these answers at `point`.
+  absl::Status Compare(Point point, std::span<const Answer> answers, bool keys_only) const;
+  // The first index of the generation, from `from` on, at which the root gave this answer.
+  std::optional<Index> FirstMatch(Point from, const Answer& answer) const;
+  // What the write at `point` changed under `prefix`; none if there is no such write.
+  std::optional<std::vector<Change>> Changes(Point point, std::string_view prefix,
+                                             bool keys_only) const;
+  // Whether `generation` passes through `point`.
+  bool Contains(uint64_t generation, Point point) const;
+
+ private:
+  struct Version {
+    Index index = 0;
+    size_t key = 0;
+    std::optional<std::string_view> value;  // Part of bytes_.
+  };
+  struct Write {
+    std::vector<Version> operations;
+    std::vector<Version> changes;  // Those of the operations that had an effect, by key.
+    bool acknowledged = false;
+  };
+  using Versions = std::vector<const Version*>;
+  struct Timeline {
+    std::vector<Write*> writes = {nullptr};  // By index.
+    std::vector<Versions> keys = std::vector<Versions>(Keys().size());
+  };
+
+  static Versions::const_iterator After(const Versions& versions, Index index);
+  static const Version* Current(const Versions& versions, Index index);
+  static bool Matches(const Version* version, const Answer& answer, bool keys_only);
+  const Timeline* Find(Point point) const;
+  std::string_view PickValue();
+  void Extend(Timeline& timeline);
+
+  const std::string bytes_;
+  mutable std::mutex mu_;
+  Dice dice_;
+  std::deque<Write> writes_;
+  std::deque<Timeline> timelines_{1};  // By generation, from 1.
+  Point committed_;
+  std::vector<std::pair<absl::Time, Point>> acknowledgements_;
+};
+
+}  // namespace qs::campaign

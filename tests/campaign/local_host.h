@@ -1,0 +1,67 @@
+// Nodes in this process, each with a disk, a clock and wires that can be made to fail.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "tests/campaign/disk.h"
+#include "tests/campaign/fleet.h"
+#include "tests/campaign/wires.h"
+
+namespace qs::campaign {
+
+// Real time, on a machine whose date can be set. Thread-safe.
+class JumpingClock final : public internal::Clock {
+ public:
+  absl::Time Wall() const override { return System().Wall() + absl::Milliseconds(offset_.load()); }
+  absl::Duration Uptime() const override { return System().Uptime(); }
+  void Jump(absl::Duration by) { offset_ += absl::ToInt64Milliseconds(by); }
+
+ private:
+  std::atomic<int64_t> offset_ = 0;
+};
+
+class LocalHost final : public Host {
+ public:
+  LocalHost(NodeSpec spec, const std::string& dir, History& history, Wires& wires);
+  ~LocalHost() override;
+
+  void Start() override;
+  void Stop() override;
+  void Kill() override;
+  void Forget() override;
+  // Strikes just before one of the node's next few changes to a file, or soon if it makes none.
+  void Crash(bool power_cut, Dice& dice);
+  // Expires all the log and history that no follower or watcher is holding.
+  void Expire();
+
+  Node& node() const { return *node_; }
+  Disk& disk() { return disk_; }
+  JumpingClock& clock() { return clock_; }
+
+ private:
+  Wires& wires_;
+  Disk disk_;
+  JumpingClock clock_;
+  std::shared_ptr<Node> node_;
+};
+
+class LocalFleet final : public Fleet {
+ public:
+  LocalFleet(History& history, const std::vector<NodeSpec>& topology);
+  ~LocalFleet() override;
+
+  std::vector<Fault> Faults() override;
+
+  LocalHost& host(std::string_view name) const;
+  Wires& wires() { return wires_; }
+
+ private:
+  Fault::Heal Disturb(const Host& host, Wires::Trouble trouble);
+  Fault::Heal Isolate(const Host& host);
+
+  Wires wires_;
+};
+
+}  // namespace qs::campaign

@@ -1,0 +1,164 @@
+#include "tests/campaign/process_host.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+#include "lib/base/status.h"
+#include "qs/client.h"
+#include "qs/server.h"
+#include "tests/support/network.h"
+#include "tests/support/status.h"
+
+namespace qs::campaign {
+namespace {
+
+using test::Must;
+
+sigset_t StopSignal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  return signals;
+}
+
+pid_t Spawn(std::vector<std::string> arguments) {
+  std::vector<char*> argv;
+  argv.reserve(arguments.size() + 1);
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+  const sigset_t stop = StopSignal();
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
+  if (child > 0) return child;
+  // Both settings survive the exec, so they hold however early a signal comes.
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
+    execv("/proc/self/exe", argv.data());
+  }
+  _exit(1);
+}
+
+class ProcessHost final : public Host {
+ public:
+  // `arguments` are shared by the fleet: the token file, then each node's address.
+  ProcessHost(NodeSpec spec, std::string dir, History& history,
+              std::shared_ptr<const std::vector<std::string>> arguments)
+      : Host(std::move(spec), std::move(dir), history), arguments_(std::move(arguments)) {}
+  ~ProcessHost() override {
+    if (pid_ != 0) End(SIGKILL);
+  }
+
+  // Does not wait, so the next fault may strike during recovery.
+  void Start() override {
+    std::vector<std::string> arguments = {"qs_campaign", kNodeCommand, name(), dir()};
+    arguments.insert(arguments.end(), arguments_->begin(), arguments_->end());
+    pid_ = Spawn(std::move(arguments));
+    // A client outlives restarts, so its reconnecting and its watches' resuming are checked too.
+    if (std::exchange(connected_, true)) return;
+    OpenSession(Must(Client::Connect({.address = address(),
+                                      .security = {.token_file = arguments_->front()},
+                                      .timeout = absl::Seconds(2)})));
+  }
+
+  void Stop() override {
+    CollectStats();
+    Expect(End(SIGTERM), 0);
+  }
+
+  void Kill() override {
+    CollectStats();
+    Expect(End(SIGKILL), SIGKILL);
+  }
+
+  void Forget() override {
+    Host::Forget();
+    session()->reader->Close();
+    connected_ = false;
+  }
+
+  void Signal(int signal) const {
+    if (pid_ != 0) kill(pid_, signal);
+  }
+  const std::string& address() const { return port_.address(); }
+
+ private:
+  int End(int signal) {
+    Signal(signal);
+    int status = -1;
+    waitpid(std::exchange(pid_, 0), &status, 0);
+    return status;
+  }
+
+  void Expect(int status, int expected) const {
+    if (status == expected) return;
+    throw std::runtime_error(
+        fmt::format("{} ended by itself, with wait status {}", name(), status));
+  }
+
+  const std::shared_ptr<const std::vector<std::string>> arguments_;
+  test::ReservedPort port_;
+  pid_t pid_ = 0;
+  bool connected_ = false;
+};
+
+}  // namespace
+
+ProcessFleet::ProcessFleet(History& history) : Fleet(history) {
+  const auto arguments = std::make_shared<std::vector<std::string>>();
+  arguments->push_back(test::WriteTokenFile(dir_ / "token"));
+  for (const NodeSpec& spec : Topology()) {
+    auto host = std::make_unique<ProcessHost>(spec, dir_ / spec.name, history, arguments);
+    arguments->push_back(host->address());
+    hosts_.push_back(std::move(host));
+  }
+  for (const std::unique_ptr<Host>& host : hosts_) host->Start();
+}
+
+std::vector<Fault> ProcessFleet::Faults() {
+  std::vector<Fault> faults = Fleet::Faults();
+  faults.push_back({"SIGKILL", 30, [](Host& host, Dice& /*dice*/) {
+                      host.Kill();
+                      return [&host] { host.Start(); };
+                    }});
+  faults.push_back({"SIGSTOP", 12, [](Host& host, Dice& /*dice*/) {
+                      const auto& process = static_cast<ProcessHost&>(host);
+                      process.Signal(SIGSTOP);
+                      return [&process] { process.Signal(SIGCONT); };
+                    }});
+  return faults;
+}
+
+int RunNodeProcess(const std::vector<std::string>& arguments) {
+  const std::string& name = arguments.at(0);
+  const Security security{.token_file = arguments.at(2)};
+  std::map<std::string, std::string> addresses;
+  NodeSpec spec;
+  for (const NodeSpec& member : Topology()) {
+    addresses.emplace(member.name, arguments.at(3 + addresses.size()));
+    if (member.name == name) spec = member;
+  }
+  for (std::string& peer : spec.upstreams) peer = addresses.at(peer);
+  for (std::string& peer : spec.replicas) peer = addresses.at(peer);
+
+  const std::unique_ptr<Node> node = Must(OpenNode(spec, arguments.at(1), {}, security));
+  // Snapshots are slow enough to be interrupted.
+  const std::unique_ptr<Server> server = Must(Server::Start(
+      {.listen = addresses.at(name), .security = security, .snapshot_bytes_per_second = 1 << 20},
+      *node));
+  const sigset_t stop = StopSignal();
+  int signal = 0;
+  sigwait(&stop, &signal);
+  server->Shutdown(absl::Milliseconds(50));
+  return 0;
+}
+
+}  // namespace qs::campaign

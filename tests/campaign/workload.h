@@ -1,0 +1,74 @@
+// Writers, readers and watchers that check every answer as it comes.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tests/campaign/fleet.h"
+
+namespace qs::campaign {
+
+struct Tally {
+  struct Reads {
+    uint64_t answered = 0;
+    uint64_t failed = 0;
+  };
+  std::map<std::string, Reads> by_host;
+  std::map<std::string, Reads> by_call;
+  uint64_t keys = 0;  // The answers' keys, found or absent.
+  uint64_t writes = 0;
+  uint64_t watch_batches = 0;
+  uint64_t watch_resets = 0;
+
+  Reads reads() const;
+  // An error is never a wrong answer, so a run must also show that enough went right.
+  absl::Status CheckEnough() const;
+};
+
+// Runs from construction to destruction. Thread-safe.
+class Workload {
+ public:
+  Workload(Fleet& fleet, uint64_t seed);
+  ~Workload();
+
+  // With no fault in force: waits until more writes have gone in and every node has answered more.
+  absl::Status AwaitProgress() const;
+  // Pauses the writers, and waits until every node and every watcher has all that was written.
+  absl::Status Converge();
+
+  // The first breach of the contract.
+  absl::Status verdict() const;
+  Tally tally() const;
+
+ private:
+  class ReadLoop;
+  struct WatchProgress {
+    WatchOptions options;
+    Point reached;
+  };
+
+  void Write(Index ahead);
+  void Watch(WatchProgress& progress, Dice dice);
+  absl::Status WatchOn(const Session& session, WatchChecker& checker, WatchProgress& progress,
+                       absl::Duration stay);
+  void Report(const Host& host, const absl::Status& status);
+
+  Fleet& fleet_;
+  History& history_;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> paused_ = false;
+  std::shared_mutex writing_;
+  mutable std::mutex mu_;
+  absl::Status verdict_;
+  Tally tally_;
+  std::vector<WatchProgress> watches_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace qs::campaign
