@@ -6,7 +6,8 @@ add_library(qs STATIC
   read/bloom.cc read/hot_table.cc read/key_filter.cc
 
   storage/database.cc storage/directory.cc storage/engine.cc storage/lineage.cc
-  storage/log_entry.cc storage/meta.cc storage/record.cc storage/transaction.cc storage/tuning.cc
+  storage/log_entry.cc storage/meta.cc storage/record.cc storage/space_watch.cc
+  storage/transaction.cc storage/tuning.cc
 
   node/children.cc node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
   node/reads.cc node/root_writer.cc node/scan.cc node/stored.cc node/watch.cc
@@ -22,8 +23,10 @@ add_library(qs STATIC
   proxy/replica_pool.cc proxy/tracker.cc proxy/value_cache.cc
 
   rpc/access_policy.cc rpc/address.cc rpc/client.cc rpc/connection.cc rpc/data_service.cc
-  rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc rpc/server.cc
-  rpc/tls.cc rpc/token_file.cc rpc/unix_socket.cc
+  rpc/failover.cc rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc
+  rpc/server.cc rpc/tls.cc rpc/token_file.cc rpc/unix_socket.cc
+
+  etcd/etcd_client.cc etcd/etcd_root.cc etcd/ledger.cc
 
   archive/archive_link.cc archive/archiver.cc archive/bucket.cc archive/cache.cc
   archive/chunk_store.cc archive/current_copy.cc archive/file_bucket.cc archive/files.cc

@@ -51,14 +51,21 @@ absl::Status Core::OpenDatabase() {
     changed_.NotifyAll();
   });
 
+  if (directory_->marker().etcd != 0 && !options_.on_etcd) {
+    return absl::FailedPreconditionError(
+        fmt::format("{} belongs to a root on etcd; give etcd's endpoints, or promote it to have "
+                    "it stand alone",
+                    Quote(options_.dir)));
+  }
   std::shared_ptr<Database> db;
   if (directory_->marker().data != 0) {
     QS_ASSIGN_OR_RETURN(db, Database::Open(directory_, options_.engine));
   } else {
+    if (options_.on_etcd) QS_RETURN_IF_ERROR(directory_->Commit({role(), 0, RandomId()}));
     QS_ASSIGN_OR_RETURN(db, Database::Create(directory_, options_.engine));
-    if (role() == Role::kRoot) QS_RETURN_IF_ERROR(db->SetLineage({RandomId(), {}}));
+    if (sole_root()) QS_RETURN_IF_ERROR(db->SetLineage({RandomId(), {}}));
     Engine::WriteSet nothing(db->engine());
-    QS_RETURN_IF_ERROR(db->Write(nothing, {.ready = role() == Role::kRoot}));
+    QS_RETURN_IF_ERROR(db->Write(nothing, {.ready = sole_root()}));
     QS_RETURN_IF_ERROR(db->MakeCurrent(nullptr));
   }
   QS_ASSIGN_OR_RETURN(const auto freshness, db->ReadMeta<Freshness>(Freshness::kKey));
@@ -101,6 +108,12 @@ absl::Status Core::Work(Effort effort) {
     QS_RETURN_IF_ERROR(component->Work(effort));
   }
   return absl::OkStatus();
+}
+
+void Core::Served(const std::string& address, const std::string& database) {
+  for (const std::unique_ptr<Component>& component : components_) {
+    component->Served(address, database);
+  }
 }
 
 void Core::Log(LogLevel level, std::string line) const {
@@ -169,6 +182,15 @@ absl::Status Core::BetweenCommits(absl::FunctionRef<absl::Status(Database&)> act
   return action(*db);
 }
 
+absl::StatusOr<uint64_t> Core::BindToEtcd() {
+  MutexLock lock(commit_mu_);
+  if (closed()) return ClosedError();
+  Directory::Marker marker = directory_->marker();
+  if (marker.etcd == 0) marker.etcd = RandomId();
+  QS_RETURN_IF_ERROR(directory_->Commit(marker));
+  return marker.etcd;
+}
+
 absl::StatusOr<std::shared_ptr<Database>> Core::NewDatabase() {
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
@@ -180,7 +202,28 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
   old = database_.Load();
-  const absl::Status status = database->MakeCurrent(old.get());
+  return SwitchTo(database, *old, std::move(filter));
+}
+
+absl::Status Core::RecoverFromFullDisk() {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> old, database());
+  if (old->engine().CheckWritable().ok()) return absl::OkStatus();
+  {
+    MutexLock lock(commit_mu_);
+    if (closed() || old != database_.Load()) return absl::OkStatus();
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened, old->Reopen(options_.engine));
+    // The filter may lack the keys of the write that failed, so it is built anew.
+    QS_RETURN_IF_ERROR(SwitchTo(reopened, *old, nullptr));
+    MutexLock stats_lock(mu_);
+    storage_error_.clear();
+  }
+  Log(LogLevel::kInfo, "the disk has room again; writing resumes");
+  return absl::OkStatus();
+}
+
+absl::Status Core::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
+                            KeyFilter::Draft filter) {
+  absl::Status status = database->MakeCurrent(&old);
   if (!database->IsCurrent()) return status;
 
   // While neither filter nor hot table answers, switching the database switches every read.
@@ -188,7 +231,7 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   ++replacements_;
   filter_.Install(nullptr, 0);
   hot_table_->InvalidateAll();
-  if (database->lineage()->generation() != old->lineage()->generation()) {
+  if (database->lineage()->generation() != old.lineage()->generation()) {
     fresh_at_micros_ = INT64_MIN;
     index_ = std::min(index(), database->index());
   }
@@ -197,7 +240,7 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   filter_.Install(std::move(filter), database->head().keys);
   Publish(*database);
   ++commit_sequence_;
-  old->engine().Interrupt();
+  old.engine().Interrupt();
   return status;
 }
 
@@ -207,7 +250,7 @@ Position Core::position() const {
 }
 
 absl::Duration Core::fresh_at() const {
-  if (role() == Role::kRoot) return clock().Uptime();
+  if (sole_root()) return clock().Uptime();
   const int64_t micros = fresh_at_micros_;
   return micros == INT64_MIN ? -absl::InfiniteDuration() : absl::Microseconds(micros);
 }
@@ -302,6 +345,7 @@ NodeStats Core::Stats() {
   if (const std::shared_ptr<Database> db = database_.Load()) {
     const uint64_t id = db->lineage()->database;
     if (id != 0) stats.database_id = fmt::format("{:016x}", id);
+    if (stats.storage_error.empty()) stats.storage_error = Message(db->engine().CheckWritable());
     stats.keys = db->head().keys;
     stats.disk_bytes = db->directory().UsedBytes();
     stats.log_bytes = db->engine().TableBytes(Column::kLog);

@@ -74,13 +74,29 @@ absl::StatusOr<Directory::Marker> ParseMarker(const std::string& path) {
         fmt::format("{} has format version {}, newer than the {} that this qs reads; upgrade qs",
                     Quote(path), format, Directory::kFormatVersion));
   }
+  const bool complete = !file.fail();
+  std::string etcd_label;
+  uint64_t etcd = 0;
+  file >> etcd_label >> etcd;
   for (const Role known : {Role::kRoot, Role::kReplica, Role::kProxy}) {
-    if (file && format_label == "format" && format > 0 && role == RoleName(known)) {
-      return Directory::Marker{known, data};
+    if (complete && format_label == "format" && format > 0 && role == RoleName(known) &&
+        (etcd_label != "etcd" || etcd != 0)) {
+      return Directory::Marker{known, data, etcd_label == "etcd" ? etcd : 0};
     }
   }
   return absl::FailedPreconditionError(
       fmt::format("{} is not a qs directory, or its file {} is damaged", Quote(path), kMarkerName));
+}
+
+// A crash may leave the marker, a hint or one of RocksDB's small files under its temporary name.
+void RemoveUnfinishedFiles(const std::string& path) {
+  for (const std::string& name : ListNames(path).value_or(std::vector<std::string>())) {
+    if (name == fmt::format("{}.tmp", kMarkerName) || name.ends_with(".hint.tmp") ||
+        name.ends_with(".dbtmp")) {
+      std::error_code ignored;
+      fs::remove(fs::path(path) / name, ignored);
+    }
+  }
 }
 
 }  // namespace
@@ -163,6 +179,8 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(const std::string& pa
       fs::remove_all(fs::path(path) / name, error);
     }
   }
+  RemoveUnfinishedFiles(path);
+  RemoveUnfinishedFiles(fs::path(path) / current);
   return directory;
 }
 
@@ -188,9 +206,10 @@ absl::Status Directory::Replace(const std::string& file, std::string_view conten
 
 absl::Status Directory::Commit(const Marker& marker) {
   QS_RETURN_IF_ERROR(Sync(path_));  // The data directory's name must be durable first.
-  QS_RETURN_IF_ERROR(Replace(fmt::format("{}/{}", path_, kMarkerName),
-                             fmt::format("format {}\nrole {}\ndata {}\n", kFormatVersion,
-                                         RoleName(marker.role), marker.data)));
+  std::string text = fmt::format("format {}\nrole {}\ndata {}\n", kFormatVersion,
+                                 RoleName(marker.role), marker.data);
+  if (marker.etcd != 0) text += fmt::format("etcd {}\n", marker.etcd);
+  QS_RETURN_IF_ERROR(Replace(fmt::format("{}/{}", path_, kMarkerName), text));
   marker_ = marker;
   return Sync(path_);
 }
@@ -254,6 +273,12 @@ uint64_t Directory::UsedBytes() const {
     if (!not_a_file) total += size;
   }
   return total;
+}
+
+absl::StatusOr<uint64_t> Directory::FreeBytes() const {
+  uint64_t bytes = 0;
+  QS_RETURN_IF_ERROR(ToStatus(env_.GetFreeSpace(path_, &bytes)));
+  return bytes;
 }
 
 absl::StatusOr<Directory::Space> Directory::space() const {

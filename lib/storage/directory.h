@@ -27,6 +27,7 @@ class Directory {
   struct Marker {
     Role role = Role::kRoot;
     uint64_t data = 0;  // 0 until the first data directory is complete.
+    uint64_t etcd = 0;  // Once a root is on etcd, its name among the roots there.
   };
   struct Space {
     uint64_t capacity_bytes = 0;
@@ -66,6 +67,8 @@ class Directory {
 
   uint64_t UsedBytes() const;
   absl::StatusOr<Space> space() const;
+  // As RocksDB sees it, which counts the blocks reserved for a privileged process.
+  absl::StatusOr<uint64_t> FreeBytes() const;
 
  private:
   Directory(std::string path, int lock, rocksdb::Env* env);

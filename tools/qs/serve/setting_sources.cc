@@ -261,6 +261,11 @@ absl::Status CompleteDatabase(const Layer& layer, Settings& settings) {
   if (FindSetting("upstream")->AppliesTo(settings.role) && settings.upstreams.empty()) {
     return Missing("upstream");
   }
+  for (const auto& [setting, given] : layer) {
+    if (setting->name.starts_with("etcd-") && settings.role == "root" && settings.etcd.empty()) {
+      return Invalid("{} needs etcd", setting->name);
+    }
+  }
   if (settings.role == "cache" && settings.archive.empty()) return Missing("archive");
   if (settings.archive_retention < absl::Seconds(1)) {
     return Invalid("archive-retention must be at least 1s");
@@ -360,6 +365,7 @@ class Resolver {
     for (const Setting& setting : SettingTable()) {
       if (!setting.AppliesTo(settings.role)) continue;
       used_.insert(&setting);
+      if (setting.name.starts_with("etcd-") && settings.etcd.empty()) continue;
       resolved_.yaml += YamlLine(setting, settings, layer);
     }
     resolved_.databases[name] = std::move(settings);
