@@ -1,7 +1,7 @@
 # Each folder depends only on those listed before it.
 add_library(qs STATIC
   base/atomic_words.cc base/clock.cc base/compression.cc base/executor.cc base/hash.cc
-  base/per_thread.cc
+  base/address.cc base/http_client.cc base/per_thread.cc base/token_file.cc
 
   read/bloom.cc read/hot_table.cc read/key_filter.cc
 
@@ -12,8 +12,6 @@ add_library(qs STATIC
   node/children.cc node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
   node/reads.cc node/root_writer.cc node/scan.cc node/stored.cc node/watch.cc
 
-  archive/http_client.cc
-
   discovery/address_book.cc discovery/consul.cc discovery/dns.cc
 
   replication/chunk.cc replication/follower.cc replication/intake.cc replication/parent_choice.cc
@@ -22,9 +20,9 @@ add_library(qs STATIC
   proxy/eviction_policy.cc proxy/evictor.cc proxy/fetch_call.cc proxy/fetcher.cc proxy/relay.cc
   proxy/replica_pool.cc proxy/tracker.cc proxy/value_cache.cc
 
-  rpc/access_policy.cc rpc/address.cc rpc/client.cc rpc/connection.cc rpc/data_service.cc
+  rpc/access_policy.cc rpc/client.cc rpc/connection.cc rpc/data_service.cc
   rpc/failover.cc rpc/grpc_link.cc rpc/messages.cc rpc/remote_node.cc rpc/replication_service.cc
-  rpc/server.cc rpc/tls.cc rpc/token_file.cc rpc/unix_socket.cc
+  rpc/server.cc rpc/tls.cc rpc/unix_socket.cc
 
   etcd/etcd_client.cc etcd/etcd_root.cc etcd/ledger.cc
 

@@ -15,7 +15,7 @@
 namespace qs {
 
 struct ClientOptions {
-  std::string address = {};  // "host:port" or "unix:PATH".
+  std::string address = {};  // In a form of <qs/discovery.h>.
   Security security = {};
   std::string database = std::string(kDefaultDatabase);
   // For the calls that take no timeout. GetDigest, which reads all the data, has none.

@@ -42,7 +42,8 @@ struct DiscoveryOptions {
   // "IP:port". The default is the system's.
   std::string dns_server = {};
   ConsulOptions consul = {};
-  // How many of Consul's datacenters to look in, nearest first, this one included.
+  // How many of Consul's datacenters to take instances from, nearest first. If there are more, also
+  // list the root by a name of its own, or a region may find only itself.
   int max_sites = 8;
   // Called on one of the library's threads. Closing a node waits for it.
   std::function<absl::StatusOr<std::vector<Endpoint>>(std::string_view name)> resolver = {};

@@ -28,6 +28,7 @@ namespace qs {
 //   OutOfRange         the index is in the future, or too old for the history that is kept
 //   ResourceExhausted  too many misses are waiting
 //   DataLoss           a file or a reply is damaged
+//   FailedPrecondition the server has no such database, or the role cannot answer
 //   Cancelled          the reader is closed
 class Reader {
  public:

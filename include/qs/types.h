@@ -20,7 +20,11 @@ using Index = uint64_t;
 inline constexpr size_t kMaxKeyBytes = size_t{4} << 10;
 inline constexpr size_t kMaxValueBytes = size_t{16} << 20;
 inline constexpr size_t kMaxBatchBytes = size_t{64} << 20;
-// The most that one MultiGet or History returns; beyond it they fail with ResourceExhausted.
+// The stored size of the values that one batch overwrites, deletes or has conditions on. Every
+// node holds them in memory while it moves them into history.
+inline constexpr size_t kMaxReplacedBytes = size_t{512} << 20;
+// The most that one MultiGet or History returns, or Diff holds in keys; beyond it they fail with
+// ResourceExhausted.
 inline constexpr size_t kMaxAnswerBytes = size_t{1} << 30;
 
 // The name of a server's database when none is given.

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <system_error>
 #include <utility>
 
 #include "lib/archive/archive_link.h"
 #include "lib/archive/archiver.h"
+#include "lib/base/address.h"
 #include "lib/etcd/etcd_root.h"
 #include "lib/node/filter_keeper.h"
 #include "lib/node/housekeeper.h"
@@ -14,7 +16,6 @@
 #include "lib/proxy/relay.h"
 #include "lib/proxy/value_cache.h"
 #include "lib/replication/follower.h"
-#include "lib/rpc/address.h"
 #include "lib/rpc/grpc_link.h"
 
 namespace qs {
@@ -120,9 +121,14 @@ absl::StatusOr<std::shared_ptr<Core>> OpenCore(Role role, const std::string& dir
 }
 
 template <typename Role>
-std::unique_ptr<Role> Start(std::shared_ptr<Core> core) {
-  core->Start();
-  return NodeAccess::Wrap<Role>(std::move(core));
+absl::StatusOr<std::unique_ptr<Role>> Start(const std::shared_ptr<Core>& core) {
+  std::unique_ptr<Role> node = NodeAccess::Wrap<Role>(core);
+  try {
+    core->Start();
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(fmt::format("cannot start a thread: {}", error.what()));
+  }
+  return node;
 }
 
 }  // namespace
@@ -147,7 +153,7 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
              : nullptr;
   core->Add(std::make_unique<RootWriter>(*core, options.compression, shared));
 
-  return Start<Store>(std::move(core));
+  return Start<Store>(core);
 }
 
 absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& options,
@@ -166,7 +172,7 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
   core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
   if (archive) core->Add(NewArchiver(*core, archive, options.archive));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow, std::nullopt));
-  return Start<Replica>(std::move(core));
+  return Start<Replica>(core);
 }
 
 absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
@@ -210,7 +216,7 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
   core->Add(std::move(values));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow,
                                        Follower::Window{cache.window, cache.hard_limit_bytes}));
-  return Start<Proxy>(std::move(core));
+  return Start<Proxy>(core);
 }
 
 }  // namespace internal

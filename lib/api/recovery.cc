@@ -114,8 +114,11 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
   QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
   std::vector<std::string> upstreams = source.addresses;
   if (!source.address.empty()) upstreams.insert(upstreams.begin(), source.address);
-  QS_ASSIGN_OR_RETURN(auto replica,
-                      OpenQuietly({dir, upstreams, source.security, source.database}));
+  QS_ASSIGN_OR_RETURN(auto replica, OpenQuietly({.dir = dir,
+                                                 .upstreams = upstreams,
+                                                 .security = source.security,
+                                                 .database = source.database,
+                                                 .discovery = source.discovery}));
   absl::Status status = AwaitCopy(*replica, source.timeout);
   replica.reset();
   if (!status.ok()) Discard(dir);

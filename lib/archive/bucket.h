@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "lib/archive/patience.h"
+#include "lib/base/patience.h"
 
 namespace qs::internal {
 

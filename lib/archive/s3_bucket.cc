@@ -12,9 +12,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "lib/archive/bucket.h"
-#include "lib/archive/http_client.h"
+#include "lib/base/address.h"
+#include "lib/base/http_client.h"
 #include "lib/base/status.h"
-#include "lib/rpc/address.h"
 
 namespace qs::internal {
 namespace {

@@ -5,12 +5,12 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
-#include "lib/archive/http_client.h"
+#include "lib/base/address.h"
 #include "lib/base/hash.h"
+#include "lib/base/http_client.h"
 #include "lib/base/logging.h"
 #include "lib/base/status.h"
-#include "lib/rpc/address.h"
-#include "lib/rpc/token_file.h"
+#include "lib/base/token_file.h"
 
 namespace qs::internal {
 namespace {

@@ -33,15 +33,24 @@ class ThreadPool {
     {
       MutexLock lock(mu_);
       tasks_.push_back(std::move(task));
-      if (tasks_.size() > idle_ && threads_ < max_threads_ &&
-          StartThread(name_, [this] { Work(); })) {
-        ++threads_;
-      }
+      Grow();
     }
     posted_.NotifyOne();
   }
 
  private:
+  void Grow() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    if (tasks_.size() <= idle_ || threads_ == max_threads_) return;
+    if (StartThread(name_, [this] { Work(); })) {
+      ++threads_;
+    } else if (threads_ == 0) {
+      RunAt(Deadline::After(absl::Milliseconds(100)), [this] {
+        MutexLock lock(mu_);
+        Grow();
+      });
+    }
+  }
+
   void Work() {
     while (const Task task = Take()) task();
   }

@@ -5,11 +5,11 @@
 #include <tuple>
 #include <utility>
 
+#include "lib/base/address.h"
 #include "lib/base/coding.h"
 #include "lib/base/status.h"
 #include "lib/discovery/consul.h"
 #include "lib/discovery/dns.h"
-#include "lib/rpc/address.h"
 
 namespace qs::internal {
 namespace {
@@ -44,6 +44,11 @@ std::vector<Endpoint> Decode(std::string_view saved) {
 
 }  // namespace
 
+bool IsDnsName(const std::string& address) {
+  const absl::StatusOr<Address> parsed = Address::Parse(address);
+  return parsed.ok() && parsed->is_name();
+}
+
 absl::StatusOr<AddressBook::LookUp> AddressBook::Parse(const std::string& address,
                                                        const DiscoveryOptions& options) {
   const std::string& dns = options.dns_server;
@@ -64,9 +69,8 @@ absl::StatusOr<AddressBook::LookUp> AddressBook::Parse(const std::string& addres
     }
     return [name, resolver = options.resolver](const Halt& /*halt*/) { return resolver(*name); };
   }
-  const absl::StatusOr<Address> parsed = Address::Parse(address);
-  if (!parsed.ok() || !parsed->is_name()) return nullptr;
-  return [name = *parsed, dns](const Halt& halt) {
+  if (!IsDnsName(address)) return nullptr;
+  return [name = *Address::Parse(address), dns](const Halt& halt) {
     return LookUpHost(name.host, name.port, dns, halt);
   };
 }
@@ -111,6 +115,10 @@ void AddressBook::Start(Hooks hooks) {
 
 void AddressBook::Stop() {
   halt_.Now();
+  {
+    MutexLock lock(mu_);
+    answered_.NotifyAll();
+  }
   for (Page& page : pages_) {
     if (page.job != nullptr) page.job->Stop();
   }
@@ -136,9 +144,22 @@ void AddressBook::Refresh(Page& page) {
     changed = found.ok() && std::exchange(page.endpoints, *found) != *found;
     if (!page.endpoints.empty()) page.due = Deadline::After(refresh_);
   }
+  answered_.NotifyAll();
   if (new_failure && hooks_.failed) hooks_.failed(status);
   if (changed && hooks_.save) hooks_.save(page.address, Encode(*found));
   if (changed && hooks_.changed) hooks_.changed();
+}
+
+bool AddressBook::has_names() const {
+  return std::ranges::any_of(pages_, [](const Page& page) { return page.look_up != nullptr; });
+}
+
+void AddressBook::AwaitFirstAnswer(Deadline deadline) const {
+  MutexLock lock(mu_);
+  while (std::ranges::all_of(pages_, [](const Page& page) { return page.endpoints.empty(); }) &&
+         std::ranges::any_of(pages_, [](const Page& page) { return page.status.ok(); }) &&
+         !halt_.reached() && answered_.Wait(mu_, deadline)) {
+  }
 }
 
 std::vector<Listing> AddressBook::listings() const {

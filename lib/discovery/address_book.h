@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "lib/archive/patience.h"
 #include "lib/base/executor.h"
+#include "lib/base/patience.h"
 #include "qs/discovery.h"
 #include "qs/security.h"
 
@@ -21,6 +21,9 @@ struct Listing {
 
   bool operator==(const Listing&) const = default;
 };
+
+// Whether DNS has to say what the address stands for.
+bool IsDnsName(const std::string& address);
 
 // Has TLS expect the name that the endpoint was found under, not its IP address.
 inline Security SecurityFor(const Endpoint& endpoint, Security security) {
@@ -49,6 +52,9 @@ class AddressBook {
   void Start(Hooks hooks);
   void Stop();
 
+  bool has_names() const;
+  // Until some endpoint is known or every name has been looked up once.
+  void AwaitFirstAnswer(Deadline deadline) const;
   // Each endpoint once.
   std::vector<Listing> listings() const;
   // Why some name has no endpoints; empty if all have.
@@ -74,6 +80,7 @@ class AddressBook {
   Hooks hooks_;
   Halt halt_;
   mutable Mutex mu_;  // Guards each page's endpoints and status.
+  mutable CondVar answered_;
   std::vector<Page> pages_;
 };
 

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/base/address.h"
 #include "lib/base/executor.h"
 #include "lib/base/status.h"
-#include "lib/rpc/address.h"
-#include "lib/rpc/token_file.h"
+#include "lib/base/token_file.h"
 #include "qs/security.h"
 
 namespace qs {
@@ -151,20 +151,29 @@ absl::StatusOr<std::vector<Endpoint>> Consul::LookUp(const std::string& service,
                                                      const Halt& halt) {
   // Sorted by the round trips that WAN gossip has measured, in which this one's is zero.
   QS_ASSIGN_OR_RETURN(const Json sites, GetList(*this, "/v1/catalog/datacenters", halt));
+  std::map<std::string, std::vector<Endpoint>> found;
   std::vector<Endpoint> endpoints;
-  for (int i = 0; i < std::min(max_sites, sites.list_value().values_size()); ++i) {
-    const bool remote = i > 0;
-    const absl::StatusOr<Json> instances =
-        GetList(*this,
-                fmt::format("/v1/health/service/{}?passing=1&stale=1&dc={}", service,
-                            UrlEscape(sites.list_value().values(i).string_value())),
-                halt);
-    if (!instances.ok() && remote && !halt.reached()) continue;  // That site is down.
-    QS_RETURN_IF_ERROR(instances.status());
-    for (const Json& instance : instances->list_value().values()) {
-      endpoints.push_back(ToEndpoint(instance, remote));
+  bool remote = false;
+  for (const Json& site : sites.list_value().values()) {
+    const std::string& name = site.string_value();
+    const absl::StatusOr<Json> instances = GetList(
+        *this,
+        fmt::format("/v1/health/service/{}?passing=1&stale=1&dc={}", service, UrlEscape(name)),
+        halt);
+    if (!instances.ok() && (!remote || halt.reached())) return instances.status();
+    // A site's nodes may be up while its Consul is not. Probes will tell.
+    std::vector<Endpoint> here = instances.ok() ? std::vector<Endpoint>() : last_found_[name];
+    if (instances.ok()) {
+      for (const Json& instance : instances->list_value().values())
+        here.push_back(ToEndpoint(instance, remote));
     }
+    remote = true;
+    if (here.empty()) continue;
+    endpoints.insert(endpoints.end(), here.begin(), here.end());
+    found[name] = std::move(here);
+    if (std::cmp_equal(found.size(), max_sites)) break;
   }
+  last_found_ = std::move(found);
   return endpoints;
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "lib/archive/patience.h"
+#include "lib/base/patience.h"
 #include "qs/discovery.h"
 
 namespace qs::internal {

@@ -155,8 +155,8 @@ absl::Status Core::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {
   if (closed()) return ClosedError();
   const std::shared_ptr<Database> db = database_.Load();
   Transaction transaction(*db, {[this](uint64_t hash) { return !filter_.Excludes(hash); },
-                                [&](std::string_view key, uint64_t bytes) {
-                                  return value_source_->Admit(key, bytes, db->value_bytes());
+                                [this](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
+                                  return value_source_->Admit(key, bytes, used_bytes);
                                 }});
   QS_RETURN_IF_ERROR(build(transaction));
 

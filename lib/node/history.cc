@@ -21,13 +21,19 @@ absl::StatusOr<std::shared_ptr<Database>> DatabaseWithHistory(const Core& core) 
 absl::StatusOr<std::set<std::string>> ChangedKeys(const Core& core, const Database& database,
                                                   Index from, Index to) {
   QS_RETURN_IF_ERROR(database.CheckReached(to));
+  constexpr uint64_t kSetEntryBytes = 80;
   std::set<std::string> keys;
+  uint64_t bytes = 0;
   QS_RETURN_IF_ERROR(
       database.ReadLog(from + 1, to, [&](std::string_view encoded) -> absl::StatusOr<bool> {
         if (core.closed()) return ClosedError();
         QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
-        for (const Mutation& mutation : entry.mutations) keys.emplace(mutation.key);
-        return true;
+        for (const Mutation& mutation : entry.mutations) {
+          if (keys.emplace(mutation.key).second) bytes += mutation.key.size() + kSetEntryBytes;
+        }
+        if (bytes <= kMaxAnswerBytes) return true;
+        return absl::ResourceExhaustedError(
+            "the changed keys would take over 1 GiB; ask for a shorter range");
       }));
   return keys;
 }

@@ -21,6 +21,23 @@ std::string DescribeIndex(Index index) {
   return index == 0 ? "absent" : fmt::format("at index {}", index);
 }
 
+// Reads the current record of each of the batch's keys. InvalidArgument if they are too large.
+absl::Status ReadReplaced(Transaction& transaction, const Batch& batch) {
+  const uint64_t before = transaction.read_bytes();
+  const auto read = [&](std::string_view key) -> absl::Status {
+    QS_RETURN_IF_ERROR(transaction.Current(key).status());
+    if (transaction.read_bytes() - before <= kMaxReplacedBytes) return absl::OkStatus();
+    return absl::InvalidArgumentError(fmt::format(
+        "the batch's keys hold more than {} bytes, the most that one batch may replace; split it",
+        kMaxReplacedBytes));
+  };
+  for (const Batch::Condition& condition : batch.conditions())
+    QS_RETURN_IF_ERROR(read(condition.key));
+  for (const Batch::Operation& operation : batch.operations())
+    QS_RETURN_IF_ERROR(read(operation.key));
+  return absl::OkStatus();
+}
+
 // Aborted if a condition does not hold.
 absl::Status CheckConditions(Transaction& transaction, const Batch& batch) {
   for (const auto& [key, required] : batch.conditions()) {
@@ -126,7 +143,8 @@ absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
 }
 
 void RootWriter::CommitGroup(const std::vector<Request*>& group) {
-  const absl::Status status = core_.Commit([&](Transaction& transaction) -> absl::Status {
+  size_t next = 0;
+  const auto append_some = [&](Transaction& transaction) -> absl::Status {
     if (epoch_ == 0) {
       Database& database = transaction.database();
       const std::shared_ptr<const Lineage> lineage = database.lineage();
@@ -134,14 +152,19 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
           database.SetLineage(lineage->Branch(database.index(), lineage->generation())));
       epoch_ = database.lineage()->epochs.back().id;
     }
-    for (Request* request : group) {
-      QS_RETURN_IF_ERROR(Append(transaction, *request, epoch_, nullptr));
+    while (next < group.size() && !transaction.full()) {
+      QS_RETURN_IF_ERROR(Append(transaction, *group[next++], epoch_, nullptr));
     }
     return absl::OkStatus();
-  });
-  if (status.ok()) return;
-  // Refusals go too: they may rest on an earlier batch of the group.
-  for (Request* request : group) request->result = status;
+  };
+  while (next < group.size()) {
+    const size_t first = next;
+    const absl::Status status = core_.Commit(append_some);
+    if (status.ok()) continue;
+    // Refusals go too: they may rest on an earlier batch of the commit.
+    for (size_t i = first; i < group.size(); ++i) group[i]->result = status;
+    return;
+  }
 }
 
 void RootWriter::CommitShared(const std::vector<Request*>& group) {
@@ -160,8 +183,9 @@ void RootWriter::CommitShared(const std::vector<Request*>& group) {
 
 absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint64_t epoch,
                                 std::string* entries) {
-  const absl::Status conditions = CheckConditions(transaction, request.batch);
-  if (absl::IsAborted(conditions)) {
+  absl::Status conditions = ReadReplaced(transaction, request.batch);
+  if (conditions.ok()) conditions = CheckConditions(transaction, request.batch);
+  if (absl::IsAborted(conditions) || absl::IsInvalidArgument(conditions)) {
     request.result = conditions;
     return absl::OkStatus();
   }

@@ -30,8 +30,10 @@ class LocalWatch final : public EventSource {
       const uint64_t changes = core_->changes();
       const std::optional<Cursor> before = cursor_;
       Step step = cursor_ ? NextBatch(deadline) : NextContents(deadline);
-      // The log was trimmed, or a value that a proxy needs has left its replicas' history.
-      if (absl::IsOutOfRange(step.status())) return Reset();
+      // The log was trimmed, or a value that a proxy needs has left its replicas' history. Contents
+      // that are still current would only fail the same way again.
+      if (absl::IsOutOfRange(step.status()) && (cursor_ || changes != contents_changes_))
+        return Reset();
       QS_RETURN_IF_ERROR(step.status());
       if (step->has_value()) return **std::move(step);
       if (cursor_ == before) core_->Await([&] { return core_->changes() != changes; }, deadline);
@@ -52,6 +54,7 @@ class LocalWatch final : public EventSource {
 
   Step NextContents(Deadline deadline) {
     if (contents_ == nullptr) {
+      contents_changes_ = core_->changes();
       hold_->Renew(core_->index());
       QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core_->ReadableDatabase());
       QS_ASSIGN_OR_RETURN(View view, View::Of(std::move(database)));
@@ -71,6 +74,8 @@ class LocalWatch final : public EventSource {
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->ReadableDatabase());
     const Index last = database->index();
     const std::shared_ptr<const Lineage> lineage = database->lineage();
+    // The contents may be of a commit that is still being announced.
+    if (cursor_->index > last && database->CheckReached(cursor_->index).ok()) return std::nullopt;
     if (cursor_->index > last || cursor_->generation > lineage->generation()) {
       // A follower may yet get there, unless its generation has left that history behind.
       const bool reachable = !core_->sole_root() && (cursor_->generation >= lineage->generation() ||
@@ -132,6 +137,7 @@ class LocalWatch final : public EventSource {
 
   // The contents or the batch that is under way, and the cursor after it.
   std::unique_ptr<ItemSource> contents_;
+  uint64_t contents_changes_ = 0;  // Core::changes() when the contents began.
   PendingItems batch_;
   uint64_t batch_database_ = 0;
   Cursor pending_cursor_;

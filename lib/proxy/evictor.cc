@@ -76,6 +76,17 @@ bool Evictor::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, b
   return true;
 }
 
+bool Evictor::AdmitFetched(std::string_view key, uint64_t bytes, const Database& database,
+                           uint64_t pending_bytes) {
+  // Values pile up in the write-ahead log during a pass, and their flush has them on disk twice.
+  // The room above the ceiling covers a part of that.
+  const uint64_t covered = std::max<uint64_t>(options_.hard_limit_bytes / 8, 1 << 20);
+  const uint64_t unflushed = IsPinned(key) ? 0 : database.unflushed_value_bytes() + pending_bytes;
+  return Admit(key, bytes,
+               database.value_bytes() + pending_bytes + unflushed - std::min(unflushed, covered),
+               /*favoured=*/false);
+}
+
 Evictor::Limits Evictor::UpdateLimits(const Database& database) {
   Limits limits{options_.soft_limit_bytes, options_.hard_limit_bytes};
   if (const absl::StatusOr<Directory::Space> space = database.directory().space(); space.ok()) {
@@ -94,12 +105,13 @@ Evictor::Limits Evictor::UpdateLimits(const Database& database) {
 absl::Status Evictor::Keep(Effort effort) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
   if (evict_all_.exchange(false)) {
-    ++pinned_losses_;
     QS_RETURN_IF_ERROR(database->Flush());
-    return database->Evict([this](std::string_view /*key*/, const ValueId& /*id*/) {
+    absl::Status status = database->Evict([this](std::string_view /*key*/, const ValueId& /*id*/) {
       ++evictions_;
       return true;
     });
+    ++pinned_losses_;
+    return status;
   }
 
   if (effort == Effort::kEverything) {
@@ -127,8 +139,7 @@ absl::Status Evictor::Keep(Effort effort) {
     if (!over || (used <= limits.soft && !state.at_hard_limit) || state == futile_) break;
 
     const Deadline start = Deadline::Now();
-    QS_ASSIGN_OR_RETURN(const bool compacted,
-                        Pass(*database, limits, state.at_hard_limit, pinned_waiting));
+    QS_ASSIGN_OR_RETURN(const bool compacted, Pass(*database, limits, refused, pinned_waiting));
     if (!compacted || database->value_bytes() == used) {
       futile_ = state;
       rested_ = Deadline::After(std::max(4 * start.elapsed(), absl::Milliseconds(400)));
@@ -139,7 +150,7 @@ absl::Status Evictor::Keep(Effort effort) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, bool at_hard_limit,
+absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uint64_t refused_bytes,
                                    uint64_t pinned_waiting_bytes) {
   const auto used = static_cast<double>(database.value_bytes());
   const Index window_after = database.bounds().horizon;
@@ -173,7 +184,11 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, boo
   };
   double kept = plan.bytes();
   kept -= plan.Drop(Tier::kOrdinary, unpinned_excess(kept));
-  if (at_hard_limit) {
+  // The window is at the hard limit only if it would still be without the ordinary values.
+  const auto waiting = static_cast<double>(std::max(refused_bytes, pinned_waiting_bytes));
+  if (kept * density + waiting >
+          static_cast<double>(waiting > 0 ? limits.ceiling() : limits.hard) &&
+      used + waiting > static_cast<double>(limits.hard)) {
     kept -= plan.Drop(Tier::kWindow, unpinned_excess(kept));
     if (kept * density > static_cast<double>(limits.hard)) {
       kept -= plan.Drop(Tier::kPinned, excess(limits.hard, kept));
@@ -182,13 +197,17 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, boo
   const double needed = std::max(used - static_cast<double>(limits.soft), 1.0);
   if (used - kept * density < std::min(needed, used / 32)) return false;
 
-  QS_RETURN_IF_ERROR(database.Evict([&](std::string_view key, const ValueId& id) {
+  const uint64_t losses = pinned_losses_;
+  const absl::Status status = database.Evict([&](std::string_view key, const ValueId& id) {
     const CachedValue value = describe(key, id.index);
     if (!plan.Dooms(value)) return false;
     ++evictions_;
     if (value.tier == Tier::kPinned) ++pinned_losses_;
     return true;
-  }));
+  });
+  // Again, since until now those values could still be seen.
+  if (pinned_losses_ != losses) ++pinned_losses_;
+  QS_RETURN_IF_ERROR(status);
   ++passes_;
   const auto left = static_cast<double>(database.engine().TableBytes(Column::kValues));
   if (kept > 0 && left > 0) disk_per_byte_ = left / kept;

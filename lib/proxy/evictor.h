@@ -32,6 +32,9 @@ class Evictor final : public Component {
   // Whether a value may be stored now. A `favoured` or pinned one may use the room that is
   // otherwise kept for compactions.
   bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool favoured);
+  // The same for a fetched value, which must also leave room to flush those before it.
+  bool AdmitFetched(std::string_view key, uint64_t bytes, const Database& database,
+                    uint64_t pending_bytes);
   // Whether a pinned value would be admitted. If not, makes room where it can.
   bool HasRoomForPinned(uint64_t bytes, uint64_t used_bytes);
   // What is free below the soft limit, or the little that a pass frees anyway.
@@ -58,7 +61,7 @@ class Evictor final : public Component {
   Limits UpdateLimits(const Database& database);
   absl::Status Keep(Effort effort);
   // Returns whether it found enough to be worth a compaction.
-  absl::StatusOr<bool> Pass(Database& database, const Limits& limits, bool at_hard_limit,
+  absl::StatusOr<bool> Pass(Database& database, const Limits& limits, uint64_t refused_bytes,
                             uint64_t pinned_waiting_bytes);
   absl::Status SaveTracker(Effort effort);
 

@@ -80,9 +80,11 @@ void ValueCache::Stop() {
 }
 
 bool ValueCache::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) {
-  // An import that fills the cache must not cost a key that is being read its new value.
-  const bool read = tracker_.Recall(Hash(key), tracker_.now()).has_value();
-  return evictor_.Admit(key, bytes, used_bytes, read);
+  // The window's values are stored right up to the hard limit, and so are those of keys that are
+  // being read.
+  const bool favoured = evictor_.options().window > absl::ZeroDuration() ||
+                        tracker_.Recall(Hash(key), tracker_.now()).has_value();
+  return evictor_.Admit(key, bytes, used_bytes, favoured);
 }
 
 void ValueCache::Store(std::span<const Fetcher::Fetched> fetched) {
@@ -102,8 +104,8 @@ absl::Status ValueCache::StoreIn(Database& database, std::span<const Fetcher::Fe
     if (!current || ValueId::Of(*current) != id || lineage->EpochAt(id.index) != item.epoch) {
       continue;
     }
-    if (evictor_.Admit(key, key.size() + bytes.size(), database.value_bytes(), false)) {
-      database.PutValue(writes, key, {id, bytes});
+    if (evictor_.AdmitFetched(key, key.size() + bytes.size(), database, writes.value_bytes())) {
+      writes.Put(Column::kValues, key, Record{id, bytes}.Encode());
     }
   }
   return writes.empty() ? absl::OkStatus() : database.WriteUnsynced(writes);
@@ -116,7 +118,11 @@ uint64_t ValueCache::PinnedState(const Database& database) const {
 absl::Status ValueCache::FetchPinned() {
   if (!core_.ready()) return absl::OkStatus();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
-  const uint64_t state = PinnedState(*database);
+  uint64_t state = 0;  // Not during a commit, whose losses are counted before they can be seen.
+  QS_RETURN_IF_ERROR(core_.BetweenCommits([&](const Database& /*current*/) {
+    state = PinnedState(*database);
+    return absl::OkStatus();
+  }));
   if (state == pinned_complete_in_) return absl::OkStatus();
   uint64_t without_room = 0;
   for (const std::string& prefix : evictor_.options().pinned_prefixes) {

@@ -95,6 +95,8 @@ void Follower::Run() {
       if (core_.closed()) return;
       if (status.ok()) continue;  // It is moving to a better parent.
       NoteFailure(address, status);
+      if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status))
+        scout_.Shun(attempt->upstream);
 
       if (attempt->advanced || start.elapsed() > kLongestPause) pause = kShortestPause;
       wait = Jitter(kShortestPause);
@@ -122,7 +124,7 @@ std::optional<Follower::Attempt> Follower::Choose() {
   // The first probe of a peer includes connecting to it, so only the second measures the link.
   const bool choosy = std::ranges::any_of(
       *upstreams_->peers(), [](const auto& peer) { return peer->listing.discovered; });
-  for (int round = 0; choosy && round < 2; ++round) {
+  for (int round = 0; choosy && tried_.size() <= 1 && round < 2; ++round) {
     scout_.Probe(nullptr, /*widely=*/true);
     scout_.AwaitAnswers(Deadline::After(kProbeWait));
   }
@@ -181,12 +183,13 @@ void Follower::Survey() {
   }
   if (parent == nullptr) return;
   const std::vector<Candidate> candidates = scout_.candidates();
-  // A parent that is no longer listed is draining, or has failed its health check.
+
   const bool delisted = std::ranges::count(candidates, parent, &Candidate::peer) == 0;
   const std::optional<Candidate> better =
-      choice_.Better(scout_.Recall(parent), overflowing || delisted, candidates);
+      choice_.Better(scout_.Recall(parent), overflowing, candidates);
   // Other sites matter little to a node that is served in its own.
-  scout_.Probe(parent, parent->listing.endpoint.remote || delisted || ++surveys_ % 16 == 0);
+  scout_.Probe(parent, parent->listing.endpoint.remote || delisted ||
+                           core_.age() > options_.stale_after || ++surveys_ % 16 == 0);
 
   MutexLock lock(mu_);
   if (parent_ != parent) return;
@@ -196,11 +199,19 @@ void Follower::Survey() {
   if (surveys_outdone_ >= patience) move_to_ = better->peer;
 }
 
-absl::Status Follower::CheckUseful(const v1::Frame& frame, bool caught_up) const {
+absl::Status Follower::CheckUseful(const Peer& parent, const v1::Frame& frame,
+                                   bool caught_up) const {
   const bool stale =
       !frame.has_age_micros() || absl::Microseconds(frame.age_micros()) > options_.stale_after;
   // A stale parent is still worth what it has, and is better than none.
-  if (!stale || !caught_up || upstreams_->peers()->size() == 1) return absl::OkStatus();
+  if (!stale || !caught_up) return absl::OkStatus();
+  // Listed upstreams are simply tried. Of discovered ones there may be many, so probes must tell.
+  const std::vector<Candidate> others = scout_.candidates();
+  if (std::ranges::none_of(others, [&](const Candidate& other) {
+        return other.peer.get() != &parent &&
+               (!other.peer->listing.discovered || choice_.IsFit(other));
+      }))
+    return absl::OkStatus();
   return absl::UnavailableError(fmt::format("the upstream is stale: its view is older than {}",
                                             absl::FormatDuration(options_.stale_after)));
 }
@@ -248,7 +259,7 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
       core_.Log(LogLevel::kInfo, fmt::format("loaded a snapshot at index {} from {}", core_.index(),
                                              upstream.address()));
     }
-    QS_RETURN_IF_ERROR(CheckUseful(frame, intake.caught_up()));
+    QS_RETURN_IF_ERROR(CheckUseful(upstream, frame, intake.caught_up()));
 
     // A first frame alone proves little if the next one fails as it did last time.
     const bool working = !first || intake.caught_up();

@@ -51,7 +51,7 @@ class Follower final : public Component {
   std::optional<Attempt> Choose();
   // Returns why the stream ended.
   absl::Status Follow(Attempt& attempt, bool snapshot);
-  absl::Status CheckUseful(const v1::Frame& frame, bool caught_up) const;
+  absl::Status CheckUseful(const Peer& parent, const v1::Frame& frame, bool caught_up) const;
   void NoteFailure(const std::string& address, const absl::Status& status);
   void SetParent(const std::shared_ptr<Peer>& parent, bool overflowing);
   // Every second: probes, and decides whether to move.

@@ -11,9 +11,10 @@
 namespace qs::internal {
 
 absl::Status ApplyEntries(Core& core, std::string_view entries) {
-  return core.Commit([&](Transaction& transaction) -> absl::Status {
+  ByteReader reader(entries);
+  const auto append_some = [&](Transaction& transaction) -> absl::Status {
     const std::shared_ptr<const Lineage> lineage = transaction.database().lineage();
-    for (ByteReader reader(entries); !reader.empty();) {
+    while (!reader.empty() && !transaction.full()) {
       const std::string_view encoded = reader.Bytes();
       QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
       const Head& head = transaction.head();
@@ -27,7 +28,9 @@ absl::Status ApplyEntries(Core& core, std::string_view entries) {
       QS_RETURN_IF_ERROR(transaction.Append(entry, encoded));
     }
     return absl::OkStatus();
-  });
+  };
+  while (!reader.empty()) QS_RETURN_IF_ERROR(core.Commit(append_some));
+  return absl::OkStatus();
 }
 
 Intake::Intake(Core& core, bool snapshot_requested)

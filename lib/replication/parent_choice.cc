@@ -16,7 +16,8 @@ bool ParentChoice::IsFit(const Candidate& candidate) const {
   const Sighting& seen = candidate.sighting;
   const bool full = replica_ && candidate.peer->listing.discovered &&
                     std::cmp_greater_equal(seen.replica_children, options_.max_children);
-  return seen.status.ok() && seen.age <= options_.stale_after && !full && !IsDescendant(candidate);
+  return seen.status.ok() && seen.age <= options_.stale_after && !full &&
+         seen.shunned_until.passed() && !IsDescendant(candidate);
 }
 
 // Each hop from the root costs a sync, and a little chance spreads children over equal parents.
@@ -31,7 +32,7 @@ std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) co
   // A replica that has just lost its parent still looks fresh, and so do its children.
   std::set<uint64_t> orphans;
   for (const auto& [peer, seen] : candidates) {
-    if (seen.status.ok() && seen.path.size() == 1 && seen.age > absl::ZeroDuration()) {
+    if (seen.status.ok() && seen.path.size() == 1 && !seen.root) {
       orphans.insert(seen.path.front());
     }
   }
@@ -51,11 +52,15 @@ std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) co
 std::optional<Candidate> ParentChoice::Better(const Candidate& parent, bool overflowing,
                                               const std::vector<Candidate>& candidates) const {
   const Listing& ours = parent.peer->listing;
+  // Such a parent is draining, or has failed its health check.
+  const bool delisted = std::ranges::count(candidates, parent.peer, &Candidate::peer) == 0;
   for (const Candidate& other : Order(candidates)) {
     if (other.peer == parent.peer || other.peer->link->IsLastResort() || !IsFit(other)) continue;
     if (parent.peer->link->IsLastResort() || overflowing) return other;
     const Listing& theirs = other.peer->listing;
-    if (!ours.discovered || theirs.order != ours.order || !parent.sighting.status.ok()) continue;
+    if (!delisted &&
+        (!ours.discovered || theirs.order != ours.order || !parent.sighting.status.ok()))
+      continue;
     // Replicas that move at once cannot close a cycle if each moves only under one that comes
     // before it by depth and id.
     const std::vector<uint64_t>& path = other.sighting.path;
@@ -63,8 +68,8 @@ std::optional<Candidate> ParentChoice::Better(const Candidate& parent, bool over
                                          std::pair(parent.sighting.path.size() + 1, self_))) {
       continue;
     }
-    if (std::pair(theirs.endpoint.remote, Cost(other) * 3 / 2 + absl::Milliseconds(2)) <
-        std::pair(ours.endpoint.remote, Cost(parent))) {
+    if (delisted || std::pair(theirs.endpoint.remote, Cost(other) * 3 / 2 + absl::Milliseconds(2)) <
+                        std::pair(ours.endpoint.remote, Cost(parent))) {
       return other;
     }
   }

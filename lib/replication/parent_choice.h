@@ -19,6 +19,8 @@ struct Sighting {
   absl::Duration age = {};
   std::vector<uint64_t> path = {};  // From the top of its tree to itself.
   uint32_t replica_children = 0;
+  bool root = false;
+  Deadline shunned_until = Deadline::Now();  // It answers probes, but could not be followed.
 };
 
 struct Candidate {
@@ -36,14 +38,16 @@ class ParentChoice {
   // Best first. Discovered peers that did not answer, or that follow this node, are left out.
   std::vector<Candidate> Order(std::vector<Candidate> candidates) const;
 
-  // A candidate that is clearly better than `parent`, if there is one. Any that has room will do
-  // for a node that is `overflowing` its parent.
+  // A candidate that is clearly better than `parent`, if there is one. Any fit one will do
+  // for a node that is `overflowing` its parent, or whose parent is no longer a candidate.
   std::optional<Candidate> Better(const Candidate& parent, bool overflowing,
                                   const std::vector<Candidate>& candidates) const;
 
+  // It answers, is fresh, has room and would close no cycle.
+  bool IsFit(const Candidate& candidate) const;
+
  private:
   bool IsDescendant(const Candidate& candidate) const;
-  bool IsFit(const Candidate& candidate) const;
   absl::Duration Cost(const Candidate& candidate) const;
 
   const uint64_t self_;

@@ -5,7 +5,6 @@
 
 #include "lib/base/status.h"
 #include "lib/node/core.h"
-#include "lib/rpc/address.h"
 
 namespace qs::internal {
 
@@ -17,8 +16,7 @@ absl::StatusOr<std::unique_ptr<PeerSet>> PeerSet::Open(const std::vector<std::st
   QS_ASSIGN_OR_RETURN(std::unique_ptr<AddressBook> book, AddressBook::Open(addresses, options));
   for (const std::string& address : addresses) {
     // What may not be sent to a DNS name is refused now, not when the name has been looked up.
-    const absl::StatusOr<Address> parsed = Address::Parse(address);
-    if (parsed.ok() && parsed->is_name()) QS_RETURN_IF_ERROR(dial({address}).status());
+    if (IsDnsName(address)) QS_RETURN_IF_ERROR(dial({address}).status());
   }
   std::unique_ptr<PeerSet> set(new PeerSet(std::move(book), std::move(dial), !addresses.empty()));
   QS_RETURN_IF_ERROR(set->Update());

@@ -64,6 +64,7 @@ void AnswerProbe(Core& core, const v1::FetchRequest& request, v1::FetchReply& re
   const absl::Duration age = core.age();
   if (age != absl::InfiniteDuration()) reply.set_age_micros(absl::ToInt64Microseconds(age));
   for (const uint64_t id : core.path()) reply.add_path(id);
+  reply.set_root(core.role() == Role::kRoot);
   reply.set_replica_children(core.children().replicas());
 }
 

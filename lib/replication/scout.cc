@@ -7,6 +7,8 @@
 
 namespace qs::internal {
 
+constexpr absl::Duration kTimeout = absl::Seconds(2);
+
 void Scout::Probe(const std::shared_ptr<Peer>& parent, bool widely) {
   v1::FetchRequest request;
   if (const auto database = core_.database(); database.ok()) {
@@ -22,12 +24,22 @@ void Scout::Probe(const std::shared_ptr<Peer>& parent, bool widely) {
     }
   }
   if (parent == nullptr) return;
-  ToMessage(core_.Tree(), *request.mutable_tree());
-  Ask(parent, request);
+  // A large report would make the parent seem further away than it is, so that goes by itself.
+  constexpr size_t kLargeTree = 16;
+  const std::vector<TreeNode> tree = core_.Tree();
+  if (tree.size() > kLargeTree) Ask(parent, request);
+  ToMessage(tree, *request.mutable_tree());
+  if (tree.size() <= kLargeTree) return Ask(parent, request);
+  if (!desperate)
+    parent->link->Fetch(request, Deadline::After(kTimeout), [](const auto& /*reply*/) {});
+}
+
+void Scout::Shun(const std::shared_ptr<Peer>& peer) {
+  MutexLock lock(mu_);
+  records_[peer].sighting.shunned_until = Deadline::After(absl::Minutes(1));
 }
 
 void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request) {
-  constexpr absl::Duration kTimeout = absl::Seconds(2);
   if (peer->link->IsLastResort()) return;
   {
     MutexLock lock(mu_);
@@ -47,6 +59,7 @@ void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& reque
       seen.age = reply->has_age_micros() ? absl::Microseconds(reply->age_micros())
                                          : absl::InfiniteDuration();
       seen.path.assign(reply->path().begin(), reply->path().end());
+      seen.root = reply->root();
       seen.replica_children = reply->replica_children();
     }
     if (--unanswered_ == 0) answered_.NotifyAll();

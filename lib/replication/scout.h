@@ -22,6 +22,9 @@ class Scout {
   // Until every probe has its answer, or the deadline.
   void AwaitAnswers(Deadline deadline);
 
+  // For a minute, the peer is no reason to leave a parent that works.
+  void Shun(const std::shared_ptr<Peer>& peer);
+
   Candidate Recall(const std::shared_ptr<Peer>& peer) const;
   std::vector<Candidate> candidates() const;
 

@@ -5,9 +5,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "lib/base/address.h"
 #include "lib/base/status.h"
-#include "lib/rpc/address.h"
-#include "lib/rpc/token_file.h"
+#include "lib/base/token_file.h"
 #include "qs/security.h"
 
 namespace qs {

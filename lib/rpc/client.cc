@@ -307,13 +307,7 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ClientOptions& opt
   if (options.timeout <= absl::ZeroDuration()) {
     return absl::InvalidArgumentError("timeout must be positive");
   }
-  std::vector<std::string> addresses = options.addresses;
-  if (!options.address.empty() || addresses.empty()) {
-    addresses.insert(addresses.begin(), options.address);
-  }
-  auto servers = std::make_shared<internal::Failover>([addresses] { return addresses; },
-                                                      /*several=*/addresses.size() > 1, options);
-  QS_RETURN_IF_ERROR(servers->Candidates().status());
+  QS_ASSIGN_OR_RETURN(auto servers, internal::Failover::Open(options));
   return std::make_unique<internal::GrpcClient>(std::move(servers), options.timeout);
 }
 

@@ -11,7 +11,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
-#include "lib/rpc/address.h"
+#include "lib/base/address.h"
 #include "lib/rpc/tls.h"
 #include "qs/types.h"
 

@@ -17,7 +17,7 @@
 
 #include "lib/base/mutex.h"
 #include "lib/base/status.h"
-#include "lib/rpc/token_file.h"
+#include "lib/base/token_file.h"
 #include "qs/security.h"
 
 namespace qs::internal {

@@ -12,33 +12,57 @@ bool Unreachable(const absl::Status& status) {
 
 }  // namespace
 
-Failover::Failover(Addresses addresses, bool several, ClientOptions options)
-    : addresses_(std::move(addresses)),
-      several_(several),
+Failover::Failover(std::unique_ptr<AddressBook> book, ClientOptions options)
+    : book_(std::move(book)),
+      several_(book_->has_names() || book_->listings().size() > 1),
       options_(std::move(options)),
       progress_(std::make_shared<Progress>()) {}
 
-absl::StatusOr<Failover::Nodes> Failover::Candidates() {
-  std::vector<std::string> addresses = addresses_();
+absl::StatusOr<std::shared_ptr<Failover>> Failover::Open(const ClientOptions& options) {
+  std::vector<std::string> addresses = options.addresses;
+  if (!options.address.empty() || addresses.empty()) {
+    addresses.insert(addresses.begin(), options.address);
+  }
+  QS_ASSIGN_OR_RETURN(auto book, AddressBook::Open(addresses, options.discovery));
+  // Bad addresses and credentials are refused now, not when a name has been looked up.
+  std::erase_if(addresses, [](const std::string& address) { return !IsDnsName(address); });
+  for (const Listing& listing : book->listings()) addresses.push_back(listing.endpoint.address);
+  if (addresses.empty()) addresses = {"localhost:1"};  // Is never connected to.
+  for (const std::string& address : addresses) {
+    QS_RETURN_IF_ERROR(Connection::Open(address, options.security, options.database).status());
+  }
+  book->Start({});
+  return std::make_shared<Failover>(std::move(book), options);
+}
+
+absl::StatusOr<Failover::Nodes> Failover::Candidates(Deadline deadline) {
+  book_->AwaitFirstAnswer(deadline);
+  std::vector<Listing> listings = book_->listings();
   MutexLock lock(mu_);
   if (closed_) return ClosedError();
-  if (addresses != listed_) {
-    for (const std::string& address : addresses) {
-      if (std::ranges::count(nodes_, address, &RemoteNode::address) > 0) continue;
-      QS_ASSIGN_OR_RETURN(auto connection,
-                          Connection::Open(address, options_.security, options_.database));
-      nodes_.push_back(
-          std::make_shared<RemoteNode>(address, std::move(connection), progress_, several_));
-    }
+  if (listings != listed_ || nodes_.empty()) {
     std::erase_if(retired_, [](const auto& connection) { return connection.expired(); });
     for (auto it = nodes_.begin(); it != nodes_.end();) {
-      const bool gone = std::ranges::count(addresses, (*it)->address()) == 0;
+      const bool gone = std::ranges::none_of(listings, [&](const Listing& listing) {
+        return listing.endpoint.address == (*it)->address();
+      });
       if (gone) retired_.push_back((*it)->connection());
       it = gone ? nodes_.erase(it) : it + 1;
     }
-    listed_ = std::move(addresses);
+    absl::Status refusal;
+    for (const Listing& listing : listings) {
+      const std::string& address = listing.endpoint.address;
+      if (std::ranges::count(nodes_, address, &RemoteNode::address) > 0) continue;
+      auto connection = Connection::Open(address, SecurityFor(listing.endpoint, options_.security),
+                                         options_.database);
+      refusal.Update(connection.status());
+      if (!connection.ok()) continue;
+      nodes_.push_back(
+          std::make_shared<RemoteNode>(address, *std::move(connection), progress_, several_));
+    }
+    listed_ = std::move(listings);
+    if (nodes_.empty()) return refusal.ok() ? absl::UnavailableError(book_->trouble()) : refusal;
   }
-  if (nodes_.empty()) return absl::UnavailableError("no server's address is known yet");
   return nodes_;
 }
 
@@ -72,7 +96,7 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
   std::optional<v1::Ticket> ticket;  // Once a call with it may have committed.
   absl::Status last;
   for (absl::Duration patience = kFirstPatience;;) {
-    QS_ASSIGN_OR_RETURN(const Nodes nodes, Candidates());
+    QS_ASSIGN_OR_RETURN(const Nodes nodes, Candidates(deadline));
     if (!several_) return send(*nodes.front(), v1::Ticket(), deadline);
     bool hopeful = false;
     bool slow = false;
@@ -111,6 +135,7 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
 }
 
 void Failover::Close() {
+  book_->Stop();
   MutexLock lock(mu_);
   closed_ = true;
   for (const std::shared_ptr<RemoteNode>& node : nodes_) node->connection()->Close();

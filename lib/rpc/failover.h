@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/discovery/address_book.h"
 #include "lib/rpc/remote_node.h"
 #include "qs/client.h"
 
@@ -15,15 +16,15 @@ namespace qs::internal {
 class Failover {
  public:
   using Nodes = std::vector<std::shared_ptr<RemoteNode>>;
-  // Gives the current addresses, the preferred first. Called for each call, so it must not block.
-  using Addresses = std::function<std::vector<std::string>()>;
+
   using Send = absl::FunctionRef<absl::StatusOr<Index>(RemoteNode&, const v1::Ticket&, Deadline)>;
 
-  // Without `several`, there is only ever one server, and calls take no precautions for a change.
-  Failover(Addresses addresses, bool several, ClientOptions options);
+  // Checks the addresses and does not wait for the network.
+  static absl::StatusOr<std::shared_ptr<Failover>> Open(const ClientOptions& options);
+  Failover(std::unique_ptr<AddressBook> book, ClientOptions options);
 
-  // In the order in which to try them; never empty.
-  absl::StatusOr<Nodes> Candidates();
+  // In the order in which to try them; never empty. Waits only for names' first look-up.
+  absl::StatusOr<Nodes> Candidates(Deadline deadline = Deadline::Now());
   // Whether another server may do better. If so, this one goes to the back of the line.
   bool MoveOn(const RemoteNode& node, const absl::Status& status);
   // Each of the servers that are left gets an equal part of the time, in case it is frozen.
@@ -36,7 +37,7 @@ class Failover {
   auto Read(absl::Duration timeout, Attempt attempt)
       -> decltype(attempt(std::declval<const std::shared_ptr<RemoteNode>&>(), timeout)) {
     const Deadline deadline = Deadline::After(timeout);
-    QS_ASSIGN_OR_RETURN(const Nodes nodes, Candidates());
+    QS_ASSIGN_OR_RETURN(const Nodes nodes, Candidates(deadline));
     if (!several_) return attempt(nodes.front(), timeout);
     for (size_t i = 0;; ++i) {
       auto result = attempt(nodes[i], Share(deadline, nodes.size() - i));
@@ -57,14 +58,15 @@ class Failover {
  private:
   void Demote(const RemoteNode& node);
 
-  const Addresses addresses_;
+  const std::unique_ptr<AddressBook> book_;
+  // Otherwise there is only ever one server, and calls take no precautions for a change.
   const bool several_;
   const ClientOptions options_;
   const std::shared_ptr<Progress> progress_;
   std::atomic<bool> closed_ = false;
 
   Mutex mu_;
-  std::vector<std::string> listed_ ABSL_GUARDED_BY(mu_);
+  std::vector<Listing> listed_ ABSL_GUARDED_BY(mu_);
   Nodes nodes_ ABSL_GUARDED_BY(mu_);
   // No longer listed, but their calls in progress must end when the client closes.
   std::vector<std::weak_ptr<Connection>> retired_ ABSL_GUARDED_BY(mu_);

@@ -7,9 +7,9 @@
 
 #include <utility>
 
+#include "lib/base/address.h"
 #include "lib/base/logging.h"
 #include "lib/node/node_access.h"
-#include "lib/rpc/address.h"
 #include "lib/rpc/connection.h"
 #include "lib/rpc/services.h"
 #include "lib/rpc/tls.h"

@@ -114,7 +114,7 @@ std::shared_ptr<const Lineage> Database::lineage() const {
 absl::Status Database::Write(Engine::WriteSet& writes, const Head& head) {
   writes.Put(Column::kMeta, Head::kKey, head.Encode());
   QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/true));
-  unflushed_bytes_ += writes.size_bytes();
+  CountUnflushed(writes);
   MutexLock lock(mu_);
   head_ = head;
   index_.store(head.index, std::memory_order_release);
@@ -122,8 +122,15 @@ absl::Status Database::Write(Engine::WriteSet& writes, const Head& head) {
 }
 
 absl::Status Database::WriteUnsynced(const Engine::WriteSet& writes) {
+  QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/false));
+  CountUnflushed(writes);
+  return absl::OkStatus();
+}
+
+// Only after the write: a flush before it would take these bytes for flushed.
+void Database::CountUnflushed(const Engine::WriteSet& writes) {
   unflushed_bytes_ += writes.size_bytes();
-  return engine_->Write(writes, /*sync=*/false);
+  unflushed_value_bytes_ += writes.value_bytes();
 }
 
 absl::Status Database::PutMeta(std::string_view key, std::string_view value) {
@@ -262,12 +269,6 @@ absl::Status Database::Flush() {
   unflushed_bytes_ -= bytes;
   unflushed_value_bytes_ -= value_bytes;
   return absl::OkStatus();
-}
-
-void Database::PutValue(Engine::WriteSet& writes, std::string_view key, const Record& record) {
-  const std::string encoded = record.Encode();
-  writes.Put(Column::kValues, key, encoded);
-  unflushed_value_bytes_ += key.size() + encoded.size();
 }
 
 absl::Status Database::Evict(Evictor evictor) {

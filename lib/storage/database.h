@@ -118,7 +118,7 @@ class Database {
   // was stored since.
   uint64_t value_bytes() const { return value_table_bytes_ + unflushed_value_bytes_; }
   uint64_t unflushed_value_bytes() const { return unflushed_value_bytes_; }
-  void PutValue(Engine::WriteSet& writes, std::string_view key, const Record& record);
+
   // Compacts all values through `evictor`. One call at a time.
   absl::Status Evict(Evictor evictor);
   void MeasureValues() { value_table_bytes_ = engine_->TableBytes(Column::kValues); }
@@ -129,6 +129,7 @@ class Database {
   absl::Status OpenEngine(bool create, const EngineOptions& options);
   static absl::StatusOr<std::shared_ptr<Database>> Load(std::shared_ptr<Database> db,
                                                         const EngineOptions& options);
+  void CountUnflushed(const Engine::WriteSet& writes);
   absl::Status PutMeta(std::string_view key, std::string_view value);
   bool ShouldDrop(Column column, std::string_view key, std::string_view value);
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <rocksdb/env.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -53,12 +54,14 @@ absl::Status Sync(const std::string& path) {
 }
 
 // Each new directory is synced into its parent, or a power cut could take the database with it.
-absl::Status CreateDurably(const fs::path& path) {
+// The last is its owner's alone, since its files would give away what tokens protect.
+absl::Status CreateDurably(const fs::path& path, mode_t mode = S_IRWXU) {
   std::error_code error;
   if (fs::exists(path, error) || !path.has_relative_path()) return absl::OkStatus();
-  QS_RETURN_IF_ERROR(CreateDurably(path.parent_path()));
-  fs::create_directory(path, error);
-  if (error) return FileError("create", path, error);
+  if (!path.has_filename()) return CreateDurably(path.parent_path(), mode);  // It ends in a slash.
+  QS_RETURN_IF_ERROR(CreateDurably(path.parent_path(), ACCESSPERMS));
+  if (mkdir(path.c_str(), mode) != 0 && errno != EEXIST)
+    return FileError("create", path, LastError());
   return Sync(path.parent_path());
 }
 
@@ -268,6 +271,9 @@ uint64_t Directory::UsedBytes() const {
   for (fs::recursive_directory_iterator it(path_, fs::directory_options::skip_permission_denied,
                                            error);
        it != fs::recursive_directory_iterator(); it.increment(error)) {
+    // Other folders may be other databases.
+    if (it.depth() == 0 && !it->path().filename().native().starts_with(kDataPrefix))
+      it.disable_recursion_pending();
     std::error_code not_a_file;  // Or deleted since it was listed.
     const uint64_t size = it->file_size(not_a_file);
     if (!not_a_file) total += size;

@@ -105,6 +105,7 @@ Engine::WriteSet::WriteSet(const Engine& engine)
 Engine::WriteSet::~WriteSet() = default;
 
 void Engine::WriteSet::Put(Column column, std::string_view key, std::string_view value) {
+  if (column == Column::kValues) value_bytes_ += key.size() + value.size();
   status_.Update(ToStatus(batch_->Put(engine_.handle(column), ToSlice(key), ToSlice(value))));
 }
 

@@ -82,11 +82,14 @@ class Engine {
     void Delete(Column column, std::string_view key);
     bool empty() const;
     uint64_t size_bytes() const;
+    // Of what was put in kValues.
+    uint64_t value_bytes() const { return value_bytes_; }
 
    private:
     friend class Engine;
     const Engine& engine_;
     std::unique_ptr<rocksdb::WriteBatch> batch_;
+    uint64_t value_bytes_ = 0;
     absl::Status status_;
   };
 

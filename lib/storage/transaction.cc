@@ -21,6 +21,7 @@ absl::StatusOr<std::optional<Record>> Transaction::Current(std::string_view key)
     QS_RETURN_IF_ERROR(database_.engine().Get(
         Column::kData, key, nullptr, [&](std::string_view encoded) -> absl::Status {
           QS_ASSIGN_OR_RETURN(record, Record::Decode(read_bytes_.emplace_back(encoded)));
+          read_size_ += record->bytes.value_or("").size();
           return absl::OkStatus();
         }));
   }
@@ -49,8 +50,9 @@ void Transaction::ApplyOnProxy(const Mutation& mutation) {
     writes_.Delete(Column::kData, key);
   }
   const bool seen_here = !known_.try_emplace(key).second;
-  if (record && advice_.keep_value(key, key.size() + record->bytes->size())) {
-    database_.PutValue(writes_, key, *record);
+  if (record && advice_.keep_value(key, key.size() + record->bytes->size(),
+                                   database_.value_bytes() + writes_.value_bytes())) {
+    writes_.Put(Column::kValues, key, record->Encode());
   } else if (seen_here || advice_.may_exist(hashes_.back())) {
     writes_.Delete(Column::kValues, key);
   }

@@ -24,8 +24,8 @@ class Transaction {
   struct Advice {
     // False only if no key with this hash exists, which saves a read.
     std::function<bool(uint64_t hash)> may_exist;
-    // Whether a proxy has room for a value.
-    std::function<bool(std::string_view key, uint64_t bytes)> keep_value;
+    // Whether a proxy whose values take `used_bytes` has room for another.
+    std::function<bool(std::string_view key, uint64_t bytes, uint64_t used_bytes)> keep_value;
   };
 
   Transaction(Database& database, Advice advice);
@@ -38,6 +38,11 @@ class Transaction {
   // `encoded` is the sealed `entry`, which must be the next.
   absl::Status Append(const LogEntry& entry, std::string_view encoded);
   void MarkReady() { head_.ready = true; }
+
+  // The old records that are held in memory, to go into history. A short entry can replace many.
+  uint64_t read_bytes() const { return read_size_; }
+  // Further entries belong in another commit.
+  bool full() const { return read_size_ > (uint64_t{32} << 20); }
 
   // Of each key that changes.
   std::span<const uint64_t> hashes() const { return hashes_; }
@@ -56,6 +61,7 @@ class Transaction {
   // Keys that were read or changed. Each entry sees those before it through this.
   absl::flat_hash_map<std::string_view, std::optional<Record>> known_;
   std::deque<std::string> read_bytes_;
+  uint64_t read_size_ = 0;
   std::string scratch_;
 };
 

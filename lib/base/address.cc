@@ -1,4 +1,4 @@
-#include "lib/rpc/address.h"
+#include "lib/base/address.h"
 
 #include <arpa/inet.h>
 #include <sys/un.h>

@@ -1,4 +1,4 @@
-#include "lib/rpc/token_file.h"
+#include "lib/base/token_file.h"
 
 #include <algorithm>
 #include <cerrno>

@@ -1,4 +1,4 @@
-#include "lib/archive/http_client.h"
+#include "lib/base/http_client.h"
 
 #include <curl/curl.h>
 

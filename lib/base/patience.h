@@ -1,4 +1,4 @@
-// How long a caller waits for a bucket or a cache.
+// How long a caller waits for another server.
 #pragma once
 
 #include <algorithm>
