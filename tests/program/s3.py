@@ -23,7 +23,7 @@ class Minio:
         binary = os.environ.get("QS_TEST_MINIO")
         if not binary:
             stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-            stop("no MinIO: call provide_minio of scripts/minio.sh, or set QS_TEST_MINIO")
+            stop("no MinIO: install micromamba, or set QS_TEST_MINIO")
         self.user, self.password = secrets.token_hex(8), secrets.token_hex(16)
         # Bound but not listening, which keeps the port from anybody but MinIO.
         self.reserved = socket.socket()

@@ -12,10 +12,10 @@ from harness import eventually
 @pytest.fixture
 def etcd(qs):
     """The address of a running member."""
-    binary = os.environ.get("TEST_ETCD")
+    binary = os.environ.get("QS_TEST_ETCD")
     if not binary:
-        assert not os.environ.get("CI"), "TEST_ETCD must name an etcd binary"
-        pytest.skip("set TEST_ETCD to an etcd binary, or run scripts/test.sh")
+        assert not os.environ.get("CI"), "QS_TEST_ETCD must name an etcd binary"
+        pytest.skip("set QS_TEST_ETCD to an etcd binary, or run scripts/test.sh")
     # Bound but not listening, they keep the ports for etcd.
     with socket.socket() as client, socket.socket() as peer:
         for port in client, peer:

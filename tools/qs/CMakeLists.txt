@@ -5,6 +5,7 @@ add_executable(qs_program
   cli/import.cc
   cli/node_commands.cc
   cli/target.cc
+  cli/topology.cc
   cli/working_set.cc
   formats/csv.cc
   formats/json.cc

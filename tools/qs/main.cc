@@ -86,6 +86,14 @@ void AddTarget(CLI::App& command, Target& target) {
       ->envname("QS_TLS_SERVER_NAME");
   command.add_flag("--insecure", target.security.insecure, "Allow plain text off loopback")
       ->envname("QS_INSECURE");
+  AddText(command, "--consul", target.discovery.consul.url, "URL",
+          "The agent, for consul://SERVICE")
+      ->envname("QS_CONSUL");
+  AddText(command, "--consul-token-file", target.discovery.consul.token_file, "FILE",
+          "An ACL token for it")
+      ->envname("QS_CONSUL_TOKEN_FILE");
+  AddText(command, "--dns-server", target.discovery.dns_server, "IP:PORT", "Where to look up names")
+      ->envname("QS_DNS_SERVER");
   AddTime(command, "--timeout", target.timeout, "How long to wait for the server (30s)");
   const std::vector<CLI::Option*> options = command.get_options();
   for (size_t i = own_options; i < options.size(); ++i) options[i]->group("Database");
@@ -281,6 +289,12 @@ class CommandLine {
     CLI::App& status = Add("status", "Show a node's role, position, sizes and peers",
                            "qs status --server unix:qs.sock --json");
     status.add_flag("--json", Bind(status, RunStatus).json, "Print one flat JSON object");
+
+    CLI::App& topology =
+        Add("topology", "Draw the replication tree below a server; ask the root for all of it",
+            "qs topology --server unix:root.sock\n  qs topology --server unix:root.sock --dot | "
+            "dot -Tsvg > tree.svg");
+    topology.add_flag("--dot", Bind(topology, RunTopology).dot, "Print Graphviz");
 
     CLI::App& verify = Add("verify", "Check every value, and compare two nodes",
                            "qs verify --server unix:root.sock --against unix:proxy.sock");

@@ -85,6 +85,11 @@ struct StatusArgs {
 };
 Outcome RunStatus(const Target& target, const StatusArgs& args);
 
+struct TopologyArgs {
+  bool dot = false;
+};
+Outcome RunTopology(const Target& target, const TopologyArgs& args);
+
 struct VerifyArgs {
   std::string against_server;
   std::string against_dir;

@@ -32,11 +32,6 @@ std::string StatusJson(const Target& target, const NodeStats& stats) {
   return object.ToLine();
 }
 
-std::string Milliseconds(absl::Duration duration) {
-  if (duration == absl::InfiniteDuration()) return "unknown";
-  return absl::FormatDuration(absl::Trunc(duration, absl::Microseconds(100)));
-}
-
 std::string StatusText(const Target& target, const NodeStats& stats) {
   std::string text;
   const auto add = [&text](std::string_view name, const auto& value) {
@@ -52,7 +47,8 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
   add("disk", fmt::format("{} (log {}, history {})", RoundedSize(stats.disk_bytes),
                           RoundedSize(stats.log_bytes), RoundedSize(stats.history_bytes)));
   if (position.role != Role::kRoot || position.age != absl::ZeroDuration()) {  // Or on etcd.
-    add("age", Milliseconds(position.age));
+
+    add("age", RoundedDuration(position.age));
     add("lag", Counted(stats.lag_entries, "write"));
     add("upstream", stats.upstream.empty() ? "none" : stats.upstream);
   }
@@ -68,9 +64,10 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
                                stats.archive_failing != 0 ? ", failing: see the log" : ""));
   }
   for (const ReplicaHealth& replica : stats.replicas) {
-    add("replica", fmt::format("{} at index {}, {}", replica.address, replica.index,
-                               replica.healthy ? Milliseconds(replica.latency)
-                                               : "set aside: " + replica.last_error));
+    add(replica.relay ? "relay" : "replica",
+        fmt::format("{} at index {}, {}", replica.address, replica.index,
+                    replica.healthy ? RoundedDuration(replica.latency)
+                                    : "set aside: " + replica.last_error));
   }
   if (!stats.upstream_error.empty()) add("upstream error", stats.upstream_error);
   if (!stats.storage_error.empty()) add("storage error", stats.storage_error);

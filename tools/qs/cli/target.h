@@ -32,11 +32,13 @@ struct Target {
   std::string db = std::string(kDefaultDatabase);
   Security security;
   absl::Duration timeout = absl::Seconds(30);
+  DiscoveryOptions discovery;
 
   ClientOptions client_options() const {
     return {.security = security,
             .database = db,
             .timeout = timeout,
+            .discovery = discovery,
             .addresses = SplitAddresses(server)};
   }
   ReadOptions read_options() const { return {.timeout = timeout, .fill_cache = false}; }

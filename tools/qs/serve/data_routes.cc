@@ -43,6 +43,7 @@ void Describe(const Position& position, HttpResponse& response) {
 
 absl::StatusOr<ReadOptions> ToReadOptions(const HttpRequest& request) {
   ReadOptions options;
+
   options.fill_cache =
       !request.Lists("cache-control", "no-store") && !request.Lists("cache-control", "no-cache");
   ASSIGN_OR_RETURN(options.max_age, Parameter(request, "max_age", ParseDuration, options.max_age));
@@ -203,6 +204,7 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
     const Read scan = [&node, request = std::move(request), options](absl::Duration timeout,
                                                                      bool) mutable {
       options.read.timeout = timeout;
+      options.read.traceparent = request.Header("traceparent");
       return Scan(node, request, options);
     };
     RunRead(scan, respond);
@@ -213,6 +215,7 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
   const Read get = [&node, request = std::move(request), key, options](absl::Duration timeout,
                                                                        bool retry) mutable {
     options.timeout = timeout;
+    options.traceparent = request.Header("traceparent");  // It views this copy of the request.
     return Get(node, request, key, options, retry);
   };
   RunRead(get, respond);

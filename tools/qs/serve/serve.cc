@@ -1,6 +1,7 @@
 #include "serve/serve.h"
 
 #include <sys/resource.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <csignal>
@@ -60,7 +61,7 @@ EtcdOptions EtcdOf(const std::string& name, const Settings& settings) {
                   .key_file = settings.etcd_key,
                   .ca_file = settings.etcd_ca},
           .insecure = settings.insecure,
-          .advertise = settings.etcd_advertise,
+          .advertise = settings.advertise,
           .peer_security = UpstreamSecurity(settings),
           .timeout = settings.etcd_timeout,
           .max_log_bytes = settings.etcd_log_limit_bytes,
@@ -73,6 +74,23 @@ absl::Status CheckEtcd(const EtcdOptions& etcd) {
     return Invalid("etcd needs etcd-ca, for TLS, or insecure, for plain text");
   }
   return absl::OkStatus();
+}
+
+DiscoveryOptions Discovery(const Settings& settings) {
+  return {.refresh = settings.discovery_refresh,
+          .dns_server = settings.dns_server,
+          .consul = {.url = settings.consul_url,
+                     .token_file = settings.consul_token_file,
+                     .ca_file = settings.consul_ca},
+          .max_sites = static_cast<int>(settings.max_sites)};
+}
+
+std::string NodeName(const Settings& settings) {
+  if (!settings.name.empty()) return settings.name;
+  if (!settings.advertise.empty()) return settings.advertise;
+  utsname host = {};
+  uname(&host);
+  return host.nodename + settings.listen.substr(settings.listen.rfind(':'));
 }
 
 absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
@@ -93,6 +111,7 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
 
   for (const auto& [setting, addresses] : {std::pair("upstream", &settings.upstreams),
                                            {"replica", &settings.replicas},
+                                           {"relay", &settings.relays},
                                            {"archive-cache", &settings.archive_caches}}) {
     if (!FindSetting(setting)->AppliesTo(settings.role)) continue;
     for (const std::string& address : *addresses) {
@@ -100,8 +119,11 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
         RETURN_IF_ERROR(Within(setting, ValidateArchiveUrl(address)));
         continue;
       }
-      const ClientOptions options = {
-          .address = address, .security = UpstreamSecurity(settings), .database = name};
+
+      const ClientOptions options = {.address = address,
+                                     .security = UpstreamSecurity(settings),
+                                     .database = name,
+                                     .discovery = Discovery(settings)};
       RETURN_IF_ERROR(Within(setting, Client::Connect(options).status()));
     }
   }
@@ -130,7 +152,8 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                                       .log_age = settings.log_retention,
                                       .log_bytes = settings.log_limit_bytes};
   const FollowOptions follow = {.silence_timeout = settings.silence_timeout,
-                                .stale_after = settings.stale_after};
+                                .stale_after = settings.stale_after,
+                                .max_children = static_cast<int>(settings.max_children)};
   const ArchiveOptions archive = {.url = settings.archive,
                                   .database = name,
                                   .interval = settings.archive_interval,
@@ -152,6 +175,7 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                           .retention = retention,
                           .follow = follow,
                           .node = node,
+                          .discovery = Discovery(settings),
                           .archive = archive,
                           .archive_caches = settings.archive_caches});
   }
@@ -170,6 +194,9 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                  .timeout = settings.fetch_timeout},
        .follow = follow,
        .node = node,
+       .discovery = Discovery(settings),
+       .relays = settings.relays,
+       .prefetch = settings.prefetch,
        .archive_caches = settings.archive_caches});
 }
 
@@ -250,6 +277,7 @@ class Process {
 
   // Listeners stop before their routes, which stop before the responders' servers are destroyed.
   ~Process() {
+    registration_.reset();
     if (admin_server_) admin_server_->FinishShutdown(absl::Now());
     admin_.Stop();
     if (http_server_) http_server_->FinishShutdown(absl::Now());
@@ -274,6 +302,13 @@ class Process {
                                nodes_));
     admin_.SetServing(nodes_, data_.get());
     server_->SetServing(admin_.Readiness().ok());
+    if (!settings_.register_as.empty()) {
+      ASSIGN_OR_RETURN(registration_,
+                       ConsulRegistration::Start(
+                           Discovery(settings_).consul, settings_.register_as,
+                           settings_.advertise.empty() ? server_->address() : settings_.advertise,
+                           [this] { return admin_.Readiness().ok(); }));
+    }
     Log(LogLevel::kInfo, "gRPC listening on " + server_->address());
     return absl::OkStatus();
   }
@@ -285,12 +320,20 @@ class Process {
       server_->SetServing(ready);
       if (ready) Log(LogLevel::kInfo, "ready");
     }
+    if (registration_) {
+      const absl::Status status = registration_->status();
+      if (std::exchange(last_registration_, status) != status) {
+        Log(status.ok() ? LogLevel::kInfo : LogLevel::kWarning,
+            status.ok() ? "registered with Consul" : Message(status));
+      }
+    }
     FlushAccessLogs();
   }
 
   void Drain() {
     admin_.SetDraining();
     server_->SetServing(false);
+    registration_.reset();
     const absl::Time deadline = AwaitDrain(settings_);
     if (http_server_) {
       http_server_->BeginShutdown();
@@ -314,9 +357,10 @@ class Process {
       NodeOptions options = {
           .hot_table_bytes = settings_.memory_bytes / 4 / resolved_.databases.size(),
           .memory = budget,
-          .log = [prefix = name + ": "](LogLevel level, std::string_view line) {
-            Log(level, prefix + std::string(line));
-          }};
+          .log = [prefix = name + ": "](
+                     LogLevel level,
+                     std::string_view line) { Log(level, prefix + std::string(line)); },
+          .name = NodeName(settings_)};
       AccessLog* access_log = nullptr;
       if (!settings.access_log.empty()) {
         access_log =
@@ -368,6 +412,8 @@ class Process {
   std::unique_ptr<HttpServer> admin_server_;
   std::unique_ptr<HttpServer> http_server_;
   std::unique_ptr<Server> server_;
+  std::unique_ptr<ConsulRegistration> registration_;
+  absl::Status last_registration_;
   bool was_ready_ = false;
 };
 

@@ -44,6 +44,15 @@ struct Settings {
   absl::Duration shutdown_drain = absl::Seconds(5);
   absl::Duration shutdown_grace = absl::Seconds(30);
   std::string log_level = "info";
+  std::string name;
+  std::string dns_server;
+  std::string consul_url = ConsulOptions().url;
+  std::string consul_token_file;
+  std::string consul_ca;
+  std::string register_as;
+  std::string advertise;
+  absl::Duration discovery_refresh = DiscoveryOptions().refresh;
+  uint64_t max_sites = DiscoveryOptions().max_sites;
 
   // Of a database.
   std::string role = "root";
@@ -51,6 +60,9 @@ struct Settings {
   std::vector<std::string> upstreams;
   std::string upstream_token_file;
   std::vector<std::string> replicas;
+  std::vector<std::string> relays;
+  bool prefetch = false;
+  uint64_t max_children = FollowOptions().max_children;
   absl::Duration silence_timeout = FollowOptions().silence_timeout;
   absl::Duration stale_after = FollowOptions().stale_after;
   absl::Duration history_retention = RetentionOptions().history;
@@ -70,7 +82,7 @@ struct Settings {
   std::string etcd_ca;
   std::string etcd_cert;
   std::string etcd_key;
-  std::string etcd_advertise;
+
   absl::Duration etcd_timeout = EtcdOptions().timeout;
   uint64_t etcd_log_limit_bytes = EtcdOptions().max_log_bytes;
   bool etcd_keep_history = false;

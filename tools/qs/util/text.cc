@@ -160,6 +160,11 @@ std::string RoundedSize(uint64_t bytes) {
   return fmt::format("{} B", bytes);
 }
 
+std::string RoundedDuration(absl::Duration duration) {
+  if (duration == absl::InfiniteDuration()) return "unknown";
+  return absl::FormatDuration(absl::Trunc(duration, absl::Microseconds(100)));
+}
+
 std::string Counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

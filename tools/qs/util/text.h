@@ -40,6 +40,8 @@ absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);  // "500ms"
 std::string ExactSize(uint64_t bytes);
 // "1.5 GiB".
 std::string RoundedSize(uint64_t bytes);
+// "1.5ms", or "unknown" if it is infinite.
+std::string RoundedDuration(absl::Duration duration);
 // "1 key", "2 keys".
 std::string Counted(uint64_t count, std::string_view noun);
 

@@ -1,0 +1,74 @@
+// qs topology: the replication tree, as text or for Graphviz.
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/str_replace.h"
+#include "cli/commands.h"
+#include "util/io.h"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+std::string State(const TreeNode& node) {
+  if (node.role == Role::kRoot) return fmt::format("root, index {}", node.index);
+  return fmt::format("{}, index {}, lag {}, age {}", RoleName(node.role), node.index,
+                     node.lag_entries, RoundedDuration(node.age));
+}
+
+std::string AsText(std::vector<TreeNode> tree) {
+  std::sort(tree.begin() + 1, tree.end(), [](const TreeNode& a, const TreeNode& b) {
+    return std::tie(a.role, a.name) < std::tie(b.role, b.name);
+  });
+  std::map<uint64_t, std::vector<const TreeNode*>> children;
+  for (size_t i = 1; i < tree.size(); ++i) children[tree[i].parent].push_back(&tree[i]);
+
+  struct Line {
+    const TreeNode* node;
+    std::string branch;  // Before its name.
+    std::string indent;  // Before its children's branches.
+  };
+  std::string text;
+  for (std::vector<Line> pending = {{&tree[0], "", ""}}; !pending.empty();) {
+    const auto [node, branch, indent] = std::move(pending.back());
+    pending.pop_back();
+    text += fmt::format("{}{}  {}", branch, OneLine(node->name), State(*node));
+    text += node == &tree[0] ? "\n" : ", round trip " + RoundedDuration(node->round_trip) + "\n";
+    const std::vector<const TreeNode*> below = std::move(children[node->id]);
+    for (auto child = below.rbegin(); child != below.rend(); ++child) {
+      const bool last = child == below.rbegin();
+      pending.push_back({*child, indent + (last ? "└─ " : "├─ "), indent + (last ? "   " : "│  ")});
+    }
+  }
+  return text;
+}
+
+std::string AsGraphviz(const std::vector<TreeNode>& tree) {
+  std::string dot = "digraph qs {\n  rankdir=LR;\n";
+  for (const TreeNode& node : tree) {
+    const std::string name =
+        absl::StrReplaceAll(OneLine(node.name), {{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}});
+    dot += fmt::format("  n{:x} [label=\"{}\\n{}\", shape={}];\n", node.id, name, State(node),
+                       node.role == Role::kProxy ? "ellipse" : "box");
+    if (&node == &tree[0]) continue;
+    dot += fmt::format("  n{:x} -> n{:x} [label=\"{}\"];\n", node.parent, node.id,
+                       RoundedDuration(node.round_trip));
+  }
+  return dot + "}\n";
+}
+
+}  // namespace
+
+Outcome RunTopology(const Target& target, const TopologyArgs& args) {
+  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  if (stats.tree.empty()) return absl::DataLossError("the server described no node");
+  RETURN_IF_ERROR(Print(args.dot ? AsGraphviz(stats.tree) : AsText(stats.tree)));
+  if (!stats.upstream.empty()) Note("the tree goes on above this node, at " + stats.upstream);
+  return Exit::kSuccess;
+}
+
+}  // namespace qs::program
