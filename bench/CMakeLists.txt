@@ -24,7 +24,7 @@ add_library(bench_empty_call_proto STATIC ${generated})
 target_include_directories(bench_empty_call_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(bench_empty_call_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 
-add_executable(bench_proxy empty_call.cc proxy_main.cc proxy_space.cc proxy_speed.cc)
+add_executable(bench_proxy empty_call.cc proxy_main.cc proxy_relays.cc proxy_space.cc proxy_speed.cc)
 target_link_libraries(bench_proxy PRIVATE bench_support bench_empty_call_proto)
 
 foreach(target bench_support bench_reads bench_proxy)

@@ -31,6 +31,7 @@ class Deployment {
   Replica& StartReplica(ReplicaOptions options = {});
   std::unique_ptr<Proxy> OpenProxy(const std::string& folder, ProxyOptions options);
 
+  std::unique_ptr<Server> Serve(Node& node) const;
   // Waits until `node` has all that the root has.
   void CatchUp(Node& node) const;
 
@@ -40,8 +41,6 @@ class Deployment {
   const std::string& replica_address() const { return replica_server_->address(); }
 
  private:
-  std::unique_ptr<Server> Serve(Node& node) const;
-
   std::filesystem::path dir_;
   Security security_;
   std::unique_ptr<Store> root_;

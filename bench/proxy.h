@@ -16,6 +16,9 @@ void DiskUse(const Synthetic& data);
 void Limits();
 void Compression(const std::string& records_file);
 
+// What reaches a replica with relays and without, in proxy_relays.cc. 0 requests mean all.
+void RelayTiers(const std::string& trace_file, size_t requests);
+
 // How long it takes, in proxy_speed.cc.
 void TailLatency(const Synthetic& data);
 void MissLatency();

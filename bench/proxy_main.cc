@@ -18,6 +18,7 @@ constexpr char kUsage[] = R"(usage: bench_proxy COMMAND [FILE]
   compression RECORDS   large text values on disk and on the wire
   tail                  a proxy's latency beside a replica's, also while it evicts
   miss                  one miss beside an empty gRPC call
+  relays TRACE [N]      eight proxies with three relays and without, on the first N requests
 
 RECORDS is JSON Lines: {"key": ..., "value": ...} or {"key": ..., "value_base64": ...}.
 TRACE has one requested key a line. Either may be compressed, as NAME.zst.
@@ -47,6 +48,8 @@ bool Run(const std::vector<std::string>& arguments) {
     TailLatency(generated);
   } else if (is("miss", 0)) {
     MissLatency();
+  } else if (is("relays", 1) || is("relays", 2)) {
+    RelayTiers(arguments[1], arguments.size() > 2 ? std::stoull(arguments[2]) : 0);
   } else {
     return false;
   }

@@ -42,6 +42,13 @@ std::vector<NodeSpec> Topology() {
       {"proxy-1", kProxy, {"lower-1", "lower-2"}, {}, {}, roomy},
       // Its replicas are often behind it.
       {"proxy-2", kProxy, {"upper-2", "upper-1"}, {"lower-1", "lower-2"}, {}, tiny},
+      // Its relays are often behind or ahead of it, and it is one of them.
+      {.name = "proxy-3",
+       .role = kProxy,
+       .upstreams = {"upper-1", "lower-2"},
+       .cache = tiny,
+       .hot_table_bytes = 0,
+       .relays = {"proxy-1", "proxy-2", "proxy-3"}},
   };
 }
 
@@ -70,7 +77,9 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::
                               .cache = spec.cache,
                               .fetch = {.timeout = absl::Seconds(2)},
                               .follow = follow,
-                              .node = node},
+                              .node = node,
+                              .relays = spec.relays,
+                              .prefetch = !spec.relays.empty()},
                              surroundings);
 }
 

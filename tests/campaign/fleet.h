@@ -24,6 +24,7 @@ struct NodeSpec {
   RetentionOptions retention = {};
   CacheOptions cache = {};
   size_t hot_table_bytes = size_t{1} << 20;
+  std::vector<std::string> relays = {};  // It prefetches from them too.
 };
 
 // The root comes first. A new row joins both campaigns.

@@ -148,6 +148,7 @@ int RunNodeProcess(const std::vector<std::string>& arguments) {
   }
   for (std::string& peer : spec.upstreams) peer = addresses.at(peer);
   for (std::string& peer : spec.replicas) peer = addresses.at(peer);
+  for (std::string& peer : spec.relays) peer = addresses.at(peer);
 
   const std::unique_ptr<Node> node = Must(OpenNode(spec, arguments.at(1), {}, security));
   // Snapshots are slow enough to be interrupted.

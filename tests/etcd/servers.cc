@@ -88,7 +88,7 @@ EtcdCluster::EtcdCluster(int size, const std::vector<std::string>& flags, TlsOpt
     const std::string name = std::to_string(i);
     const std::string url = (options_.insecure ? "http://" : "https://") + options_.endpoints[i];
     const std::string peer_url = "http://" + ports_[2 * i + 1].address();
-    std::vector<std::string> command = {Variable("TEST_ETCD"),
+    std::vector<std::string> command = {Variable("QS_TEST_ETCD"),
                                         "--name=" + name,
                                         "--data-dir=" + dir_ / name,
                                         "--listen-client-urls=" + url,
@@ -132,9 +132,9 @@ internal::Ledger::State EtcdCluster::State() const {
 }
 
 void EtcdTest::SetUp() {
-  if (Variable("TEST_ETCD") != nullptr) return;
-  ASSERT_EQ(Variable("CI"), nullptr) << "TEST_ETCD must name an etcd binary";
-  GTEST_SKIP() << "set TEST_ETCD to an etcd binary, or run scripts/test.sh";
+  if (Variable("QS_TEST_ETCD") != nullptr) return;
+  ASSERT_EQ(Variable("CI"), nullptr) << "QS_TEST_ETCD must name an etcd binary";
+  GTEST_SKIP() << "set QS_TEST_ETCD to an etcd binary, or run scripts/test.sh";
 }
 
 RootHost& EtcdTest::LaunchRoot(EtcdOptions etcd, std::string dir) {
