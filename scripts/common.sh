@@ -50,3 +50,18 @@ conda_program() {
   fi
   if [[ -x $prefix/bin/$2 ]]; then echo "$prefix/bin/$2"; fi
 }
+
+# unpacked_program PACKAGE PROGRAM: prints the path of a program from a Debian package that is only
+# unpacked, because installing it would start a system service.
+unpacked_program() {
+  local dir=${XDG_CACHE_HOME:-$HOME/.cache}/qs/$1
+  if [[ ! -x $dir/usr/bin/$2 ]]; then
+    mkdir -p "$dir"
+    (
+      cd "$dir" && rm -f ./*.deb &&
+        { apt-get download -qq "$1" || { as_root apt-get update -qq && apt-get download -qq "$1"; }; } &&
+        dpkg -x ./*.deb . && rm ./*.deb
+    ) >&2 || return
+  fi
+  echo "$dir/usr/bin/$2"
+}

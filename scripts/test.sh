@@ -11,9 +11,13 @@ for list in "$root"/third_party/packages/*.txt; do
 done
 install_packages "${lists[@]}"
 
-# The tests that need one of these servers report a skip without it, and fail under CI.
-QS_TEST_CONSUL=$(conda_program consul consul)
-export QS_TEST_CONSUL
+# Without Consul or MinIO, the tests that need them report a skip, or fail under CI.
+QS_TEST_CONSUL=${QS_TEST_CONSUL:-$(conda_program consul consul)}
+QS_TEST_MINIO=${QS_TEST_MINIO:-$(conda_program minio-server minio)}
+export QS_TEST_CONSUL QS_TEST_MINIO MINIO_UPDATE=off
+QS_TEST_ETCD=${QS_TEST_ETCD:-$(unpacked_program etcd-server etcd)}
+PATH=$PATH:$(dirname "$(unpacked_program prometheus promtool)")
+export QS_TEST_ETCD
 
 configure "$build" -DQS_WERROR="${QS_WERROR:-OFF}" -DQS_BUILD_TESTS=ON -DQS_BUILD_EXAMPLES=ON \
   -DQS_BUILD_BENCHMARKS=ON -DQS_BUILD_PROGRAM=ON
