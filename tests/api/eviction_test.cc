@@ -308,5 +308,26 @@ TEST(SimulateHitRatioTest, CountsFirstAccessesAsMissesAndKeepsUpWithLru) {
   EXPECT_GE(SimulateHitRatio(skewed, 1000), LruHitRatio(skewed, 1000) - 0.003);
 }
 
+TEST_F(Eviction, OneLargeBatchDoesNotPassTheHardLimit) {
+  Proxy& proxy = AddProxy({.soft_limit_bytes = kSoftLimit / 2, .hard_limit_bytes = kSoftLimit});
+  constexpr int kValues = 4000;
+  Batch batch;
+  for (int i = 0; i < kValues; ++i) batch.Put(Key("k", i), RandomBytes(kValueBytes, i));
+  ASSERT_OK(proxy.WaitFor(Must(root_.Write(batch)), kPatience));
+  EXPECT_GE(StatsOf(proxy).values_not_stored, kValues - kSoftLimit / kValueBytes);
+}
+
+TEST_F(Eviction, MissesThatReachTheHardLimitDoNotCostTheWindowItsValues) {
+  const Contents old = FillOld("old", 600);
+  Proxy& proxy = AddProxy({.soft_limit_bytes = kSoftLimit, .hard_limit_bytes = 2 * kSoftLimit});
+  const Contents window = Fill(root_, "new", 330, kValueBytes);
+  Must(cluster_->Settle());
+  std::vector<std::string> keys;
+  for (const auto& [key, entry] : old) keys.push_back(key);
+  for (int i = 0; i < 3; ++i) ASSERT_OK(proxy.MultiGet(keys, kPatiently));
+  EXPECT_EQ(Held(proxy, window), window.size());
+  EXPECT_GT(StatsOf(proxy).evictions, 0U);
+}
+
 }  // namespace
 }  // namespace qs::test

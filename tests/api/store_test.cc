@@ -363,5 +363,43 @@ TEST(StatFieldsTest, DescribeEveryNumberOnce) {
   EXPECT_EQ(names.size(), (end - first) / sizeof(uint64_t));
 }
 
+TEST_F(StoreTest, ANewDirectoryIsItsOwnersAlone) {
+  namespace fs = std::filesystem;
+  ASSERT_OK(store_->Backup(temp_ / "backups/monday/"));
+  for (const std::string& dir : {options_.dir, temp_ / "backups/monday"}) {
+    EXPECT_EQ(fs::status(dir).permissions(), fs::perms::owner_all) << dir;
+  }
+}
+
+TEST_F(StoreTest, ABatchMayReplaceOnlySoMuch) {
+  options_.compression.min_bytes = kMaxValueBytes + 1;
+  Reopen();
+  const std::string largest(kMaxValueBytes, 'x');
+  Batch batch;
+  for (size_t i = 0; i < kMaxReplacedBytes / kMaxValueBytes; ++i) {
+    const std::string key = std::to_string(i);
+    batch.RequireIndex(key, Put(*store_, key, largest));
+  }
+  Put(*store_, "one more", "x");
+  ASSERT_OK(store_->Write(batch));
+  EXPECT_THAT(store_->Write(batch.Delete("one more")),
+              StatusIs(kInvalidArgument, HasSubstr("split it")));
+  EXPECT_EQ(Must(store_->Get("one more"))->value, "x");
+}
+
+TEST(Replicating, ShortEntriesThatReplaceLargeValuesDoNotShareOneCommit) {
+  const auto cluster = Must(Cluster::Create({.compression = {.min_bytes = kMaxValueBytes + 1}}));
+  Store& root = cluster->root();
+  for (int i = 0; i < 5; ++i) Put(root, Key("k", i), std::string(12 * kMiB, 'x'));
+  Replica& replica = *Must(cluster->AddReplica());
+  cluster->Disconnect(replica);
+  for (int i = 0; i < 5; ++i) Delete(root, Key("k", i));
+  const uint64_t commits = StatsOf(replica).commits;
+  cluster->Reconnect(replica);
+  ASSERT_OK(cluster->Settle());
+  EXPECT_EQ(replica.index(), root.index());
+  EXPECT_EQ(StatsOf(replica).commits - commits, 2U);
+}
+
 }  // namespace
 }  // namespace qs::test

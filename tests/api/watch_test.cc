@@ -243,5 +243,20 @@ TEST(WatchOverSockets, AClientsWatcherCutAmidTheContentsEndsEqualToAScan) {
   EXPECT_EQ(mirror.contents(), Must(ScanAll(*root)));
 }
 
+TEST_F(WatchTest, ContentsThatCannotBeHadAreAnErrorAndNotAnEndlessReset) {
+  const Index first = Put(root_, "k", "1");
+  Proxy& proxy = *Must(cluster_->AddProxy(Valueless()));
+  cluster_->HoldAt(proxy, first);
+  Put(root_, "k", "2");
+  ASSERT_OK(cluster_->AdvanceTime(Hours(3)));
+  const auto watcher = Must(proxy.Watch());
+  EXPECT_THAT(watcher->Next(kPatience), StatusIs(kOutOfRange, HasSubstr("too old")));
+
+  cluster_->Release(proxy);
+  ASSERT_OK(cluster_->Settle());
+  EXPECT_EQ(Must(watcher->Next(kPatience)).kind, WatchEvent::Kind::kReset);
+  EXPECT_THAT(Must(watcher->Next(kPatience)).changes, ElementsAre(Change{"k", Entry{"2", 2}}));
+}
+
 }  // namespace
 }  // namespace qs::test

@@ -156,5 +156,27 @@ TEST_F(Resolver, AnAddressThatMustNotGetTheTokenIsSkippedAndNamed) {
       [&] { return replica.stats().upstream_error.find("token in clear") != std::string::npos; }));
 }
 
+TEST_F(Resolver, AClientFollowsTheListAndNeverReadsBackwards) {
+  Forwarder link(deployment_.root().port());
+  ReplicaHost& behind =
+      deployment_.AddReplica({.upstreams = {link.address()}, .node = SmallNode()});
+  link.Cut();
+  const auto client = Must(Client::Connect({.address = "resolver://fleet",
+                                            .security = deployment_.security(),
+                                            .discovery = directory_.discovery()}));
+  EXPECT_THAT(client->Get("key"), FailsWith(HasSubstr("the directory is down")));
+
+  directory_.Set(std::vector<Endpoint>{{deployment_.root().address()}});
+  directory_.AwaitRefresh();
+  const Index index = Put(*client, "key", "value");
+  directory_.Set(std::vector<Endpoint>{{behind.address()}});
+  directory_.AwaitRefresh();
+  EXPECT_FALSE(client->Get("key", {.timeout = absl::Milliseconds(300)}).ok());
+
+  link.Restore();
+  deployment_.CatchUp(*behind);
+  EXPECT_EQ(Must(client->Get("key")), (Entry{"value", index}));
+}
+
 }  // namespace
 }  // namespace qs::test
