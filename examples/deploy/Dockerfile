@@ -20,9 +20,9 @@ RUN apt-get update \
 COPY --from=build /usr/local/bin/qs /usr/local/bin/qs
 USER 10001:10001
 VOLUME /var/lib/qs
-# A folder below the volume, whose own top level may hold lost+found.
-ENV QS_DIR=/var/lib/qs/data QS_LISTEN=0.0.0.0:7400
 EXPOSE 7400
+# The image has no settings, since they would override a mounted file's. Give it a --config, or
+# --listen 0.0.0.0:7400 and --dir /var/lib/qs/data: the volume's top level may hold lost+found.
 # The server refuses to start without a token file and a certificate, or --insecure.
 # Stop it with `docker stop --time 45`, to leave room for the drain.
 ENTRYPOINT ["qs"]

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "formats/csv.h"
 #include "serve/serve.h"
 #include "util/io.h"
 #include "util/status.h"
@@ -116,6 +117,35 @@ absl::Status CompleteTarget(const CLI::App& command, Target& target) {
   return Within("--db", ValidateDatabaseName(target.db));
 }
 
+// The option of `command` that a word such as --db or --db=dns names, if any.
+const CLI::Option* FindOption(const CLI::App& command, const std::string& word) {
+  if (!word.starts_with("--")) return nullptr;
+  return command.get_option_no_throw(word.substr(0, word.find('=')));
+}
+
+// CLI11 gives an option with no value the next word, so an empty shell variable would turn
+// `--db= --dry-run` or `--db --dry-run` into a real run.
+absl::Status SeparateValues(const CLI::App& command, std::vector<std::string>& words) {
+  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    const CLI::Option* option = FindOption(command, *word);
+    if (option == nullptr || option->get_items_expected_max() == 0) continue;
+    const size_t equals = word->find('=');
+    if (equals == word->size() - 1) {
+      word->pop_back();
+      word = words.emplace(word + 1);
+    } else if (equals == std::string::npos && word + 1 != words.end()) {
+      if (FindOption(command, word[1]) != nullptr) {
+        return Invalid("{0} needs a value before {1}; if that is the value, write {0}={1}", *word,
+                       OneLine(word[1]));
+      }
+      ++word;
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string RefuseEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
 // Shows an option's value and variable, without CLI11's notes on types and exclusions.
 class HelpFormatter : public CLI::Formatter {
  public:
@@ -133,6 +163,8 @@ class HelpFormatter : public CLI::Formatter {
 class CommandLine {
  public:
   CommandLine() {
+    // With -h as a flag, a key such as -host would ask for help.
+    app_.set_help_flag("--help", "Print this help");
     app_.set_version_flag("--version", "qs " QS_VERSION);
     app_.require_subcommand(0, 1);
     app_.formatter(std::make_shared<HelpFormatter>());
@@ -146,9 +178,15 @@ class CommandLine {
         "Exits with 0 for success, 1 for an absent key or a difference, and 2 for an error.");
   }
 
-  Outcome Run(int argc, char** argv) {
+  Outcome Run(std::vector<std::string> words) {
+    if (!words.empty() && words.size() <= 2 && words.back() == "-h") words.back() = "--help";
+    for (const auto& [command, action] : actions_) {
+      if (!words.empty() && command->get_name() == words[0]) {
+        RETURN_IF_ERROR(SeparateValues(*command, words));
+      }
+    }
     try {
-      app_.parse(argc, argv);
+      app_.parse(std::vector<std::string>(words.rbegin(), words.rend()));
     } catch (const CLI::Success& help_or_version) {
       app_.exit(help_or_version);
       return Exit::kSuccess;
@@ -264,6 +302,10 @@ class CommandLine {
             "The values' column or field (value)");
     load.add_flag("--no-header", args.no_header, "Every row is a key and a value")
         ->excludes("--key-column", "--value-column");
+    AddParsed(load, "--delimiter", args.delimiter, ParseDelimiter,
+              "What separates a table's cells: one character, or tab")
+        ->type_name("CHAR");
+    load.add_flag("--no-quotes", args.no_quotes, "A quote in a table is only text");
     load.add_option_function<std::string>(
             "--sync", [&args](const std::string& prefix) { args.sync_prefix = prefix; },
             "Make the keys under PREFIX equal the file, writing only the difference")
@@ -299,8 +341,10 @@ class CommandLine {
     CLI::App& verify = Add("verify", "Check every value, and compare two nodes",
                            "qs verify --server unix:root.sock --against unix:proxy.sock");
     VerifyArgs& verify_args = Bind(verify, RunVerify);
-    AddText(verify, "--against", verify_args.against_server, "ADDR", "Compare with this server");
+    AddText(verify, "--against", verify_args.against_server, "ADDR", "Compare with this server")
+        ->check(RefuseEmpty);
     AddText(verify, "--against-dir", verify_args.against_dir, "DIR", "Compare with this directory")
+        ->check(RefuseEmpty)
         ->excludes("--against");
 
     CLI::App& backup =
@@ -365,7 +409,8 @@ class CommandLine {
 
 Outcome Main(int argc, char** argv) {
   try {
-    ASSIGN_OR_RETURN(const Exit exit, CommandLine().Run(argc, argv));
+    ASSIGN_OR_RETURN(const Exit exit,
+                     CommandLine().Run(std::vector<std::string>(argv + 1, argv + argc)));
     RETURN_IF_ERROR(Flush());
     return exit;
   } catch (const std::exception& error) {

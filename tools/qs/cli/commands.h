@@ -68,6 +68,8 @@ struct ImportArgs {
   std::string format;  // Empty to go by the file's name.
   Columns columns;
   bool no_header = false;
+  std::optional<char> delimiter;
+  bool no_quotes = false;
   std::optional<std::string> sync_prefix;
   std::string max_delete;  // A count or a percentage. Empty for the default.
   bool dry_run = false;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "cli/commands.h"
 #include "formats/csv.h"
 #include "formats/json.h"
@@ -109,6 +110,7 @@ Outcome RunPut(const Target& target, const WriteArgs& args) {
   }
   Batch batch;
   RETURN_IF_ERROR(FinishBatch(batch.Put(args.key, value), args));
+  if (args.if_index.value_or(0) > 0) RETURN_IF_ERROR(CheckExists(target));
   ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
   return PrintIndex(database.writer->Write(batch));
 }
@@ -116,6 +118,7 @@ Outcome RunPut(const Target& target, const WriteArgs& args) {
 Outcome RunDel(const Target& target, const WriteArgs& args) {
   Batch batch;
   RETURN_IF_ERROR(FinishBatch(batch.Delete(args.key), args));
+  RETURN_IF_ERROR(CheckExists(target));
   ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
   // The read only chooses the exit code, so a token that may not read can still delete.
   const StoredResult before = database.reader->GetStored(args.key, target.read_options());
@@ -183,6 +186,12 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
   ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   // This also reports a wrong address, for which a watcher would wait for ever.
   ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  // Nobody else can write to a directory that this process has open, so its log has an end.
+  const bool ends = database.node != nullptr;
+  if (ends && !stats.position.ready) {
+    return absl::FailedPreconditionError(
+        fmt::format("{} is not ready: it has never caught up with its upstream", target.dir));
+  }
   WatchOptions options = {.prefix = args.prefix, .keys_only = args.keys_only};
   if (!args.after.empty()) {
     const absl::StatusOr<Cursor> after = ParseCursor(args.after, stats.position);
@@ -193,15 +202,22 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
 
   CatchInterrupts();
   absl::Status status;
+  absl::Time progressed = absl::Now();
   while (status.ok() && CheckInterrupt().ok()) {
+    const std::optional<Cursor> before = watcher->cursor();
     const absl::StatusOr<WatchEvent> event = watcher->Next(absl::Milliseconds(250));
+    const std::optional<Cursor> reached = watcher->cursor();
     if (event.ok()) {
       RETURN_IF_ERROR(PrintEvent(*event, args));
       RETURN_IF_ERROR(Flush());
-    } else if (!absl::IsDeadlineExceeded(event.status())) {
+    }
+    if (event.ok() || reached != before) progressed = absl::Now();
+    if (!absl::IsDeadlineExceeded(event.status())) {
       status = event.status();
-    } else if (database.node != nullptr) {
-      break;  // Nobody else can write to a directory that this process has open.
+    } else if (ends && reached && reached->index >= stats.position.index) {
+      break;
+    } else if (ends && absl::Now() - progressed > target.timeout) {
+      status = Within(fmt::format("cannot reach index {}", stats.position.index), event.status());
     }
   }
   if (const std::optional<Cursor> cursor = watcher->cursor()) {

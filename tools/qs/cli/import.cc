@@ -131,10 +131,12 @@ class Source {
     };
     const std::string format = Format(args_);
     if (format == "jsonl") return ReadJsonLines(input_, args_.columns, checked);
-    const TableLayout layout = {.delimiter = format == "tsv" ? '\t' : ',',
-                                .header = !args_.no_header};
-    return ReadTable(input_, layout, args_.columns, checked, [again](uint64_t lines) {
-      if (!again) Note(fmt::format("skipped {} above the header", Counted(lines, "line")));
+    const TableLayout layout = {.delimiter = args_.delimiter,
+                                .tsv = format == "tsv",
+                                .header = !args_.no_header,
+                                .quotes = !args_.no_quotes};
+    return ReadTable(input_, layout, args_.columns, checked, [again](const std::string& note) {
+      if (!again) Note(note);
     });
   }
 
@@ -303,6 +305,10 @@ Outcome RunImport(const Target& target, const ImportArgs& args) {
   // Otherwise each thread's heap keeps the copies of large values that it has freed.
   mallopt(M_MMAP_THRESHOLD, 2 << 20);  // NOLINT(concurrency-mt-unsafe): no other thread exists yet.
 #endif
+  if (Format(args) == "jsonl" && (args.no_header || args.delimiter || args.no_quotes)) {
+    return Invalid(
+        "--no-header, --delimiter and --no-quotes are for tables; add --format csv or tsv");
+  }
   ASSIGN_OR_RETURN(const auto input, Input::Open(args.file));
   Source source(*input, args);
   CatchInterrupts();

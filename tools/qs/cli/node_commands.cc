@@ -113,7 +113,7 @@ Outcome RunVerify(const Target& target, const VerifyArgs& args) {
   other.server = args.against_server;
   other.dir = args.against_dir;
   // A backup is a database's own directory, whatever name that is served under.
-  if (!other.dir.empty()) other.db = kDefaultDatabase;
+  if (!other.dir.empty() && !HasNamedDatabases(other.dir)) other.db = kDefaultDatabase;
   ASSIGN_OR_RETURN(const Database second, OpenToRead(other));
   ASSIGN_OR_RETURN(const Comparison comparison,
                    Verify(*database.reader, *second.reader, target.timeout));

@@ -48,13 +48,18 @@ absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::strin
   std::error_code ignored;
   if (name == kDefaultDatabase && !fs::exists(named / name, ignored)) {
     // Once named databases have claimed `dir`, the library would refuse it as not empty.
-    const bool shared = with_others || fs::exists(named, ignored);
+    const bool shared = with_others || HasNamedDatabases(dir);
     if (!shared || !HoldsOnlyNamedDatabases(dir)) return dir;
   }
   // No name has a '+', so "a" and "a/b" get directories side by side.
   std::string folder = name;
   std::replace(folder.begin(), folder.end(), '/', '+');
   return (named / folder).string();
+}
+
+bool HasNamedDatabases(const std::string& dir) {
+  std::error_code ignored;
+  return fs::exists(fs::path(dir) / kNamedFolder, ignored);
 }
 
 NodeOptions CommandNodeOptions() {
@@ -95,6 +100,12 @@ absl::StatusOr<Database> OpenToRead(const Target& target) {
   absl::StatusOr<Database> copy =
       AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
   return copy.ok() ? std::move(copy) : std::move(root);
+}
+
+absl::Status CheckExists(const Target& target) {
+  if (!target.server.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  return DirectoryRole(dir).status();
 }
 
 absl::StatusOr<Database> OpenToWrite(const Target& target) {

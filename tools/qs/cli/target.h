@@ -19,6 +19,8 @@ namespace qs::program {
 absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::string& name,
                                         bool with_others = false);
 
+bool HasNamedDatabases(const std::string& dir);
+
 // A command reads each value once, so it needs no hot table and little cache.
 NodeOptions CommandNodeOptions();
 
@@ -52,6 +54,9 @@ struct Database {
 
 // Opens a directory of any role. NotFound if it holds no database.
 absl::StatusOr<Database> OpenToRead(const Target& target);
+
+// NotFound for a directory that holds no database.
+absl::Status CheckExists(const Target& target);
 
 // Creates the database if its directory is missing or empty.
 absl::StatusOr<Database> OpenToWrite(const Target& target);

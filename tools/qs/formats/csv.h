@@ -4,8 +4,8 @@
 // read without.
 #pragma once
 
-#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,16 +17,25 @@
 namespace qs::program {
 
 struct TableLayout {
-  // With a header, this is only the first one tried.
-  char delimiter = ',';
+  // Without one, the header or the first row decides.
+  std::optional<char> delimiter;
+  // A tab is the delimiter wherever it can be.
+  bool tsv = false;
   // Without one, a row is a key and a value.
   bool header = true;
+  // Without them, a quote is only text.
+  bool quotes = true;
 };
 
-// The header is the first line that names both `columns`. Lines above it are a title: they are
-// skipped, and `on_title` is told how many there were.
+// One character, or "tab".
+absl::StatusOr<char> ParseDelimiter(std::string_view text);
+
+// Is told of what was read in a way that the file's author may not expect.
+using NoteVisitor = std::function<void(const std::string&)>;
+
+// The header is the first line that names both `columns`. Lines above it are a title, and skipped.
 absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& columns,
-                       const RecordVisitor& visit, const std::function<void(uint64_t)>& on_title);
+                       const RecordVisitor& visit, const NoteVisitor& note);
 
 // One row with its line end. Fails for bytes that are not text.
 absl::StatusOr<std::string> TableRow(std::string_view key, std::string_view value, char delimiter);

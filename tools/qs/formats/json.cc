@@ -63,12 +63,10 @@ class LineParser final : public Json::json_sax_t {
   bool key(std::string& name) override {
     if (depth_ != 1) return true;
     std::string_view stem = name;
-    base64_ = stem.size() > kBase64Suffix.size() &&
+    base64_ = FieldNamed(stem) == nullptr && stem.size() > kBase64Suffix.size() &&
               EqualsIgnoreCase(stem.substr(stem.size() - kBase64Suffix.size()), kBase64Suffix);
     if (base64_) stem.remove_suffix(kBase64Suffix.size());
-    field_ = EqualsIgnoreCase(stem, key_.name)     ? &key_
-             : EqualsIgnoreCase(stem, value_.name) ? &value_
-                                                   : nullptr;
+    field_ = FieldNamed(stem);
     after_name_ = read_;
     return field_ == nullptr || !field_->bytes || Fail("is given twice");
   }
@@ -110,6 +108,11 @@ class LineParser final : public Json::json_sax_t {
     std::string_view name;
     std::optional<std::string> bytes = {};
   };
+
+  Field* FieldNamed(std::string_view name) {
+    if (EqualsIgnoreCase(name, key_.name)) return &key_;
+    return EqualsIgnoreCase(name, value_.name) ? &value_ : nullptr;
+  }
 
   bool AtWantedField() const { return depth_ == 1 && field_ != nullptr; }
 

@@ -43,6 +43,8 @@ using Acceptor = asio::basic_socket_acceptor<Protocol, Executor>;
 
 // Room for two of the longest keys, fully percent-encoded.
 constexpr size_t kMaxHeadBytes = size_t{32} << 10;
+// Up to this size, the limit on connections bounds the memory of bodies.
+constexpr size_t kSmallBodyBytes = size_t{32} << 10;
 constexpr size_t kReadBytes = 1024;
 constexpr absl::Duration kIdleTimeout = absl::Seconds(75);
 constexpr absl::Duration kLingerTimeout = absl::Seconds(1);
@@ -55,11 +57,21 @@ class Connection;
 // What the connections of one server share. Only its thread touches this.
 struct Shared {
   HttpServerOptions options;
+  std::string address;  // Set before the thread starts.
   HttpHandler handler;
+  size_t unsent_bytes = 0;  // Of large bodies. Before `io`, whose handlers own connections.
   asio::io_context io{1};
   std::unordered_set<std::shared_ptr<Connection>> connections;
   bool draining = false;
+  absl::Time warned = absl::InfinitePast();
 };
+
+// An overload must not flood the log as well.
+void Warn(Shared& shared, std::string_view message) {
+  if (absl::Now() - shared.warned < absl::Seconds(10)) return;
+  shared.warned = absl::Now();
+  Log(LogLevel::kWarning, fmt::format("{}: {}", shared.address, message));
+}
 
 std::string ResponseHead(const HttpResponse& response, bool keep_alive) {
   const auto reason = http::obsolete_reason(http::int_to_status(response.status));
@@ -86,6 +98,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
       : shared_(shared), socket_(std::move(socket)), timer_(shared.io) {
     if (tls != nullptr) tls_.emplace(socket_, tls);
   }
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() { DropBody(); }
 
   void Start() {
     CloseAfter(shared_.options.request_timeout);
@@ -180,11 +195,34 @@ class Connection : public std::enable_shared_from_this<Connection> {
                     });
   }
 
+  // Counts a body until DropBody, if there is room for it.
+  bool Reserve(size_t bytes) {
+    if (bytes <= kSmallBodyBytes) return true;
+    size_t& unsent = shared_.unsent_bytes;
+    if (unsent > 0 && unsent + bytes > shared_.options.max_unsent_bytes) return false;
+    reserved_bytes_ = bytes;
+    unsent += bytes;
+    return true;
+  }
+
+  void DropBody() {
+    shared_.unsent_bytes -= std::exchange(reserved_bytes_, 0);
+    std::string().swap(body_);
+  }
+
   void Send(HttpResponse response) {
+    if (!head_only_ && !Reserve(response.body.size())) {
+      const std::string cause = fmt::format("refusing large responses beyond {} unsent",
+                                            ExactSize(shared_.options.max_unsent_bytes));
+      Warn(shared_, cause);
+      response = ErrorResponse(absl::ResourceExhaustedError(cause));
+    }
     parser_.reset();
     keep_alive_ = keep_alive_ && !shared_.draining;
     head_ = ResponseHead(response, keep_alive_);
     if (!head_only_) body_ = std::move(response.body);
+    // A body that was emptied or replaced may still own the memory of a large one.
+    if (reserved_bytes_ == 0 && body_.capacity() > 2 * kSmallBodyBytes) body_.shrink_to_fit();
     CloseAfter(2 * shared_.options.request_timeout +
                absl::Seconds(static_cast<int64_t>(body_.size()) / kSlowestBytesPerSecond));
     const std::array<asio::const_buffer, 2> parts = {asio::buffer(head_), asio::buffer(body_)};
@@ -193,7 +231,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void OnSent(size_t) {
-    std::string().swap(body_);
+    DropBody();
     if (!keep_alive_ || shared_.draining) {
       // Closing with input unread would reset the connection, and lose the response.
       ErrorCode ignored;
@@ -221,6 +259,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool keep_alive_ = false;
   std::string head_;
   std::string body_;
+  size_t reserved_bytes_ = 0;
 };
 
 class AsioServer final : public HttpServer {
@@ -242,7 +281,7 @@ class AsioServer final : public HttpServer {
     thread_ = std::thread([this] { shared_.io.run(); });
   }
 
-  const std::string& address() const override { return address_; }
+  const std::string& address() const override { return shared_.address; }
 
   void BeginShutdown() override {
     asio::post(shared_.io, [this] {
@@ -284,7 +323,7 @@ class AsioServer final : public HttpServer {
     bound.set_option(Acceptor::reuse_address(true));
     bound.set_option(asio::ip::tcp::no_delay(true));  // Connections inherit it.
     bound.bind(endpoint);
-    address_ = fmt::format("{}:{}", host, bound.local_endpoint().port());
+    shared_.address = fmt::format("{}:{}", host, bound.local_endpoint().port());
     acceptor_.assign(endpoint.protocol(), bound.release());
   }
 
@@ -305,7 +344,7 @@ class AsioServer final : public HttpServer {
       throw boost::system::system_error(errno, boost::system::system_category());
     }
     socket_path_ = path;
-    address_ = shared_.options.listen;
+    shared_.address = shared_.options.listen;
   }
 
   void Accept() {
@@ -315,7 +354,7 @@ class AsioServer final : public HttpServer {
         Admit(std::move(socket));
         return Accept();
       }
-      Warn("cannot accept a connection: " + error.message());
+      Warn(shared_, "cannot accept a connection: " + error.message());
       pause_.expires_after(std::chrono::milliseconds(100));
       pause_.async_wait([this](ErrorCode) {
         if (!shared_.draining) Accept();
@@ -325,29 +364,21 @@ class AsioServer final : public HttpServer {
 
   void Admit(Socket socket) {
     if (shared_.connections.size() >= shared_.options.max_connections) {
-      return Warn(fmt::format("refusing connections beyond {}", shared_.options.max_connections));
+      return Warn(shared_,
+                  fmt::format("refusing connections beyond {}", shared_.options.max_connections));
     }
     SSL* const tls = tls_ ? tls_->NewConnection() : nullptr;
-    if (tls_ && tls == nullptr) return Warn("cannot start TLS on a connection");
+    if (tls_ && tls == nullptr) return Warn(shared_, "cannot start TLS on a connection");
     const auto connection = std::make_shared<Connection>(shared_, std::move(socket), tls);
     shared_.connections.insert(connection);
     connection->Start();
-  }
-
-  // An overload must not flood the log as well.
-  void Warn(std::string_view message) {
-    if (absl::Now() - warned_ < absl::Seconds(10)) return;
-    warned_ = absl::Now();
-    Log(LogLevel::kWarning, fmt::format("{}: {}", address_, message));
   }
 
   Shared shared_;
   std::unique_ptr<TlsContext> tls_;
   Acceptor acceptor_;
   asio::steady_timer pause_;
-  std::string address_;
   std::string socket_path_;
-  absl::Time warned_ = absl::InfinitePast();
   std::thread thread_;
 };
 

@@ -19,6 +19,9 @@ struct HttpServerOptions {
   absl::Duration request_timeout = absl::Seconds(5);
   // Beyond this, connections are closed as they arrive.
   size_t max_connections = 1024;
+  // Of large bodies that clients have yet to take. One that would pass it becomes a 503, unless it
+  // is the only one.
+  size_t max_unsent_bytes = size_t{128} << 20;
 };
 
 // One thread carries every connection. It takes GET and HEAD, without a body.

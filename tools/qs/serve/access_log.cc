@@ -4,11 +4,29 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <filesystem>
+#include <system_error>
+
 #include "absl/cleanup/cleanup.h"
 #include "util/status.h"
 #include "util/text.h"
 
 namespace qs::program {
+
+absl::Status AccessLog::Check(const std::string& path, const std::string& new_dir) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return Invalid("{} is a directory", path);
+  const fs::path folder = (fs::absolute(path).parent_path() / "").lexically_normal();
+  const fs::path created = (fs::absolute(new_dir) / "").lexically_normal();
+  if (!fs::exists(folder, ignored) && created.native().starts_with(folder.native())) {
+    return absl::OkStatus();
+  }
+  if (access(fs::exists(path, ignored) ? path.c_str() : folder.c_str(), W_OK) == 0) {
+    return absl::OkStatus();
+  }
+  return SystemError("cannot open the access log " + path);
+}
 
 void AccessLog::Add(std::string_view key) {
   constexpr size_t kMaxPendingBytes = size_t{16} << 20;

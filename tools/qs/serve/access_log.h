@@ -16,6 +16,9 @@ class AccessLog {
   AccessLog(std::string path, uint64_t limit_bytes)
       : path_(std::move(path)), limit_bytes_(limit_bytes) {}
 
+  // Whether a log can be written at `path` once the directory `new_dir` has been created.
+  static absl::Status Check(const std::string& path, const std::string& new_dir);
+
   // Never waits for the disk: if that falls far behind, keys are dropped. Thread-safe.
   void Add(std::string_view key);
 

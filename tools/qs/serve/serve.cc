@@ -98,6 +98,9 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
     RETURN_IF_ERROR(Within("archive", ValidateArchiveUrl(settings.archive)));
   }
   if (settings.role == "cache") return absl::OkStatus();
+  if (!settings.access_log.empty()) {
+    RETURN_IF_ERROR(Within("access-log", AccessLog::Check(settings.access_log, settings.dir)));
+  }
   const absl::StatusOr<Role> held = DirectoryRole(settings.dir);
   if (!absl::IsNotFound(held.status())) RETURN_IF_ERROR(Within("dir", held.status()));
   if (held.ok() && RoleName(*held) != settings.role) {
@@ -250,11 +253,13 @@ absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpServer(const Settings& sett
     Log(LogLevel::kInfo,
         fmt::format("the limit of {} open files allows {} HTTP connections", file_limit, most));
   }
-  ASSIGN_OR_RETURN(auto server, HttpServer::Start({.listen = listen,
-                                                   .tls = ListenerSecurity(settings).tls,
-                                                   .request_timeout = settings.http_request_timeout,
-                                                   .max_connections = most},
-                                                  std::move(handler)));
+  ASSIGN_OR_RETURN(auto server,
+                   HttpServer::Start({.listen = listen,
+                                      .tls = ListenerSecurity(settings).tls,
+                                      .request_timeout = settings.http_request_timeout,
+                                      .max_connections = most,
+                                      .max_unsent_bytes = settings.http_unsent_limit_bytes},
+                                     std::move(handler)));
   Log(LogLevel::kInfo, "HTTP listening on " + server->address());
   return server;
 }

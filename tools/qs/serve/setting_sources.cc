@@ -312,6 +312,14 @@ class Resolver {
     resolved_.yaml += "databases:\n";
 
     std::vector<std::string> databases = resolved_.process.db;
+    for (const std::string& database : databases) {
+      if (file_.databases.empty() || file_.databases.contains(database) ||
+          database.find('=') != std::string::npos) {
+        continue;
+      }
+      return Invalid("db: the file lists no database {}; to serve a new one, write {}=ROLE",
+                     Quote(database), OneLine(database));
+    }
     if (databases.empty()) {
       for (const auto& [name, section] : file_.databases) databases.push_back(name);
     }
@@ -321,7 +329,9 @@ class Resolver {
     }
 
     for (const auto& [setting, given] : common) {
-      if (!setting->of_process() && !used_.contains(setting)) return WrongRole(*setting, given);
+      if (setting->of_process() || used_.contains(setting)) continue;
+      if (TunesAccessLog(*setting) && !resolved_.is_cache) return NeedsAccessLog(given);
+      return WrongRole(*setting, given);
     }
     return resolved_;
   }
@@ -330,6 +340,14 @@ class Resolver {
   static absl::Status WrongRole(const Setting& setting, const Given& given) {
     return Invalid("{} contradicts the role: it is only for a {}", given.origin,
                    absl::StrReplaceAll(Absl(setting.roles), {{", ", " or "}}));
+  }
+
+  static bool TunesAccessLog(const Setting& setting) {
+    return setting.name.starts_with("access-log-");
+  }
+
+  static absl::Status NeedsAccessLog(const Given& given) {
+    return Invalid("{} needs access-log", given.origin);
   }
 
   // `database` is NAME or NAME=ROLE.
@@ -347,14 +365,20 @@ class Resolver {
     ASSIGN_OR_RETURN(Settings settings, Apply(layer));
     for (const auto& [setting, given] : section) {
       if (!setting->AppliesTo(settings.role)) return WrongRole(*setting, given);
+      if (TunesAccessLog(*setting) && settings.access_log.empty()) return NeedsAccessLog(given);
+    }
+    const Setting* dir = FindSetting("dir");
+    if (overrides_.contains(dir) && section.contains(dir)) {
+      // Obeying it would start an empty database beside the real one.
+      return Invalid("{} contradicts the own directory of the database {} ({}); keep one",
+                     overrides_.at(dir).origin, name, section.at(dir).origin);
     }
     RETURN_IF_ERROR(Within("database " + name, CompleteDatabase(layer, settings)));
     resolved_.is_cache |= settings.role == "cache";
     if (resolved_.is_cache) {
       RETURN_IF_ERROR(CheckSameCache(name, settings));
     } else {
-      const Setting* dir = FindSetting("dir");
-      if (overrides_.contains(dir) || !section.contains(dir)) {
+      if (!section.contains(dir)) {
         ASSIGN_OR_RETURN(settings.dir, DatabaseDir(settings.dir, name, with_others));
       }
       RETURN_IF_ERROR(Claim("dir", settings.dir, name));
@@ -364,6 +388,7 @@ class Resolver {
     resolved_.yaml += fmt::format("  {}:\n", JsonString(name));
     for (const Setting& setting : SettingTable()) {
       if (!setting.AppliesTo(settings.role)) continue;
+      if (TunesAccessLog(setting) && settings.access_log.empty()) continue;
       used_.insert(&setting);
       if (setting.name.starts_with("etcd-") && settings.etcd.empty()) continue;
       resolved_.yaml += YamlLine(setting, settings, layer);

@@ -29,7 +29,8 @@ struct ResolvedSettings {
 };
 
 // A flag overrides the environment, which overrides a database's section of the file, which
-// overrides the file's top level. `config_file` may be empty.
+// overrides the file's top level. Only a section's `dir` cannot be overridden. `config_file` may be
+// empty.
 absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& flags,
                                                  const std::string& config_file);
 

@@ -159,6 +159,8 @@ std::vector<Setting> MakeTable() {
        "The most that snapshots send in a second."},
       {"http-max-connections", Count{&S::http_max_connections}, kProcess,
        "HTTP connections at once, long polls included."},
+      {"http-unsent-limit", Size{&S::http_unsent_limit_bytes}, kProcess,
+       "Memory for large HTTP responses that clients have yet to take. More get a 503."},
       {"http-request-timeout", Time{&S::http_request_timeout, false}, kProcess,
        "Cut off an HTTP request that takes longer to arrive."},
       {"http-read-timeout", Time{&S::http_read_timeout, false}, kProcess,

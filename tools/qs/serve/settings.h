@@ -39,6 +39,7 @@ struct Settings {
   uint64_t max_snapshots = ServerOptions().max_snapshots;
   uint64_t snapshot_bytes_per_second = ServerOptions().snapshot_bytes_per_second;
   uint64_t http_max_connections = 16384;
+  uint64_t http_unsent_limit_bytes = uint64_t{128} << 20;
   absl::Duration http_request_timeout = absl::Seconds(5);
   absl::Duration http_read_timeout = ReadOptions().timeout;
   absl::Duration shutdown_drain = absl::Seconds(5);
