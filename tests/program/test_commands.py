@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import subprocess
+import time
 
 import pytest
 from harness import PATIENCE, json_lines
@@ -18,7 +19,7 @@ def test_get_returns_the_exact_bytes(qs, target):
     assert qs("get", *target, "binary") == every_byte
 
 
-@pytest.mark.parametrize("text", ["", "[a,b]", "{}", "-5", "--x", "++", "%%", "get", '"q"', "a=b"])
+@pytest.mark.parametrize("text", ["", "[a,b]", "{}", "-5", "-h", "--db=", "++", "%%", "get", '"q"', "a=b"])
 def test_an_argument_is_only_text(qs, text):
     key = text or "empty"
     qs("put", *DIR, "--", key, text)
@@ -44,6 +45,13 @@ def test_absent_is_1_and_an_error_is_2(qs, target):
         (("get", "k", *DIR, "--at", "-1"), "--at"),
         (("put", "k", *DIR), "VALUE is required"),
         (("put", "k", "-x", *DIR), 'did not expect "-x"'),
+        (("put", *DIR, "k", "-hello"), 'did not expect "-hello"'),
+        (("put", *DIR, "k", "-h"), 'did not expect "-h"'),
+        (("get", *DIR, "-host"), 'did not expect "-host"'),
+        (("del", "k", *DIR), "data"),
+        (("put", "k", "v", *DIR, "--if-index", "3"), "data"),
+        (("verify", *DIR, "--against", ""), "--against: it is empty"),
+        (("verify", *DIR, "--against-dir="), "--against-dir: it is empty"),
         (("put", "", "v", *DIR), "key"),
         (("put", "k" * 4097, "v", *DIR), "4097"),
         (("put", "k", "v", *DIR, "--db", "a/../b"), "--db"),
@@ -116,6 +124,26 @@ def test_watch_follows_and_resumes_from_its_cursor(qs, root):
     assert json.loads(resumed) == {"index": 4, "event": "put", "key": "p/b", "value": "2"}
 
 
+def test_watching_a_directory_outlasts_a_slow_run_of_other_writes(qs):
+    qs("put", *DIR, "p/first", "1")
+    qs("import", *DIR, "-", stdin=json_lines({f"{n:0100}": "" for n in range(200_000)}))
+    qs("put", *DIR, "p/last", "2")
+    watch = qs.start("watch", *DIR, "p/", "--after", "0", stdout=subprocess.PIPE)
+    assert b"p/first" in watch.stdout.readline()
+    for _ in range(3):  # The pauses stand in for a slow disk.
+        watch.send_signal(signal.SIGSTOP)
+        time.sleep(0.3)
+        watch.send_signal(signal.SIGCONT)
+        time.sleep(0.002)
+    assert watch.wait(PATIENCE) == 0
+    assert b"p/last" in watch.stdout.read()
+
+
+def test_watching_a_directory_that_never_caught_up_is_an_error(qs):
+    qs.serve("replica", role="replica", upstream="unix:nobody.sock").stop()
+    assert "not ready" in qs.error("watch", "--dir", "replica")
+
+
 def test_status_is_one_flat_object(qs, target):
     qs("put", *target, "k", "v")
     status = json.loads(qs("status", *target, "--json"))
@@ -144,6 +172,18 @@ def test_verify_tells_different_data_apart(qs):
     first, second = qs("verify", *DIR, "--against-dir", "other", code=1).splitlines()
     assert first.split()[0] != second.split()[0]
     assert qs("verify", *DIR).splitlines() == [first]
+
+
+def test_verify_finds_a_named_database_in_a_shared_directory_or_a_backup(qs):
+    named = (*DIR, "--db", "dns")
+    qs("put", *named, "k", "v")
+    qs("backup", *named, "copy")
+    qs("verify", *named, "--against-dir", "copy")
+    qs("put", "--dir", "other", "k", "default")
+    qs("put", "--dir", "other", "--db", "flags", "k", "flags")
+    assert "dns" in qs.error("verify", *named, "--against-dir", "other")
+    qs("backup", *named, "other/databases/dns")
+    qs("verify", *named, "--against-dir", "other")
 
 
 def test_a_promoted_replica_takes_writes(qs, root):
@@ -195,6 +235,8 @@ def test_working_set(qs):
 def test_every_help_has_an_example_of_its_own_flags(qs):
     overview = qs("--help").decode()
     assert "Example:" in overview
+    assert qs("-h").decode() == overview
+    assert qs("put", "-h") == qs("put", "--help")
     commands = re.findall(r"^  ([a-z-]+)  ", overview.split("Subcommands:")[1], re.MULTILINE)
     assert len(commands) == 17
     for command in commands:

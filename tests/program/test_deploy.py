@@ -35,6 +35,12 @@ def test_the_systemd_unit_outwaits_the_shutdown(qs):
     assert int(timeout[1]) > shutdown_seconds(settings)
 
 
+def test_the_image_overrides_no_setting_of_a_mounted_file():
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    assert "QS_" not in dockerfile.split("\nFROM ")[-1]
+    assert dockerfile.endswith('CMD ["serve"]\n')
+
+
 def test_kubernetes_probes_the_admin_port_and_keeps_it_private(qs, root):
     objects = {o["kind"]: o for o in yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())}
     settings = check(qs, objects["ConfigMap"]["data"]["qs.yaml"])

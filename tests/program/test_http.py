@@ -240,6 +240,31 @@ def test_connections_beyond_the_limit_are_closed(qs):
     assert receive(held).status == 200
 
 
+@pytest.mark.parametrize(("limit", "held"), [("32MiB", 2), ("1MiB", 1)])
+@pytest.mark.parametrize("leave", ["read", "close"])
+def test_slow_clients_hold_only_so_much_memory(qs, limit, held, leave):
+    large = b"x" * (16 << 20)
+    qs("put", "--dir", "root", "large", "-", stdin=large)
+    qs("put", "--dir", "root", "small", "v")
+    server = qs.serve("root", http_unsent_limit=limit)
+    clients = [server.begin_get("/v1/kv/large") for _ in range(held)]
+    slow = [client.getresponse() for client in clients]
+    assert [response.status for response in slow] == [200] * held
+
+    refused = server.get("/v1/kv/large")
+    assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+    assert server.get("/v1/kv/small").body == b"v"
+    assert server.get("/v1/kv/large", method="HEAD").status == 200
+    assert server.get("/v1/kv/large", {"Range": "bytes=0-1"}).body == b"xx"
+
+    if leave == "read":
+        assert slow[0].read() == large
+    else:
+        slow[0].close()
+        clients[0].close()
+    eventually(lambda: server.get("/v1/kv/large").body == large)
+
+
 def test_a_unix_socket_is_private_and_survives_a_crash(qs):
     qs("put", "--dir", "root", "k", "v")
     sockets = {"listen": "unix:qs.sock", "http_listen": "unix:http.sock", "token_file": None}

@@ -55,6 +55,11 @@ BAD_FILES = {
     "stray-quote.csv": ('key,value\r\na,"1"2\r\nb,"3"\r\n', 2, "closing quote"),
     "long-row.csv": ("key,value\na,1\nb,2,3\n", 3, "3 cells"),
     "short-row.csv": ("key,value\ra,1\rTotal\r", 3, "1 cell"),
+    "cut-off.csv": ("key,value,note\na,100,x\nb,20", 3, "2 cells"),
+    "joined.csv": ("key,value\na,1\nkey,value\nb,2\n", 3, "header is repeated"),
+    "joined-excel.csv": ("\ufeffkey,value\r\na,1\r\n\ufeffValue,Key\r\n", 3, "header is repeated"),
+    "joined-quoted.csv": ('"key","value"\n"a","1"\n"key","value"', 3, "header is repeated"),
+    "joined-padded.tsv": ("key\t value\na\t 1\nkey\t value\n", 3, "header is repeated"),
     "empty-key.csv": ("key,value\n,1\n", 2, "key is empty"),
 }
 
@@ -88,6 +93,61 @@ def test_other_columns_and_no_header(qs):
     qs("import", *DIR, qs.file("b.jsonl", '{"id":7,"e-mail":"y"}'), *names)
     qs("import", *DIR, "-", "--format", "tsv", "--no-header", stdin=b'c\t {"n":1}\n')
     assert qs.contents(*DIR) == {"a": "x", "7": "y", "c": ' {"n":1}'}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "wanted"),
+    [
+        ("a.csv", "\na;1\napple;1,50\n", (), {"a": "1", "apple": "1,50"}),
+        ("a.csv", 'apple;"1,50"', (), {"apple": "1,50"}),
+        ("a.csv", 'a,"x;y\nz"\n', (), {"a": "x;y\nz"}),
+        ("a.tsv", "apple\t1,50\n", (), {"apple": "1,50"}),
+        ("a.csv", "apple;1,50\n", ("--delimiter", ";"), {"apple": "1,50"}),
+        ("a.csv", "apple\t1,50\n", ("--delimiter", "tab"), {"apple": "1,50"}),
+    ],
+)
+def test_without_a_header_the_first_row_decides_the_delimiter(qs, name, content, flags, wanted):
+    qs("import", *DIR, qs.file(name, content), "--no-header", *flags)
+    assert qs.contents(*DIR) == wanted
+
+
+def test_an_unclear_delimiter_is_refused(qs):
+    load = ("import", *DIR, "-", "--no-header", "--format", "csv")
+    assert 'line 2: both "," and ";"' in qs.error(*load, "--dry-run", stdin=b"\napple;1,50\n")
+    assert 'with "," between' in qs.error(*load, "--dry-run", stdin=b"a,1\nb;2\n")
+    assert "--delimiter" in qs.error(*load, "--delimiter", ";;")
+    assert "--format csv" in qs.error("import", *DIR, "-", "--delimiter", ";")
+
+
+def test_quotes_that_join_tsv_lines_are_reported_and_can_be_text(qs):
+    load = ("import", *DIR, qs.file("a.tsv", 'key\tvalue\na\t"open\nb\t2\nc\t5"\n'))
+    assert re.search(rb"lines 2 to 4.*--no-quotes", qs.run(*load, "--dry-run").stderr)
+    assert b"quotes" not in qs.run(*load, "--no-quotes").stderr
+    assert qs.contents(*DIR) == {"a": '"open', "b": "2", "c": '5"'}
+
+
+@pytest.mark.parametrize("name", ["csv", "tsv"])
+def test_records_that_look_like_the_header_survive_a_table(qs, name):
+    data = {"key": "value", "Value": "KEY", "\ufeffkey": "value", " key": " value"}
+    qs("import", *DIR, "-", stdin=json_lines(data))
+    qs("import", "--dir", "copy", "-", "--format", name, stdin=qs("export", *DIR, "--format", name))
+    assert qs.contents("--dir", "copy") == data
+
+
+def test_a_field_named_in_full_is_taken_as_it_is(qs):
+    line = b'{"key":"a","data_base64":"Yg=="}'
+    qs("import", *DIR, "-", "--value-column", "data_base64", stdin=line)
+    assert qs.contents(*DIR) == {"a": "Yg=="}
+
+
+@pytest.mark.parametrize(
+    ("flag", "code"),
+    [("--token-file=", 0), ("--sync=", 0), ("--db=", 2), ("--token-file", 2), ("--sync", 2)],
+)
+def test_an_option_without_a_value_leaves_a_dry_run_dry(qs, flag, code):
+    result = qs.run("import", *DIR, qs.file("a.jsonl", GOOD_JSON), flag, "--dry-run", code=code)
+    assert re.search(b"would import|dry run" if code == 0 else flag[:4].encode(), result.stderr)
+    assert not (qs.directory / "data").exists()
 
 
 def test_a_json_value_that_is_not_a_string_keeps_its_spelling(qs):

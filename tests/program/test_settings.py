@@ -47,7 +47,8 @@ def test_lists_replace(qs):
         ("\ufeff# Saved on Windows\r\ncache-window: 500ms\r\n", "cache-window", "500ms"),
         ("# Old Mac\rcache-window: 1s\r", "cache-window", "1s"),
         ("cache-window: 1h 30m", "cache-window", "1h30m"),
-        ("access-log-sample: 5%", "access-log-sample", 0.05),
+        ("{access-log: reads.log, access-log-sample: 5%}", "access-log-sample", 0.05),
+        ("access-log: data/reads.log", "access-log", "data/reads.log"),
         ("admin-listen: 7402", "admin-listen", "127.0.0.1:7402"),
         ("admin-listen: :7402", "admin-listen", "127.0.0.1:7402"),
         ("admin-listen: 0.0.0.0:7402", "admin-listen", "0.0.0.0:7402"),
@@ -85,6 +86,12 @@ def test_values_as_people_write_them(qs, config, name, value):
         (LEAST, "databases: {a: {listen: x}}", "top level"),
         (LEAST, "databases: {a: {cache-window: 1s}}", "cache-window contradicts the role"),
         (LEAST, "databases: {a: {access-log: x}, b: {access-log: ./x}}", "cannot share"),
+        ((*LEAST, "--db", "dsn"), "databases: {dns: }", 'no database "dsn"'),
+        (LEAST, "databases: {a: {dir: own}}", "--dir contradicts the own directory"),
+        (LEAST, "access-log: missing/reads.log", "missing/reads.log: No such file"),
+        (LEAST, "access-log: .", "is a directory"),
+        (LEAST, "access-log-sample: 5%", "access-log-sample needs access-log"),
+        (LEAST, "databases: {a: {access-log-limit: 1MB}}", "access-log-limit needs access-log"),
         (LEAST, "{db: [a], databases: {a: }}", "db and databases"),
         *((LEAST, f"db: '{name}'", "name") for name in ("", "a//b", "a/./b", "../a", "a/")),
         ((*LEAST, "--listen", "unix:b"), "", "--listen: expected one value"),
@@ -103,6 +110,12 @@ def test_values_as_people_write_them(qs, config, name, value):
 )
 def test_a_bad_setting_fails_by_name(qs, flags, config, cause):
     assert cause in qs.error("serve", "--check", "--config", qs.file("qs.yaml", config), *flags)
+
+
+def test_db_picks_a_listed_database_or_adds_one_with_its_role(qs):
+    config = "{access-log-sample: 5%, databases: {dns: {access-log: reads.log}, flags: }}"
+    resolved = resolve(qs, *LEAST, "--db=dns", "--db=new=root", config=config)
+    assert resolved["databases"].keys() == {"dns", "new"}
 
 
 def test_a_misspelt_variable_fails_and_a_foreign_one_is_reported(qs):
