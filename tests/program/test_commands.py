@@ -19,7 +19,9 @@ def test_get_returns_the_exact_bytes(qs, target):
     assert qs("get", *target, "binary") == every_byte
 
 
-@pytest.mark.parametrize("text", ["", "[a,b]", "{}", "-5", "-h", "--db=", "++", "%%", "get", '"q"', "a=b"])
+@pytest.mark.parametrize(
+    "text", ["", "[a,b]", "{}", "-5", "-h", "--db=", "++", "%%", "get", '"q"', "a=b"]
+)
 def test_an_argument_is_only_text(qs, text):
     key = text or "empty"
     qs("put", *DIR, "--", key, text)
@@ -238,7 +240,7 @@ def test_every_help_has_an_example_of_its_own_flags(qs):
     assert qs("-h").decode() == overview
     assert qs("put", "-h") == qs("put", "--help")
     commands = re.findall(r"^  ([a-z-]+)  ", overview.split("Subcommands:")[1], re.MULTILINE)
-    assert len(commands) == 17
+    assert len(commands) == 18
     for command in commands:
         options, examples = qs(command, "--help").decode().split("Example:\n")
         words = shlex.split(examples.split("\n\n")[0])
