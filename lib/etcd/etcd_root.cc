@@ -120,7 +120,7 @@ absl::StatusOr<Ticket> EtcdRoot::NewTicket() {
   if (const std::string error = core_.attachment().error; !error.empty()) {
     return absl::UnavailableError("this root cannot write: " + error);
   }
-  return Ticket{RandomId(), core_.index()};
+  return Ticket{RandomId(), head_date_};
 }
 
 std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets, Append append) {
@@ -157,10 +157,6 @@ std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets,
 
 absl::Status EtcdRoot::Attempt(Round& round, Append append) {
   QS_RETURN_IF_ERROR(CheckInStep());
-  // Every write has a ticket, so that a receipt settles a round whose reply was lost.
-  for (Ticket& ticket : round.tickets) {
-    if (ticket.nonce == 0) ticket = {RandomId(), std::max(core_.index(), head_index_.load())};
-  }
   const bool join = round.contended && !round.queued;
   QS_ASSIGN_OR_RETURN(const State state, ledger_->Read(round.tickets, join ? core_.id() : 0));
   round.queued = std::ranges::count(state.turns, core_.id(), &Ledger::Turn::id) > 0;
@@ -170,7 +166,12 @@ absl::Status EtcdRoot::Attempt(Round& round, Append append) {
   if (absl::IsOutOfRange(caught_up)) return absl::UnavailableError(caught_up.message());
   QS_RETURN_IF_ERROR(caught_up);
   for (size_t i = 0; i < round.tickets.size(); ++i) {
-    if (round.outcomes[i] || round.tickets[i].after >= state.oldest_ticket) continue;
+    Ticket& ticket = round.tickets[i];
+    // Every write has a ticket, so that a receipt settles a round whose reply was lost.
+    if (ticket.nonce == 0) ticket = {RandomId(), state.head.date()};
+    // One from the future is of an earlier log, and its receipt would not expire.
+    const bool valid = ticket.after >= state.oldest_ticket && ticket.after <= state.head.date();
+    if (round.outcomes[i] || valid) continue;
     round.outcomes[i] = absl::OutOfRangeError(
         "the write's ticket has expired; an earlier try with it may have committed");
   }
@@ -279,6 +280,7 @@ absl::Status EtcdRoot::Sync() {
   const absl::Duration asked_at = core_.clock().Uptime();
   QS_ASSIGN_OR_RETURN(const State state, ledger_->Read());
   head_index_ = state.head.index;
+  head_date_ = state.head.date();
   {
     MutexLock lock(mu_);
     heard_at_ = Deadline::Now();
@@ -325,7 +327,14 @@ absl::Status EtcdRoot::Sync() {
 }
 
 // A root that has been on etcd cannot know that it has the last write, so it never starts a log.
+// The announcement tells it from one that was bound to etcd and died before it could start one.
 absl::Status EtcdRoot::Found(const Database& database) {
+  Lineage lineage = *database.lineage();
+  const Head head = database.head();
+  const Ledger::Point start{head.index, head.hash};
+  if (!may_found_) {
+    QS_ASSIGN_OR_RETURN(may_found_, ledger_->IsAnnounced(lineage, start));
+  }
   if (!may_found_) {
     return absl::FailedPreconditionError(
         fmt::format("etcd holds no log under {}, although this root has been on etcd; correct the "
@@ -333,11 +342,10 @@ absl::Status EtcdRoot::Found(const Database& database) {
                     "the highest index",
                     Quote(options_.prefix)));
   }
+  QS_RETURN_IF_ERROR(ledger_->Announce(lineage, start));
   QS_ASSIGN_OR_RETURN(name_, core_.BindToEtcd());
-  Lineage lineage = *database.lineage();
   if (lineage.database == 0) lineage.database = RandomId();
-  const Head head = database.head();
-  return ledger_->Found(lineage.Branch(head.index, lineage.generation()), {head.index, head.hash});
+  return ledger_->Found(lineage.Branch(head.index, lineage.generation()), start);
 }
 
 absl::Status EtcdRoot::CopyFromPeers(const State& state, const absl::Status& reason,
@@ -405,9 +413,9 @@ absl::Status EtcdRoot::Tend(const State& state) {
   if (std::ranges::count(state.roots, self) == 0) QS_RETURN_IF_ERROR(ledger_->Report(self));
 
   const absl::Duration now = core_.clock().Uptime();
-  past_heads_.emplace_back(now, state.head.index);
-  for (; past_heads_.front().first + kTicketLife < now; past_heads_.pop_front()) {
-    expired_ = past_heads_.front().second;
+  past_dates_.emplace_back(now, state.head.date());
+  for (; past_dates_.front().first + kTicketLife < now; past_dates_.pop_front()) {
+    expired_ = past_dates_.front().second;
   }
   // A compaction makes etcd read all that it holds, so trims are few and large.
   const Ledger::Point point = TrimPoint(state, options_.max_log_bytes / 4);

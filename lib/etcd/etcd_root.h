@@ -58,6 +58,7 @@ class EtcdRoot final : public Component, public SharedLog {
   std::atomic<bool> in_step_ = false;
   std::atomic<int> turn_renewals_ = 0;  // Left to the writer that is in the queue.
   std::atomic<Index> head_index_ = 0;
+  std::atomic<uint64_t> head_date_ = 0;
 
   mutable Mutex mu_;
   Deadline heard_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
@@ -69,8 +70,8 @@ class EtcdRoot final : public Component, public SharedLog {
   bool may_found_ = false;
   Deadline tend_at_ = Deadline::Now();
   Deadline trim_at_ = Deadline::Now();
-  std::deque<std::pair<absl::Duration, Index>> past_heads_;  // By uptime.
-  Index expired_ = 0;                                        // Older tickets may be forgotten.
+  std::deque<std::pair<absl::Duration, uint64_t>> past_dates_;  // By uptime.
+  uint64_t expired_ = 0;                                        // Older tickets may be forgotten.
   std::thread thread_;
 };
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/base/coding.h"
+#include "lib/base/hash.h"
 #include "lib/etcd/etcd_client.h"
 #include "lib/replication/chunk.h"
 #include "qs/v1/replication.pb.h"
@@ -60,7 +61,7 @@ std::string Encode(const Ledger::Point& point) {
 
 Ledger::Point ReadPoint(ByteReader& in) { return {in.Varint(), in.Varint(), in.Varint()}; }
 
-std::string EncodeTrimmed(const Ledger::Point& point, Index oldest_ticket) {
+std::string EncodeTrimmed(const Ledger::Point& point, uint64_t oldest_ticket) {
   std::string out = Encode(point);
   PutVarint(out, oldest_ticket);
   return out;
@@ -189,12 +190,28 @@ absl::StatusOr<std::string> Ledger::ReadLog(const State& state, Index after) {
 
 bool Ledger::AwaitRound(Deadline deadline) { return etcd_->AwaitChange(Key("head"), deadline); }
 
+absl::Status Ledger::Announce(const Lineage& lineage, const Point& head) {
+  etcd::Txn txn = If(Key("lineage"), 0);
+  Put(txn, Key("founder", Hash(lineage.Encode() + Encode(head))), "");
+  return etcd_->Run(txn, kCallTimeout).status();
+}
+
+absl::StatusOr<bool> Ledger::IsAnnounced(const Lineage& lineage, const Point& head) {
+  const std::string key = Key("founder", Hash(lineage.Encode() + Encode(head)));
+  etcd::Txn txn;
+  Get(txn, key);
+  QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, kCallTimeout));
+  return !reply.answers().empty() && !reply.answers(0).found().keys().empty();
+}
+
 absl::Status Ledger::Found(const Lineage& lineage, const Point& head) {
   etcd::Txn txn = If(Key("lineage"), 0);
-  for (const char* kind : {"log", "receipt", "root"}) Erase(txn, Key(kind), EndOf(Key(kind)));
+  for (const char* kind : {"founder", "log", "receipt", "root"}) {
+    Erase(txn, Key(kind), EndOf(Key(kind)));
+  }
   Put(txn, Key("lineage"), lineage.Encode());
   Put(txn, Key("head"), Encode(head));
-  Put(txn, Key("trimmed"), EncodeTrimmed(head, head.index));
+  Put(txn, Key("trimmed"), EncodeTrimmed(head, head.date()));
   return etcd_->Run(txn, kCallTimeout).status();
 }
 
@@ -253,7 +270,7 @@ absl::Status Ledger::Report(const Root& root) {
   return etcd_->Run(txn, kCallTimeout).status();
 }
 
-absl::Status Ledger::Trim(const State& state, const Point& point, Index oldest_ticket) {
+absl::Status Ledger::Trim(const State& state, const Point& point, uint64_t oldest_ticket) {
   constexpr int kMaxOperations = 100;  // etcd takes 128.
   etcd::Txn txn = If(Key("trimmed"), state.trimmed_revision);
   Put(txn, Key("trimmed"), EncodeTrimmed(point, oldest_ticket));

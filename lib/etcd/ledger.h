@@ -1,6 +1,7 @@
 // What the roots keep in etcd, under PREFIX:
 //
 //   :lineage              the database id and the epochs, whose last all roots write under
+//   :founder/HASH         until there is a lineage, the data that a root is about to found it with
 //   :head                 the end of the log; a round commits by comparing and swapping it
 //   :log/FIRST/N          piece N of the round whose first index is FIRST
 //   :receipt/AFTER/NONCE  how the write with that ticket was decided
@@ -36,6 +37,8 @@ class Ledger {
     uint64_t hash = 0;
     uint64_t bytes = 0;  // Ever put into etcd's log before it.
 
+    // What tickets are dated by. Unlike the index, it rises with a round that only refuses writes.
+    uint64_t date() const { return index + bytes; }
     bool operator==(const Point&) const = default;
   };
   struct Turn {
@@ -62,7 +65,7 @@ class Ledger {
     Point head;
     int64_t head_revision = 0;
     Point trimmed;
-    Index oldest_ticket = 0;  // Tickets with a lower `after` may have lost their receipts.
+    uint64_t oldest_ticket = 0;  // Tickets with a lower `after` may have lost their receipts.
     int64_t trimmed_revision = 0;
     std::vector<Turn> turns;
     std::vector<Root> roots;  // The one that holds most comes first.
@@ -80,6 +83,9 @@ class Ledger {
   // False at the deadline. May miss a round, or report one too many.
   bool AwaitRound(Deadline deadline);
 
+  // Notes that a root with this data is about to found the log. Found removes every such note.
+  absl::Status Announce(const Lineage& lineage, const Point& head);
+  absl::StatusOr<bool> IsAnnounced(const Lineage& lineage, const Point& head);
   // Starts the log at `head`, unless it has been started.
   absl::Status Found(const Lineage& lineage, const Point& head);
   // Commits a round that ends at `index` and `hash`, and leaves the queue. False, and never
@@ -92,7 +98,7 @@ class Ledger {
   absl::Status Report(const Root& root);
   // Drops the log up to `point`, the roots that are behind it, and old receipts. Does nothing if
   // another root has trimmed since `state`.
-  absl::Status Trim(const State& state, const Point& point, Index oldest_ticket);
+  absl::Status Trim(const State& state, const Point& point, uint64_t oldest_ticket);
 
   const std::string& endpoint() const;
   // Fails every call, in progress or to come.

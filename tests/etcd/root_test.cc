@@ -245,6 +245,53 @@ TEST_F(Roots, AnswerATicketAlikeEverywhereUntilItExpires) {
   EXPECT_EQ(Put(*b, "k", "v"), 4);
 }
 
+TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
+  const EtcdCluster etcd(1);
+  internal::FakeClock clock;
+  const auto root = Must(internal::OpenStore({.dir = NewPath(), .etcd = etcd.options()}, {&clock}));
+  Put(*root, "lock", "held");
+  const Batch take = Batch().RequireAbsent("lock").Put("lock", "mine");
+  ASSERT_TRUE(Eventually([&] { return WriterOf(*root).NewTicket().ok(); }));
+  const internal::Ticket ticket = Must(WriterOf(*root).NewTicket());
+  EXPECT_THAT(WriterOf(*root).Write(take, ticket), StatusIs(kAborted));
+  const auto ledger = Must(internal::Ledger::Open(etcd.options()));
+  ASSERT_EQ(Must(ledger->Read({ticket})).receipts.size(), 1);
+  ASSERT_TRUE(Eventually([&] {
+    const internal::Ledger::State state = etcd.State();
+    return !state.roots.empty() && state.roots[0].held == state.head;
+  }));
+
+  ASSERT_TRUE(Eventually([&] {
+    clock.Advance(absl::Minutes(3));
+    return Must(ledger->Read({ticket})).receipts.empty();
+  }));
+  for (const internal::Ticket& bad : {ticket, internal::Ticket{1, UINT64_MAX}}) {
+    EXPECT_THAT(WriterOf(*root).Write(take, bad), StatusIs(kOutOfRange));
+  }
+  EXPECT_THAT(root->Write(take), StatusIs(kAborted));
+}
+
+TEST_F(Roots, FoundTheLogAfterDyingOnTheWay) {
+  const EtcdCluster etcd(1);
+  RootHost& root = AddRoot({});
+  Put(*root, "before", "v");
+  const auto ledger = Must(internal::Ledger::Open(etcd.options()));
+  internal::Lineage lineage;
+  internal::Ledger::Point head;
+  {
+    const auto& core = internal::NodeAccess::CoreOf(*root);
+    const auto database = Must(core->database());
+    lineage = *database->lineage();
+    head = {database->head().index, database->head().hash};
+    ASSERT_OK(ledger->Announce(lineage, head));
+    ASSERT_OK(core->BindToEtcd());
+  }
+  root.options.etcd = etcd.options();
+  root.Restart();
+  EXPECT_EQ(Put(*root, "moved", "v"), 2);
+  EXPECT_THAT(ledger->IsAnnounced(lineage, head), IsOkAndHolds(false));
+}
+
 TEST_F(Roots, OutlastOneThatDiedInTheQueue) {
   const EtcdCluster etcd(1);
   RootHost& root = AddRoot(etcd.options());
