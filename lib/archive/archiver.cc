@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <thread>
 #include <utility>
 
@@ -20,6 +21,8 @@ constexpr int kSegmentsPerRound = 16;
 // What a reader could download in the time that one more request takes it.
 constexpr uint64_t kRequestCost = uint64_t{32} << 10;
 constexpr uint64_t kLeastLogCostForSnapshot = uint64_t{4} << 20;
+constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
+constexpr absl::Duration kPauseWhileClosing = absl::Milliseconds(200);
 
 // What the node holds at the start of a round.
 struct Holding {
@@ -81,9 +84,16 @@ class Archiver final : public Component {
 
  private:
   enum class Outcome : uint8_t { kDone, kMore, kNeedsBase, kNothingYet };
+  struct Segment {
+    ObjectId id;
+    // Of its last entry.
+    uint64_t epoch = 0;
+    uint64_t hash = 0;
+  };
 
   void Run() {
     const std::shared_ptr<LogHolds::Hold> hold = core_.log_holds().NewHold();
+    absl::Duration backoff;
     for (std::optional<Deadline> close_by; !halt_.reached();) {
       const Deadline start = Deadline::Now();
       hold->Renew(archived_);
@@ -91,15 +101,23 @@ class Archiver final : public Component {
       trouble_.Note(outcome.status());
       const auto is = [&outcome](Outcome one) { return outcome.ok() && *outcome == one; };
       upkeep_.AllowExpiry(!close_by && (is(Outcome::kDone) || is(Outcome::kMore)));
+      backoff = outcome.ok() ? absl::ZeroDuration()
+                             : std::min(std::max(2 * backoff, options_.interval), kLongestBackoff);
       if (is(Outcome::kMore)) continue;
       if (close_by) {
         if (is(Outcome::kNeedsBase) && upkeep_.AwaitUploaded(*close_by)) continue;
+        const bool may_pass =
+            absl::IsUnavailable(outcome.status()) || absl::IsAborted(outcome.status());
+        if (may_pass && archived_ < core_.index() &&
+            halt_.SleepUntil(Deadline::After(kPauseWhileClosing))) {
+          continue;
+        }
         return;
       }
       // A round that fails after uploading much is not repeated at once.
       const absl::Duration took = start.elapsed();
-      const Deadline next =
-          Deadline::After(std::max(options_.interval - took, outcome.ok() ? -took : took));
+      const Deadline next = Deadline::After(
+          std::max({options_.interval - took, backoff, outcome.ok() ? -took : took}));
       MutexLock lock(mu_);
       while (!close_by_ && !std::exchange(snapshot_arrived_, false) && changed_.Wait(mu_, next)) {
       }
@@ -122,9 +140,12 @@ class Archiver final : public Component {
     if (!core_.ready()) return Outcome::kNothingYet;
     const absl::StatusOr<Bucket::Object> stored = bucket_->Get(kCurrent, std::nullopt, {halt_});
     Manifest old;
+    // The latest that its freshness can be by this node's clock; another clock may have written it.
+    absl::Time fresh_by = absl::InfinitePast();
     if (!absl::IsNotFound(stored.status())) {
       QS_RETURN_IF_ERROR(stored.status());
       QS_ASSIGN_OR_RETURN(old, Manifest::Unseal(stored->bytes));
+      fresh_by = core_.clock().Wall() - stored->unchanged_for - old.AgeWhenWritten();
     }
     QS_ASSIGN_OR_RETURN(const Holding ours, Hold());
     const absl::StatusOr<Verdict> verdict =
@@ -140,18 +161,24 @@ class Archiver final : public Component {
     next.lineage = *ours.lineage;
     QS_RETURN_IF_ERROR(AddLog(ours, next));
 
-    // An idle database is published too, or readers could not tell it from a dead one. A time that
-    // a wrong clock left must not stop that.
+    // An idle database is published too, or readers could not tell it from a dead one.
     next.written_at = core_.clock().Wall();
-    if (next.fresh_at > next.written_at + absl::Minutes(1)) next.fresh_at = absl::InfinitePast();
+    // The bucket's clock is coarse, so taking `fresh_by` alone would gain time in every round.
+    next.fresh_at = std::min(next.fresh_at, fresh_by);
     if (next.index >= ours.index) next.fresh_at = std::max(next.fresh_at, ours.fresh_at);
     if (next.index != old.index || next.snapshot.nonce != old.snapshot.nonce ||
-        next.lineage.generation() != old.lineage.generation() || next.fresh_at < old.fresh_at ||
+        next.lineage.generation() != old.lineage.generation() ||
+        next.fresh_at < old.fresh_at - options_.interval / 2 ||
         next.fresh_at > old.fresh_at + options_.interval / 2) {
+      // A CURRENT that is begun anew must outrank the copies of the one that was deleted.
+      if (next.sequence == 0)
+        next.sequence = std::max<int64_t>(absl::ToUnixMicros(next.written_at), 0);
       ++next.sequence;
       QS_RETURN_IF_ERROR(
           bucket_->Put(kCurrent, next.Seal(), stored.ok() ? stored->etag : "", {halt_}));
       archived_ = next.index;
+      unlisted_segments_.clear();
+      last_page_.reset();
     }
     return next.index < ours.index ? Outcome::kMore : Outcome::kDone;
   }
@@ -216,8 +243,25 @@ class Archiver final : public Component {
   }
 
   absl::Status AddLog(const Holding& ours, Manifest& manifest) {
+    unlisted_segments_.erase(unlisted_segments_.begin(),
+                             unlisted_segments_.lower_bound(manifest.index));
+    const auto append = [&manifest](const Segment& segment) {
+      manifest.index = segment.id.index;
+      manifest.hash = segment.hash;
+      manifest.log.push_back(segment.id);
+      manifest.log_cost += segment.id.size + kRequestCost;
+    };
     for (int added = 0; manifest.index < ours.index && added < kSegmentsPerRound; ++added) {
       if (manifest.log.size() >= kSegmentsPerPage) QS_RETURN_IF_ERROR(TurnPage(manifest));
+      const Index after = manifest.index;
+      if (const auto found = unlisted_segments_.find(after); found != unlisted_segments_.end()) {
+        const Segment& segment = found->second;
+        if (segment.id.generation == ours.lineage->generation() && segment.id.index <= ours.index &&
+            segment.epoch == ours.lineage->EpochAt(segment.id.index)) {
+          append(segment);
+          continue;
+        }
+      }
       std::string entries;
       const auto add = [&](std::string_view entry) -> absl::StatusOr<bool> {
         if (!Follows(entry, manifest.hash)) {
@@ -233,15 +277,18 @@ class Archiver final : public Component {
       if (absl::IsOutOfRange(read)) break;  // Trimmed; the next round orders a snapshot.
       QS_RETURN_IF_ERROR(read);
       QS_ASSIGN_OR_RETURN(const ObjectId id, Write(ObjectKind::kLog, manifest, entries));
-      manifest.log.push_back(id);
-      manifest.log_cost += id.size + kRequestCost;
+      append(unlisted_segments_[after] = {id, ours.lineage->EpochAt(id.index), manifest.hash});
     }
     return absl::OkStatus();
   }
 
   // Moves the manifest's log to an immutable page, which keeps CURRENT small.
   absl::Status TurnPage(Manifest& manifest) {
-    QS_ASSIGN_OR_RETURN(manifest.previous, Write(ObjectKind::kPage, manifest, manifest.Encode()));
+    if (std::string page = manifest.Encode(); !last_page_ || last_page_->first != page) {
+      QS_ASSIGN_OR_RETURN(const ObjectId id, Write(ObjectKind::kPage, manifest, page));
+      last_page_.emplace(std::move(page), id);
+    }
+    manifest.previous = last_page_->second;
     manifest.continues = true;
     manifest.after = manifest.index;
     manifest.log.clear();
@@ -262,6 +309,10 @@ class Archiver final : public Component {
   Trouble trouble_;
   std::atomic<Index> archived_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
+
+  // What rounds that then failed have uploaded, for the next to use. Only the thread touches these.
+  std::map<Index, Segment> unlisted_segments_;  // By the index that each follows.
+  std::optional<std::pair<std::string, ObjectId>> last_page_;
 
   Mutex mu_;
   CondVar changed_;

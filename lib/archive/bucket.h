@@ -45,8 +45,9 @@ class Bucket {
                            const std::optional<std::string>& replaces,
                            const Patience& patience) = 0;
   virtual absl::Status Delete(const std::string& name, const Patience& patience) = 0;
-  // Without the objects of databases nested under this one.
-  virtual absl::StatusOr<std::vector<Listed>> List(const Patience& patience) = 0;
+  // The names that start with `prefix`, without the objects of databases nested under this one.
+  virtual absl::StatusOr<std::vector<Listed>> List(const std::string& prefix,
+                                                   const Patience& patience) = 0;
 };
 
 // The two kinds. `folder` ends with a slash.

@@ -26,6 +26,7 @@ CurrentCopy::CurrentCopy(std::shared_ptr<Bucket> bucket, std::string folder, std
     const std::string bytes = file->Read(0, uint64_t{16} << 20).value_or("");
     if (const absl::StatusOr<Manifest> manifest = Manifest::Unseal(bytes); manifest.ok()) {
       copy_ = {bytes, *manifest, -absl::InfiniteDuration(), Uptime()};
+      saved_ = *manifest;
     }
   }
   poll_.Request();
@@ -43,8 +44,8 @@ absl::Status CurrentCopy::Refresh() {
   const absl::StatusOr<Bucket::Object> object = bucket_->Get(kCurrent, std::nullopt, {halt_, 1});
   QS_RETURN_IF_ERROR(object.status());
   QS_ASSIGN_OR_RETURN(const Manifest manifest, Manifest::Unseal(object->bytes));
+  const absl::Duration written_by = Uptime() - object->unchanged_for;
   bool changed = true;
-  bool advanced = true;
   {
     MutexLock lock(mu_);
     // Another id means that the archive was deleted and begun anew.
@@ -54,12 +55,27 @@ absl::Status CurrentCopy::Refresh() {
         return absl::FailedPreconditionError("the bucket's CURRENT has moved back");
       }
       changed = copy_->bytes != object->bytes;
-      advanced = held.index != manifest.index || held.lineage != manifest.lineage;
     }
-    copy_ = {object->bytes, manifest, asked_at, Uptime() - object->unchanged_for};
+  }
+  // First, so that a restart takes back nothing that was served. A failing disk stops no serving.
+  absl::Status saved = Save(manifest, object->bytes);
+  {
+    MutexLock lock(mu_);
+    copy_ = {object->bytes, manifest, asked_at, written_by};
   }
   if (changed) Finish(std::nullopt);
-  return advanced ? ReplaceFile(folder_, name_, object->bytes) : absl::OkStatus();
+  return saved;
+}
+
+absl::Status CurrentCopy::Save(const Manifest& manifest, std::string_view bytes) {
+  // An idle database changes only the times, which is not worth a write to the disk every second.
+  if (saved_ && saved_->index == manifest.index && saved_->lineage == manifest.lineage &&
+      saved_->snapshot.nonce == manifest.snapshot.nonce) {
+    return absl::OkStatus();
+  }
+  QS_RETURN_IF_ERROR(ReplaceFile(folder_, name_, bytes));
+  saved_ = manifest;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ArchiveCache::Current> CurrentCopy::Answer() const {

@@ -44,6 +44,7 @@ class CurrentCopy {
   };
 
   absl::Status Refresh();
+  absl::Status Save(const Manifest& manifest, std::string_view bytes);
   absl::StatusOr<ArchiveCache::Current> Answer() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Answers one long poll, or all.
   void Finish(std::optional<uint64_t> id);
@@ -53,6 +54,7 @@ class CurrentCopy {
   const std::string name_;
   Halt halt_;
   Gate gate_;
+  std::optional<Manifest> saved_;  // Only the job touches it, once that has started.
 
   mutable Mutex mu_;
   std::optional<Copy> copy_ ABSL_GUARDED_BY(mu_);

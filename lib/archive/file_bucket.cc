@@ -46,11 +46,13 @@ class FileBucket final : public Bucket {
     return RemoveFile(folder_ + name);
   }
 
-  absl::StatusOr<std::vector<Listed>> List(const Patience& /*patience*/) override {
+  absl::StatusOr<std::vector<Listed>> List(const std::string& prefix,
+                                           const Patience& /*patience*/) override {
     QS_ASSIGN_OR_RETURN(const std::vector<FileInfo> files, ListFiles(folder_));
     std::vector<Listed> all;
-    all.reserve(files.size());
-    for (const FileInfo& file : files) all.push_back({file.name, file.modified});
+    for (const FileInfo& file : files) {
+      if (file.name.starts_with(prefix)) all.push_back({file.name, file.modified});
+    }
     return all;
   }
 

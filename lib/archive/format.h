@@ -1,6 +1,7 @@
 // The objects of an archive, as docs/archive.md lays them out.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -62,6 +63,9 @@ struct Manifest {
   static absl::StatusOr<Manifest> Unseal(std::string_view object);
   std::string Seal() const;
 
+  absl::Duration AgeWhenWritten() const {
+    return std::max(written_at - fresh_at, absl::ZeroDuration());
+  }
   // It never falls.
   auto order() const { return std::tuple(lineage.generation(), index, sequence); }
 };

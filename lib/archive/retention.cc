@@ -13,6 +13,9 @@ namespace {
 
 // The pin of a reader that was killed lapses after this.
 constexpr absl::Duration kPinTerm = absl::Minutes(5);
+constexpr absl::Duration kPinCheckPeriod = absl::Seconds(1);
+// A reader with a cache must not be held up for long by a bucket that hangs.
+constexpr absl::Duration kFirstPinWait = absl::Seconds(2);
 
 using Times = std::map<std::string, absl::Time>;
 
@@ -35,20 +38,29 @@ std::optional<ObjectId> IdOf(const std::string& name) {
   return ObjectId::Parse(std::string(absl::StripSuffix(name, ".tmp")));
 }
 
+absl::StatusOr<Index> LowestPin(Bucket& bucket, absl::Time now, const Patience& patience) {
+  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> pins, bucket.List("pin-", patience));
+  Index lowest = UINT64_MAX;
+  for (const auto& [name, modified] : pins) {
+    const std::optional<ObjectId> id = IdOf(name);
+    if (id && now - modified < kPinTerm) lowest = std::min(lowest, id->index);
+  }
+  return lowest;
+}
+
 }  // namespace
 
 absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
                                        const Patience& patience) {
   QS_ASSIGN_OR_RETURN(const Bucket::Object current, bucket.Get(kCurrent, std::nullopt, patience));
   QS_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Unseal(current.bytes));
-  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> listed, bucket.List(patience));
+  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> listed, bucket.List("", patience));
   Times written;
   for (const auto& [name, modified] : listed) written[name] = modified;
   const absl::Time now = written[kCurrent];
   QS_ASSIGN_OR_RETURN(const std::optional<ObjectId> floor,
                       FindFloor(bucket, std::move(manifest), written, now - retention, patience));
 
-  Index pinned = UINT64_MAX;
   std::vector<std::pair<Index, std::string>> expired;
   for (const auto& [name, modified] : listed) {
     const std::optional<ObjectId> id = IdOf(name);
@@ -58,9 +70,7 @@ absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
           std::pair(id->generation, id->index) < std::pair(floor->generation, floor->index)) {
         expired.emplace_back(id->index, name);
       }
-    } else if (now - modified < kPinTerm) {
-      pinned = std::min(pinned, id->index);
-    } else {
+    } else if (now - modified >= kPinTerm) {
       QS_RETURN_IF_ERROR(bucket.Delete(name, patience));
     }
   }
@@ -68,7 +78,14 @@ absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
   // Oldest first, so that whatever index is left can still be restored.
   std::ranges::sort(expired);
   uint64_t deleted = 0;
+  Index pinned = 0;
+  Deadline check_at = Deadline::Now();
   for (const auto& [index, name] : expired) {
+    // The deletes can take minutes, during which readers arrive.
+    if (check_at.passed()) {
+      QS_ASSIGN_OR_RETURN(pinned, LowestPin(bucket, now, patience));
+      check_at = Deadline::After(kPinCheckPeriod);
+    }
     if (index >= pinned) break;
     QS_RETURN_IF_ERROR(bucket.Delete(name, patience));
     ++deleted;
@@ -79,9 +96,12 @@ absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
 Pin::Pin(std::shared_ptr<Bucket> bucket, Index index)
     : bucket_(std::move(bucket)),
       name_(ObjectId{ObjectKind::kPin, 0, index, RandomId(), 0}.Name()),
-      renewal_(kPinTerm / 5,
-               [this] { written_ |= bucket_->Put(name_, "", std::nullopt, {halt_}).ok(); }) {
+      renewal_(kPinTerm / 5, [this] {
+        written_ |= bucket_->Put(name_, "", std::nullopt, {halt_}).ok();
+        tried_.Now();
+      }) {
   renewal_.Request();
+  tried_.SleepUntil(Deadline::After(kFirstPinWait));
 }
 
 Pin::~Pin() {

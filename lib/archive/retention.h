@@ -14,10 +14,11 @@ namespace qs::internal {
 absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
                                        const Patience& patience);
 
-// While it lives, no object that holds `index` or a later one expires. It works in the background
-// and reports nothing: a reader that may not write to the bucket relies on the retention alone.
+// While it lives, no object that holds `index` or a later one expires. It reports nothing: a
+// reader that may not write to the bucket relies on the retention alone.
 class Pin {
  public:
+  // Waits a short while for the pin to be written, and renews it in the background.
   Pin(std::shared_ptr<Bucket> bucket, Index index);
   ~Pin();
 
@@ -25,6 +26,7 @@ class Pin {
   const std::shared_ptr<Bucket> bucket_;
   const std::string name_;
   Halt halt_;
+  Halt tried_;            // Reached once the first write has ended.
   bool written_ = false;  // Only the job touches it, until that has stopped.
   Job renewal_;
 };

@@ -93,13 +93,15 @@ class S3Bucket final : public Bucket {
     return Send({"DELETE", UrlOf(name)}, patience).status();
   }
 
-  absl::StatusOr<std::vector<Listed>> List(const Patience& patience) override {
+  absl::StatusOr<std::vector<Listed>> List(const std::string& prefix,
+                                           const Patience& patience) override {
     std::vector<Listed> all;
     for (std::string token;;) {
       // Sorted, since libcurl signs the query as it stands.
-      const std::string url = fmt::format(
-          "{}?{}delimiter=%2F&list-type=2&prefix={}", root_,
-          token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&", UrlEscape(folder_));
+      const std::string url =
+          fmt::format("{}?{}delimiter=%2F&list-type=2&prefix={}", root_,
+                      token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&",
+                      UrlEscape(folder_ + prefix));
       QS_ASSIGN_OR_RETURN(const HttpReply reply, Send({.url = url}, patience));
       const std::vector<absl::string_view> items = absl::StrSplit(reply.body, "<Contents>");
       bool intact = absl::StrContains(reply.body, "</ListBucketResult>");

@@ -20,6 +20,8 @@ constexpr absl::Duration kLongPoll = absl::Seconds(2);
 constexpr absl::Duration kOldestCachedCurrent = absl::Seconds(5);
 // For a CURRENT that can also be had elsewhere. Two of these fit in a follower's silence timeout.
 constexpr absl::Duration kShortWait = absl::Seconds(1);
+// For the bucket's CURRENT, when a cache has a poor one.
+constexpr absl::Duration kLongWait = absl::Seconds(10);
 constexpr absl::Duration kFaultyCachePause = absl::Seconds(5);
 
 // The two wall clocks may disagree, so the age is also no less than the bucket's clock shows.
@@ -28,9 +30,9 @@ absl::StatusOr<ArchiveSource::Current> ToCurrent(std::string_view object,
   QS_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Unseal(object));
   const absl::Duration uptime = Clock::System().Uptime();
   const absl::Duration age =
-      (manifest.written_at - manifest.fresh_at) +
+      manifest.AgeWhenWritten() +
       std::max(absl::AbsDuration(absl::Now() - manifest.written_at), unchanged_for);
-  return ArchiveSource::Current{std::move(manifest), uptime - std::max(age, absl::ZeroDuration())};
+  return ArchiveSource::Current{std::move(manifest), uptime - age};
 }
 
 }  // namespace
@@ -68,7 +70,8 @@ class ArchiveSource::Cache {
         const ArchiveSourceOptions& options)
       : address_(std::move(address)),
         root_(std::move(root)),
-        database_(options.database),
+        subject_(
+            fmt::format("db={}&archive={}", UrlEscape(options.database), UrlEscape(options.url))),
         log_(options.log),
         tokens_(std::move(tokens)),
         http_(std::move(http)) {}
@@ -109,7 +112,7 @@ class ArchiveSource::Cache {
  private:
   absl::StatusOr<HttpReply> Get(const std::string& name, const std::string& query,
                                 uint64_t max_bytes, absl::Duration timeout, const Halt& halt) {
-    HttpCall call{.url = fmt::format("{}{}?db={}{}", root_, name, UrlEscape(database_), query),
+    HttpCall call{.url = fmt::format("{}{}?{}{}", root_, name, subject_, query),
                   .max_reply_bytes = max_bytes};
     if (const auto grants = tokens_ ? tokens_->grants() : nullptr; grants && !grants->empty()) {
       call.headers = {"Authorization: Bearer " + grants->front().token};
@@ -138,7 +141,7 @@ class ArchiveSource::Cache {
 
   const std::string address_;
   const std::string root_;
-  const std::string database_;
+  const std::string subject_;  // Of every request, so that a cache of another archive says 404.
   const Logger log_;
   const std::unique_ptr<TokenFile> tokens_;
   HttpClient http_;
@@ -185,11 +188,14 @@ absl::StatusOr<std::string> ArchiveSource::Read(const ObjectId& id, const Halt& 
 absl::StatusOr<ArchiveSource::Current> ArchiveSource::PollBucket(const Patience& patience) {
   const absl::StatusOr<Bucket::Object> object = bucket_->Get(kCurrent, std::nullopt, patience);
   if (absl::IsNotFound(object.status())) {
+    MutexLock lock(mu_);
+    bucket_is_empty_ = true;
     return absl::UnavailableError("the archive has no database " + Quote(database_));
   }
   QS_RETURN_IF_ERROR(object.status());
   QS_ASSIGN_OR_RETURN(Current current, ToCurrent(object->bytes, object->unchanged_for));
   MutexLock lock(mu_);
+  bucket_is_empty_ = false;
   from_bucket_ = current.manifest;
   return current;
 }
@@ -210,9 +216,10 @@ absl::StatusOr<ArchiveSource::Current> ArchiveSource::Poll(const Current* last, 
     cached->asked_at = asked_at;
     const Manifest& offer = cached->manifest;
     MutexLock lock(mu_);
-    // The bucket is asked once in any case, to unmask a cache of some other archive.
+    // The bucket is asked once in any case, since a cache may have the same URL at another server.
     const bool first = !std::exchange(asked_bucket_, true);
-    if (from_bucket_ && offer.lineage.database != from_bucket_->lineage.database) {
+    if (bucket_is_empty_ ||
+        (from_bucket_ && offer.lineage.database != from_bucket_->lineage.database)) {
       cached = absl::NotFoundError("another database");
     } else if (!first && cached->cached_version != 0 && offer.index >= own &&
                (!from_bucket_ ||
@@ -223,9 +230,14 @@ absl::StatusOr<ArchiveSource::Current> ArchiveSource::Poll(const Current* last, 
     }
   }
 
-  absl::StatusOr<Current> direct =
-      PollBucket({halt, 4, cached.ok() ? Deadline::After(kShortWait) : Deadline::Never()});
-  if (!direct.ok()) return cached.ok() ? cached : direct;  // An old copy is better than none.
+  // Until its first poll returns, a stream has no heartbeat to send.
+  absl::Duration wait = absl::InfiniteDuration();
+  if (cached.ok()) wait = last == nullptr && cached->manifest.index >= own ? kShortWait : kLongWait;
+  absl::StatusOr<Current> direct = PollBucket({halt, 4, Deadline::After(wait)});
+  if (!direct.ok()) {
+    MutexLock lock(mu_);
+    return cached.ok() && !bucket_is_empty_ ? cached : direct;  // An old copy is better than none.
+  }
   direct->asked_at = asked_at;
   return direct;
 }

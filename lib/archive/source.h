@@ -59,6 +59,7 @@ class ArchiveSource {
 
   Mutex mu_;
   bool asked_bucket_ ABSL_GUARDED_BY(mu_) = false;
+  bool bucket_is_empty_ ABSL_GUARDED_BY(mu_) = false;         // When it last answered.
   std::optional<Manifest> from_bucket_ ABSL_GUARDED_BY(mu_);  // The last.
 };
 

@@ -1,11 +1,16 @@
+#include <fcntl.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <map>
 
 #include "absl/time/clock.h"
 #include "lib/archive/chunk_store.h"
+#include "lib/archive/files.h"
 #include "lib/archive/format.h"
 #include "lib/archive/retention.h"
+#include "qs/archive_cache.h"
 #include "tests/support/data.h"
 #include "tests/support/deployment.h"
 
@@ -18,6 +23,37 @@ using internal::Manifest;
 using internal::ObjectId;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+
+// Calls a hook after each delete.
+class WatchedBucket final : public internal::Bucket {
+ public:
+  using Patience = internal::Patience;
+
+  WatchedBucket(Bucket& real, std::function<void()> deleted)
+      : real_(real), deleted_(std::move(deleted)) {}
+
+  absl::StatusOr<Object> Get(const std::string& name, std::optional<Range> range,
+                             const Patience& patience) override {
+    return real_.Get(name, range, patience);
+  }
+  absl::Status Put(const std::string& name, std::string_view bytes,
+                   const std::optional<std::string>& replaces, const Patience& patience) override {
+    return real_.Put(name, bytes, replaces, patience);
+  }
+  absl::Status Delete(const std::string& name, const Patience& patience) override {
+    absl::Status status = real_.Delete(name, patience);
+    deleted_();
+    return status;
+  }
+  absl::StatusOr<std::vector<Listed>> List(const std::string& prefix,
+                                           const Patience& patience) override {
+    return real_.List(prefix, patience);
+  }
+
+ private:
+  Bucket& real_;
+  const std::function<void()> deleted_;
+};
 
 class Archive : public ::testing::Test {
  protected:
@@ -313,7 +349,7 @@ TEST_F(Archive, ExpiryKeepsWhatRetentionAndReadersNeed) {
   MakeOld({WriteFile(folder_ + orphan.Name(), ""), WriteFile(folder_ + "notes", "")});
   {
     const internal::Pin reader(bucket_, 0);
-    ASSERT_TRUE(Eventually([&] { return Objects("pin").size() == 1; }));
+    ASSERT_EQ(Objects("pin").size(), 1);
     EXPECT_EQ(Expire(), 0);
     EXPECT_EQ(Restored(early.index), early);
   }
@@ -324,6 +360,88 @@ TEST_F(Archive, ExpiryKeepsWhatRetentionAndReadersNeed) {
   EXPECT_THAT(RestoreTo("expired", early.index), StatusIs(kOutOfRange, HasSubstr("try 3")));
   for (const Digest& digest : {floor, kept, newest}) EXPECT_EQ(Restored(digest.index), digest);
   EXPECT_TRUE(fs::exists(folder_ + "notes"));
+}
+
+TEST_F(Archive, ExpiryStopsForAReaderThatArrivesMeanwhile) {
+  auto root = OpenRoot("root");
+  for (int i = 0; i < 4; ++i) Publish(*root);
+  PublishSnapshot(*root);
+  root.reset();
+  MakeOld(Objects());
+  std::optional<internal::Pin> reader;
+  WatchedBucket slow(*bucket_, [&] {
+    if (reader) return;
+    reader.emplace(bucket_, 0);
+    absl::SleepFor(absl::Seconds(1));  // The time that this delete takes.
+  });
+  EXPECT_THAT(internal::ExpireObjects(slow, absl::Hours(1), {internal::Halt()}), IsOkAndHolds(1));
+  reader.reset();
+  EXPECT_GT(Expire(), 0);
+}
+
+TEST_F(Archive, AStalePublisherDoesNotTakeOverTheTimeOfAFastClock) {
+  Deployment site({.archive = Publishing()});
+  Publish(*site.root());
+  ReplicaHost& replica = site.AddReplica({});
+  ASSERT_OK(replica->WaitFor(1, kPatience));
+  site.root().Stop();
+  Manifest ahead = Current();
+  ahead.written_at = absl::Now() + absl::Seconds(50);
+  ahead.fresh_at = ahead.written_at - absl::Seconds(5);
+  WriteFile(folder_ + "CURRENT", ahead.Seal());
+  replica.options.archive = Publishing();
+  replica.Restart();
+  ASSERT_TRUE(Eventually([&] { return Current().sequence > ahead.sequence; }));
+  EXPECT_LT(Current().fresh_at, Current().written_at);
+}
+
+TEST_F(Archive, RoundsThatCannotWriteCurrentUploadNothingTwice) {
+  auto root = OpenRoot("root");
+  Publish(*root);
+  const size_t before = Objects().size();
+  {
+    const internal::File lock = Must(internal::File::Open(folder_ + "+lock", O_RDWR));
+    ASSERT_TRUE(Eventually([&] { return lock.TryLock().ok(); }));
+    Put(*root, "backlog", "value");
+    ASSERT_TRUE(Eventually([&] { return Must(root->Stats()).archive_failures >= 2; }));
+  }
+  const Digest digest = Must(root->GetDigest());
+  root.reset();
+  EXPECT_EQ(Objects().size(), before + 1);
+  EXPECT_EQ(Restored(), digest);
+}
+
+TEST_F(Archive, ACurrentThatIsBegunAnewOutranksTheDeletedOne) {
+  auto root = OpenRoot("root");
+  for (int i = 0; i < 3; ++i) Publish(*root);
+  root.reset();
+  const Manifest deleted = Current();
+  fs::remove(folder_ + "CURRENT");
+  OpenRoot("root")->Close();
+  EXPECT_EQ(Current().index, deleted.index);
+  EXPECT_GT(Current().order(), deleted.order());
+}
+
+TEST_F(Archive, ACacheSavesANewSnapshotAndRetriesAFailedSave) {
+  Publish(*OpenRoot("root"));
+  const auto cache = Must(ArchiveCache::Open(
+      {.dir = dir_ / "cache", .url = url_, .poll_interval = absl::Milliseconds(10)}));
+  std::string saved;
+  ASSERT_TRUE(Eventually([&] {
+    for (const auto& file : fs::directory_iterator(dir_ / "cache")) {
+      const fs::path name = file.path().filename();
+      if (name.string().starts_with("CURRENT") && !name.has_extension()) saved = file.path();
+    }
+    return !saved.empty();
+  }));
+  fs::create_directory(saved + ".tmp");
+  Manifest newer = Current();
+  ++newer.sequence;
+  ++newer.snapshot.nonce;
+  ASSERT_OK(internal::ReplaceFile(folder_, "CURRENT", newer.Seal()));
+  ASSERT_TRUE(Eventually([&] { return cache->Stats().bucket_failures > 0; }));
+  fs::remove(saved + ".tmp");
+  EXPECT_TRUE(Eventually([&] { return ReadFile(saved) == newer.Seal(); }));
 }
 
 TEST_F(Archive, BadOptionsAreRefused) {

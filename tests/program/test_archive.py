@@ -104,6 +104,19 @@ def test_a_publisher_killed_halfway_leaves_a_whole_archive(qs, bucket, victim):
     assert restored(qs, bucket, dir="b") == after
 
 
+def test_shutdown_outlasts_a_failed_round(qs, bucket):
+    bucket.fill(0.1)
+    root = qs.serve("root", archive=bucket.url, archive_interval="1h")
+    eventually(lambda: root.metric("qs_archive_index") > 0)
+    qs("put", *root.target, "last", "write")
+    expected = digest(qs, *root.target)
+    count = itertools.count()
+    # A round tries a request four times.
+    bucket.before = lambda e: setattr(e, "status", 503 if next(count) < 9 else None)
+    root.stop()
+    assert restored(qs, bucket) == expected
+
+
 def test_a_late_write_of_current_is_refused(qs, bucket):
     root = qs.serve("root")
     publishing = {"role": "replica", "upstream": root.address}

@@ -1,5 +1,8 @@
 """qs serve --role cache, and the followers that read through it."""
 
+import time
+from urllib.parse import quote
+
 import pytest
 from harness import READER, eventually, receive
 from s3 import KIB, MIB, Forwarder, digest
@@ -103,6 +106,41 @@ def test_followers_go_round_a_cache_that_is_old_behind_or_of_another_archive(qs,
         qs("put", *root.target, "c", str(index))
         eventually(lambda server=waiting, index=index: server.metric("qs_index") == index)
     assert digest(qs, *waiting.target) == digest(qs, *root.target)
+
+
+def test_an_empty_follower_takes_nothing_from_a_cache_of_another_archive(qs, bucket):
+    expected = bucket.fill(0.1)
+    elsewhere = f"file://{qs.directory}/elsewhere"
+    qs.serve("other", archive=elsewhere, archive_interval="50ms")
+    foreign = warm(qs.serve("foreign", role="cache", archive=elsewhere))
+    assert foreign.get(f"{CURRENT}?archive={quote(elsewhere)}/").status == 200
+    bucket.fail_with(503)
+    replica = bucket.follower("replica", archive_cache=foreign.address)
+    eventually(lambda: "serves another archive" in replica.log())
+    bucket.mend()
+    assert digest(qs, *replica.wait_until_ready().target) == expected
+
+
+def test_a_cache_does_not_bring_back_a_deleted_archive(qs, bucket):
+    bucket.fill(0.1)
+    cache = warm(bucket.cache(archive_poll="1h"))
+    bucket.minio.curl(f"{bucket.folder}/default/CURRENT", "-X", "DELETE")
+    bucket.log.clear()
+    replica = bucket.follower("replica", archive_cache=cache.address)
+    eventually(lambda: sum(e.name == "CURRENT" for e in bucket.log) >= 3)
+    assert "has no database" in replica.log()
+    assert bucket.object_reads() == []
+
+
+def test_a_distant_follower_goes_round_a_stale_cache(qs, bucket):
+    bucket.fill(0.1)
+    cache = warm(bucket.cache(archive_poll="1h"))
+    qs("put", "--dir", "root", "new", "write")
+    bucket.publisher().stop()
+    bucket.before = lambda e: e.name == "CURRENT" and time.sleep(1.2)  # The distance.
+    replica = bucket.follower("replica", archive_cache=cache.address)
+    newest = int(digest(qs, "--dir", "root")[2])
+    eventually(lambda: replica.metric("qs_index") == newest)
 
 
 def test_followers_spread_objects_and_authenticate(qs, bucket):

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <optional>
 #include <string_view>
+#include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -17,6 +20,13 @@ constexpr absl::Duration kLongestPoll = absl::Seconds(60);
 
 HttpResponse Failure(const absl::Status& status) {
   return absl::IsNotFound(status) ? TextResponse(404, Message(status)) : ErrorResponse(status);
+}
+
+// The same for every spelling of one archive's URL.
+std::vector<std::string> PartsOf(const std::string& url) {
+  std::vector<std::string> parts = absl::StrSplit(url, '/', absl::SkipEmpty());
+  if (!parts.empty()) absl::AsciiStrToLower(&parts.front());
+  return parts;
 }
 
 HttpResponse Binary(std::string bytes) {
@@ -54,6 +64,10 @@ absl::Status CacheRoutes::Route(const HttpRequest& request, const HttpResponder&
   // First, so that a stranger does not learn which databases exist.
   RETURN_IF_ERROR(
       access_->Check(request.Header("authorization"), request.peer_names, database, Right::kRead));
+  if (const std::string url(request.Parameter("archive"));
+      !url.empty() && PartsOf(url) != PartsOf(url_)) {
+    return absl::NotFoundError("this cache serves another archive");
+  }
   if (request.path == kCurrentPath) return Current(database, request, respond);
   if (!request.path.starts_with(kFolder)) {
     return absl::NotFoundError("unknown path; use /v1/archive/CURRENT or /v1/archive/OBJECT");
@@ -63,7 +77,7 @@ absl::Status CacheRoutes::Route(const HttpRequest& request, const HttpResponder&
 
 absl::Status CacheRoutes::Current(const std::string& database, const HttpRequest& request,
                                   const HttpResponder& respond) {
-  RETURN_IF_ERROR(request.AllowParameters({"db", "known", "timeout"}));
+  RETURN_IF_ERROR(request.AllowParameters({"db", "archive", "known", "timeout"}));
   absl::StatusOr<uint64_t> known = 0;
   absl::StatusOr<absl::Duration> timeout = absl::ZeroDuration();
   if (request.query.contains("known")) {
@@ -83,7 +97,7 @@ absl::Status CacheRoutes::Current(const std::string& database, const HttpRequest
 
 absl::Status CacheRoutes::Object(ArchiveCache::Read read, const HttpRequest& request,
                                  const HttpResponder& respond) {
-  RETURN_IF_ERROR(request.AllowParameters({"db"}));
+  RETURN_IF_ERROR(request.AllowParameters({"db", "archive"}));
   ASSIGN_OR_RETURN(const uint64_t size, cache_.SizeOf(read.database, read.object));
   const std::optional<ByteRange> range = ParseRange(request.Header("range"), size);
   const auto [begin, end] = range.value_or(ByteRange{0, size});

@@ -15,9 +15,14 @@ namespace qs::program {
 
 class CacheRoutes {
  public:
-  // `cache` must outlive this, and what `observer` uses must outlive the cache.
-  CacheRoutes(ArchiveCache& cache, std::unique_ptr<AccessPolicy> access, RequestObserver observer)
-      : cache_(cache), access_(std::move(access)), observer_(std::move(observer)) {}
+  // `cache`, which is of the archive at `url`, must outlive this, and what `observer` uses must
+  // outlive the cache.
+  CacheRoutes(ArchiveCache& cache, std::string url, std::unique_ptr<AccessPolicy> access,
+              RequestObserver observer)
+      : cache_(cache),
+        url_(std::move(url)),
+        access_(std::move(access)),
+        observer_(std::move(observer)) {}
 
   // An HttpHandler.
   void Handle(const HttpRequest& request, HttpResponder respond);
@@ -30,6 +35,7 @@ class CacheRoutes {
                       const HttpResponder& respond);
 
   ArchiveCache& cache_;
+  const std::string url_;
   const std::unique_ptr<AccessPolicy> access_;
   const RequestObserver observer_;
   WorkerPool readers_{8};  // They read the disk, and never wait for the bucket.

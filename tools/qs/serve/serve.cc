@@ -448,7 +448,8 @@ absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notificati
   for (const std::string& listen : {settings.listen, settings.http_listen}) {
     if (listen.empty()) continue;
     ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(listen, ListenerSecurity(settings)));
-    routes.emplace_back(*cache, std::move(access), std::bind_front(&AdminRoutes::Observe, &admin));
+    routes.emplace_back(*cache, settings.archive, std::move(access),
+                        std::bind_front(&AdminRoutes::Observe, &admin));
     ASSIGN_OR_RETURN(auto server,
                      StartHttpServer(settings, listen, file_limit,
                                      std::bind_front(&CacheRoutes::Handle, &routes.back())));
