@@ -2,6 +2,7 @@
 # Sourced by the other scripts: installs packages and builds.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck disable=SC2034  # For the scripts that source this.
 build=${QS_BUILD_DIR:-$root/build}
 # Lets checkouts in different places share compiled objects.
 export CCACHE_BASEDIR=$root

@@ -18,7 +18,7 @@ class Transaction;
 // Names one write, however often and to whichever roots it is sent.
 struct Ticket {
   uint64_t nonce = 0;  // 0 for no ticket.
-  Index after = 0;     // Committed before the ticket was issued. It dates the ticket.
+  Index after = 0;     // Dates the ticket, by a count that every round raises.
 
   auto operator<=>(const Ticket&) const = default;
 };

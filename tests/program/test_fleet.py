@@ -29,7 +29,13 @@ def consul(qs):
             holder.bind(("127.0.0.1", 0))
             ports[name] = holder.getsockname()[1]
         config = {"ports": ports, "bind_addr": "127.0.0.1", "disable_update_check": True}
-        command = [program, "agent", "-dev", "-config-file", qs.file("consul.json", json.dumps(config))]
+        command = [
+            program,
+            "agent",
+            "-dev",
+            "-config-file",
+            qs.file("consul.json", json.dumps(config)),
+        ]
         qs.started.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
         yield f"127.0.0.1:{ports['http']}"
 
@@ -38,7 +44,12 @@ def test_servers_register_are_found_and_deregister_when_draining(qs, consul):
     url = f"http://{consul}"
     root = qs.serve("root", register="qs", consul=url)
     replica = qs.serve(
-        "replica", role="replica", upstream="consul://qs", register="qs", consul=url, shutdown_drain="1h"
+        "replica",
+        role="replica",
+        upstream="consul://qs",
+        register="qs",
+        consul=url,
+        shutdown_drain="1h",
     ).wait_until_ready()
 
     def instances(query=""):
@@ -68,9 +79,13 @@ def test_topology_draws_the_tree_and_keeps_names_as_text(qs):
     assert "round trip" in lines[2]
 
     command = ["dot", "-Tjson"]
-    drawn = subprocess.run(command, input=qs("topology", *root.target, "--dot"), capture_output=True, check=True)
+    drawn = subprocess.run(
+        command, input=qs("topology", *root.target, "--dot"), capture_output=True, check=True
+    )
     graph = json.loads(drawn.stdout)
-    names = [next(op["text"] for op in node["_ldraw_"] if "text" in op) for node in graph["objects"]]
+    names = [
+        next(op["text"] for op in node["_ldraw_"] if "text" in op) for node in graph["objects"]
+    ]
     assert names == ["top", "middle", 'leaf"\\x1b[31m']
     assert [(edge["tail"], edge["head"]) for edge in graph["edges"]] == [(0, 1), (1, 2)]
 
