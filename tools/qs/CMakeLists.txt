@@ -18,6 +18,7 @@ add_executable(qs_program
   serve/cache_routes.cc
   serve/data_routes.cc
   serve/long_polls.cc
+  serve/nodes.cc
   serve/serve.cc
   serve/setting_sources.cc
   serve/settings.cc

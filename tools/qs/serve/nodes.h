@@ -1,0 +1,25 @@
+// From the settings of qs serve to the library's options and nodes.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "qs/discovery.h"
+#include "qs/node.h"
+#include "qs/security.h"
+#include "serve/setting_sources.h"
+
+namespace qs::program {
+
+Security ListenerSecurity(const Settings& settings);
+DiscoveryOptions Discovery(const Settings& settings);
+std::string NodeName(const Settings& settings);
+
+// Finds what is wrong without binding a port or changing a file.
+absl::Status Check(const ResolvedSettings& resolved);
+
+absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Settings& settings,
+                                               const NodeOptions& node);
+
+}  // namespace qs::program
