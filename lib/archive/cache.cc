@@ -130,8 +130,9 @@ class DiskCache final : public ArchiveCache {
     do {
       std::erase_if(missing, [&](uint64_t chunk) {
         std::optional<std::string> bytes = store_->Get(object->KeyOf(chunk));
-        if (bytes) request->pieces[chunk] = std::make_shared<std::string>(*std::move(bytes));
-        return bytes.has_value();
+        if (!bytes) return false;
+        request->pieces[chunk] = std::make_shared<std::string>(*std::move(bytes));
+        return true;
       });
       if (missing.empty()) {
         ++hits_;

@@ -149,7 +149,7 @@ Engine::Engine() = default;
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, bool create,
                                                      const EngineOptions& options,
-                                                     ShouldDrop should_drop) {
+                                                     const ShouldDrop& should_drop) {
   std::unique_ptr<Engine> engine(new Engine);
   rocksdb::DBOptions db_options = TuneDatabase(options);
   engine->space_ = std::make_unique<SpaceWatch>(db_options);

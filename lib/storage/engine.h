@@ -112,7 +112,7 @@ class Engine {
 
   static absl::StatusOr<std::unique_ptr<Engine>> Open(const std::string& path, bool create,
                                                       const EngineOptions& options,
-                                                      ShouldDrop should_drop);
+                                                      const ShouldDrop& should_drop);
   ~Engine();
 
   // Calls `found` if the key exists, and returns its status.

@@ -107,7 +107,7 @@ absl::Status WatchChecker::CheckNothingSkipped(uint64_t generation, Index last) 
   return absl::OkStatus();
 }
 
-absl::Status WatchChecker::Accept(WatchEvent event) {
+absl::Status WatchChecker::Accept(const WatchEvent& event) {
   using enum WatchEvent::Kind;
   const Point point{event.cursor.generation, event.cursor.index};
   if (event.kind == kReset) {

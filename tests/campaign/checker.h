@@ -63,7 +63,7 @@ class WatchChecker {
   // Forgets the cursor, as a new consumer would have none.
   void StartOver();
 
-  absl::Status Accept(WatchEvent event);
+  absl::Status Accept(const WatchEvent& event);
   // The watcher's own cursor may have moved past writes that changed nothing under the prefix.
   absl::Status AcceptCursor(const std::optional<Cursor>& cursor);
 

@@ -312,7 +312,7 @@ absl::Status Workload::WatchOn(const Session& session, WatchChecker& checker,
     if (kind == WatchEvent::Kind::kBatch || kind == WatchEvent::Kind::kSynced) {
       session.floor->Raise({event->cursor.generation, event->cursor.index});
     }
-    QS_RETURN_IF_ERROR(event.ok() ? checker.Accept(*std::move(event)) : CheckError(event.status()));
+    QS_RETURN_IF_ERROR(event.ok() ? checker.Accept(*event) : CheckError(event.status()));
     QS_RETURN_IF_ERROR(checker.AcceptCursor((*watcher)->cursor()));
     if (!kind) absl::SleepFor(kAfterError);
 
