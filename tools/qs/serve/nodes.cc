@@ -8,6 +8,7 @@
 #include "cli/target.h"
 #include "http/tls.h"
 #include "qs/qs.h"
+#include "serve/access_log.h"
 #include "util/status.h"
 #include "util/text.h"
 
