@@ -127,8 +127,8 @@ absl::Status Evictor::Keep(Effort effort) {
     const Limits limits = UpdateLimits(*database);
     const bool resting = effort == Effort::kPaced && !rested_.passed() &&
                          (refused_bytes_ == 0 || futile_.at_hard_limit);
-    const uint64_t refused = resting ? 0 : refused_bytes_.exchange(0);
-    const uint64_t pinned_waiting = refused_pinned_bytes_.exchange(0);
+    const uint64_t pinned_waiting = resting ? 0 : refused_pinned_bytes_.exchange(0);
+    const uint64_t refused = resting ? 0 : std::max(refused_bytes_.exchange(0), pinned_waiting);
     const bool over = !resting && (database->value_bytes() > limits.soft || refused > 0);
     // Values take their full size in the write-ahead log, so flushing may be all that is needed.
     if (database->unflushed_value_bytes() > (over ? 0 : FileBytes(options_))) {
@@ -185,10 +185,8 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
   double kept = plan.bytes();
   kept -= plan.Drop(Tier::kOrdinary, unpinned_excess(kept));
   // The window is at the hard limit only if it would still be without the ordinary values.
-  const auto waiting = static_cast<double>(std::max(refused_bytes, pinned_waiting_bytes));
-  if (kept * density + waiting >
-          static_cast<double>(waiting > 0 ? limits.ceiling() : limits.hard) &&
-      used + waiting > static_cast<double>(limits.hard)) {
+  const auto waiting = static_cast<double>(refused_bytes);
+  if (kept * density + waiting > static_cast<double>(limits.hard)) {
     kept -= plan.Drop(Tier::kWindow, unpinned_excess(kept));
     if (kept * density > static_cast<double>(limits.hard)) {
       kept -= plan.Drop(Tier::kPinned, excess(limits.hard, kept));

@@ -83,6 +83,7 @@ void Follower::Run() {
     std::optional<Attempt> attempt = Choose();
     if (attempt) {
       retry_now_ = false;
+      loop_.clear();
       const std::string& address = attempt->upstream->address();
       Deadline start = Deadline::Now();
       absl::Status status = Follow(*attempt, /*snapshot=*/core_.position().generation == 0);
@@ -95,8 +96,9 @@ void Follower::Run() {
       if (core_.closed()) return;
       if (status.ok()) continue;  // It is moving to a better parent.
       NoteFailure(address, status);
-      if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status))
+      if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status)) {
         scout_.Shun(attempt->upstream);
+      }
 
       if (attempt->advanced || start.elapsed() > kLongestPause) pause = kShortestPause;
       wait = Jitter(kShortestPause);
@@ -162,7 +164,7 @@ void Follower::NoteFailure(const std::string& address, const absl::Status& statu
   if (reasons.empty()) reasons.emplace_back("no upstream can be its parent");
   reasons.resize(std::min(reasons.size(), kMostReported));
   const absl::StatusCode code = status.ok() ? core_.attachment().code : status.code();
-  core_.SetAttachment({.error = absl::StrJoin(reasons, "; "), .code = code});
+  core_.SetAttachment({.error = absl::StrJoin(reasons, "; "), .ancestors = loop_, .code = code});
 }
 
 void Follower::SetParent(const std::shared_ptr<Peer>& parent, bool overflowing) {
@@ -246,6 +248,9 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
     }
     received_bytes_ += frame.ByteSizeLong();
     const Index before = core_.index();
+    if (const auto self = std::ranges::find(frame.path(), core_.id()); self != frame.path().end()) {
+      loop_.assign(self + 1, frame.path().end());
+    }
     QS_RETURN_IF_ERROR(intake.Accept(frame));
     // Every age on this stream would be too high by as much.
     if (intake.round_trip() > options_.silence_timeout) {

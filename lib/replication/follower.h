@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "lib/base/executor.h"
 #include "lib/node/core.h"
@@ -77,6 +78,9 @@ class Follower final : public Component {
 
   // Used only by the thread.
   std::set<std::string> tried_;
+  // The other nodes of the loop that ended the last attempt. They are still reported as ancestors,
+  // so that they see the loop too: one of them may have another upstream.
+  std::vector<uint64_t> loop_;
   std::map<std::string, std::string> failures_;  // By address, since following last worked.
   Deadline bounded_until_ = Deadline::Never();
 
