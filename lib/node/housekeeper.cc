@@ -58,9 +58,11 @@ absl::StatusOr<Bounds> Housekeeper::DueBounds(const Database& database) const {
   const absl::Time now = core_.clock().Wall();
   const Index limit = horizon_limit_ ? horizon_limit_() : UINT64_MAX;
   Bounds bounds = database.bounds();
-  QS_ASSIGN_OR_RETURN(bounds.horizon, database.WalkMarks(bounds.horizon, [&](const Mark& mark) {
-    return mark.index <= limit && mark.OlderThan(retention_.history, now);
+  QS_ASSIGN_OR_RETURN(const Index aged, database.WalkMarks(bounds.horizon, [&](const Mark& mark) {
+    return mark.after < limit && mark.OlderThan(retention_.history, now);
   }));
+  // The limit may lie among the entries of one commit.
+  bounds.horizon = std::max(bounds.horizon, std::min(aged, limit));
 
   // The head comes first: a reader that starts after it needs only later entries.
   const Head head = database.head();
