@@ -22,5 +22,4 @@ export QS_TEST_ETCD
 configure "$build" -DQS_WERROR="${QS_WERROR:-OFF}" -DQS_BUILD_TESTS=ON -DQS_BUILD_EXAMPLES=ON \
   -DQS_BUILD_BENCHMARKS=ON -DQS_BUILD_PROGRAM=ON
 compile "$build"
-# Tests mostly wait, so two fit on a core.
-ctest --test-dir "$build" --output-on-failure --no-tests=error -j "$((2 * $(nproc)))" "$@"
+ctest --test-dir "$build" --output-on-failure --no-tests=error -j "$(nproc)" "$@"

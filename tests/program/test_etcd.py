@@ -35,8 +35,8 @@ def test_a_root_moves_onto_etcd_is_joined_and_is_outlived(qs, etcd):
     a = qs.serve("a", "--insecure", etcd=f"{etcd},http://{etcd}")
     eventually(lambda: "in step with etcd" in a.log())
     b = qs.serve("b", "--insecure", etcd=etcd).wait_until_ready()
+    eventually(lambda: b"etcd at" in qs("status", *b.target))
     assert "loaded a snapshot" in b.log()
-    assert b"etcd at" in qs("status", *b.target)
 
     both = ("--server", a.address, "--server", b.address, "--token-file", "tokens")
     qs("put", *both, "during", "2")
