@@ -53,6 +53,12 @@ bool Evictor::Fits(uint64_t bytes, uint64_t used_bytes, uint64_t limit) {
   return false;
 }
 
+bool Evictor::CouldFit(uint64_t bytes) {
+  if (bytes <= hard_) return true;
+  ++not_stored_;
+  return false;
+}
+
 bool Evictor::HasRoomForPinned(uint64_t bytes, uint64_t used_bytes) {
   // Counted first, so that the pass which the refusal asks for makes room for it.
   if (used_bytes + bytes > hard_ && bytes <= hard_) refused_pinned_bytes_ += bytes;

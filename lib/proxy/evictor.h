@@ -35,6 +35,8 @@ class Evictor final : public Component {
   // The same for a fetched value, which must also leave room to flush those before it.
   bool AdmitFetched(std::string_view key, uint64_t bytes, const Database& database,
                     uint64_t pending_bytes);
+  // False, and counted as not stored, if the value would not fit in an empty cache.
+  bool CouldFit(uint64_t bytes);
   // Whether a pinned value would be admitted. If not, makes room where it can.
   bool HasRoomForPinned(uint64_t bytes, uint64_t used_bytes);
   // What is free below the soft limit, or the little that a pass frees anyway.

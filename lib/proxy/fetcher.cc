@@ -13,8 +13,8 @@ constexpr uint64_t kBatchBytes = uint64_t{4} << 20;
 
 }  // namespace
 
-Fetcher::Fetcher(ReplicaPool& pool, FetchOptions options, Store store)
-    : pool_(pool), options_(options), store_(std::move(store)) {}
+Fetcher::Fetcher(ReplicaPool& pool, FetchOptions options, CouldFit could_fit, Store store)
+    : pool_(pool), options_(options), could_fit_(std::move(could_fit)), store_(std::move(store)) {}
 
 Fetcher::FlightKey Fetcher::KeyOf(const Flight& flight) {
   const auto& [wanted, epoch] = flight.item;
@@ -147,7 +147,9 @@ void Fetcher::OnFetched(const Flights& flights, std::vector<Arrival> arrivals) {
       const bool arrived = arrivals[i].status.ok();
       ++(arrived ? fetched_keys_ : failures_);
       if (arrived) fetched_bytes_ += arrivals[i].bytes->size();
-      const bool lingers = arrived && flights[i]->store;
+      const bool lingers =
+          arrived && flights[i]->store &&
+          could_fit_(flights[i]->item.wanted.key.size() + arrivals[i].bytes->size());
       Land(*flights[i], arrivals[i], lingers, deliveries);
       if (lingers) {
         start_storing |= unstored_.empty();

@@ -30,7 +30,10 @@ class Fetcher {
   // Runs in the background, since storing waits for commits and readers must not.
   using Store = std::function<void(std::span<const Fetched>)>;
 
-  Fetcher(ReplicaPool& pool, FetchOptions options, Store store);
+  // Whether a value of that size is worth handing to the store. Must not block.
+  using CouldFit = std::function<bool(uint64_t bytes)>;
+
+  Fetcher(ReplicaPool& pool, FetchOptions options, CouldFit could_fit, Store store);
 
   // As ValueSource::Fetch.
   void Fetch(const Database& database, std::vector<FetchItem> items, const Errand& errand,
@@ -85,6 +88,7 @@ class Fetcher {
 
   ReplicaPool& pool_;
   const FetchOptions options_;
+  const CouldFit could_fit_;
   const Store store_;
   Gate gate_;
 

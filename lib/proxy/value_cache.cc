@@ -24,7 +24,9 @@ ValueCache::ValueCache(Core& core, Evictor& evictor, std::unique_ptr<PeerSet> re
       evictor_(evictor),
       tracker_(evictor.tracker()),
       pool_(core, std::move(replicas), std::move(relays)),
-      fetcher_(pool_, options, [this](std::span<const Fetcher::Fetched> all) { Store(all); }),
+      fetcher_(
+          pool_, options, [&evictor](uint64_t bytes) { return evictor.CouldFit(bytes); },
+          [this](std::span<const Fetcher::Fetched> all) { Store(all); }),
 
       pinning_(core, "fetching pinned values", [this](Effort /*e*/) { return FetchPinned(); }) {}
 

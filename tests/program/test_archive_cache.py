@@ -128,7 +128,7 @@ def test_a_cache_does_not_bring_back_a_deleted_archive(qs, bucket):
     bucket.log.clear()
     replica = bucket.follower("replica", archive_cache=cache.address)
     eventually(lambda: sum(e.name == "CURRENT" for e in bucket.log) >= 3)
-    assert "has no database" in replica.log()
+    eventually(lambda: "has no database" in replica.log())
     assert bucket.object_reads() == []
 
 

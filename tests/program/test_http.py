@@ -173,7 +173,7 @@ def test_a_long_poll_returns_when_the_index_passes_or_time_is_up(qs, root, page)
     eventually(lambda: root.metric("qs_http_long_polls") == 2)
     qs("put", *root.target, "k", "2")
     assert receive(near).json()["index"] == 2
-    assert root.metric("qs_http_long_polls") == 1
+    eventually(lambda: root.metric("qs_http_long_polls") == 1)
     qs("put", *root.target, "k", "3")
     assert receive(far).json()["index"] == 3
 
@@ -235,7 +235,7 @@ def test_connections_beyond_the_limit_are_closed(qs):
     held = server.begin_get("/v1/current?after=0")
     eventually(lambda: server.metric("qs_http_long_polls") == 1)
     assert exchange(server, b"") == b""
-    assert "refusing connections" in server.log()
+    eventually(lambda: "refusing connections" in server.log())
     qs("put", *server.target, "k", "v")
     assert receive(held).status == 200
 
