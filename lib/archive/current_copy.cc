@@ -68,9 +68,7 @@ absl::Status CurrentCopy::Refresh() {
 }
 
 absl::Status CurrentCopy::Save(const Manifest& manifest, std::string_view bytes) {
-  // An idle database changes only the times, which is not worth a write to the disk every second.
-  if (saved_ && saved_->index == manifest.index && saved_->lineage == manifest.lineage &&
-      saved_->snapshot.nonce == manifest.snapshot.nonce) {
+  if (saved_ && saved_->order() == manifest.order() && saved_->lineage == manifest.lineage) {
     return absl::OkStatus();
   }
   QS_RETURN_IF_ERROR(ReplaceFile(folder_, name_, bytes));
