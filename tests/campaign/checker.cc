@@ -123,7 +123,7 @@ absl::Status WatchChecker::Accept(const WatchEvent& event) {
   } else if (event.kind == kContents) {
     for (auto& [key, entry] : event.changes) {
       if (!entry) return absl::InternalError("the watch's contents hold a delete");
-      contents_.push_back({std::move(key), *std::move(entry)});
+      contents_.push_back({key, *entry});
     }
   } else {
     QS_ASSIGN_OR_RETURN(const std::vector<Answer> answers,
