@@ -188,7 +188,9 @@ TEST_F(Relays, PrefetchedValuesDoNotDisplaceOnesThatWereRead) {
   small.prefetch = true;
   small.cache.soft_limit_bytes = 100'000;
   ProxyHost& neighbour = AddLeaf(small);
-  ProxyHost& leaf = AddLeaf();
+  ProxyOptions valueless = ColdProxy();  // So that its misses never run out.
+  valueless.cache.soft_limit_bytes = valueless.cache.hard_limit_bytes = 1;
+  ProxyHost& leaf = AddLeaf(valueless);
   ASSERT_TRUE(
       Eventually([&] { return neighbour.stats().window_first_index > neighbour->index(); }));
   ReadAll(neighbour);

@@ -40,11 +40,17 @@ def test_the_data_outlives_every_node(qs, bucket):
 def test_errors_throttling_lost_replies_and_truncation_are_survived(qs, bucket):
     rng = random.Random(1)
 
+    tries = {}
+
     def refuse(exchange):
-        exchange.status = rng.choice([500, 503, 429] + 17 * [None])
+        # Every third try at an object is spared, so that chance cannot outlast the retries.
+        key = (exchange.method, exchange.name)
+        tries[key] = tries.get(key, 0) + 1
+        if tries[key] % 3:
+            exchange.status = rng.choice([500, 503, 429] + 9 * [None])
 
     def spoil(exchange):
-        if rng.random() < 0.15:
+        if tries.get((exchange.method, exchange.name), 0) % 3 and rng.random() < 0.2:
             if exchange.method == "GET":
                 exchange.truncated = True
             else:
