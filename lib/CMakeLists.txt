@@ -5,12 +5,12 @@ add_library(qs STATIC
 
   read/bloom.cc read/hot_table.cc read/key_filter.cc
 
-  storage/database.cc storage/directory.cc storage/engine.cc storage/lineage.cc
+  storage/database.cc storage/directory.cc storage/engine.cc storage/hints.cc storage/lineage.cc
   storage/log_entry.cc storage/meta.cc storage/record.cc storage/space_watch.cc
   storage/transaction.cc storage/tuning.cc
 
   node/children.cc node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
-  node/reads.cc node/root_writer.cc node/scan.cc node/stored.cc node/watch.cc
+  node/reads.cc node/root_writer.cc node/saved_filter.cc node/scan.cc node/stored.cc node/watch.cc
 
   discovery/address_book.cc discovery/consul.cc discovery/dns.cc
 
@@ -30,7 +30,7 @@ add_library(qs STATIC
   archive/chunk_store.cc archive/current_copy.cc archive/file_bucket.cc archive/files.cc
   archive/format.cc archive/retention.cc archive/s3_bucket.cc archive/source.cc archive/upkeep.cc
 
-  api/assembly.cc api/batch.cc api/node.cc api/recovery.cc api/stats.cc
+  api/assembly.cc api/batch.cc api/get.cc api/node.cc api/recovery.cc api/stats.cc
 
   $<TARGET_OBJECTS:qs_proto>)
 add_library(qs::qs ALIAS qs)

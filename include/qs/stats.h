@@ -79,6 +79,7 @@ struct NodeStats {
   uint64_t snapshots_loaded = 0;
   uint64_t replicated_bytes = 0;
   uint64_t children = 0;
+  uint64_t entries_encoded = 0;
 
   uint64_t fetched_keys = 0;
   uint64_t fetched_bytes = 0;

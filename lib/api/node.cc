@@ -14,42 +14,13 @@
 #include "qs/store.h"
 
 namespace qs {
-namespace {
 
 using internal::Core;
-
-// Whatever it decodes for keeps the core alive.
-internal::Decoder DecoderFor(Core& core) {
-  return internal::Decoder([&core] { core.Count(internal::Counter::kDecodes); });
-}
-
-// Apart from Get, so that the path of an absent key stays a few instructions long.
-[[gnu::noinline]] Result GetPastFilter(Core& core, std::string_view key, uint64_t hash,
-                                       const ReadOptions& options) {
-  StoredEntry hot;
-  if (!internal::FindHot(core, key, hash, options, hot)) {
-    return DecoderFor(core)(internal::ReadCold(core, key, hash, options));
-  }
-  if (hot.encoding != Encoding::kRaw) return DecoderFor(core)(StoredResult(std::move(hot)));
-  return Result(absl::in_place, Entry{std::move(hot.bytes), hot.index});
-}
-
-}  // namespace
 
 MemoryBudget::MemoryBudget(size_t bytes) : pool_(std::make_shared<internal::MemoryPool>(bytes)) {}
 
 Node::Node(std::shared_ptr<Core> core) : core_(std::move(core)) {}
 Node::~Node() { core_->Close(); }
-
-Result Node::Get(std::string_view key, const ReadOptions& options) {
-  Core& core = *core_;
-  if (options.max_age != absl::InfiniteDuration()) [[unlikely]] {
-    QS_RETURN_IF_ERROR(core.CheckAge(options));
-  }
-  const uint64_t hash = internal::Hash(key);
-  if (internal::IsFilteredOut(core, hash)) return Result(absl::in_place);
-  return GetPastFilter(core, key, hash, options);
-}
 
 std::optional<Result> Node::TryGet(std::string_view key, const ReadOptions& options) {
   std::optional<StoredResult> answer =

@@ -35,6 +35,8 @@ constexpr auto kFields = std::to_array<StatField>({
     {"replicated_bytes", &NodeStats::replicated_bytes, kCounter,
      "Bytes of log and snapshots received from parents."},
     {"children", &NodeStats::children, kGauge, "Followers being fed."},
+    {"entries_encoded", &NodeStats::entries_encoded, kCounter,
+     "Log entries encoded for followers. Those in step share one encoding."},
     {"fetched_keys", &NodeStats::fetched_keys, kCounter,
      "Values fetched from replicas and relays."},
     {"fetched_bytes", &NodeStats::fetched_bytes, kCounter, "Stored bytes of the values fetched."},

@@ -2,12 +2,11 @@
 
 #include <random>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "lib/base/inline_hash.h"
 
 namespace qs::internal {
 
-uint64_t Hash(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+uint64_t Hash(std::string_view bytes) { return InlineHash(bytes); }
 
 uint64_t Hash(std::string_view bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);

@@ -12,10 +12,13 @@ namespace qs::internal {
 
 // Each live thread owns one of the slots below kSharedSlot; any further threads share that one.
 inline constexpr int kSharedSlot = 255;
-inline constinit thread_local int thread_slot = -1;
+// The model keeps an access in position-independent code from being a call.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local int thread_slot = -1;
 int ClaimThreadSlot();
 
 inline int ThreadSlot() { return thread_slot >= 0 ? thread_slot : ClaimThreadSlot(); }
+// False until the thread has called ThreadSlot.
+inline bool OwnsThreadSlot() { return static_cast<unsigned>(thread_slot) < kSharedSlot; }
 
 // Up to eight counters, named by an enum. Adding takes no locked instruction, which would keep the
 // cache misses of consecutive reads from overlapping.
@@ -23,13 +26,17 @@ template <typename Name>
 class PerThreadCounters {
  public:
   void Increment(Name name) {
-    const int slot = ThreadSlot();
-    std::atomic<uint64_t>& count = rows_[slot].counts[static_cast<size_t>(name)];
-    if (slot == kSharedSlot) [[unlikely]] {
-      count.fetch_add(1, std::memory_order_relaxed);
+    if (ThreadSlot() != kSharedSlot) [[likely]] {
+      IncrementOwn(name);
     } else {
-      count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+      rows_[kSharedSlot].counts[static_cast<size_t>(name)].fetch_add(1, std::memory_order_relaxed);
     }
+  }
+
+  // Only if OwnsThreadSlot().
+  void IncrementOwn(Name name) {
+    std::atomic<uint64_t>& count = rows_[thread_slot].counts[static_cast<size_t>(name)];
+    count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
 
   uint64_t Sum(Name name) const {

@@ -339,6 +339,7 @@ NodeStats Core::Stats() {
   stats.disk_hits = counters_.Sum(Counter::kDiskHits);
   stats.misses = counters_.Sum(Counter::kMisses);
   stats.decodes = counters_.Sum(Counter::kDecodes);
+  stats.entries_encoded = counters_.Sum(Counter::kEntriesEncoded);
   stats.children = children_.count();
   stats.tree = Tree();
   if (const KeyFilter::Draft filter = filter_.contents().filter) stats.filter_bits = filter->bits();

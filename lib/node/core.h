@@ -33,6 +33,7 @@ enum class Counter : uint8_t {
   kDiskHits,
   kMisses,
   kDecodes,
+  kEntriesEncoded,
 };
 
 enum class Effort : uint8_t {
@@ -111,6 +112,7 @@ class Core {
   Leases& leases() { return leases_; }
   LogHolds& log_holds() { return log_holds_; }
   void Count(Counter counter) { counters_.Increment(counter); }
+  PerThreadCounters<Counter>& counters() { return counters_; }
 
   // Hold the result only for the length of one call. Cancelled once closed.
   absl::StatusOr<std::shared_ptr<Database>> database() const;

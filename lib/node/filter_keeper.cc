@@ -1,8 +1,8 @@
 #include "lib/node/filter_keeper.h"
 
 #include <utility>
+#include <vector>
 
-#include "lib/base/coding.h"
 #include "lib/base/hash.h"
 #include "lib/storage/log_entry.h"
 
@@ -40,18 +40,28 @@ void FilterKeeper::Start() {
 
 void FilterKeeper::Stop() {
   chore_.Stop();
+  MutexLock lock(mu_);
   // Without the file, the next start only takes longer to reach full speed.
-  core_.BetweenCommits([this](Database& database) { return Save(database); }).IgnoreError();
+  Save().IgnoreError();
 }
 
 absl::Status FilterKeeper::Keep(Effort effort) {
+  MutexLock lock(mu_);
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
   if (!std::exchange(looked_for_saved_, true)) {
-    if (const std::optional<Saved> saved = Load(*database)) Rebuild(database, saved).IgnoreError();
+    const std::optional<SavedFilter> saved = SavedFilter::Load(*database, core_.filter());
+    if (saved && Rebuild(database, saved).ok() && saved->index == database->index()) {
+      checkpoint_ = {database->serial(), database->head()};
+    }
   }
+  QS_RETURN_IF_ERROR(RebuildIfDue(database, effort));
+  return SaveIsDue(*database) ? Save() : absl::OkStatus();
+}
+
+absl::Status FilterKeeper::RebuildIfDue(const std::shared_ptr<Database>& database, Effort effort) {
   const Head head = database->head();
   const bool being_written = std::exchange(index_seen_, head.index) != head.index;
-  if (effort != Effort::kEverything && !core_.filter().NeedsRebuild(head.keys)) {
+  if (effort != Effort::kEverything && !core_.filter().NeedsRebuild(head.keys, being_written)) {
     return absl::OkStatus();
   }
   // An import outgrows each filter at once, so rebuilds get a fifth of its time at most.
@@ -59,19 +69,20 @@ absl::Status FilterKeeper::Keep(Effort effort) {
   const Deadline start = Deadline::Now();
   absl::Status status = Rebuild(database, std::nullopt);
   rested_ = Deadline::After(4 * start.elapsed());
+  if (!being_written) checkpoint_ = {};
   return status;
 }
 
 absl::Status FilterKeeper::Rebuild(const std::shared_ptr<Database>& database,
-                                   const std::optional<Saved>& saved) {
+                                   const std::optional<SavedFilter>& saved) {
   KeyFilter& filter = core_.filter();
   std::optional<View> view;
   KeyFilter::Draft draft;
   QS_RETURN_IF_ERROR(core_.BetweenCommits([&](Database& current) -> absl::Status {
     if (&current != database.get()) return absl::OkStatus();  // A resync brought its own filter.
     QS_ASSIGN_OR_RETURN(view, View::Of(database));
-    QS_ASSIGN_OR_RETURN(draft, saved ? saved->filter : filter.Allocate(view->head.keys));
-    filter.BeginRebuild(draft, std::max(view->head.keys, saved ? saved->keys : 0));
+    QS_ASSIGN_OR_RETURN(draft, saved ? saved->contents.filter : filter.Allocate(view->head.keys));
+    filter.BeginRebuild(draft, std::max(view->head.keys, saved ? saved->contents.keys : 0));
     return absl::OkStatus();
   }));
   if (!view) return absl::OkStatus();
@@ -85,12 +96,16 @@ absl::Status FilterKeeper::Rebuild(const std::shared_ptr<Database>& database,
 }
 
 absl::Status FilterKeeper::AddAllKeys(const View& view, BloomFilter& filter) const {
+  constexpr size_t kRunKeys = 256;
   Engine::Iterator it =
       view.database->engine().NewIterator(Column::kData, view.snapshot, /*bulk=*/true);
   uint64_t keys = 0;
-  for (it.Seek(""); it.valid(); it.Next(), ++keys) {
+  std::vector<uint64_t> hashes;
+  for (it.Seek(""); it.valid(); keys += hashes.size()) {
     if (core_.closed()) return ClosedError();
-    filter.Add(Hash(it.key()));
+    hashes.clear();
+    for (; it.valid() && hashes.size() < kRunKeys; it.Next()) hashes.push_back(Hash(it.key()));
+    filter.AddAll(hashes);
   }
   QS_RETURN_IF_ERROR(it.status());
   // A filter that lacked a key would call it absent.
@@ -98,40 +113,39 @@ absl::Status FilterKeeper::AddAllKeys(const View& view, BloomFilter& filter) con
   return absl::DataLossError(fmt::format("found {} of {} keys", keys, view.head.keys));
 }
 
-absl::Status FilterKeeper::Save(const Database& database) const {
-  const KeyFilter::Contents contents = core_.filter().contents();
-  if (contents.filter == nullptr || IsSmall(database)) return absl::OkStatus();
-  const Index index = database.index();
-  std::string bytes;
-  bytes.reserve(contents.filter->bits() / 8 + 64);
-  PutVarint(bytes, index);
-  PutFixed(bytes, database.lineage()->EpochAt(index));
-  PutVarint(bytes, contents.keys);
-  PutVarint(bytes, contents.filter->bits());
-  for (const AtomicWords::Word& word : contents.filter->words()) PutFixed(bytes, word.load());
-  return database.directory().SaveHint(database.HintPath("filter"), bytes);
+// A close saves the filter. These further saves are for a crash.
+bool FilterKeeper::SaveIsDue(const Database& database) const {
+  // Below both, reading every key takes about a second.
+  constexpr uint64_t kManyKeys = 2'000'000;
+  constexpr uint64_t kManyBytes = uint64_t{512} << 20;
+  constexpr uint64_t kMostReplayedBytes = uint64_t{256} << 20;
+  const KeyFilter::Draft filter = core_.filter().contents().filter;
+  const Head head = database.head();
+  if (filter == nullptr ||
+      (head.keys < kManyKeys && database.engine().TableBytes(Column::kData) < kManyBytes)) {
+    return false;
+  }
+  if (checkpoint_.database != database.serial()) return true;
+  const uint64_t logged_bytes = head.logged_bytes - checkpoint_.head.logged_bytes;
+  const bool outdated =
+      logged_bytes > kMostReplayedBytes || checkpoint_.head.index < database.bounds().log_trimmed;
+  // A short log must not have the filter written all day.
+  return outdated && (checkpoint_.rested.passed() || logged_bytes / 4 > filter->bits() / 8);
 }
 
-std::optional<FilterKeeper::Saved> FilterKeeper::Load(const Database& database) const {
-  const std::optional<std::string> bytes =
-      database.directory().LoadHint(database.HintPath("filter"));
-  if (!bytes) return std::nullopt;
-  ByteReader reader(*bytes);
-  Saved saved;
-  saved.index = reader.Varint();
-  const auto epoch = reader.Fixed<uint64_t>();
-  saved.keys = reader.Varint();
-  const uint64_t bits = reader.Varint();
-  if (saved.index > database.index() || epoch != database.lineage()->EpochAt(saved.index) ||
-      bits / 8 > bytes->size()) {
-    return std::nullopt;
-  }
-  saved.filter = core_.filter().AllocateBits(bits).value_or(nullptr);
-  if (saved.filter == nullptr || saved.filter->bits() != bits) return std::nullopt;
-  for (AtomicWords::Word& word : saved.filter->words()) {
-    word.store(reader.Fixed<uint64_t>(), std::memory_order_relaxed);
-  }
-  return reader.finished() ? std::optional(saved) : std::nullopt;
+absl::Status FilterKeeper::Save() {
+  constexpr absl::Duration kRest = absl::Minutes(5);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  KeyFilter::Contents contents;
+  Head head;
+  QS_RETURN_IF_ERROR(core_.BetweenCommits([&](Database& current) {
+    if (&current == database.get()) contents = core_.filter().contents();
+    head = current.head();
+    return absl::OkStatus();
+  }));
+  if (contents.filter == nullptr || IsSmall(*database)) return absl::OkStatus();
+  checkpoint_ = {database->serial(), head, Deadline::After(kRest)};
+  return SavedFilter{contents, head.index}.Save(*database);
 }
 
 }  // namespace qs::internal

@@ -1,4 +1,4 @@
-// Builds the key filter, and builds it again as keys come and go.
+// Builds the key filter, builds it again as keys come and go, and saves it for the next start.
 #pragma once
 
 #include <atomic>
@@ -6,6 +6,7 @@
 
 #include "lib/node/chore.h"
 #include "lib/node/core.h"
+#include "lib/node/saved_filter.h"
 
 namespace qs::internal {
 
@@ -19,26 +20,30 @@ class FilterKeeper final : public Component {
   void Stop() override;
 
  private:
-  // A filter saved at a clean close, which lacks only the keys logged after `index`.
-  struct Saved {
-    KeyFilter::Draft filter;
-    uint64_t keys = 0;
-    Index index = 0;
+  // Where the filter on disk stands.
+  struct Checkpoint {
+    uint64_t database = 0;  // Its serial.
+    Head head = {};
+    Deadline rested = Deadline::Now();
   };
 
   absl::Status Keep(Effort effort);
+  absl::Status RebuildIfDue(const std::shared_ptr<Database>& database, Effort effort)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // From `saved` and the log, or else from every key.
   absl::Status Rebuild(const std::shared_ptr<Database>& database,
-                       const std::optional<Saved>& saved);
+                       const std::optional<SavedFilter>& saved);
   absl::Status AddAllKeys(const View& view, BloomFilter& filter) const;
-  std::optional<Saved> Load(const Database& database) const;
-  absl::Status Save(const Database& database) const;
+  bool SaveIsDue(const Database& database) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status Save() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Core& core_;
   std::atomic<uint64_t> rebuilds_ = 0;
-  // Used only by the chore.
-  bool looked_for_saved_ = false;
-  Index index_seen_ = 0;
-  Deadline rested_ = Deadline::Now();
+  Mutex mu_;
+  bool looked_for_saved_ ABSL_GUARDED_BY(mu_) = false;
+  Index index_seen_ ABSL_GUARDED_BY(mu_) = 0;
+  Deadline rested_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Checkpoint checkpoint_ ABSL_GUARDED_BY(mu_);
   Chore chore_;
 };
 

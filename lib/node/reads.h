@@ -14,7 +14,12 @@
 
 namespace qs::internal {
 
-// The steps of one read, apart so that the first two can be inlined. `hash` is Hash(key).
+// Whatever it decodes for must keep the core alive.
+inline Decoder DecoderFor(Core& core) {
+  return Decoder([&core] { core.Count(Counter::kDecodes); });
+}
+
+// The steps of one read. `hash` is Hash(key).
 inline bool IsFilteredOut(Core& core, uint64_t hash) {
   if (!core.filter().Excludes(hash)) return false;
   core.Count(Counter::kAbsentByFilter);

@@ -8,18 +8,14 @@
 namespace qs::internal {
 namespace {
 
-// False positives: about 0.05% when built, 0.35% when the filter is replaced.
+// False positives: about 0.05% at 20 bits a key, 0.08% at 18 and 0.35% at 13.
 constexpr uint64_t kBuiltBitsPerKey = 20;
+constexpr uint64_t kFewestBitsPerKeyAtRest = 18;
 constexpr uint64_t kFewestBitsPerKey = 13;
 constexpr uint64_t kFewestKeys = 256;
 
 void AddAll(KeyFilter::Contents& contents, std::span<const uint64_t> hashes) {
-  constexpr size_t kLookAhead = 8;
-  if (contents.filter == nullptr) return;
-  for (size_t i = 0; i < hashes.size(); ++i) {
-    if (i + kLookAhead < hashes.size()) contents.filter->Prefetch(hashes[i + kLookAhead]);
-    contents.keys += contents.filter->Add(hashes[i]) ? 1 : 0;
-  }
+  if (contents.filter != nullptr) contents.keys += contents.filter->AddAll(hashes);
 }
 
 }  // namespace
@@ -86,10 +82,11 @@ bool KeyFilter::EndRebuild(const Draft& draft, bool complete) {
   return complete;
 }
 
-bool KeyFilter::NeedsRebuild(uint64_t live_keys) const {
+bool KeyFilter::NeedsRebuild(uint64_t live_keys, bool being_written) const {
+  const uint64_t fewest_bits = being_written ? kFewestBitsPerKey : kFewestBitsPerKeyAtRest;
   MutexLock lock(mu_);
   return current_.filter == nullptr ||
-         std::max(current_.keys, live_keys) * kFewestBitsPerKey > current_.filter->bits() ||
+         std::max(current_.keys, live_keys) * fewest_bits > current_.filter->bits() ||
          current_.keys > live_keys + live_keys / 8;
 }
 

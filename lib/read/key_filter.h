@@ -48,8 +48,9 @@ class KeyFilter {
   // Installs `draft` if it is `complete` and was not cancelled. Returns whether it did.
   bool EndRebuild(const Draft& draft, bool complete);
 
-  // There is no filter, or it is too full or holds too many deleted keys.
-  bool NeedsRebuild(uint64_t live_keys) const;
+  // There is no filter, or it is too full or holds too many deleted keys. One that is
+  // `being_written` may get fuller, since its successor would soon be outgrown too.
+  bool NeedsRebuild(uint64_t live_keys, bool being_written) const;
 
   struct Contents {
     Draft filter;

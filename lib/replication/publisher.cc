@@ -22,13 +22,15 @@ absl::StatusOr<std::shared_ptr<Database>> FullDatabase(const Core& core) {
   return core.ReadableDatabase();
 }
 
-absl::StatusOr<std::shared_ptr<const Publisher::LogChunk>> EncodeLog(const Database& database,
+absl::StatusOr<std::shared_ptr<const Publisher::LogChunk>> EncodeLog(Core& core,
+                                                                     const Database& database,
                                                                      Index first, Index last) {
   std::string entries;
   Index reached = first - 1;
   QS_RETURN_IF_ERROR(database.ReadLog(first, last, [&](std::string_view entry) {
     PutBytes(entries, entry);
     ++reached;
+    core.Count(Counter::kEntriesEncoded);
     return entries.size() < kChunkBytes;
   }));
   return std::make_shared<Publisher::LogChunk>(
@@ -126,7 +128,8 @@ struct Publisher::Shared {
 absl::StatusOr<std::shared_ptr<const Publisher::LogChunk>> Publisher::ReadLog(
     const Database& database, Index first, Index last) {
   constexpr size_t kRecentChunks = 16;
-  if (first <= database.bounds().log_trimmed) return EncodeLog(database, first, last);  // Fails.
+  if (first <= database.bounds().log_trimmed)
+    return EncodeLog(*core_, database, first, last);  // Fails.
   std::shared_ptr<Shared> shared;
   {
     MutexLock lock(mu_);
@@ -141,7 +144,7 @@ absl::StatusOr<std::shared_ptr<const Publisher::LogChunk>> Publisher::ReadLog(
   MutexLock lock(shared->mu);
   std::shared_ptr<const LogChunk> chunk = shared->chunk.lock();
   if (chunk != nullptr && chunk->last <= last) return chunk;
-  QS_ASSIGN_OR_RETURN(chunk, EncodeLog(database, first, last));
+  QS_ASSIGN_OR_RETURN(chunk, EncodeLog(*core_, database, first, last));
   shared->chunk = chunk;
   if (chunk->chunk.size() <= 2 * kChunkBytes) shared->kept = chunk;
   return chunk;

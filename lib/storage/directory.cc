@@ -13,8 +13,6 @@
 #include <system_error>
 #include <vector>
 
-#include "lib/base/coding.h"
-#include "lib/base/hash.h"
 #include "lib/base/status.h"
 #include "lib/storage/engine.h"
 
@@ -200,19 +198,16 @@ std::string Directory::DataPath(uint64_t number) const {
   return fmt::format("{}/{}{}", path_, kDataPrefix, number);
 }
 
-absl::Status Directory::Replace(const std::string& file, std::string_view contents) const {
-  const std::string temporary = file + ".tmp";
-  QS_RETURN_IF_ERROR(ToStatus(rocksdb::WriteStringToFile(&env_, {contents.data(), contents.size()},
-                                                         temporary, /*should_sync=*/true)));
-  return ToStatus(env_.RenameFile(temporary, file));
-}
-
 absl::Status Directory::Commit(const Marker& marker) {
   QS_RETURN_IF_ERROR(Sync(path_));  // The data directory's name must be durable first.
   std::string text = fmt::format("format {}\nrole {}\ndata {}\n", kFormatVersion,
                                  RoleName(marker.role), marker.data);
   if (marker.etcd != 0) text += fmt::format("etcd {}\n", marker.etcd);
-  QS_RETURN_IF_ERROR(Replace(fmt::format("{}/{}", path_, kMarkerName), text));
+  const std::string file = fmt::format("{}/{}", path_, kMarkerName);
+  const std::string temporary = file + ".tmp";
+  QS_RETURN_IF_ERROR(
+      ToStatus(rocksdb::WriteStringToFile(&env_, text, temporary, /*should_sync=*/true)));
+  QS_RETURN_IF_ERROR(ToStatus(env_.RenameFile(temporary, file)));
   marker_ = marker;
   return Sync(path_);
 }
@@ -247,22 +242,6 @@ absl::Status Directory::CopyData(const Directory& source, uint64_t number) const
     QS_RETURN_IF_ERROR(Sync(copy));
   }
   return Sync(to);
-}
-
-absl::Status Directory::SaveHint(const std::string& file, std::string_view contents) const {
-  std::string checked;
-  PutFixed(checked, Hash(contents));
-  return Replace(file, checked.append(contents));
-}
-
-std::optional<std::string> Directory::LoadHint(const std::string& file) const {
-  std::string checked;
-  if (!rocksdb::ReadFileToString(&env_, file, &checked).ok()) return std::nullopt;
-  ByteReader reader(checked);
-  const auto hash = reader.Fixed<uint64_t>();
-  if (!reader.ok() || hash != Hash(reader.Rest())) return std::nullopt;
-  checked.erase(0, sizeof(hash));
-  return checked;
 }
 
 uint64_t Directory::UsedBytes() const {

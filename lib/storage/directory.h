@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "qs/types.h"
 
@@ -64,6 +65,12 @@ class Directory {
   // For files that only speed up a restart, so a missing or damaged one reads as none.
   absl::Status SaveHint(const std::string& file, std::string_view contents) const;
   std::optional<std::string> LoadHint(const std::string& file) const;
+  // The same without holding it all. Saves pieces of up to 1 MiB until `next` gives an empty one.
+  absl::Status SaveHintInPieces(const std::string& file,
+                                absl::FunctionRef<std::string()> next) const;
+  // Returns whether the file was whole and `visit` accepted each of its pieces.
+  bool LoadHintInPieces(const std::string& file,
+                        absl::FunctionRef<bool(std::string_view)> visit) const;
 
   uint64_t UsedBytes() const;
   absl::StatusOr<Space> space() const;
@@ -75,7 +82,6 @@ class Directory {
 
   static absl::StatusOr<std::unique_ptr<Directory>> Lock(const std::string& path,
                                                          rocksdb::Env* env);
-  absl::Status Replace(const std::string& file, std::string_view contents) const;
 
   const std::string path_;
   const int lock_;

@@ -93,6 +93,9 @@ rocksdb::ColumnFamilyOptions TuneColumn(Column column, const EngineOptions& opti
   table.block_cache = options.memory->block_cache();
   table.format_version = 5;  // The newest that RocksDB 7.8 reads.
   table.checksum = rocksdb::kXXH3;
+  // Indexes and filters stay in memory, and take their room from the block cache.
+  table.cache_usage_options.options_overrides[rocksdb::CacheEntryRole::kBlockBasedTableReader] = {
+      rocksdb::CacheEntryRoleOptions::Decision::kEnabled};
 
   if (column == Column::kData || column == Column::kValues) {
     table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));

@@ -128,7 +128,7 @@ TEST_F(KeyFilterTest, ExcludesOnlyWhileAFilterIsServed) {
   EXPECT_TRUE(Excludes(1));
   filter_.Install(nullptr, 0);
   EXPECT_FALSE(Excludes(1));
-  EXPECT_TRUE(filter_.NeedsRebuild(0));
+  EXPECT_TRUE(filter_.NeedsRebuild(0, /*being_written=*/true));
 }
 
 TEST_F(KeyFilterTest, RebuildShedsOldKeysAndKeepsThoseAddedMeanwhile) {
@@ -157,11 +157,13 @@ TEST_F(KeyFilterTest, FailedOrCancelledRebuildIsNotInstalled) {
 TEST_F(KeyFilterTest, AsksForARebuildWhenFullOrStale) {
   filter_.Install(DraftOf(1000), 1000);
   EXPECT_LE(filter_.contents().filter->bits(), 20 * 1000);
-  EXPECT_FALSE(filter_.NeedsRebuild(1000));
-  EXPECT_FALSE(filter_.NeedsRebuild(1400));
-  EXPECT_TRUE(filter_.NeedsRebuild(1600));
-  EXPECT_FALSE(filter_.NeedsRebuild(950));
-  EXPECT_TRUE(filter_.NeedsRebuild(800));
+  EXPECT_FALSE(filter_.NeedsRebuild(1000, /*being_written=*/true));
+  EXPECT_FALSE(filter_.NeedsRebuild(1400, /*being_written=*/true));
+  EXPECT_TRUE(filter_.NeedsRebuild(1600, /*being_written=*/true));
+  EXPECT_FALSE(filter_.NeedsRebuild(1100, /*being_written=*/false));
+  EXPECT_TRUE(filter_.NeedsRebuild(1200, /*being_written=*/false));
+  EXPECT_FALSE(filter_.NeedsRebuild(950, /*being_written=*/true));
+  EXPECT_TRUE(filter_.NeedsRebuild(800, /*being_written=*/true));
 }
 
 TEST_F(KeyFilterTest, ReplacedFilterComesBackEmpty) {

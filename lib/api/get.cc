@@ -1,0 +1,47 @@
+// Node::Get, arranged for absent keys. A processor overlaps the cache misses of as many lookups as
+// fit in its window of instructions, so each instruction on their path costs far more than a cycle.
+#include <utility>
+
+#include "lib/base/inline_hash.h"
+#include "lib/base/status.h"
+#include "lib/node/reads.h"
+#include "qs/node.h"
+
+namespace qs {
+namespace {
+
+using internal::Core;
+
+[[gnu::noinline]] Result GetPastFilter(Core& core, std::string_view key, const ReadOptions& options,
+                                       uint64_t hash) {
+  StoredEntry hot;
+  if (!internal::FindHot(core, key, hash, options, hot)) {
+    return DecoderFor(core)(internal::ReadCold(core, key, hash, options));
+  }
+  if (hot.encoding != Encoding::kRaw) return DecoderFor(core)(StoredResult(std::move(hot)));
+  return Result(absl::in_place, Entry{std::move(hot.bytes), hot.index});
+}
+
+[[gnu::noinline]] Result GetAnyhow(Core& core, std::string_view key, const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(core.CheckAge(options));
+  const uint64_t hash = internal::Hash(key);
+  if (internal::IsFilteredOut(core, hash)) return Result(absl::in_place);
+  return GetPastFilter(core, key, options, hash);
+}
+
+}  // namespace
+
+// GetAnyhow, with no call on the way to "absent".
+[[gnu::flatten]] Result Node::Get(std::string_view key, const ReadOptions& options) {
+  Core& core = *core_;
+  if (options.max_age != absl::InfiniteDuration() || key.size() > internal::kMaxInlineHashBytes ||
+      !internal::OwnsThreadSlot()) [[unlikely]] {
+    return GetAnyhow(core, key, options);
+  }
+  const uint64_t hash = internal::InlineHash(key);
+  if (!core.filter().Excludes(hash)) return GetPastFilter(core, key, options, hash);
+  core.counters().IncrementOwn(internal::Counter::kAbsentByFilter);
+  return Result(absl::in_place);
+}
+
+}  // namespace qs
