@@ -1,32 +1,34 @@
 find_package(benchmark CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET lmdb)
+pkg_check_modules(peers REQUIRED IMPORTED_TARGET hiredis lmdb)
 
-add_library(bench_support STATIC data.cc deployment.cc measure.cc)
-target_include_directories(bench_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(bench_support
-  PUBLIC qs::qs fmt::fmt zstd::libzstd_shared
-  PRIVATE nlohmann_json::nlohmann_json)
-
-add_executable(bench_reads peers.cc reads.cc subjects.cc)
-target_link_libraries(bench_reads PRIVATE
-  bench_support absl::flags absl::flags_parse benchmark::benchmark PkgConfig::lmdb
-  RocksDB::rocksdb-shared)
-
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/empty_call.pb.cc
-              ${CMAKE_CURRENT_BINARY_DIR}/empty_call.grpc.pb.cc)
-add_custom_command(OUTPUT ${generated}
-  COMMAND protobuf::protoc --cpp_out=. --grpc_out=. -I${CMAKE_CURRENT_SOURCE_DIR}
-          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> empty_call.proto
-  DEPENDS empty_call.proto)
-add_library(bench_empty_call_proto STATIC ${generated})
-target_include_directories(bench_empty_call_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(bench_empty_call_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
-
-add_executable(bench_proxy empty_call.cc proxy_main.cc proxy_relays.cc proxy_space.cc proxy_speed.cc)
-target_link_libraries(bench_proxy PRIVATE bench_support bench_empty_call_proto)
-
-foreach(target bench_support bench_reads bench_proxy)
-  qs_enable_warnings(${target})
+add_library(qs_bench_proto STATIC)
+foreach(name empty_call etcd)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}.pb.cc
+                ${CMAKE_CURRENT_BINARY_DIR}/${name}.grpc.pb.cc)
+  add_custom_command(OUTPUT ${generated}
+    COMMAND protobuf::protoc --cpp_out=. --grpc_out=. -I${CMAKE_CURRENT_SOURCE_DIR}/peers
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${name}.proto
+    DEPENDS peers/${name}.proto)
+  target_sources(qs_bench_proto PRIVATE ${generated})
 endforeach()
+target_include_directories(qs_bench_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(qs_bench_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+
+add_executable(qs_bench main.cc
+  support/data.cc support/deployment.cc support/measure.cc support/process.cc support/served.cc
+  support/table.cc
+
+  peers/empty_call.cc peers/etcd.cc peers/lmdb.cc peers/redis.cc peers/rocksdb.cc
+
+  compare/busy_lookups.cc compare/chart.cc compare/fan_out.cc compare/loads.cc compare/lookups.cc
+  compare/propagation.cc compare/subjects.cc compare/writes.cc
+
+  scale/scale.cc scale/soak.cc
+
+  proxy/relays.cc proxy/space.cc proxy/speed.cc)
+target_link_libraries(qs_bench PRIVATE
+  qs::qs qs_internal qs_bench_proto absl::cleanup absl::flags absl::flags_parse benchmark::benchmark
+  nlohmann_json::nlohmann_json PkgConfig::peers RocksDB::rocksdb-shared zstd::libzstd_shared)
+qs_enable_warnings(qs_bench)

@@ -1,21 +1,18 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds the benchmarks and runs one. docs/performance.md explains them.
 #
-#   scripts/bench.sh reads [--keys=COUNT] [--dir=DIR] [--benchmark_filter=REGEX]
-#   scripts/bench.sh COMMAND [FILE]    a benchmark of the proxy; without arguments, lists them
+#   scripts/bench.sh COMMAND [ARGUMENT...]    without arguments, lists the commands
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-program=bench_proxy
-if [[ ${1:-} == reads ]]; then
-  program=bench_reads
-  shift
-fi
-
-install_packages library bench
-# A build directory of its own needs none of the packages of the tests and the program.
+install_packages library program bench
+# A build directory of its own needs none of the packages of the tests.
 build=${QS_BUILD_DIR:-$root/build-bench}
-[[ -f $build/build.ninja ]] || configure "$build" -DQS_BUILD_TESTS=OFF -DQS_BUILD_PROGRAM=OFF
-compile "$build" "$program"
-exec "$build/bench/$program" "$@"
+[[ -f $build/build.ninja ]] || configure "$build" -DQS_BUILD_TESTS=OFF
+compile "$build" qs_bench qs_program
+
+# Debian's redis-server is only this link and a system service.
+ln -sf /usr/bin/redis-check-rdb "$build/bench/redis-server"
+PATH=$build/tools/qs:$build/bench:$(dirname "$(unpacked_program etcd-server etcd)"):$PATH
+exec "$build/bench/qs_bench" "$@"

@@ -1,11 +1,11 @@
-#include "bench/empty_call.h"
+#include "bench/peers/empty_call.h"
 
 #include <memory>
 #include <string>
 
-#include "bench/measure.h"
+#include "bench/peers/channel.h"
+#include "bench/support/measure.h"
 #include "empty_call.grpc.pb.h"
-#include "grpcpp/grpcpp.h"
 
 namespace qs::bench {
 namespace {
@@ -20,10 +20,7 @@ class EmptyCalls final : public Idle::Service {
                   .RegisterService(this)
                   .BuildAndStart();
     Require(server_ != nullptr, "cannot listen on loopback");
-    grpc::ChannelArguments arguments;
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    stub_ = Idle::NewStub(grpc::CreateCustomChannel("127.0.0.1:" + std::to_string(port),
-                                                    grpc::InsecureChannelCredentials(), arguments));
+    stub_ = Idle::NewStub(NewChannel("127.0.0.1:" + std::to_string(port)));
   }
 
   grpc::Status Call(grpc::ServerContext*, const Nothing*, Nothing*) override {

@@ -4,22 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "bench/deployment.h"
-#include "bench/empty_call.h"
-#include "bench/measure.h"
-#include "bench/proxy.h"
+#include "bench/peers/empty_call.h"
+#include "bench/proxy/proxy.h"
+#include "bench/support/deployment.h"
+#include "bench/support/measure.h"
 #include "fmt/core.h"
 
 namespace qs::bench {
 namespace {
-
-void TimeReads(Node& node, std::span<const Probe> probes, Samples& samples) {
-  for (const Probe& probe : probes) {
-    bool found = false;
-    samples.Time([&] { found = Must(node.Get(probe.key())).has_value(); });
-    Require(found == probe.present, "a wrong answer");
-  }
-}
 
 Latency Print(const char* name, Samples& samples) {
   const Latency latency = samples.Summarize();

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -40,6 +41,18 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+// Spaces calls of Wait evenly, and makes up for late ones.
+class Pace {
+ public:
+  explicit Pace(int per_second) : interval_(std::chrono::nanoseconds(1'000'000'000) / per_second) {}
+
+  void Wait() { std::this_thread::sleep_until(next_ += interval_); }
+
+ private:
+  std::chrono::nanoseconds interval_;
+  std::chrono::steady_clock::time_point next_ = std::chrono::steady_clock::now();
+};
+
 // In nanoseconds.
 struct Latency {
   double mean = 0;
@@ -70,6 +83,9 @@ bool Eventually(double seconds, const std::function<bool()>& done);
 
 // The disk allocated to every file under `dir`, which may be changing.
 uint64_t DirectoryBytes(const std::filesystem::path& dir);
+
+// The figure called `name` in a file such as /proc/meminfo.
+uint64_t KernelFigureBytes(const std::filesystem::path& file, std::string_view name);
 
 // What the kernel has received on this process's TCP connections to the server at `address`.
 uint64_t BytesReceivedFrom(std::string_view address);

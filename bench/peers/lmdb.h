@@ -1,40 +1,16 @@
-// The embedded stores that qs is measured beside, each set up for its fastest point lookups.
-// Neither copies a value out, which qs does.
+// LMDB, set up for its fastest point lookups. It does not copy a value out, which qs does.
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
 
-#include "bench/data.h"
+#include "bench/support/data.h"
 
 struct MDB_env;
 struct MDB_txn;
-namespace rocksdb {
-class DB;
-}  // namespace rocksdb
 
 namespace qs::bench {
-
-// A 10-bit Bloom filter, a memtable filter, hash-indexed blocks and LZ4.
-class RocksDb {
- public:
-  // Returns once no compaction is due.
-  RocksDb(const std::string& dir, size_t cache_bytes);
-  ~RocksDb();
-
-  void Load(const Synthetic& data);
-  void CopyTo(const std::string& dir);
-  void Compact();
-
-  bool Contains(std::string_view key) const;
-
- private:
-  void Settle();
-
-  std::unique_ptr<rocksdb::DB> db_;
-};
 
 class Lmdb {
  public:

@@ -7,9 +7,9 @@
 #include <thread>
 #include <vector>
 
-#include "bench/deployment.h"
-#include "bench/measure.h"
-#include "bench/proxy.h"
+#include "bench/proxy/proxy.h"
+#include "bench/support/deployment.h"
+#include "bench/support/measure.h"
 #include "fmt/core.h"
 #include "lib/base/compression.h"
 #include "qs/working_set.h"

@@ -1,4 +1,4 @@
-#include "bench/data.h"
+#include "bench/support/data.h"
 
 #include <zstd.h>
 
@@ -22,7 +22,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "bench/measure.h"
+#include "bench/support/measure.h"
 #include "fmt/core.h"
 #include "nlohmann/json.hpp"
 
@@ -147,7 +147,7 @@ Record Synthetic::At(size_t number) const {
   std::string value(value_bytes, '\0');
   const auto random_bytes = static_cast<size_t>(std::ceil(Ratio(value_bytes, compression)));
   for (size_t at = 0; at < random_bytes; at += sizeof(uint64_t)) {
-    const uint64_t word = Scramble(Scramble(number + 1) + at);
+    const uint64_t word = Scramble(Scramble(number + 1) + Scramble(version) + at);
     std::memcpy(&value[at], &word, std::min(sizeof word, random_bytes - at));
   }
   for (size_t at = random_bytes; at < value_bytes; ++at) value[at] = value[at - random_bytes];
@@ -175,12 +175,12 @@ std::vector<Probe> Synthetic::Uniform(size_t count, size_t population) const {
   return probes;
 }
 
-std::vector<Probe> Synthetic::Mix(size_t count, size_t population) const {
+std::vector<Probe> Synthetic::Mix(size_t count, size_t population, uint64_t stream) const {
   std::vector<double> weights(population);
   for (size_t rank = 0; rank < population; ++rank) weights[rank] = std::pow(rank + 1, -0.99);
   std::discrete_distribution<size_t> zipf(weights.begin(), weights.end());
   const std::vector<uint32_t> popular = Shuffled(keys, kPopularitySeed);
-  std::mt19937_64 random(kProbeSeed);
+  std::mt19937_64 random(kProbeSeed + Scramble(stream));
   std::vector<Probe> probes(count);
   for (Probe& probe : probes) {
     probe = random() % 11 == 0 ? PresentProbe(popular[zipf(random)], keys)

@@ -3,11 +3,11 @@
 
 #include <string>
 
-#include "bench/data.h"
+#include "bench/support/data.h"
 
 namespace qs::bench {
 
-// What is stored, in proxy_space.cc.
+// What is stored, in space.cc.
 void ReadBack(const std::string& records_file);
 void HitRatios(const std::string& trace_file);
 void RealHitRatio(const std::string& trace_file, double cached_share);
@@ -16,10 +16,10 @@ void DiskUse(const Synthetic& data);
 void Limits();
 void Compression(const std::string& records_file);
 
-// What reaches a replica with relays and without, in proxy_relays.cc. 0 requests mean all.
+// What reaches a replica with relays and without, in relays.cc. 0 requests mean all.
 void RelayTiers(const std::string& trace_file, size_t requests);
 
-// How long it takes, in proxy_speed.cc.
+// How long it takes, in speed.cc.
 void TailLatency(const Synthetic& data);
 void MissLatency();
 

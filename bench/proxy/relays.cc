@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "bench/deployment.h"
-#include "bench/measure.h"
-#include "bench/proxy.h"
+#include "bench/proxy/proxy.h"
+#include "bench/support/deployment.h"
+#include "bench/support/measure.h"
 
 namespace qs::bench {
 namespace {

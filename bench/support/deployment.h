@@ -2,11 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 
-#include "bench/data.h"
+#include "bench/support/data.h"
+#include "bench/support/measure.h"
 #include "qs/proxy.h"
 #include "qs/replica.h"
 #include "qs/server.h"
@@ -14,9 +16,23 @@
 
 namespace qs::bench {
 
-// Both write batches of about 1 MiB. Generated records go in a random order.
-void Load(Store& store, std::span<const Record> records);
-void Load(Store& store, const Synthetic& data);
+inline constexpr Role kRoles[] = {Role::kRoot, Role::kReplica, Role::kProxy};
+
+// Gives `write` the records, or the first `count`, in a random order and in batches of about 1 MiB.
+// Returns the seconds spent in it.
+double TimeBatches(const Synthetic& data, const std::function<void(const Batch&)>& write,
+                   size_t count = SIZE_MAX);
+double Load(Writer& root, const Synthetic& data);
+void Load(Writer& root, std::span<const Record> records);
+
+// Times each lookup, and checks its answer.
+void TimeReads(Node& node, std::span<const Probe> probes, Samples& samples);
+
+// A token file in `dir`, made if it is missing.
+Security TokenIn(const std::filesystem::path& dir);
+
+// The folder of `dir` that is named after the role, with no upstream.
+std::unique_ptr<Node> OpenAlone(const std::filesystem::path& dir, Role role);
 
 // Reads `keys` in batches, so that a proxy holds their values. All must exist.
 void Fetch(Reader& reader, std::span<const std::string> keys);
@@ -27,7 +43,8 @@ class Deployment {
  public:
   explicit Deployment(std::filesystem::path dir, StoreOptions options = {});
 
-  // Both return a node that has caught up. A proxy follows the replica.
+  // Each returns a node that has caught up. A proxy follows the replica that was started.
+  std::unique_ptr<Replica> OpenReplica(const std::string& folder, ReplicaOptions options);
   Replica& StartReplica(ReplicaOptions options = {});
   std::unique_ptr<Proxy> OpenProxy(const std::string& folder, ProxyOptions options);
 
@@ -36,6 +53,7 @@ class Deployment {
   void CatchUp(Node& node) const;
 
   Store& root() { return *root_; }
+  bool has_replica() const { return replica_ != nullptr; }
   Replica& replica() { return *replica_; }
   const std::string& root_address() const { return root_server_->address(); }
   const std::string& replica_address() const { return replica_server_->address(); }

@@ -1,4 +1,4 @@
-#include "bench/measure.h"
+#include "bench/support/measure.h"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 #include <numeric>
 #include <stdexcept>
 #include <string>
@@ -51,6 +52,15 @@ uint64_t DirectoryBytes(const fs::path& dir) {
     if (stat(entry.path().c_str(), &info) == 0) bytes += info.st_blocks * kStatBlockBytes;
   }
   return bytes;
+}
+
+uint64_t KernelFigureBytes(const fs::path& file, std::string_view name) {
+  const std::string label = std::string(name) + ":";
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(label)) return std::stoull(line.substr(label.size())) * 1024;
+  }
+  throw std::runtime_error(file.string() + " has no " + label);
 }
 
 uint64_t BytesReceivedFrom(std::string_view address) {

@@ -46,6 +46,7 @@ struct Synthetic {
   size_t keys = 0;
   size_t value_bytes = 0;
   double compression = 2.5;
+  uint64_t version = 0;  // Each gives the same keys other values.
 
   std::string Key(size_t number) const;
   Record At(size_t number) const;
@@ -57,7 +58,8 @@ struct Synthetic {
   // The `population` most popular keys, which lie anywhere: each once in a random order, and again.
   std::vector<Probe> Uniform(size_t count, size_t population) const;
   // Ten absent keys to one of the `population` most popular, chosen by Zipf's law (exponent 0.99).
-  std::vector<Probe> Mix(size_t count, size_t population) const;
+  // Each `stream` draws afresh.
+  std::vector<Probe> Mix(size_t count, size_t population, uint64_t stream = 0) const;
 };
 
 }  // namespace qs::bench

@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "bench/compare/compare.h"
+#include "bench/proxy/proxy.h"
+#include "bench/scale/scale.h"
+#include "bench/support/measure.h"
+#include "benchmark/benchmark.h"
+
+ABSL_FLAG(uint32_t, keys, 10'000'000, "");
+ABSL_FLAG(std::string, dir, "", "");
+ABSL_FLAG(std::string, chart, "", "");
+ABSL_FLAG(uint32_t, memory_mib, 0, "");
+ABSL_FLAG(double, minutes, 20, "");
+
+namespace qs::bench {
+namespace {
+
+constexpr char kUsage[] = R"(usage: qs_bench COMMAND [ARGUMENT...]
+
+Beside RocksDB, LMDB, Redis and etcd:
+  compare [PART...]     every part, or some of: loads lookups busy propagation writes fan-out
+      --keys=N            10 million by default
+      --dir=DIR           keep the loaded data there; "loads" loads it anew
+      --chart=FILE        draw the lookups as SVG
+      --benchmark_filter=REGEX  only some lookups, which are named WORKLOAD/SUBJECT
+
+Size and time:
+  scale                 load, bootstrap, memory and restarts
+      --keys=N
+      --memory_mib=N      leave the whole machine only this much memory
+  soak                  churn and eviction
+      --minutes=N         20 by default
+
+The proxy:
+  read-back RECORDS     read every key back, byte for byte, through a new proxy
+  hit-ratio TRACE       the eviction policy beside exact LRU, with 1%, 5% and 20% cached
+  real-hit-ratio TRACE  a real proxy beside the simulated policy, with 5% cached
+  disk [RECORDS]        a proxy's directory beside a replica's, with 1% cached
+  limits                the disk that values take under a stream of misses
+  compression RECORDS   large text values on disk and on the wire
+  tail                  a proxy's latency beside a replica's, also while it evicts
+  miss                  one miss beside an empty gRPC call
+  relays TRACE [N]      eight proxies with three relays and without, on the first N requests
+
+RECORDS is JSON Lines: {"key": ..., "value": ...} or {"key": ..., "value_base64": ...}.
+TRACE has one requested key a line. Either may be compressed, as NAME.zst.
+Data that is not kept goes under $TMPDIR. qs, etcd and redis-server must be on the PATH.
+)";
+
+// Returns false if a part is unknown.
+bool Compare(const std::vector<std::string>& wanted) {
+  const ScratchDir scratch;
+  const std::string kept = absl::GetFlag(FLAGS_dir);
+  const size_t keys = absl::GetFlag(FLAGS_keys);
+  Subjects subjects(
+      (kept.empty() ? scratch.path() : std::filesystem::path(kept)) / fmt::format("{}-keys", keys),
+      keys);
+  Goals goals;
+  const std::vector<std::pair<std::string, std::function<void()>>> parts = {
+      {"loads", [&] { CompareLoads(subjects, goals); }},
+      {"lookups", [&] { CompareLookups(subjects, goals, absl::GetFlag(FLAGS_chart)); }},
+      {"busy", [&] { CompareBusyLookups(subjects, goals); }},
+      {"propagation", [&] { ComparePropagation(subjects, goals); }},
+      {"writes", [&] { CompareWrites(subjects, goals); }},
+      {"fan-out", [&] { MeasureFanOut(goals); }}};
+  for (const std::string& name : wanted) {
+    if (std::ranges::none_of(parts, [&](const auto& part) { return part.first == name; })) {
+      return false;
+    }
+  }
+  for (const auto& [name, run] : parts) {
+    if (wanted.empty() || std::ranges::count(wanted, name) > 0) run();
+  }
+  goals.Print();
+  return true;
+}
+
+// Returns false if `arguments` name no benchmark.
+bool Run(const std::vector<std::string>& arguments) {
+  const Synthetic generated = {.keys = 1'000'000, .value_bytes = 500};
+  const auto is = [&](const char* command, size_t files) {
+    return arguments.size() == 1 + files && arguments[0] == command;
+  };
+  if (!arguments.empty() && arguments[0] == "compare") {
+    return Compare({arguments.begin() + 1, arguments.end()});
+  }
+  if (is("scale", 0)) {
+    MeasureScale(absl::GetFlag(FLAGS_keys), uint64_t{absl::GetFlag(FLAGS_memory_mib)} << 20);
+  } else if (is("soak", 0)) {
+    Soak(absl::GetFlag(FLAGS_minutes));
+  } else if (is("read-back", 1)) {
+    ReadBack(arguments[1]);
+  } else if (is("hit-ratio", 1)) {
+    HitRatios(arguments[1]);
+  } else if (is("real-hit-ratio", 1)) {
+    RealHitRatio(arguments[1], 0.05);
+  } else if (is("disk", 1)) {
+    DiskUse(arguments[1]);
+  } else if (is("disk", 0)) {
+    DiskUse(generated);
+  } else if (is("limits", 0)) {
+    Limits();
+  } else if (is("compression", 1)) {
+    Compression(arguments[1]);
+  } else if (is("tail", 0)) {
+    TailLatency(generated);
+  } else if (is("miss", 0)) {
+    MissLatency();
+  } else if (is("relays", 1) || is("relays", 2)) {
+    RelayTiers(arguments[1], arguments.size() > 2 ? std::stoull(arguments[2]) : 0);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+}  // namespace qs::bench
+
+int main(int argc, char** argv) try {
+  benchmark::Initialize(&argc, argv, [] { std::fputs(qs::bench::kUsage, stdout); });
+  const std::vector<char*> arguments = absl::ParseCommandLine(argc, argv);
+  qs::bench::Require(absl::GetFlag(FLAGS_keys) > 0 && absl::GetFlag(FLAGS_minutes) > 0,
+                     "--keys and --minutes must be positive");
+  if (qs::bench::Run({arguments.begin() + 1, arguments.end()})) return 0;
+  std::fputs(qs::bench::kUsage, stderr);
+  return 2;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,36 @@
+// Redis on loopback, as durable as qs: it syncs its append-only file before each reply.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench/support/process.h"
+#include "qs/batch.h"
+
+struct redisContext;
+struct redisReply;
+
+namespace qs::bench {
+
+// A server, with one connection to it. Not thread-safe.
+class Redis {
+ public:
+  // Returns once it answers and, given a `primary`, follows that.
+  explicit Redis(const std::filesystem::path& dir, const Redis* primary = nullptr);
+
+  void Write(const Batch& batch);
+  bool Contains(std::string_view key);
+
+ private:
+  std::shared_ptr<redisReply> Run(const std::vector<std::string_view>& command);
+
+  int port_;
+  std::optional<Process> process_;
+  std::shared_ptr<redisContext> connection_;
+};
+
+}  // namespace qs::bench

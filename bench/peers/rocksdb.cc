@@ -1,0 +1,128 @@
+#include "bench/peers/rocksdb.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <stdexcept>
+#include <vector>
+
+#include "bench/support/measure.h"
+#include "lib/base/coding.h"
+#include "rocksdb/cache.h"
+#include "rocksdb/db.h"
+#include "rocksdb/filter_policy.h"
+#include "rocksdb/table.h"
+#include "rocksdb/utilities/checkpoint.h"
+#include "rocksdb/version.h"
+
+namespace qs::bench {
+namespace {
+
+void CheckRocksDb(const rocksdb::Status& status) {
+  if (!status.ok()) throw std::runtime_error("RocksDB: " + status.ToString());
+}
+
+std::vector<const Batch::Operation*> Sorted(const Batch& batch) {
+  std::vector<const Batch::Operation*> puts;
+  puts.reserve(batch.operations().size());
+  for (const Batch::Operation& put : batch.operations()) puts.push_back(&put);
+  std::ranges::sort(puts, {}, &Batch::Operation::key);
+  return puts;
+}
+
+void Commit(rocksdb::DB& db, rocksdb::WriteBatch& writes) {
+  rocksdb::WriteOptions options;
+  options.sync = true;
+  CheckRocksDb(db.Write(options, &writes));
+}
+
+}  // namespace
+
+RocksDb::RocksDb(const std::string& dir, size_t cache_bytes) {
+  rocksdb::BlockBasedTableOptions table;
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  table.data_block_index_type = rocksdb::BlockBasedTableOptions::kDataBlockBinaryAndHash;
+  table.block_cache = rocksdb::NewLRUCache(cache_bytes);
+  rocksdb::Options options;
+  options.create_if_missing = true;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  options.compression = rocksdb::kLZ4Compression;
+  options.memtable_prefix_bloom_size_ratio = 0.02;
+  options.memtable_whole_key_filtering = true;
+  options.level_compaction_dynamic_level_bytes = true;
+  options.avoid_flush_during_recovery = true;  // A reopened database is as its load left it.
+  options.create_missing_column_families = true;
+  options.max_background_jobs = 4;
+  const std::vector<rocksdb::ColumnFamilyDescriptor> families = {
+      {rocksdb::kDefaultColumnFamilyName, options}, {"history", options}, {"log", options}};
+#if ROCKSDB_MAJOR >= 11
+  CheckRocksDb(rocksdb::DB::Open(options, dir, families, &families_, &db_));
+#else
+  rocksdb::DB* db = nullptr;
+  CheckRocksDb(rocksdb::DB::Open(options, dir, families, &families_, &db));
+  db_.reset(db);
+#endif
+  Settle();
+}
+
+RocksDb::~RocksDb() {
+  for (rocksdb::ColumnFamilyHandle* family : families_) {
+    db_->DestroyColumnFamilyHandle(family).PermitUncheckedError();
+  }
+}
+
+void RocksDb::Write(const Batch& batch) {
+  rocksdb::WriteBatch writes;
+  for (const Batch::Operation* put : Sorted(batch)) CheckRocksDb(writes.Put(put->key, *put->value));
+  Commit(*db_, writes);
+}
+
+void RocksDb::WriteWithRecords(const Batch& batch, bool overwrites) {
+  std::string index;
+  internal::PutFixed(index, ++index_);
+  rocksdb::WriteBatch writes;
+  std::string entry;
+  for (const Batch::Operation* put : Sorted(batch)) {
+    if (overwrites) {
+      rocksdb::PinnableSlice old;
+      CheckRocksDb(db_->Get({}, families_[0], put->key, &old));
+      CheckRocksDb(writes.Put(families_[1], put->key + index, old));
+    }
+    CheckRocksDb(writes.Put(put->key, *put->value));
+    internal::PutBytes(entry, put->key);
+    internal::PutBytes(entry, *put->value);
+  }
+  CheckRocksDb(writes.Put(families_[2], index, entry));
+  Commit(*db_, writes);
+}
+
+void RocksDb::CopyTo(const std::string& dir) {
+  rocksdb::Checkpoint* created = nullptr;
+  CheckRocksDb(rocksdb::Checkpoint::Create(db_.get(), &created));
+  const std::unique_ptr<rocksdb::Checkpoint> checkpoint(created);
+  CheckRocksDb(checkpoint->CreateCheckpoint(dir, /*log_size_for_flush=*/UINT64_MAX));
+}
+
+void RocksDb::Compact() { CheckRocksDb(db_->CompactRange({}, nullptr, nullptr)); }
+
+bool RocksDb::Contains(std::string_view key) const {
+  static const rocksdb::ReadOptions kOptions;
+  rocksdb::PinnableSlice value;
+  const rocksdb::Status status = db_->Get(kOptions, db_->DefaultColumnFamily(), key, &value);
+  if (status.IsNotFound()) return false;
+  CheckRocksDb(status);
+  return true;
+}
+
+void RocksDb::Settle() {
+  const auto idle = [&] {
+    for (const char* property : {"rocksdb.num-immutable-mem-table", "rocksdb.compaction-pending",
+                                 "rocksdb.num-running-compactions"}) {
+      uint64_t count = 0;
+      if (!db_->GetAggregatedIntProperty(property, &count) || count > 0) return false;
+    }
+    return true;
+  };
+  Require(Eventually(3600, idle), "RocksDB is still compacting after an hour");
+}
+
+}  // namespace qs::bench

@@ -1,0 +1,35 @@
+#include "bench/support/served.h"
+
+#include "bench/support/deployment.h"
+#include "bench/support/measure.h"
+#include "fmt/core.h"
+
+namespace qs::bench {
+namespace {
+
+std::vector<std::string> Joined(std::vector<std::string> first,
+                                const std::vector<std::string>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace
+
+Served::Served(const std::filesystem::path& dir, Role role, const std::vector<std::string>& flags)
+    : security_(TokenIn(dir)),
+      address_(fmt::format("127.0.0.1:{}", FreePort())),
+      process_(Joined({"qs", "serve", "--role", std::string(RoleName(role)), "--dir",
+                       dir / RoleName(role), "--listen", address_, "--token-file",
+                       security_.token_file, "--shutdown-drain", "0s"},
+                      flags),
+               dir / fmt::format("{}.log", RoleName(role))),
+      client_(Connect()) {
+  while (!client_->WaitUntilReady(absl::Seconds(1)).ok()) process_.RequireRunning();
+}
+
+std::unique_ptr<Client> Served::Connect() const {
+  return Must(
+      Client::Connect({.address = address_, .security = security_, .timeout = absl::Minutes(10)}));
+}
+
+}  // namespace qs::bench
