@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <memory>
 #include <vector>
 
@@ -14,13 +15,12 @@ namespace {
 
 constexpr size_t kProxies = 8;
 constexpr size_t kRelays = 3;
+constexpr size_t kRequestsAtOnce = 32;  // One at a time, 5 million would take an hour.
 
 ProxyOptions WithRoomFor(const Synthetic& data, double share) {
   ProxyOptions options = WithoutWindow();
   const auto bytes = static_cast<double>(data.keys * (kKeyBytes + data.value_bytes));
   options.cache.soft_limit_bytes = static_cast<uint64_t>(share * bytes);
-  // A replay outruns eviction, and must not get a larger cache for that.
-  options.cache.hard_limit_bytes = options.cache.soft_limit_bytes * 5 / 4;
   options.node.hot_table_bytes = 0;  // It would be a second cache.
   return options;
 }
@@ -29,6 +29,23 @@ uint64_t Sum(const std::vector<std::unique_ptr<Proxy>>& proxies, uint64_t NodeSt
   uint64_t sum = 0;
   for (const auto& proxy : proxies) sum += Must(proxy->Stats()).*counter;
   return sum;
+}
+
+void ReadAtOnce(Proxy& proxy, const CacheOptions& cache, const Synthetic& data,
+                const std::vector<uint64_t>& numbers) {
+  // A replay that outran eviction would have a much larger cache.
+  const auto within_limit = [&] {
+    return Must(proxy.Stats()).value_bytes <= cache.soft_limit_bytes * 5 / 4;
+  };
+  Require(Eventually(60, within_limit), "a proxy stays above its soft limit");
+  std::vector<std::string> keys;
+  keys.reserve(numbers.size());
+  for (const uint64_t number : numbers) keys.push_back(data.Key(number));
+  const Entries found = Must(proxy.MultiGet(keys, {.timeout = absl::Minutes(1)}));
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    Require(found.entries[i] && found.entries[i]->value == data.At(numbers[i]).value,
+            "a proxy gave a wrong answer");
+  }
 }
 
 // Returns the fetches that reached the replica.
@@ -47,19 +64,25 @@ uint64_t Replay(Deployment& nodes, const Synthetic& data, const std::vector<uint
     proxies.push_back(nodes.OpenProxy(fmt::format("{} {}", name, i), options));
   }
 
-  for (size_t i = 0; i < trace.size(); ++i) {
-    const Record record = data.At(trace[i]);
-    const std::optional<Entry> entry = Must(proxies[i % kProxies]->Get(record.key));
-    Require(entry && entry->value == record.value, "a proxy gave a wrong answer");
+  for (size_t start = 0; start < trace.size(); start += kProxies * kRequestsAtOnce) {
+    const size_t end = std::min(start + kProxies * kRequestsAtOnce, trace.size());
+    for (size_t turn = 0; turn < kProxies; ++turn) {
+      std::vector<uint64_t> numbers;
+      for (size_t i = start + turn; i < end; i += kProxies) numbers.push_back(trace[i]);
+      ReadAtOnce(*proxies[turn], options.cache, data, numbers);
+    }
   }
   const uint64_t at_replica = Sum(relays, &NodeStats::fetched_keys) +
                               Sum(proxies, &NodeStats::fetched_keys) -
                               Sum(proxies, &NodeStats::fetched_from_relays);
   const auto percent = [&](uint64_t count) { return 100 * Ratio(count, trace.size()); };
+  // Of requests that come at once for one key, the first is the miss.
+  const uint64_t prefetched = Sum(proxies, &NodeStats::prefetched_keys);
+  const uint64_t missed = Sum(proxies, &NodeStats::fetched_keys) - prefetched;
   fmt::print("{:<9} proxy {:5.2f}%  relay {:5.2f}%  replica {:5.2f}% ({} fetches)  prefetched {}\n",
-             name, 100 - percent(Sum(proxies, &NodeStats::misses)),
-             percent(Sum(relays, &NodeStats::relay_hits)), percent(at_replica), at_replica,
-             Sum(proxies, &NodeStats::prefetched_keys));
+             name, 100 - percent(missed), percent(missed) - percent(at_replica),
+             percent(at_replica), at_replica, prefetched);
+  std::fflush(stdout);
   return at_replica;
 }
 

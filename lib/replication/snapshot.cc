@@ -135,6 +135,8 @@ absl::Status SnapshotLoader::Add(std::string_view records) {
   }
   last_key_ = mutations.back().key;
   std::string encoded;
+  std::vector<uint64_t> hashes;
+  hashes.reserve(mutations.size());
   for (const auto& [key, record] : mutations) {
     if (!record || record->id.index > head_.index ||
         !(record->bytes ? record->id.Matches(*record->bytes) : database_->proxy())) {
@@ -144,10 +146,11 @@ absl::Status SnapshotLoader::Add(std::string_view records) {
     (database_->proxy() ? record->WithoutValue() : *record).AppendTo(encoded);
     QS_RETURN_IF_ERROR(data_.Add(key, encoded));
     if (database_->proxy()) QS_RETURN_IF_ERROR(AddProxyValue(key, *record));
-    filter_->Add(Hash(key));
+    hashes.push_back(Hash(key));
     ++keys_;
     digest_ += DigestTerm(key, record->id);
   }
+  filter_->AddAll(hashes);
   return absl::OkStatus();
 }
 

@@ -13,6 +13,7 @@ qs_add_test(qs_api_test
   miss_test.cc
   recovery_test.cc
   replication_test.cc
+  restart_test.cc
   security_test.cc
   server_test.cc
   store_test.cc

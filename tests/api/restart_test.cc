@@ -1,0 +1,75 @@
+// The key filter across a restart, whatever has become of the file that it was saved in.
+#include <string>
+
+#include "tests/api/common.h"
+
+namespace qs::test {
+namespace {
+
+constexpr int kFirstKeys = 60'000;  // A smaller filter is not saved.
+constexpr int kLaterKeys = 3'000;   // Too few to call for a new filter.
+
+void PutKeys(Store& store, std::string_view prefix, int count) {
+  Batch batch;
+  for (int i = 0; i < count; ++i) batch.Put(Key(prefix, i), "");
+  Must(store.Write(batch));
+}
+
+uint64_t AwaitFilterBits(Store& store) {
+  EXPECT_TRUE(Eventually([&] { return StatsOf(store).filter_bits > 0; }));
+  return StatsOf(store).filter_bits;
+}
+
+// Makes a root of kFirstKeys keys, and returns the filter that its close saved.
+std::string SaveFilter(const std::string& dir, std::string_view prefix) {
+  {
+    const auto store = Must(Store::Open({.dir = dir}));
+    PutKeys(*store, prefix, kFirstKeys);
+    Must(store->Compact());
+  }
+  return ReadFile(dir + "/data.1/filter.hint");
+}
+
+TEST(Restart, UsesASavedFilterOnlyIfTheLogCanCompleteIt) {
+  const TempDir temp;
+  const std::string saved = SaveFilter(temp / "root", "first");
+  uint64_t saved_bits = 0;
+  {
+    const auto store = Must(Store::Open({.dir = temp / "root"}));
+    saved_bits = AwaitFilterBits(*store);
+    PutKeys(*store, "later", kLaterKeys);
+  }
+  std::string flipped = saved;
+  flipped[saved.size() / 2] ^= 1;
+
+  const struct {
+    const char* name;
+    std::string file;
+    bool trim_log;
+    bool used;
+  } cases[] = {
+      {"older than the data, as after a crash", saved, false, true},
+      {"damaged", flipped, false, false},
+      {"cut short", saved.substr(0, saved.size() - 12), false, false},
+      {"empty", "", false, false},
+      {"of another database", SaveFilter(temp / "other", "other"), false, false},
+      {"older than the log", saved, true, false},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    if (c.trim_log) {
+      Must(Must(Store::Open({.dir = temp / "root", .retention = {.log_bytes = 0}}))->Compact());
+    }
+    WriteFile(temp / "root/data.1/filter.hint", c.file);
+    const auto store = Must(Store::Open({.dir = temp / "root"}));
+    // One that is built from the keys is sized for the later ones too.
+    EXPECT_EQ(AwaitFilterBits(*store) == saved_bits, c.used);
+    for (int i = 0; i < kLaterKeys; ++i) {
+      ASSERT_THAT(store->Get(Key("first", i)), Holds(""));
+      ASSERT_THAT(store->Get(Key("later", i)), Holds(""));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace qs::test
