@@ -219,6 +219,7 @@ TEST_F(ClusterTest, RandomControlsNeverChangeAnAnswer) {
     cluster_->Release(*node);
   }
   ASSERT_OK(cluster_->Settle());
+  ASSERT_TRUE(EventuallyFetchesNothing(*proxy));
   EXPECT_EQ(Must(ScanAll(*proxy)), states.back());
 }
 

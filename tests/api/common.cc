@@ -61,6 +61,15 @@ bool EventuallyFollows(Reader& follower, const std::string& upstream) {
   });
 }
 
+bool EventuallyReachesItsReplicas(Reader& proxy) {
+  return Eventually(
+      [&] { return std::ranges::all_of(StatsOf(proxy).replicas, &ReplicaHealth::healthy); });
+}
+
+bool EventuallyFetchesNothing(Reader& proxy) {
+  return Eventually([&] { return StatsOf(proxy).fetch_bytes_in_flight == 0; });
+}
+
 std::vector<std::string> ListFiles(const std::string& dir) {
   std::vector<std::string> files;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(dir)) {

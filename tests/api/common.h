@@ -56,6 +56,12 @@ size_t CountHeld(Reader& reader, const Contents& expected);
 // A node's Stats name its parent just after it has applied that parent's first data.
 bool EventuallyFollows(Reader& follower, const std::string& upstream);
 
+// A proxy sets a replica aside in an outage, and reconnects in the background after it.
+bool EventuallyReachesItsReplicas(Reader& proxy);
+
+// A fetch outlasts its readers, until its value is stored or it has run out of retries.
+bool EventuallyFetchesNothing(Reader& proxy);
+
 inline NodeStats StatsOf(Reader& reader) { return Must(reader.Stats()); }
 
 // The files under `dir`, as sorted relative paths, and their size in all.

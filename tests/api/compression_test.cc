@@ -59,6 +59,7 @@ TEST(Compression, SettingsMayChangeOverADatabasesLife) {
     Must(root->Write(Batch().Put("k", Text(c.size, 2)).Put("first", value)));
     EXPECT_EQ(Stored(*root, "k").encoding, c.want);
     deployment.CatchUp(*proxy);
+    ASSERT_TRUE(EventuallyReachesItsReplicas(*proxy));
     EXPECT_THAT(proxy->Get("k"), Holds(Text(c.size, 2)));
     EXPECT_THAT(proxy->Get("first"), Holds(value, first)) << "the same bytes, however encoded";
   }

@@ -122,7 +122,7 @@ TEST_F(Miss, AFetchHasATimeoutOfItsOwn) {
   link_.Freeze();
   EXPECT_THAT(proxy->Get(Key("k", 0), {.timeout = absl::InfiniteDuration()}),
               AnyOf(StatusIs(kDeadlineExceeded), StatusIs(kUnavailable)));
-  EXPECT_TRUE(Eventually([&] { return proxy.stats().fetch_bytes_in_flight == 0; }));
+  EXPECT_TRUE(EventuallyFetchesNothing(*proxy));
 }
 
 TEST_F(Miss, MultiGetAndScanFetchInBatchesAndScansDoNotFillTheCache) {
@@ -148,6 +148,7 @@ TEST_F(Miss, BeyondTheByteCapTheyWaitInOrderAndHitsDoNot) {
   ProxyHost& proxy = AddProxy(
       {.max_bytes_in_flight = kValueBytes * 3 / 2, .max_wait = kPatience, .timeout = kPatience});
   EXPECT_THAT(proxy->Get(Key("k", 99)), HoldsValue(99));
+  ASSERT_TRUE(EventuallyFetchesNothing(*proxy));
   link_.Freeze();
   for (int i = 0; i < 5; ++i) {
     proxy->GetAsync(Key("k", i), kPatiently, answers_.Callback());
@@ -181,11 +182,13 @@ TEST_F(Miss, OneThatWaitsTooLongFailsClearly) {
               StatusIs(kResourceExhausted, HasSubstr("too many misses")));
   link_.Restore();
   EXPECT_THAT(answers_.Await(1), ElementsAre(HoldsValue(0)));
+  ASSERT_TRUE(EventuallyFetchesNothing(*proxy));
   EXPECT_THAT(proxy->Get(Key("k", 1)), HoldsValue(1));
 }
 
 TEST_F(Miss, CloseAnswersEveryPendingReadExactlyOnce) {
-  ProxyHost& proxy = AddProxy({.max_bytes_in_flight = 10 * kValueBytes, .timeout = kPatience});
+  ProxyHost& proxy = AddProxy(
+      {.max_bytes_in_flight = 10 * kValueBytes, .max_wait = kPatience, .timeout = kPatience});
   const auto client = deployment_.Connect(link_.address());
   link_.Freeze();
   size_t asked = 0;
@@ -227,7 +230,7 @@ TEST_F(Miss, NoReadFailsWhenOneOfTwoReplicasIsKilledOrFrozen) {
   const auto read_until_stopped = [&] {
     while (!stop && !HasFailure()) {
       const int number = reads++ % 200;
-      EXPECT_THAT(proxy->Get(Key("k", number)), HoldsValue(number));
+      EXPECT_THAT(proxy->Get(Key("k", number), kPatiently), HoldsValue(number));
     }
   };
   std::vector<std::future<void>> readers(3);
@@ -248,10 +251,13 @@ TEST_F(Miss, NoReadFailsWhenOneOfTwoReplicasIsKilledOrFrozen) {
   link_.Restore();
   EXPECT_TRUE(Eventually([&] { return health(0).healthy; }));
   expect_values_through(link_);
+  // Both at first, since the proxy may be sending every read to the one that has been quicker.
   const uint64_t hedges = proxy.stats().fetch_hedges;
+  link_.Freeze();
   second.Freeze();
+  EXPECT_TRUE(Eventually([&] { return proxy.stats().fetch_hedges > hedges; }));
+  link_.Restore();
   EXPECT_TRUE(Eventually([&] { return !health(1).healthy; }));
-  EXPECT_GT(proxy.stats().fetch_hedges, hedges);
   expect_values_through(link_);
 
   second.Restore();

@@ -62,6 +62,7 @@ TEST_F(Replication, ANewNodeIsUnavailableUntilItHasCaughtUp) {
   }
   EXPECT_THAT(replica->GetAt("k", 0), StatusIs(kUnavailable));
   EXPECT_THAT(replica->History("k"), StatusIs(kUnavailable));
+  ASSERT_TRUE(Eventually([&] { return !replica.stats().upstream_error.empty(); }));
   EXPECT_THAT(replica->WaitUntilReady(kBriefly), FailsWith(HasSubstr(root_.address())));
   EXPECT_EQ(replica->position().age, absl::InfiniteDuration());
 
@@ -256,12 +257,14 @@ TEST_F(Resync, AProxyKeepsTheValuesThatAreStillCurrent) {
       deployment_.AddProxy({.upstreams = {link_.address()}, .cache = {.window = {}}});
   EXPECT_EQ(CountReadable(*proxy, kept), kept.size());
   EXPECT_THAT(proxy->Get("changed"), Holds("old"));
+  ASSERT_TRUE(EventuallyFetchesNothing(*proxy));
   link_.Cut();
   Put(*root_, "changed", "new");
   OutrunTheLog(*proxy, 3);
   link_.Restore();
   deployment_.CatchUp(*proxy);
   EXPECT_EQ(proxy.stats().snapshots_loaded, 2U);
+  ASSERT_TRUE(EventuallyReachesItsReplicas(*proxy));
   EXPECT_THAT(proxy->Get("changed"), Holds("new"));
   link_.Cut();
   EXPECT_EQ(CountReadable(*proxy, kept), kept.size());
@@ -269,12 +272,13 @@ TEST_F(Resync, AProxyKeepsTheValuesThatAreStillCurrent) {
 
 TEST_F(Resync, ThatIsCutLeavesTheOldStateAndNoStrayFiles) {
   const Contents old = Fill(*root_, "old", 100, 100);
-  ReplicaHost& replica = deployment_.AddReplica({.upstreams = {link_.address()}});
+  ReplicaHost& replica = deployment_.AddReplica(
+      {.upstreams = {link_.address()}, .follow = {.silence_timeout = kPatience}});
   link_.Cut();
   OutrunTheLog(*replica, 24);
   const std::string killed = deployment_.NewPath();
-  link_.Restore();
   link_.FreezeAfter(12 * kMiB);
+  link_.Restore();
   ASSERT_TRUE(Eventually([&] { return link_.frozen(); }));
   EXPECT_EQ(Must(ScanAll(*replica)), old);
 

@@ -179,6 +179,7 @@ TEST_F(WatchTest, AFailedFetchLosesNoEventAndKeysOnlyNeedsNone) {
   EXPECT_EQ(keys.contents(), (Contents{{"a", {"", 1}}, {"b", {"", 2}}}));
   const auto watcher = Must(proxy.Watch());
   EXPECT_FALSE(watcher->Next(kBriefly).ok());
+  EXPECT_THAT(watcher->Next(kPatience), StatusIs(kUnavailable));
   EXPECT_EQ(watcher->cursor(), std::nullopt);
 
   cluster_->Reconnect(proxy);

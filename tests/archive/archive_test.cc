@@ -156,8 +156,9 @@ TEST_F(Archive, ARestoreOutranksTheOldRootAndResyncsFollowers) {
   ASSERT_THAT(RestoreTo("rival", 2), IsOkAndHolds(2));
   auto root = OpenRoot("new");
   const Digest digest = Publish(*root, "new");
-  ASSERT_TRUE(Eventually([&] { return replica->GetDigest().value_or(Digest()) == digest; }));
-  EXPECT_EQ(replica->position().generation, 2);
+  ASSERT_TRUE(Eventually([&] { return replica->position().generation == 2; }));
+  ASSERT_OK(replica->WaitFor(digest.index, kPatience));
+  EXPECT_THAT(replica->GetDigest(), IsOkAndHolds(digest));
 
   auto rival = OpenRoot("rival");
   for (Store* refused : {old_root.get(), rival.get()}) {

@@ -24,6 +24,13 @@ void ExpectSame(Node& a, Node& b) {
   EXPECT_EQ(Must(a.GetDigest()), Must(b.GetDigest()));
 }
 
+// For large writes, during which a busy disk can keep etcd from answering for seconds.
+EtcdOptions Patient(const EtcdCluster& etcd) {
+  EtcdOptions options = etcd.options();
+  options.timeout = kPatience;
+  return options;
+}
+
 internal::RootWriter& WriterOf(const Store& store) {
   return *Must(internal::RootWriter::Of(*internal::NodeAccess::CoreOf(store)));
 }
@@ -89,8 +96,8 @@ TEST_F(Roots, ShareARoundAmongConcurrentWriters) {
 
 TEST_F(Roots, CommitTheLargestBatchWhileAnotherKeepsWriting) {
   const EtcdCluster etcd(1);
-  RootHost& a = AddRoot(etcd.options());
-  RootHost& b = AddRoot(etcd.options());
+  RootHost& a = AddRoot(Patient(etcd));
+  RootHost& b = AddRoot(Patient(etcd));
   Batch batch;
   for (const char* key : {"1", "2", "3", "4"}) batch.Put(key, RandomBytes(16 * kMiB - 1, *key));
   ASSERT_EQ(batch.size_bytes(), kMaxBatchBytes);
@@ -111,7 +118,7 @@ TEST_F(Roots, CommitTheLargestBatchWhileAnotherKeepsWriting) {
 TEST_F(Roots, HoldFarMoreThanEtcdsQuotaAndLetOthersJoin) {
   // Quick commits of etcd's own, since only they free its pages.
   const EtcdCluster etcd(1, {"--quota-backend-bytes=16777216", "--backend-batch-interval=10ms"});
-  EtcdOptions options = etcd.options();
+  EtcdOptions options = Patient(etcd);
   options.max_log_bytes = 4 * kMiB;
   RootHost& a = AddRoot(options);
   RootHost& b = AddRoot(options);
@@ -138,11 +145,11 @@ TEST_F(Roots, TrimNothingThatOnlyOneHolds) {
   const EtcdCluster etcd(1);
   EtcdOptions options = etcd.options();
   options.max_log_bytes = 1000;
-  options.timeout = absl::Seconds(1);
   RootHost& only = AddRoot(options);
   Put(*only, "k", RandomBytes(2000, 1));
   // A restart must not make it count twice.
   ASSERT_TRUE(Eventually([&] { return etcd.State().roots.at(0).held.index == 1; }));
+  only.options.etcd.timeout = absl::Seconds(1);
   only.Restart();
   ASSERT_TRUE(Eventually([&] { return !only.stats().upstream.empty(); }));
   EXPECT_THAT(only->Write(Batch().Put("k", "v")),

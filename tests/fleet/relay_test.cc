@@ -1,6 +1,8 @@
 // The shared cache tier.
 #include <algorithm>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -13,6 +15,13 @@ using ::testing::Contains;
 using ::testing::HasSubstr;
 
 constexpr int kKeys = 120;
+
+// Its misses never run out.
+ProxyOptions ValuelessProxy() {
+  ProxyOptions options = ColdProxy();
+  options.cache.soft_limit_bytes = options.cache.hard_limit_bytes = 1;
+  return options;
+}
 
 class Relays : public ::testing::Test {
  protected:
@@ -28,6 +37,39 @@ class Relays : public ::testing::Test {
     return deployment_.AddProxy(options);
   }
 
+  // A leaf goes round a relay that the machine starves. This one cannot, for want of a replica.
+  ProxyHost& AddDependentLeaf(ProxyOptions options = ColdProxy()) {
+    options.replicas = {nobody_.address()};
+    return AddLeaf(std::move(options));
+  }
+
+  // The relay that `leaf` asks for each key. A key is left out if a relay of `relays_` was set
+  // aside while it was read, which moves that relay's keys.
+  std::map<int, std::string> Owners(const ProxyHost& leaf) const {
+    const auto errors = [this](const std::vector<ReplicaHealth>& peers) {
+      std::optional<uint64_t> sum = 0;  // None while one is set aside.
+      for (const ProxyHost* relay : relays_) {
+        const ReplicaHealth& peer =
+            *std::ranges::find(peers, relay->address(), &ReplicaHealth::address);
+        sum = sum && peer.healthy ? std::optional(*sum + peer.errors) : std::nullopt;
+      }
+      return sum;
+    };
+    std::map<int, std::string> owners;
+    for (int i = 0; i < kKeys && !HasFailure(); ++i) {
+      std::vector<ReplicaHealth> before;
+      EXPECT_TRUE(Eventually([&] { return errors(before = leaf.stats().replicas).has_value(); }));
+      EXPECT_TRUE(ReadsRight(*leaf, i, {.fill_cache = false})) << i;
+      const std::vector<ReplicaHealth> after = leaf.stats().replicas;
+      if (errors(after) != errors(before)) continue;
+      for (size_t peer = 0; peer < after.size(); ++peer) {
+        if (after[peer].relay && after[peer].calls > before[peer].calls)
+          owners[i] = after[peer].address;
+      }
+    }
+    return owners;
+  }
+
   uint64_t Sum(uint64_t NodeStats::*counter) const {
     uint64_t sum = 0;
     for (const ProxyHost* relay : relays_) sum += relay->stats().*counter;
@@ -38,6 +80,7 @@ class Relays : public ::testing::Test {
     for (int i = 0; i < kKeys; ++i) EXPECT_TRUE(ReadsRight(*proxy, i)) << i;
   }
 
+  const ReservedPort nobody_;
   Deployment deployment_;
   std::vector<ProxyHost*> relays_;
 };
@@ -87,17 +130,21 @@ TEST_F(Relays, ASiteFetchesEachValueOnceAndItsRelaysShareTheKeys) {
 
 TEST_F(Relays, ADeadRelayIsSkippedAndOnlyItsShareMoves) {
   for (int i = 0; i < 3; ++i) AddRelay();
-  ReadAll(AddLeaf());
+  const std::map<int, std::string> before = Owners(AddLeaf());
   ProxyHost& leaf = AddLeaf();
-  const uint64_t share = relays_.back()->stats().fetched_keys;
+  const std::string dead = relays_.back()->address();
   relays_.back()->Stop();
   relays_.pop_back();
 
-  const uint64_t before = Sum(&NodeStats::fetched_keys);
-  ReadAll(leaf);
-  const uint64_t moved = Sum(&NodeStats::fetched_keys) - before;
+  int moved = 0;
+  int stayed = 0;
+  for (const auto& [key, owner] : Owners(leaf)) {
+    if (!before.contains(key)) continue;
+    EXPECT_TRUE(owner == before.at(key) || before.at(key) == dead) << key;
+    ++(owner == before.at(key) ? stayed : moved);
+  }
   EXPECT_GT(moved, 0);
-  EXPECT_LE(moved, share);
+  EXPECT_GT(stayed, 0);
 }
 
 TEST_F(Relays, AFrozenRelayIsGoneRound) {
@@ -122,7 +169,7 @@ TEST_F(Relays, ARelayAtAnotherIndexGivesTheExactVersion) {
 
   relay_link.Cut();
   const Index second = Put(*root, "key", "second");
-  ProxyHost& leaf = AddLeaf();
+  ProxyHost& leaf = AddDependentLeaf();
   const auto old = Must(leaf->GetSnapshot());
   EXPECT_EQ(Must(leaf->Get("key", {.fill_cache = false})), (Entry{"second", second}));
   EXPECT_EQ(Must(relay->Get("key")), (Entry{"first", first}));
@@ -153,10 +200,10 @@ TEST_F(Relays, AValueCrossesEveryTierCompressed) {
   const std::string text = Text(200'000, 1);
   Put(*deployment_.root(), "page", text);
   ProxyHost& relay = AddRelay();
-  ProxyHost& leaf = AddLeaf();
+  ProxyHost& leaf = AddDependentLeaf();
   EXPECT_EQ(Must(leaf->Get("page"))->value, text);
   const uint64_t compressed = deployment_.root().stats().encode_output_bytes;
-  EXPECT_TRUE(Eventually([&] { return relay.stats().fetched_bytes == compressed; }));
+  EXPECT_EQ(relay.stats().fetched_bytes, compressed);
   EXPECT_EQ(leaf.stats().fetched_bytes, compressed);
   EXPECT_EQ(relay.stats().decodes, 0);
   EXPECT_EQ(leaf.stats().decodes, 1);
@@ -168,7 +215,10 @@ TEST_F(Relays, OneProxysMissWarmsANeighbourThatPrefetches) {
   prefetching.prefetch = true;
   ProxyHost& neighbour = AddLeaf(prefetching);
   ProxyHost& bystander = AddLeaf();
-  ProxyHost& leaf = AddLeaf();
+  ProxyHost& leaf = AddDependentLeaf(ValuelessProxy());
+  // The neighbour hears only of the misses after it first asked for them.
+  ASSERT_TRUE(
+      Eventually([&] { return ReadsRight(*leaf, 0) && neighbour.stats().prefetched_keys > 0; }));
   ReadAll(leaf);
   ASSERT_TRUE(Eventually([&] { return neighbour.stats().prefetched_keys == kKeys; }));
 
@@ -188,9 +238,7 @@ TEST_F(Relays, PrefetchedValuesDoNotDisplaceOnesThatWereRead) {
   small.prefetch = true;
   small.cache.soft_limit_bytes = 100'000;
   ProxyHost& neighbour = AddLeaf(small);
-  ProxyOptions valueless = ColdProxy();  // So that its misses never run out.
-  valueless.cache.soft_limit_bytes = valueless.cache.hard_limit_bytes = 1;
-  ProxyHost& leaf = AddLeaf(valueless);
+  ProxyHost& leaf = AddLeaf(ValuelessProxy());
   ASSERT_TRUE(
       Eventually([&] { return neighbour.stats().window_first_index > neighbour->index(); }));
   ReadAll(neighbour);
@@ -224,7 +272,7 @@ TEST_F(Relays, ATraceparentReachesTheDebugLogOfEveryHop) {
   options.node = logging("relay");
   AddRelay(options);
   options.node = logging("leaf");
-  const auto client = deployment_.Connect(AddLeaf(options).address());
+  const auto client = deployment_.Connect(AddDependentLeaf(options).address());
 
   EXPECT_TRUE(ReadsRight(*client, 0, {.traceparent = "00-not\nvalid"}));
   EXPECT_TRUE(ReadsRight(*client, 1, {.traceparent = kTrace}));

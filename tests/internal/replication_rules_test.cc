@@ -86,12 +86,12 @@ class Stranded : public Rig {
  protected:
   Stranded() {
     Reach(replica_, Must(root_.Write(Batch().Put("changed", "1").Put("deleted", "1"))));
-    Must(replica_.Compact());
     network_.SetConnected("replica", false);  // A live feed would hold the log.
     EXPECT_TRUE(Eventually([&] { return Must(root_.Stats()).children == 0; }));
     Must(root_.Write(Batch().Put("changed", "2").Delete("deleted").Put("added", "2")));
     Expire(root_);
     EXPECT_EQ(Must(root_.Stats()).log_first_index, 3);
+    Must(replica_.Compact());  // Or its own expiry would come later, with a sync that trips a hook.
     network_.SetHold("replica", 1);
     network_.SetConnected("replica", true);
   }

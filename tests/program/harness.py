@@ -26,6 +26,13 @@ def eventually(condition):
     return result
 
 
+def freeze(process):
+    """Returns once every thread has stopped, or the process has ended."""
+    process.send_signal(signal.SIGSTOP)
+    if process.returncode is None:
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
 def json_lines(records):
     return "".join(json.dumps({"key": k, "value": v}) + "\n" for k, v in records.items()).encode()
 

@@ -122,7 +122,12 @@ class Relay(http.server.BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        content = self.rfile.read(length)
+        if len(content) < length:
+            # The client was killed. MinIO would keep the object locked, waiting for the rest.
+            self.close_connection = True
+            return
         exchange = Exchange(self.command, self.path, self.headers.get("Range"))
         self.server.before(exchange)
         headers = []

@@ -64,9 +64,12 @@ def test_errors_throttling_lost_replies_and_truncation_are_survived(qs, bucket):
     expected = digest(qs, *root.target)
     eventually(lambda: replica.metric("qs_index") == int(expected[2]))
     assert digest(qs, *replica.wait_until_ready().target) == expected
-    assert restored(qs, bucket) == expected
     eventually(lambda: {500, 503, 429} <= {exchange.status for exchange in bucket.log})
-    assert any(exchange.truncated for exchange in bucket.log)
+    eventually(lambda: any(exchange.truncated for exchange in bucket.log))
+    # Their polls would take the spared tries at CURRENT from the restore.
+    replica.stop()
+    root.stop()
+    assert restored(qs, bucket) == expected
 
 
 def test_a_bucket_that_hangs_or_fails_delays_no_write(qs, bucket):
@@ -173,6 +176,7 @@ def test_expiry_pages_through_listings_and_spares_a_reader(qs, bucket):
     gate.set()
     eventually(lambda: old <= {e.name for e in bucket.log if e.method == "DELETE"})
     assert reader.wait_until_ready().metric("qs_snapshots_loaded_total") == 1
+    eventually(lambda: reader.metric("qs_index") == root.metric("qs_index"))
     assert digest(qs, *reader.target) == restored(qs, bucket) == digest(qs, *root.target)
 
 

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, json_lines
+from harness import PATIENCE, freeze, json_lines
 
 DIR = ("--dir", "data")
 
@@ -133,7 +133,7 @@ def test_watching_a_directory_outlasts_a_slow_run_of_other_writes(qs):
     watch = qs.start("watch", *DIR, "p/", "--after", "0", stdout=subprocess.PIPE)
     assert b"p/first" in watch.stdout.readline()
     for _ in range(3):  # The pauses stand in for a slow disk.
-        watch.send_signal(signal.SIGSTOP)
+        freeze(watch)
         time.sleep(0.3)
         watch.send_signal(signal.SIGCONT)
         time.sleep(0.002)

@@ -95,7 +95,9 @@ def test_a_traced_miss_goes_through_a_relay_and_into_each_log(qs):
     qs("put", *root.target, "key", "value")
     cold = {"role": "proxy", "upstream": root.address, "cache_window": "0s", "log_level": "debug"}
     relay = qs.serve("relay", **cold).wait_until_ready()
-    leaf = qs.serve("leaf", relay=relay.address, **cold).wait_until_ready()
+    # With no replica, it cannot go round a relay that the machine has slowed.
+    leaf = qs.serve("leaf", relay=relay.address, replica="unix:nobody.sock", **cold)
+    leaf.wait_until_ready()
 
     assert leaf.get("/v1/kv/key", {"traceparent": TRACE}).body == b"value"
     assert json.loads(qs("status", *leaf.target, "--json"))["fetched_from_relays"] == 1

@@ -2,13 +2,12 @@
 
 import json
 import select
-import signal
 import socket
 import subprocess
 from urllib.parse import quote
 
 import pytest
-from harness import PATIENCE, READER, eventually, json_lines, receive
+from harness import PATIENCE, READER, eventually, freeze, json_lines, receive
 
 PAGE = b"<script>alert(1)</script>" * 1000
 BEARER = f"Authorization: Bearer {READER}"
@@ -32,11 +31,11 @@ def page(qs, root):
     return "/v1/kv/page"
 
 
-@pytest.fixture
-def cold_proxy(qs, root):
+def cold_proxy(qs, root, timeout=f"{PATIENCE}s"):
     """A proxy that started from a snapshot, and so holds no values."""
     qs("import", *root.target, "-", stdin=json_lines({f"k{n}": "v" * 500 for n in range(50)}))
-    return qs.follow(root, "proxy", cache_window="0s", http_read_timeout="2s")
+    waits = {"http_read_timeout": timeout, "fetch_timeout": f"{PATIENCE}s"}
+    return qs.follow(root, "proxy", cache_window="0s", **waits)
 
 
 def test_a_value_is_opaque_bytes_with_its_position(qs, root, page):
@@ -143,25 +142,37 @@ def test_scan_pages(qs, root):
     assert keys == {"index": 1, "items": [{"key": "q", "index": 1}], "next": None}
 
 
-def test_a_proxy_reports_hits_and_obeys_no_store(cold_proxy):
+def test_a_proxy_reports_hits_and_obeys_no_store(qs, root):
+    proxy = cold_proxy(qs, root)
+
     def outcome(headers=None):
-        return cold_proxy.get("/v1/kv/k1", headers).headers["Qs-Cache"]
+        return proxy.get("/v1/kv/k1", headers).headers["Qs-Cache"]
 
     assert [outcome({"Cache-Control": "no-store"}) for _ in range(3)] == ["miss"] * 3
     assert outcome() == "miss"
     eventually(lambda: outcome() == "hit")
 
 
-def test_a_failed_fetch_is_503_and_delays_no_hit(root, cold_proxy):
-    eventually(lambda: cold_proxy.get("/v1/kv/k0").headers["Qs-Cache"] == "hit")
-    root.process.send_signal(signal.SIGSTOP)
-    misses = [cold_proxy.begin_get(f"/v1/kv/k{n}") for n in range(1, 50)]
-    misses.append(cold_proxy.begin_get("/v1/scan"))
-    assert cold_proxy.get("/v1/kv/k0").status == 200
-    assert cold_proxy.get("/v1/kv/absent").status == 404
+def test_a_failed_fetch_is_503_and_delays_no_hit(qs, root):
+    proxy = cold_proxy(qs, root)
+    eventually(lambda: proxy.get("/v1/kv/k0").headers["Qs-Cache"] == "hit")
+    freeze(root.process)
+    misses = [proxy.begin_get(f"/v1/kv/k{n}") for n in range(1, 50)]
+    misses.append(proxy.begin_get("/v1/scan"))
+    assert proxy.get("/v1/kv/k0").status == 200
+    assert proxy.get("/v1/kv/absent").status == 404
     assert select.select([miss.sock for miss in misses], [], [], 0)[0] == []
+    root.process.kill()
     assert {receive(miss).status for miss in misses} == {503}
-    assert cold_proxy.get("/v1/kv/k0?max_age=1s").status == 503
+
+
+def test_a_read_that_times_out_or_is_too_old_is_503(qs, root):
+    proxy = cold_proxy(qs, root, timeout="200ms")
+    assert proxy.get("/v1/kv/absent?max_age=1h").status == 404
+    freeze(root.process)
+    assert [proxy.get(target).status for target in ("/v1/kv/k0", "/v1/scan")] == [503, 503]
+    assert proxy.metric("qs_fetch_failures_total") == 0  # The fetches outlive the reads.
+    assert proxy.get("/v1/kv/absent?max_age=200ms").status == 503
 
 
 def test_a_long_poll_returns_when_the_index_passes_or_time_is_up(qs, root, page):
@@ -214,7 +225,8 @@ def test_oversized_and_malformed_requests_are_cut_off(root):
 
 @pytest.mark.parametrize("before", [b"", b"GET / HTTP/1.1\r\n\r\n"], ids=["first", "second"])
 def test_a_dribbled_request_is_cut_off(qs, before):
-    server = qs.serve("root", http_request_timeout="300ms")
+    # A whole request must arrive within the timeout, also on a busy machine.
+    server = qs.serve("root", http_request_timeout="3s" if before else "300ms")
     with open_socket(server) as connection:
         if before:
             connection.sendall(before)
