@@ -222,17 +222,18 @@ class UntendedProxy : public ::testing::Test {
 };
 
 TEST_F(UntendedProxy, StaysWithinItsLimitsUnderAStreamOfMisses) {
-  constexpr uint64_t kHardLimit = 2 * kSoftLimit;
-  const Contents data = Fill(*root_, "k", 1000, 16 * kKiB);
+  // A flush counts up to a mebibyte twice. Only from this size is there room for that in the limit.
+  constexpr uint64_t kHardLimit = 8 * kMiB;
+  const Contents data = Fill(*root_, "k", 1000, 48 * kKiB);
   ProxyHost& proxy =
-      AddProxy({.soft_limit_bytes = kSoftLimit, .hard_limit_bytes = kHardLimit, .window = {}});
+      AddProxy({.soft_limit_bytes = kHardLimit / 2, .hard_limit_bytes = kHardLimit, .window = {}});
   uint64_t peak = 0;
   for (const auto& [key, entry] : data) {
     ASSERT_EQ(Must(proxy->Get(key, kPatiently)), entry);
     peak = std::max(peak, proxy.stats().value_bytes);
   }
   EXPECT_LE(peak, kHardLimit * 11 / 10);
-  EXPECT_TRUE(Eventually([&] { return proxy.stats().value_bytes <= kSoftLimit; }));
+  EXPECT_TRUE(Eventually([&] { return proxy.stats().value_bytes <= kHardLimit / 2; }));
   EXPECT_TRUE(Eventually([&] { return DirectoryBytes(proxy.options.dir) < kHardLimit; }))
       << DirectoryBytes(proxy.options.dir);
 }
