@@ -12,7 +12,7 @@ add_library(qs STATIC
   node/children.cc node/core.cc node/filter_keeper.cc node/history.cc node/housekeeper.cc node/leases.cc
   node/reads.cc node/root_writer.cc node/saved_filter.cc node/scan.cc node/stored.cc node/watch.cc
 
-  discovery/address_book.cc discovery/consul.cc discovery/dns.cc
+  discovery/address_book.cc discovery/consul.cc discovery/dns.cc discovery/node_hooks.cc
 
   replication/chunk.cc replication/follower.cc replication/intake.cc replication/parent_choice.cc
   replication/peer_set.cc replication/publisher.cc replication/scout.cc replication/snapshot.cc

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/base/status.h"
+#include "lib/discovery/node_hooks.h"
 #include "lib/node/core.h"
 
 namespace qs::internal {
@@ -24,31 +25,14 @@ absl::StatusOr<std::unique_ptr<PeerSet>> PeerSet::Open(const std::vector<std::st
 }
 
 void PeerSet::Start(const Core& core, std::function<void()> changed) {
-  const absl::StatusOr<std::shared_ptr<Database>> database = core.database();
-  if (!database.ok()) return;
-  // The node holds its directory until this set is closed.
-  const Directory& directory = (*database)->directory();
-  const auto file = [&directory](const std::string& name) {
-    return fmt::format("{}/peers-{:016x}.hint", directory.path(), Hash(name));
+  AddressBook::Hooks hooks = HooksOf(core);
+  hooks.changed = [this, &core, changed = std::move(changed)] {
+    if (const absl::Status status = Update(); !status.ok()) {
+      core.Log(LogLevel::kError, Message(status));
+    }
+    changed();
   };
-  book_->Start({
-      .load = [&directory,
-               file](const std::string& name) { return directory.LoadHint(file(name)); },
-      .save =
-          [&directory, file](const std::string& name, const std::string& saved) {
-            static Mutex one_writer;  // Two lists of one node may hold the same name.
-            MutexLock lock(one_writer);
-            directory.SaveHint(file(name), saved).IgnoreError();
-          },
-      .changed =
-          [this, &core, changed = std::move(changed)] {
-            if (const absl::Status status = Update(); !status.ok()) {
-              core.Log(LogLevel::kError, Message(status));
-            }
-            changed();
-          },
-      .failed = [&core](const absl::Status& why) { core.Log(LogLevel::kWarning, Message(why)); },
-  });
+  book_->Start(std::move(hooks));
 }
 
 absl::Status PeerSet::Update() {
