@@ -149,7 +149,7 @@ class Archiver final : public Component {
     }
     QS_ASSIGN_OR_RETURN(const Holding ours, Hold());
     const absl::StatusOr<Verdict> verdict =
-        Judge({old.lineage, old.index}, {*ours.lineage, ours.index}, core_.role() == Role::kRoot);
+        Judge({old.lineage, old.index}, {*ours.lineage, ours.index}, core_.sole_root());
     QS_RETURN_IF_ERROR(Annotate(verdict.status(), "the archive refuses this node as its upstream"));
     const bool diverged = *verdict == Verdict::kResync;
     archived_ = diverged ? 0 : old.index;
