@@ -7,7 +7,7 @@
 //   resolver://NAME   whatever DiscoveryOptions::resolver returns
 //
 // Names are looked up in the background and again periodically. The last good answer outlasts a
-// failed or empty one and, on a replica or proxy, a restart.
+// failed or empty one and, except in a Client, a restart.
 #pragma once
 
 #include <functional>

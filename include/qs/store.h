@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "qs/archive.h"
 #include "qs/batch.h"
+#include "qs/discovery.h"
 #include "qs/node.h"
 #include "qs/security.h"
 
@@ -26,7 +27,8 @@ struct CompressionOptions {
 
 // Makes the store one of several roots, which share a log that etcd orders. See docs/ha-root.md.
 struct EtcdOptions {
-  // "host:port" of each etcd member. With none, the store is the only root and needs no etcd.
+  // The members of one etcd cluster, in the forms of <qs/discovery.h> or as http(s):// URLs. With
+  // none, the store is the only root and needs no etcd.
   std::vector<std::string> endpoints = {};
   // Starts the name of every key in etcd. Each database needs its own.
   std::string prefix = "/qs/default";
@@ -45,6 +47,8 @@ struct EtcdOptions {
   uint64_t max_log_bytes = uint64_t{512} << 20;
   // Compacts etcd after trimming the log. That drops the history of all its keys, not only qs's.
   bool compact = true;
+
+  DiscoveryOptions discovery = {};  // For names among the endpoints.
 };
 
 struct StoreOptions {

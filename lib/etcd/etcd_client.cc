@@ -2,8 +2,11 @@
 
 #include <grpcpp/impl/codegen/client_unary_call.h>
 
+#include <algorithm>
+
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "lib/rpc/tls.h"
 
 namespace qs::internal {
 namespace {
@@ -13,13 +16,16 @@ using grpc::internal::RpcMethod;
 
 // Takes the URLs that etcd's own tools print, too.
 absl::StatusOr<std::string> AddressOf(const std::string& endpoint, bool tls) {
-  absl::string_view address = absl::StripSuffix(endpoint, "/");
+  absl::string_view address = endpoint;
   if (absl::ConsumePrefix(&address, tls ? "http://" : "https://")) {
     return absl::InvalidArgumentError(fmt::format("the scheme of {} does not match: {}",
                                                   Quote(endpoint),
                                                   tls ? "TLS is on" : "no CA file is given"));
   }
-  return std::string(absl::StripPrefix(address, tls ? "https://" : "http://"));
+  if (absl::ConsumePrefix(&address, tls ? "https://" : "http://")) {
+    absl::ConsumeSuffix(&address, "/");
+  }
+  return std::string(address);
 }
 
 absl::Status Explain(const absl::Status& status) {
@@ -42,25 +48,63 @@ absl::StatusOr<std::unique_ptr<EtcdClient>> EtcdClient::Open(const EtcdOptions& 
         "refusing to reach etcd in clear: give the TLS authority (CA file) that signs its "
         "certificates, or set insecure");
   }
-  auto client = std::make_unique<EtcdClient>();
+  std::vector<std::string> addresses;
   for (const std::string& endpoint : options.endpoints) {
     const absl::StatusOr<std::string> address = AddressOf(endpoint, tls);
-    const absl::StatusOr<std::shared_ptr<Connection>> connection =
-        address.ok()
-            ? Connection::Open(*address, {.tls = options.tls}, std::string(kDefaultDatabase))
-            : address.status();
-    QS_RETURN_IF_ERROR(Annotate(connection.status(), "etcd"));
-    client->members_.push_back({*address, *connection});
+    QS_RETURN_IF_ERROR(Annotate(address.status(), "etcd"));
+    addresses.push_back(*address);
+  }
+  absl::StatusOr<std::unique_ptr<AddressBook>> book =
+      AddressBook::Open(addresses, options.discovery);
+  QS_RETURN_IF_ERROR(Annotate(book.status(), "etcd"));
+  std::unique_ptr<EtcdClient> client(new EtcdClient(*std::move(book), options.tls));
+
+  // What could never be dialled is refused now, not when a name has been looked up.
+  PrepareGrpc();
+  QS_RETURN_IF_ERROR(Annotate(ClientCredentials(options.tls).status(), "etcd"));
+  std::erase_if(addresses, [](const std::string& address) { return !IsDnsName(address); });
+  for (const Listing& plain : client->book_->listings())
+    addresses.push_back(plain.endpoint.address);
+  for (const std::string& address : addresses) {
+    QS_RETURN_IF_ERROR(Annotate(client->Dial({address}).status(), "etcd"));
   }
   return client;
+}
+
+absl::StatusOr<std::shared_ptr<Connection>> EtcdClient::Dial(const Endpoint& endpoint) const {
+  return Connection::Open(endpoint.address, SecurityFor(endpoint, {.tls = tls_}),
+                          std::string(kDefaultDatabase));
+}
+
+absl::StatusOr<EtcdClient::Member> EtcdClient::Choose(Deadline deadline) {
+  book_->AwaitFirstAnswer(deadline);
+  MutexLock lock(mu_);
+  if (closed_) return ClosedError();
+  const std::vector<Listing> listed = book_->listings();
+  if (listed.empty()) return absl::UnavailableError("etcd: " + book_->trouble());
+  const auto find = [&listed](const Endpoint& endpoint) {
+    return std::ranges::find(listed, endpoint, &Listing::endpoint);
+  };
+  std::erase_if(dialled_, [&](const Member& member) {
+    return member.connection.use_count() == 1 && find(member.endpoint) == listed.end();
+  });
+
+  auto next = find(current_);
+  if (std::exchange(move_on_, false) && next != listed.end()) ++next;
+  current_ = (next != listed.end() ? *next : listed.front()).endpoint;
+  const auto known = std::ranges::find(dialled_, current_, &Member::endpoint);
+  if (known != dialled_.end()) return *known;
+  const absl::StatusOr<std::shared_ptr<Connection>> connection = Dial(current_);
+  if (connection.ok()) return dialled_.emplace_back(Member{current_, *connection});
+  move_on_ = true;
+  return Annotate(Explain(connection.status()), "etcd");
 }
 
 template <typename Reply, typename Request>
 absl::StatusOr<Reply> EtcdClient::Call(const char* method, const Request& request,
                                        absl::Duration timeout) {
-  size_t turn = turn_;
-  const Member& member = members_[turn % members_.size()];
   const Deadline deadline = Deadline::After(timeout);
+  QS_ASSIGN_OR_RETURN(const Member member, Choose(deadline));
   member.connection->Connect(deadline);
   CallContext context(member.connection, deadline);
   context.get()->AddMetadata("hasleader", "true");  // A member without one then refuses at once.
@@ -69,8 +113,9 @@ absl::StatusOr<Reply> EtcdClient::Call(const char* method, const Request& reques
       member.connection->channel().get(), {method, RpcMethod::NORMAL_RPC}, context.get(), request,
       &reply));
   if (status.ok()) return reply;
-  turn_.compare_exchange_strong(turn, turn + 1);
-  return Annotate(Explain(status), "etcd at " + member.endpoint);
+  MutexLock lock(mu_);
+  move_on_ |= current_ == member.endpoint;  // Calls that fail together skip no member.
+  return Annotate(Explain(status), "etcd at " + member.endpoint.address);
 }
 
 absl::StatusOr<etcd::TxnReply> EtcdClient::Run(const etcd::Txn& txn, absl::Duration timeout) {
@@ -85,11 +130,13 @@ absl::Status EtcdClient::Compact(int64_t revision) {
 
 bool EtcdClient::AwaitChange(const std::string& key, Deadline deadline) {
   using Stream = ReplyStream<etcd::Ignored>;
-  if (const size_t turn = turn_; watch_ == nullptr || watch_turn_ != turn) {
-    watch_turn_ = turn;
+  const absl::StatusOr<Member> member = Choose(deadline);
+  if (!member.ok()) return false;
+  const std::shared_ptr<Connection>& connection = member->connection;
+  if (watch_ == nullptr || watched_ != connection.get()) {
+    watched_ = connection.get();
     etcd::Watch request;
     request.mutable_create()->set_key(key);
-    const std::shared_ptr<Connection>& connection = members_[turn % members_.size()].connection;
     // etcd goes on sending after the caller has closed its half of the stream.
     watch_ = std::make_unique<Stream>(connection, [&](auto* context, auto* queue, void* tag) {
       return grpc::internal::ClientAsyncReaderFactory<etcd::Ignored>::Create(
@@ -111,8 +158,23 @@ bool EtcdClient::AwaitChange(const std::string& key, Deadline deadline) {
   }
 }
 
+std::string EtcdClient::endpoint() const {
+  MutexLock lock(mu_);
+  return current_.address;
+}
+
+void EtcdClient::MoveOn() {
+  MutexLock lock(mu_);
+  move_on_ = true;
+}
+
 void EtcdClient::Close() {
-  for (const Member& member : members_) member.connection->Close();
+  {
+    MutexLock lock(mu_);
+    closed_ = true;
+    for (const Member& member : dialled_) member.connection->Close();
+  }
+  book_->Stop();
 }
 
 }  // namespace qs::internal

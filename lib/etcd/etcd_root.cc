@@ -9,6 +9,7 @@
 
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
+#include "lib/discovery/node_hooks.h"
 #include "lib/replication/intake.h"
 #include "lib/rpc/grpc_link.h"
 #include "lib/storage/transaction.h"
@@ -82,6 +83,7 @@ void EtcdRoot::Start() {
     may_found_ = (*database)->directory().marker().etcd == 0 || core_.position().generation == 0;
   }
   core_.SetAttachment({.error = "etcd has not answered yet"});
+  ledger_->Discover(HooksOf(core_));
   thread_ = std::thread([this] {
     pthread_setname_np(pthread_self(), "qs-etcd");
     Run();
@@ -266,6 +268,8 @@ void EtcdRoot::Run() {
                                               : LogLevel::kError,
                 status.ok() ? "in step with etcd" : "cannot follow etcd: " + Message(status));
     }
+    // A name may list a member of another cluster, which answers but lacks this root's log.
+    if (absl::IsFailedPrecondition(status)) ledger_->MoveOn();
     if (!status.ok()) {
       Pause(core_, absl::IsUnavailable(status) ? kRetryPause : absl::Seconds(1));
     } else if (!ledger_->AwaitRound(Deadline::After(kSyncPeriod))) {

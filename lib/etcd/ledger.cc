@@ -97,6 +97,8 @@ Ledger::Ledger(std::unique_ptr<EtcdClient> etcd, const EtcdOptions& options)
 
 Ledger::~Ledger() = default;
 
+void Ledger::Discover(AddressBook::Hooks hooks) { etcd_->Discover(std::move(hooks)); }
+
 template <typename... Numbers>
 std::string Ledger::Key(std::string_view kind, Numbers... numbers) const {
   return (fmt::format("{}:{}", prefix_, kind) + ... + fmt::format("/{:016x}", numbers));
@@ -286,7 +288,9 @@ absl::Status Ledger::Trim(const State& state, const Point& point, uint64_t oldes
   return etcd_->Compact(reply.header().revision());
 }
 
-const std::string& Ledger::endpoint() const { return etcd_->endpoint(); }
+std::string Ledger::endpoint() const { return etcd_->endpoint(); }
+
+void Ledger::MoveOn() { etcd_->MoveOn(); }
 
 void Ledger::Close() { etcd_->Close(); }
 

@@ -19,6 +19,7 @@
 
 #include "absl/status/statusor.h"
 #include "lib/base/clock.h"
+#include "lib/discovery/address_book.h"
 #include "lib/node/shared_log.h"
 #include "lib/storage/lineage.h"
 #include "qs/store.h"
@@ -74,6 +75,8 @@ class Ledger {
 
   static absl::StatusOr<std::unique_ptr<Ledger>> Open(const EtcdOptions& options);
   ~Ledger();
+  // Starts to look up the names among the endpoints.
+  void Discover(AddressBook::Hooks hooks);
 
   // With `turn`, first joins the queue under that id.
   absl::StatusOr<State> Read(const std::vector<Ticket>& tickets = {}, uint64_t turn = 0);
@@ -100,7 +103,10 @@ class Ledger {
   // another root has trimmed since `state`.
   absl::Status Trim(const State& state, const Point& point, uint64_t oldest_ticket);
 
-  const std::string& endpoint() const;
+  // Of the member in use.
+  std::string endpoint() const;
+  // Has the next call go to the next member.
+  void MoveOn();
   // Fails every call, in progress or to come.
   void Close();
 

@@ -4,9 +4,11 @@ import json
 import os
 import socket
 import subprocess
+from contextlib import closing
 
 import pytest
-from harness import eventually
+from harness import connect, eventually
+from test_fleet import consul  # noqa: F401
 
 
 @pytest.fixture
@@ -53,11 +55,39 @@ def test_a_root_moves_onto_etcd_is_joined_and_is_outlived(qs, etcd):
     qs("put", "--dir", "b", "alone", "4")
 
 
+def test_a_root_finds_etcd_in_consul_and_remembers_it(qs, etcd, consul):  # noqa: F811
+    host, port = etcd.split(":")
+    service = json.dumps({"Name": "etcd", "Address": host, "Port": int(port)})
+
+    def send(path, body=None):
+        try:
+            with closing(connect(consul)) as agent:
+                agent.request("PUT", f"/v1/agent/service/{path}", body)
+                return agent.getresponse().status == 200
+        except OSError:
+            return False
+
+    settings = {"etcd": "consul://etcd", "consul": f"http://{consul}"}
+    root = qs.serve("root", "--insecure", **settings)
+    eventually(lambda: send("register", service))
+    root.wait_until_ready()
+    qs("put", *root.target, "found", "1")
+    root.stop()
+
+    eventually(lambda: send("deregister/etcd"))
+    root = qs.serve("root", "--insecure", **settings)
+    eventually(lambda: "in step with etcd" in root.log())
+    assert qs("put", *root.target, "remembered", "2").strip() == b"2"
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--etcd", "127.0.0.1:2379"], "etcd needs etcd-ca"),
         (["--etcd", ",", "--insecure"], "etcd names no address"),
+        (["--etcd", "consul://a/b", "--insecure"], "not a service name"),
+        (["--etcd", "127.0.0.1", "--insecure"], "not an address"),
+        (["--etcd", "127.0.0.1:1", "--insecure", "--etcd-server-name", "e"], "needs the authority"),
         (["--etcd-prefix", "/site"], "etcd-prefix needs etcd"),
     ],
 )

@@ -32,19 +32,27 @@ EtcdOptions EtcdOf(const std::string& name, const Settings& settings) {
           .prefix = settings.etcd_prefix + "/" + name,
           .tls = {.cert_file = settings.etcd_cert,
                   .key_file = settings.etcd_key,
-                  .ca_file = settings.etcd_ca},
+                  .ca_file = settings.etcd_ca,
+                  .server_name = settings.etcd_server_name},
           .insecure = settings.insecure,
           .advertise = settings.advertise,
           .peer_security = UpstreamSecurity(settings),
           .timeout = settings.etcd_timeout,
           .max_log_bytes = settings.etcd_log_limit_bytes,
-          .compact = !settings.etcd_keep_history};
+          .compact = !settings.etcd_keep_history,
+          .discovery = Discovery(settings)};
 }
 
 absl::Status CheckEtcd(const EtcdOptions& etcd) {
   if (etcd.endpoints.empty()) return Invalid("etcd names no address");
   if (etcd.tls.ca_file.empty() && !etcd.insecure) {
     return Invalid("etcd needs etcd-ca, for TLS, or insecure, for plain text");
+  }
+  for (const std::string& endpoint : etcd.endpoints) {
+    if (endpoint.starts_with("http://") || endpoint.starts_with("https://")) continue;
+    const ClientOptions options = {
+        .address = endpoint, .security = {.tls = etcd.tls}, .discovery = etcd.discovery};
+    RETURN_IF_ERROR(Within("etcd", Client::Connect(options).status()));
   }
   return absl::OkStatus();
 }

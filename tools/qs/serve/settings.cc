@@ -117,7 +117,8 @@ std::vector<Setting> MakeTable() {
       {"compression-min-size", Size{&S::compression_min_bytes}, "root",
        "Compress values of at least this size one by one."},
       {"etcd", List{&S::etcd, "ADDR"}, "root",
-       "A member of the etcd through which several roots share one log. Commas separate several."},
+       "Members of the etcd through which several roots share one log, or a name for them. Commas "
+       "separate several."},
       {"etcd-prefix", Text{&S::etcd_prefix, "PREFIX"}, "root",
        "Starts the keys in etcd, followed by the database's name."},
       {"etcd-ca", Text{&S::etcd_ca, "FILE"}, "root",
@@ -125,6 +126,8 @@ std::vector<Setting> MakeTable() {
       {"etcd-cert", Text{&S::etcd_cert, "FILE"}, "root",
        "The client certificate to present to etcd."},
       {"etcd-key", Text{&S::etcd_key, "FILE"}, "root", "That certificate's private key."},
+      {"etcd-server-name", Text{&S::etcd_server_name, "NAME"}, "root",
+       "The name in etcd's certificates, if not each member's host."},
 
       {"etcd-timeout", Time{&S::etcd_timeout, false}, "root",
        "Fail a write when etcd has had no quorum for this long."},

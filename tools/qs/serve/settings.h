@@ -83,6 +83,7 @@ struct Settings {
   std::string etcd_ca;
   std::string etcd_cert;
   std::string etcd_key;
+  std::string etcd_server_name;
 
   absl::Duration etcd_timeout = EtcdOptions().timeout;
   uint64_t etcd_log_limit_bytes = EtcdOptions().max_log_bytes;
