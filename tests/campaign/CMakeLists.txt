@@ -1,8 +1,12 @@
 add_executable(qs_campaign
-  campaign_test.cc checker.cc checker_test.cc directed_test.cc disk.cc fleet.cc history.cc
-  local_host.cc process_host.cc wires.cc workload.cc)
-target_link_libraries(qs_campaign PRIVATE qs_test_support qs_internal qs::testing GTest::gmock
+  campaign_test.cc checker.cc checker_test.cc directed_test.cc disk.cc etcd_fleet.cc fleet.cc
+  history.cc local_host.cc process_host.cc wires.cc workload.cc)
+target_link_libraries(qs_campaign PRIVATE qs_test_etcd qs_internal qs::testing GTest::gmock
                       absl::flags absl::flags_parse RocksDB::rocksdb-shared)
 # These run for every read, and would otherwise take longer than the reads themselves.
 set_source_files_properties(checker.cc history.cc workload.cc PROPERTIES COMPILE_OPTIONS -O1)
-gtest_discover_tests(qs_campaign DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS campaign)
+gtest_discover_tests(qs_campaign DISCOVERY_MODE PRE_TEST TEST_FILTER "-OnEtcd.*"
+                     PROPERTIES TIMEOUT 300 LABELS campaign)
+# Labelled apart, so that the rest can be run where there is no etcd.
+gtest_discover_tests(qs_campaign DISCOVERY_MODE PRE_TEST TEST_FILTER "OnEtcd.*"
+                     PROPERTIES TIMEOUT 300 LABELS etcd)

@@ -10,6 +10,7 @@
 #include "absl/flags/parse.h"
 #include "absl/time/clock.h"
 #include "lib/base/status.h"
+#include "tests/campaign/etcd_fleet.h"
 #include "tests/campaign/local_host.h"
 #include "tests/campaign/process_host.h"
 #include "tests/campaign/workload.h"
@@ -17,6 +18,7 @@
 
 ABSL_FLAG(uint64_t, seed, 1, "Chooses the writes, reads and faults");
 ABSL_FLAG(uint64_t, faults, 60, "The faults to inject in Campaigns.InProcess");
+ABSL_FLAG(uint64_t, etcd_faults, 40, "The faults to inject in OnEtcd.Campaign");
 ABSL_FLAG(uint64_t, kills, 8, "The SIGKILLs to send in Campaigns.RealProcesses");
 ABSL_FLAG(uint64_t, reads, 0, "Go on until at least this many reads have been checked");
 ABSL_FLAG(std::string, favour, "", "A fault, such as \"full disk\", to make the most frequent");
@@ -55,10 +57,11 @@ class Campaign {
       if (total_ % kFaultsPerRound == 0) Converge();
     }
     Converge();
+    const absl::Status enough = workload_.AwaitEnough();
     for (const std::unique_ptr<Host>& host : fleet_.hosts()) host->Stop();
     Must(workload_.verdict());
     Print();
-    Must(workload_.tally().CheckEnough());
+    Must(enough);
   }
 
   // What the checker found, which is often the cause of a later step's failure.
@@ -66,7 +69,8 @@ class Campaign {
 
  private:
   struct Active {
-    const Host* host;
+    const Host* host;  // Null if the fault spares it.
+    std::string what;
     Fault::Heal heal;
     uint64_t until;  // Counted in faults, so that a seed gives the same order on any machine.
   };
@@ -80,12 +84,14 @@ class Campaign {
       if (std::any_of(active_.begin(), active_.end(), [&](auto& a) { return a.host == &host; })) {
         continue;
       }
-      Trace(fault.name, host);
+      const std::string what = fault.spares_host ? fault.name : fault.name + " " + host.name();
+      Trace(what);
       Dice dice(dice_.Next());
       Fault::Heal heal = fault.inject(host, dice);
       if (heal == nullptr) continue;
       ++injected_[fault.name];
-      active_.push_back({&host, std::move(heal), ++total_ + dice_.Below(dice_.OneIn(8) ? 10 : 3)});
+      active_.push_back({fault.spares_host ? nullptr : &host, what, std::move(heal),
+                         ++total_ + dice_.Below(dice_.OneIn(8) ? 10 : 3)});
       break;
     }
     absl::SleepFor(pace_ * dice_.Between(0, 200) / 100);
@@ -95,7 +101,7 @@ class Campaign {
   void HealUpTo(uint64_t count) {
     std::erase_if(active_, [&](const Active& active) {
       if (active.until > count) return false;
-      Trace("heal", *active.host);
+      Trace("heal " + active.what);
       active.heal();
       return true;
     });
@@ -111,7 +117,7 @@ class Campaign {
   void Converge() {
     KeepAlive();
     HealUpTo(UINT64_MAX);
-    Trace("converge on", fleet_.root());
+    Trace("converge");
     Must(workload_.Converge());
     ++convergences_;
   }
@@ -119,10 +125,10 @@ class Campaign {
   // A step that hangs ends the program.
   static void KeepAlive() { alarm(200); }
 
-  void Trace(const std::string& what, const Host& host) const {
+  void Trace(const std::string& what) const {
     if (!absl::GetFlag(FLAGS_trace)) return;
-    fmt::print(stderr, "{:8.3f} {} {}, at {}\n", absl::ToDoubleSeconds(start_.elapsed()), what,
-               host.name(), ToString(fleet_.history().committed()));
+    fmt::print(stderr, "{:8.3f} {}, at {}\n", absl::ToDoubleSeconds(start_.elapsed()), what,
+               ToString(fleet_.history().committed()));
   }
 
   void Print() const {
@@ -182,6 +188,14 @@ TEST(Campaigns, RealProcesses) {
   History history(AnnounceSeed());
   ProcessFleet fleet(history);
   RunCampaign(fleet, absl::Milliseconds(250), "SIGKILL", absl::GetFlag(FLAGS_kills));
+}
+
+using OnEtcd = test::NeedsEtcd;
+
+TEST_F(OnEtcd, Campaign) {
+  History history(AnnounceSeed());
+  EtcdFleet fleet(history);
+  RunCampaign(fleet, absl::Milliseconds(200), "", absl::GetFlag(FLAGS_etcd_faults));
 }
 
 }  // namespace

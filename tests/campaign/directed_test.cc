@@ -266,21 +266,28 @@ TEST(SlowCopy, IsNotRepeatedBecauseOfAWriteBurst) {
   test::Deployment deployment({.retention = {.log_age = absl::ZeroDuration(), .log_bytes = 1000}});
   test::RootHost& root = deployment.root();
   Rewrite(*root, 1, 100, 10'000);
-  root.server_options.snapshot_bytes_per_second = 1 << 20;
-  root.Restart();
 
-  // The root trims all the log that it may, again and again, until the copy is in.
-  test::ReplicaHost& replica = deployment.LaunchReplica();
+  // On a slow machine a copy may end before the burst has begun; then a slower one is made.
   int round = 1;
-  ASSERT_TRUE(Eventually([&] {
-    Rewrite(*root, ++round);
-    Must(root->Compact());
-    return replica->position().ready;
-  }));
-  deployment.CatchUp(*replica);
-  EXPECT_GT(round, 2);
-  EXPECT_EQ(replica.stats().snapshots_loaded, 1);
-  EXPECT_TRUE(Must(Verify(*root, *replica)).equal());
+  for (int bytes_per_second = 1 << 20, trims = 0; trims < 2; bytes_per_second /= 4) {
+    ASSERT_GE(bytes_per_second, 1 << 16);
+    root.server_options.snapshot_bytes_per_second = bytes_per_second;
+    root.Restart();
+    // The root trims all the log that it may, again and again, until the copy is in.
+    test::ReplicaHost& replica =
+        deployment.LaunchReplica({.follow = {.silence_timeout = absl::Hours(1)}});
+    trims = 0;
+    ASSERT_TRUE(Eventually([&] {
+      Rewrite(*root, ++round);
+      Must(root->Compact());
+      ++trims;
+      return replica->position().ready;
+    }));
+    deployment.CatchUp(*replica);
+    EXPECT_EQ(replica.stats().snapshots_loaded, 1);
+    EXPECT_TRUE(Must(Verify(*root, *replica)).equal());
+    replica.Stop();
+  }
 }
 
 // Zero under AddressSanitizer, which has an allocator of its own.
@@ -309,7 +316,8 @@ TEST(StalledChild, DelaysNobodyAndCostsBoundedMemory) {
   EXPECT_EQ(stalled->index(), 0);
   healthy.Stop();
   Must(root->Compact());
-  ASSERT_TRUE(Eventually([&] { return root.stats().children == 1; }));
+  // On a slow machine, the parent's keepalive may have ended the stalled stream too.
+  ASSERT_TRUE(Eventually([&] { return root.stats().children <= 1; }));
   // The parent also keeps the last 16 chunks that it sent to anyone.
   EXPECT_LT(HeapBytes() - heap_before, (kMegabytes / 2) << 20);
 

@@ -1,5 +1,6 @@
 #include "tests/campaign/fleet.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
@@ -21,6 +22,11 @@ absl::Status Retry(const std::function<absl::Status()>& attempt) {
   absl::Status status;
   test::Eventually([&] { return (status = attempt()).ok(); });
   return status;
+}
+
+// A root on etcd may lag behind the others, as a replica does.
+std::shared_ptr<Floor> NewFloor(History& history, const NodeSpec& spec) {
+  return std::make_shared<Floor>(history, spec.etcd.endpoints.empty() ? spec.role : Role::kReplica);
 }
 
 }  // namespace
@@ -58,8 +64,8 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::
   const NodeOptions node{.hot_table_bytes = spec.hot_table_bytes};
   const FollowOptions follow{Milliseconds(600), Milliseconds(800)};
   if (spec.role == Role::kRoot) {
-    return internal::OpenStore({.dir = dir, .retention = spec.retention, .node = node},
-                               surroundings);
+    return internal::OpenStore(
+        {.dir = dir, .retention = spec.retention, .node = node, .etcd = spec.etcd}, surroundings);
   }
   if (spec.role == Role::kReplica) {
     return internal::OpenReplica({.dir = dir,
@@ -103,9 +109,9 @@ Host::Host(NodeSpec spec, std::string dir, History& history)
     : spec_(std::move(spec)),
       dir_(std::move(dir)),
       history_(history),
-      floor_(std::make_shared<Floor>(history, spec_.role)) {}
+      floor_(NewFloor(history, spec_)) {}
 
-void Host::Forget() { floor_ = std::make_shared<Floor>(history_, spec_.role); }
+void Host::Forget() { floor_ = NewFloor(history_, spec_); }
 
 std::shared_ptr<Session> Host::session() const {
   const std::lock_guard lock(mu_);
@@ -123,6 +129,11 @@ void Host::CollectStats() {
   totals_["snapshots loaded"] += stats->snapshots_loaded;
   totals_["values fetched"] += stats->fetched_keys;
   totals_["values evicted"] += stats->evictions;
+}
+
+size_t Fleet::roots() const {
+  return std::ranges::count_if(hosts_,
+                               [](const auto& host) { return host->spec().role == Role::kRoot; });
 }
 
 std::vector<Fault> Fleet::Faults() {
@@ -208,8 +219,10 @@ absl::Status Fleet::Converge(Host& host, Point goal) {
   }));
   QS_ASSIGN_OR_RETURN(const auto answers, ClaimsOfScan("", std::move(items), true));
   QS_RETURN_IF_ERROR(ExplainCurrent(history_, goal, index, answers).status());
-  QS_ASSIGN_OR_RETURN(const Comparison digests, Verify(*root().session()->reader, reader));
-  if (!digests.equal()) return absl::InternalError("its digest is not the root's");
+  absl::StatusOr<Comparison> digests;
+  QS_RETURN_IF_ERROR(
+      Retry([&] { return (digests = Verify(*root().session()->reader, reader)).status(); }));
+  if (!digests->equal()) return absl::InternalError("its digest is not the root's");
   // Data that a resync replaced stays until its last reader lets go.
   return Retry([&] {
     const std::vector<std::string> strays = StrayFiles(host.dir());

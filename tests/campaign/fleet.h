@@ -25,9 +25,10 @@ struct NodeSpec {
   CacheOptions cache = {};
   size_t hot_table_bytes = size_t{1} << 20;
   std::vector<std::string> relays = {};  // It prefetches from them too.
+  EtcdOptions etcd = {};
 };
 
-// The root comes first. A new row joins both campaigns.
+// The root comes first. A new row joins both campaigns that have one root.
 std::vector<NodeSpec> Topology();
 
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
@@ -93,6 +94,8 @@ struct Fault {
   std::function<Heal(Host&, Dice&)> inject;
   // It may touch other hosts, so their faults are healed first.
   bool alone = false;
+  // It strikes something else than the host, which stays open to other faults.
+  bool spares_host = false;
 };
 
 class Fleet {
@@ -102,7 +105,9 @@ class Fleet {
 
   History& history() const { return history_; }
   const std::vector<std::unique_ptr<Host>>& hosts() const { return hosts_; }
-  Host& root() const { return *hosts_.front(); }
+  // The roots come first.
+  size_t roots() const;
+  Host& root(size_t number = 0) const { return *hosts_[number]; }
 
   // Those that suit every kind of host: restart, wipe and promote.
   virtual std::vector<Fault> Faults();

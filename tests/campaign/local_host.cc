@@ -57,12 +57,14 @@ void LocalHost::Forget() {
   disk_.ForgetUnsynced();
 }
 
+void LocalHost::Unplug() { wires_.network().SetConnected(name(), false); }
+
 void LocalHost::Crash(bool power_cut, Dice& dice) {
   std::optional<Disk::Image> image;
   const std::shared_ptr<Session> dying = session();
   const auto strike = [&] {
     if (dying->crashed.exchange(true)) return;
-    wires_.network().SetConnected(name(), false);
+    Unplug();
     image = disk_.Capture(dir() + ".image", power_cut, dice);
   };
   disk_.BeforeEachChange([&, left = dice.Below(12)]() mutable {
@@ -81,10 +83,16 @@ void LocalHost::Expire() {
 }
 
 LocalFleet::LocalFleet(History& history, const std::vector<NodeSpec>& topology) : Fleet(history) {
-  for (const NodeSpec& spec : topology) {
-    hosts_.push_back(std::make_unique<LocalHost>(spec, dir_ / spec.name, history, wires_));
-    hosts_.back()->Start();
-  }
+  for (const NodeSpec& spec : topology) Add(spec);
+}
+
+void LocalFleet::Add(std::unique_ptr<LocalHost> host) {
+  host->Start();
+  hosts_.push_back(std::move(host));
+}
+
+void LocalFleet::Add(const NodeSpec& spec) {
+  Add(std::make_unique<LocalHost>(spec, dir_ / spec.name, history_, wires_));
 }
 
 // A follower runs its parent's feed, on the parent's clock, so all close before any is destroyed.

@@ -22,7 +22,7 @@ class JumpingClock final : public internal::Clock {
   std::atomic<int64_t> offset_ = 0;
 };
 
-class LocalHost final : public Host {
+class LocalHost : public Host {
  public:
   LocalHost(NodeSpec spec, const std::string& dir, History& history, Wires& wires);
   ~LocalHost() override;
@@ -40,6 +40,10 @@ class LocalHost final : public Host {
   Disk& disk() { return disk_; }
   JumpingClock& clock() { return clock_; }
 
+ protected:
+  // At the instant of a crash. The node runs on for a moment, and nobody may hear from it.
+  virtual void Unplug();
+
  private:
   Wires& wires_;
   Disk disk_;
@@ -47,7 +51,7 @@ class LocalHost final : public Host {
   std::shared_ptr<Node> node_;
 };
 
-class LocalFleet final : public Fleet {
+class LocalFleet : public Fleet {
  public:
   LocalFleet(History& history, const std::vector<NodeSpec>& topology);
   ~LocalFleet() override;
@@ -56,6 +60,11 @@ class LocalFleet final : public Fleet {
 
   LocalHost& host(std::string_view name) const;
   Wires& wires() { return wires_; }
+
+ protected:
+  // Starts the host.
+  void Add(std::unique_ptr<LocalHost> host);
+  void Add(const NodeSpec& spec);
 
  private:
   Fault::Heal Disturb(const Host& host, Wires::Trouble trouble);

@@ -88,6 +88,12 @@ class ProcessHost final : public Host {
   void Signal(int signal) const {
     if (pid_ != 0) kill(pid_, signal);
   }
+  // A signal only asks, so this waits until the process has stopped.
+  void Freeze() const {
+    Signal(SIGSTOP);
+    siginfo_t ignored{};
+    waitid(P_PID, pid_, &ignored, WSTOPPED | WEXITED | WNOWAIT);
+  }
   const std::string& address() const { return port_.address(); }
 
  private:
@@ -131,7 +137,7 @@ std::vector<Fault> ProcessFleet::Faults() {
                     }});
   faults.push_back({"SIGSTOP", 12, [](Host& host, Dice& /*dice*/) {
                       const auto& process = static_cast<ProcessHost&>(host);
-                      process.Signal(SIGSTOP);
+                      process.Freeze();
                       return [&process] { process.Signal(SIGCONT); };
                     }});
   return faults;

@@ -63,7 +63,12 @@ class Workload::ReadLoop {
       : workload_(workload), history_(workload.history_), dice_(seed) {}
 
   void Run() {
-    while (!workload_.stopping_) Burst(*dice_.Pick(workload_.fleet_.hosts()));
+    // A write through etcd passes a dozen threads, which would each queue behind busy readers.
+    const absl::Duration rest = Milliseconds(workload_.fleet_.roots() > 1 ? 25 : 0);
+    while (!workload_.stopping_) {
+      Burst(*dice_.Pick(workload_.fleet_.hosts()));
+      absl::SleepFor(rest);
+    }
   }
 
  private:
@@ -254,7 +259,9 @@ Workload::Workload(Fleet& fleet, uint64_t seed)
                 {{.prefix = "a/1"}, {}},
                 {{.prefix = "b/", .keys_only = true}, {}}}) {
   Dice dice(seed);
-  for (int i = 0; i < kWriters; ++i) threads_.emplace_back([this, i] { Write(i); });
+  for (int i = 0; i < kWriters; ++i) {
+    threads_.emplace_back([this, i, seed] { Write(i, Dice(seed + i)); });
+  }
   for (int i = 0; i < kReaders; ++i) {
     threads_.emplace_back([this, seed = dice.Next()] { ReadLoop(*this, seed).Run(); });
   }
@@ -268,21 +275,26 @@ Workload::~Workload() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-// The writers wake together with consecutive writes, which then often share a commit.
-void Workload::Write(Index ahead) {
+// The writers wake together with consecutive writes, which then often share a commit. With several
+// roots they mostly race for one index instead, which only one of them may get.
+void Workload::Write(Index number, Dice dice) {
+  const size_t roots = fleet_.roots();
   while (!stopping_) {
     absl::SleepFor(kWritePeriod - (absl::Now() - absl::UnixEpoch()) % kWritePeriod +
-                   absl::Microseconds(50 * ahead));
+                   absl::Microseconds(50 * number));
     const std::shared_lock writing(writing_);
     if (paused_) continue;
+    const Host& root = fleet_.root(dice.Below(roots));
     // In this order, no write can reach the root of a later generation than it was planned for.
-    const std::shared_ptr<Session> session = fleet_.root().session();
-    const History::Planned write = history_.Plan(ahead);
+    const std::shared_ptr<Session> session = root.session();
+    const History::Planned write = history_.Plan(roots == 1 || dice.OneIn(4) ? number : 0);
     const absl::StatusOr<Index> index = dynamic_cast<Writer&>(*session->reader).Write(write.batch);
     if (session->crashed || absl::IsAborted(index.status())) continue;
-    Report(fleet_.root(), Annotate(index.ok() ? history_.Acknowledge(write.point, *index)
-                                              : CheckError(index.status()),
-                                   "Write"));
+    Report(root, Annotate(index.ok() ? history_.Acknowledge(write.point, *index)
+                                     : CheckError(index.status()),
+                          "Write"));
+    // The root that acknowledged a write holds it, through any crash.
+    if (index.ok()) session->floor->Raise(write.point);
     const std::lock_guard lock(mu_);
     tally_.writes += index.ok() ? 1 : 0;
   }
@@ -328,16 +340,24 @@ absl::Status Workload::WatchOn(const Session& session, WatchChecker& checker,
 absl::Status Workload::AwaitProgress() const {
   Tally before = tally();
   std::string idle;
-  const bool progressed = test::Eventually([&] {
-    Tally now = tally();
-    idle = now.writes < before.writes + kLeast ? "the writers" : "";
-    for (const std::unique_ptr<Host>& host : fleet_.hosts()) {
-      const std::string& name = host->name();
-      if (now.by_host[name].answered < before.by_host[name].answered + kLeast) idle = name;
-    }
-    return idle.empty() || !verdict().ok();
-  });
+  const bool progressed = test::Eventually(
+      [&] {
+        Tally now = tally();
+        idle = now.writes < before.writes + kLeast ? "the writers" : "";
+        for (const std::unique_ptr<Host>& host : fleet_.hosts()) {
+          const std::string& name = host->name();
+          if (now.by_host[name].answered < before.by_host[name].answered + kLeast) idle = name;
+        }
+        return idle.empty() || !verdict().ok();
+      },
+      3 * test::kPatience);
   return progressed ? verdict() : absl::InternalError(idle + " did not recover from the faults");
+}
+
+absl::Status Workload::AwaitEnough() const {
+  absl::Status enough;
+  test::Eventually([&] { return (enough = tally().CheckEnough()).ok(); });
+  return enough;
 }
 
 absl::Status Workload::Converge() {

@@ -39,6 +39,9 @@ class Workload {
 
   // With no fault in force: waits until more writes have gone in and every node has answered more.
   absl::Status AwaitProgress() const;
+  // With no fault in force: waits until the tally is enough. Until then it may be short by chance,
+  // as of a rare kind of call on a slow machine.
+  absl::Status AwaitEnough() const;
   // Pauses the writers, and waits until every node and every watcher has all that was written.
   absl::Status Converge();
 
@@ -53,7 +56,7 @@ class Workload {
     Point reached;
   };
 
-  void Write(Index ahead);
+  void Write(Index number, Dice dice);
   void Watch(WatchProgress& progress, Dice dice);
   absl::Status WatchOn(const Session& session, WatchChecker& checker, WatchProgress& progress,
                        absl::Duration stay);
