@@ -19,13 +19,13 @@ using internal::Core;
     return DecoderFor(core)(internal::ReadCold(core, key, hash, options));
   }
   if (hot.encoding != Encoding::kRaw) return DecoderFor(core)(StoredResult(std::move(hot)));
-  return Result(absl::in_place, Entry{std::move(hot.bytes), hot.index});
+  return Entry{std::move(hot.bytes), hot.index};
 }
 
 [[gnu::noinline]] Result GetAnyhow(Core& core, std::string_view key, const ReadOptions& options) {
   QS_RETURN_IF_ERROR(core.CheckAge(options));
   const uint64_t hash = internal::Hash(key);
-  if (internal::IsFilteredOut(core, hash)) return Result(absl::in_place);
+  if (internal::IsFilteredOut(core, hash)) return std::nullopt;
   return GetPastFilter(core, key, options, hash);
 }
 
@@ -41,7 +41,7 @@ using internal::Core;
   const uint64_t hash = internal::InlineHash(key);
   if (!core.filter().Excludes(hash)) return GetPastFilter(core, key, options, hash);
   core.counters().IncrementOwn(internal::Counter::kAbsentByFilter);
-  return Result(absl::in_place);
+  return std::nullopt;
 }
 
 }  // namespace qs

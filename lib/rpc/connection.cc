@@ -4,6 +4,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
+#include <grpcpp/version_info.h>
 #include <pthread.h>
 
 #include <cstdlib>
@@ -48,8 +49,10 @@ void PrepareGrpc() {
   [[maybe_unused]] static const bool prepared = [] {
     // A packaged Abseil aborts when it suspects a lock-order inversion, even in release builds.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+#if GRPC_CPP_VERSION_MINOR < 65  // Later ones write to Abseil's log, which is the host's to set.
     // NOLINTNEXTLINE(concurrency-mt-unsafe): gRPC reads the environment too.
     if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+#endif
     return true;
   }();
   SharedQueue();  // Its thread also answers pings on connections that no caller is reading.

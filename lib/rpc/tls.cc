@@ -11,6 +11,9 @@
 
 #include "lib/base/status.h"
 
+// Newer gRPC deprecates these ways to set a provider, and Debian 12's has no others.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 namespace qs::internal {
 namespace {
 

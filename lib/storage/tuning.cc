@@ -10,6 +10,10 @@
 #include "lib/base/status.h"
 #include "lib/storage/memory_pool.h"
 
+#if __has_include(<rocksdb/advanced_cache.h>)  // Where RocksDB 8 moved the class Cache.
+#include <rocksdb/advanced_cache.h>
+#endif
+
 namespace qs::internal {
 namespace {
 
