@@ -1,30 +1,96 @@
 #!/usr/bin/env bash
-# Installs the build that scripts/test.sh made, moves the installation, and builds and tests a
-# project outside the tree against it. Then checks that add_subdirectory configures.
+# Packs the build that scripts/test.sh made, and uses qs outside the tree in three ways: from the
+# .deb, from the tarball and through FetchContent. In each, a root writes, a replica follows and a
+# proxy reads.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
+install_packages package
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+work=$(realpath "$(mktemp -d)")
+servers=()
+stop_servers() {
+  if [[ ${#servers[@]} -gt 0 ]]; then kill "${servers[@]}" 2>/dev/null || true; fi
+  wait
+  servers=()
+}
+trap 'stop_servers; rm -rf "$work"' EXIT
 
-cmake --install "$build" --prefix "$work/installed" >/dev/null
-mv "$work/installed" "$work/moved"
-cp -r "$root/examples/testing" "$work/consumer"
-cmake -S "$work/consumer" -B "$work/build" -G Ninja --log-level=WARNING \
-  -DCMAKE_PREFIX_PATH="$work/moved" >/dev/null
-compile "$work/build"
-ctest --test-dir "$work/build" --output-on-failure --no-tests=error
-"$work/moved/bin/qs" --version
+# check_project DIR [CMAKE_OPTION...]: builds the project in DIR and runs its tests.
+check_project() {
+  cmake -S "$1" -B "$1/build" -G Ninja --log-level=WARNING "${@:2}" >/dev/null
+  compile "$1/build"
+  ctest --test-dir "$1/build" --output-on-failure --no-tests=error
+}
 
+# check_program QS DIR: runs the three roles as processes.
+check_program() {
+  local qs=$1 role upstream=()
+  for role in root replica proxy; do
+    "$qs" serve --role $role --dir "$2/$role" --listen "unix:$2/$role.sock" "${upstream[@]}" \
+      --shutdown-drain 0s --log-level error &
+    servers+=($!)
+    upstream=(--upstream "unix:$2/$role.sock")
+    # A client does not wait for a server that has yet to listen.
+    local deadline=$((SECONDS + 60))
+    until "$qs" status --server "unix:$2/$role.sock" &>"$2/status"; do
+      ((SECONDS < deadline)) || { cat "$2/status" >&2 && exit 1; }
+      sleep 0.1
+    done
+  done
+  local index value
+  index=$("$qs" put --server "unix:$2/root.sock" greeting hello)
+  value=$("$qs" get --server "unix:$2/proxy.sock" greeting --wait-for "$index" --timeout 60s)
+  [[ $value == hello ]] || { echo "the proxy read '$value'" >&2 && exit 1; }
+  stop_servers
+}
+
+# check_installed NAME PREFIX
+check_installed() {
+  cp -r "$root/examples/testing" "$work/$1-host"
+  check_project "$work/$1-host" -Dqs_ROOT="$2"
+  check_program "$2/bin/qs" "$work/$1-host"
+}
+
+cpack --config "$build/CPackConfig.cmake" -B "$work" >/dev/null
+
+echo "From the .deb"
+deb=("$work"/qs_*.deb)
+# Fails for a dependency that is misspelt, or that the build did not have.
+dpkg-checkbuilddeps -I -d "$(dpkg-deb -f "${deb[0]}" Depends)" /dev/null
+dpkg -x "${deb[0]}" "$work/deb"
+check_installed deb "$work/deb/usr"
+
+echo "From the tarball"
+mkdir "$work/tarball"
+tar -xzf "$work"/qs-*.tar.gz -C "$work/tarball" --strip-components=1
+check_installed tarball "$work/tarball"
+
+echo "Through FetchContent"
+# A repository of the tracked files as they are now, committed or not.
+snapshot=(git -C "$root" --git-dir="$work/qs.git" --work-tree="$root")
+git init -q --bare -b main "$work/qs.git"
+git -C "$root" ls-files -z | "${snapshot[@]}" update-index --add --remove -z --stdin
+"${snapshot[@]}" -c user.name=qs -c user.email=qs@localhost \
+  commit -q --no-verify --no-gpg-sign -m "The working tree"
+
+# The clone is laid out and compiled as the checkout was, so ccache has every object of the library.
 mkdir "$work/host"
+cp -r "$root/examples/testing" "$work/host"
 cat >"$work/host/CMakeLists.txt" <<END
 cmake_minimum_required(VERSION 3.25)
 project(host CXX)
-add_subdirectory("$root" qs)
-add_executable(hello "$work/consumer/hello.cc")
-target_link_libraries(hello PRIVATE qs::qs)
+include(FetchContent)
+FetchContent_Declare(qs GIT_REPOSITORY "file://$work/qs.git" GIT_TAG main
+                     SOURCE_DIR "$work/qs" BINARY_DIR "$work/qs/build"
+                     PATCH_COMMAND mkdir build)
+set(CMAKE_CXX_COMPILER_LAUNCHER env -C "$work/qs/build" "CCACHE_BASEDIR=$work/qs" ccache)
+FetchContent_MakeAvailable(qs)
+unset(CMAKE_CXX_COMPILER_LAUNCHER)
+enable_testing()
+add_subdirectory(testing)
 END
-cmake -S "$work/host" -B "$work/host/build" -G Ninja --log-level=WARNING >/dev/null
-compile "$work/host/build" "CMakeFiles/hello.dir$work/consumer/hello.cc.o"
-echo "The package works"
+mapfile -t same_flags < <(sed -En 's/^(CMAKE_BUILD_TYPE|QS_WERROR):/-D&/p' "$build/CMakeCache.txt")
+check_project "$work/host" "${same_flags[@]}"
+
+echo "The packages work"

@@ -10,12 +10,14 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 find_package(GTest CONFIG REQUIRED)
 
-add_executable(hello hello.cc)
-target_link_libraries(hello PRIVATE qs::qs)
+enable_testing()
+
+foreach(name hello three_roles)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE qs::qs)
+  add_test(NAME ${name} COMMAND ${name} ${name}-data)
+endforeach()
 
 add_executable(blocklist_test blocklist_test.cc)
 target_link_libraries(blocklist_test PRIVATE qs::testing GTest::gtest_main)
-
-enable_testing()
-add_test(NAME hello COMMAND hello ${CMAKE_CURRENT_BINARY_DIR}/hello-data)
 add_test(NAME blocklist_test COMMAND blocklist_test)
