@@ -1,4 +1,4 @@
-// The objects of an archive, as docs/archive.md lays them out.
+// The objects of an archive, as docs/formats.md lays them out.
 #pragma once
 
 #include <algorithm>
