@@ -23,8 +23,8 @@ micromamba list -p "$prefix" | grep -Ew 'rocksdb|libgrpc|libabseil'
 # Their Abseil lacks the symbols that a build without NDEBUG calls, and they need their own, newer
 # libstdc++.
 configure "$conda_build" -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_BUILD_TYPE=None \
-  -DCMAKE_CXX_FLAGS="-O0 -DNDEBUG" -DCMAKE_EXE_LINKER_FLAGS="-L$prefix/lib" -DQS_WERROR=ON \
-  -DQS_BUILD_PROGRAM=OFF -DQS_BUILD_BENCHMARKS=OFF
+  -DCMAKE_CXX_FLAGS="-O0 -DNDEBUG" -DCMAKE_EXE_LINKER_FLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib" \
+  -DQS_WERROR=ON -DQS_BUILD_PROGRAM=OFF -DQS_BUILD_BENCHMARKS=OFF
 compile "$conda_build" qs_api_test qs_internal_tests qs_table_tests qs_interop examples/all
 export GRPC_VERBOSITY=NONE # A test requires silence, which this gRPC leaves to the host.
 for tests in examples tests/api tests/internal; do
