@@ -1,7 +1,9 @@
 // Lets builds against different libraries take turns at one root, replica and proxy. Turn N checks
 // all that the turns before it wrote, then writes more.
+#include <cstdlib>
 #include <exception>
 #include <iostream>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -103,6 +105,7 @@ void TakeTurn(const std::string& dir, Index turn) {
   for (Node* node : nodes) {
     Require(turn == 0 || Must(node->Stats()).snapshots_loaded == 0, "a follower began again");
   }
+  std::_Exit(EXIT_SUCCESS);  // Closing would flush the write-ahead log.
 }
 
 }  // namespace
