@@ -13,6 +13,7 @@
 #include "lib/base/executor.h"
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
+#include "lib/replication/age_field.h"
 #include "lib/replication/intake.h"
 #include "qs/v1/replication.pb.h"
 
@@ -102,9 +103,7 @@ class ArchiveStream final : public FrameStream {
     const absl::Duration now = Clock::System().Uptime();
     frame.set_index(sent_->index);
     frame.set_elapsed_micros(absl::ToInt64Microseconds(now - started_));
-    if (sent_->fresh_at != -absl::InfiniteDuration()) {
-      frame.set_age_micros(absl::ToInt64Microseconds(now - sent_->fresh_at));
-    }
+    SetAge(frame, now - sent_->fresh_at);
     frame.add_path(Hash("archive"));
     return true;
   }

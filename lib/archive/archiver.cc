@@ -58,7 +58,7 @@ class Archiver final : public Component {
   void Stop() override {
     if (!thread_.joinable()) return;
     // Waits for a commit that began before the core closed.
-    core_.BetweenCommits([](Database&) { return absl::OkStatus(); }).IgnoreError();
+    core_.AwaitCommit();
     {
       MutexLock lock(mu_);
       close_by_ = Deadline::After(options_.close_timeout);

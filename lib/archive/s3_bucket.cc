@@ -46,7 +46,7 @@ absl::Status ToStatus(const HttpReply& reply) {
   if (reply.status / 100 == 2) return absl::OkStatus();
   const std::string error = Element(reply.body, "Code");
   absl::StatusCode code = kFailedPrecondition;
-  if (reply.status >= 500 || reply.status == 429 || reply.status == 408) code = kUnavailable;
+  if (reply.transient()) code = kUnavailable;
   if (reply.status == 401 || reply.status == 403) code = kPermissionDenied;
   if (reply.status == 409 || reply.status == 412) code = kAborted;
   if (reply.status == 416) code = kDataLoss;

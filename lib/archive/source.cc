@@ -42,18 +42,8 @@ class ArchiveSource::Cache {
   static absl::StatusOr<std::unique_ptr<Cache>> Open(const std::string& address,
                                                      const ArchiveSourceOptions& options) {
     QS_ASSIGN_OR_RETURN(const Address parsed, Address::Parse(address));
-    const Security& security = options.security;
-    const TlsOptions& tls = security.tls;
-    std::unique_ptr<TokenFile> tokens;
-    if (!security.token_file.empty()) {
-      if (!parsed.is_local() && tls.ca_file.empty() && !security.insecure) {
-        return absl::FailedPreconditionError(fmt::format(
-            "refusing to send a token in clear to {}, which is not loopback: give a TLS authority "
-            "(CA file) or set insecure",
-            address));
-      }
-      QS_ASSIGN_OR_RETURN(tokens, TokenFile::Open(security.token_file));
-    }
+    const TlsOptions& tls = options.security.tls;
+    QS_ASSIGN_OR_RETURN(auto tokens, TokenFile::OpenToSend(parsed, options.security));
     std::string host = parsed.is_unix() ? "localhost" : parsed.ToString();
     HttpOptions http{tls.ca_file, tls.cert_file, tls.key_file, parsed.path};
     http.stall_timeout = absl::Seconds(5);
@@ -114,8 +104,8 @@ class ArchiveSource::Cache {
                                 uint64_t max_bytes, absl::Duration timeout, const Halt& halt) {
     HttpCall call{.url = fmt::format("{}{}?{}{}", root_, name, subject_, query),
                   .max_reply_bytes = max_bytes};
-    if (const auto grants = tokens_ ? tokens_->grants() : nullptr; grants && !grants->empty()) {
-      call.headers = {"Authorization: Bearer " + grants->front().token};
+    if (const auto token = tokens_ ? tokens_->first() : std::nullopt) {
+      call.headers = {"Authorization: Bearer " + *token};
     }
     QS_ASSIGN_OR_RETURN(HttpReply reply, http_.Send(call, {halt, 1, Deadline::After(timeout)}));
     if (reply.status == 200) return reply;

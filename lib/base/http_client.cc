@@ -80,8 +80,7 @@ absl::StatusOr<CURLcode> Transfer(CURLM* multi, const Patience& patience) {
 }
 
 bool MayPass(const absl::StatusOr<HttpReply>& reply) {
-  if (!reply.ok()) return absl::IsUnavailable(reply.status());
-  return reply->status >= 500 || reply->status == 429 || reply->status == 408;
+  return reply.ok() ? reply->transient() : absl::IsUnavailable(reply.status());
 }
 
 }  // namespace

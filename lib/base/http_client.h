@@ -41,6 +41,8 @@ struct HttpReply {
   std::string Header(const std::string& lowercase_name) const;
   // The least that can have passed since Last-Modified, by the server's own clock.
   absl::Duration UnchangedFor() const;
+  // Another try may succeed.
+  bool transient() const { return status >= 500 || status == 429 || status == 408; }
 
   int status = 0;
   std::map<std::string, std::string> headers;

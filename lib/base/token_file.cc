@@ -93,4 +93,21 @@ std::shared_ptr<const std::vector<Grant>> TokenFile::grants() {
   return grants_;
 }
 
+absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::OpenToSend(const Address& server,
+                                                                 const Security& security) {
+  if (security.token_file.empty()) return nullptr;
+  if (!server.is_local() && security.tls.ca_file.empty() && !security.insecure) {
+    return absl::FailedPreconditionError(fmt::format(
+        "refusing to send a token in clear to {}, which is not loopback: give a TLS authority "
+        "(CA file) or set insecure",
+        server.ToString()));
+  }
+  return Open(security.token_file);
+}
+
+std::optional<std::string> TokenFile::first() {
+  const std::shared_ptr<const std::vector<Grant>> all = grants();
+  return all->empty() ? std::nullopt : std::optional(all->front().token);
+}
+
 }  // namespace qs::internal

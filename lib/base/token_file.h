@@ -2,11 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "lib/base/address.h"
 #include "lib/base/mutex.h"
+#include "qs/security.h"
 
 namespace qs::internal {
 
@@ -22,10 +25,15 @@ class TokenFile {
  public:
   // Fails on a bad line, naming its number, or if there is no token.
   static absl::StatusOr<std::unique_ptr<TokenFile>> Open(const std::string& path);
+  // A client's, or null if it has none. Refused if its token would leave the machine in clear.
+  static absl::StatusOr<std::unique_ptr<TokenFile>> OpenToSend(const Address& server,
+                                                               const Security& security);
 
   // As of at most a second ago. Here a bad line is skipped: a typo locks out one token and not the
   // whole fleet, and cannot keep a revoked token alive.
   std::shared_ptr<const std::vector<Grant>> grants();
+  // The token that a client sends.
+  std::optional<std::string> first();
 
  private:
   explicit TokenFile(std::string path) : path_(std::move(path)) {}

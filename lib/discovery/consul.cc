@@ -137,8 +137,8 @@ absl::StatusOr<std::unique_ptr<Consul>> Consul::Open(const ConsulOptions& option
 
 absl::StatusOr<std::string> Consul::Send(HttpCall call, const Halt& halt) {
   call.url = url_ + call.url;
-  if (const auto grants = token_ ? token_->grants() : nullptr; grants && !grants->empty()) {
-    call.headers.push_back("X-Consul-Token: " + grants->front().token);
+  if (const auto token = token_ ? token_->first() : std::nullopt) {
+    call.headers.push_back("X-Consul-Token: " + *token);
   }
   absl::StatusOr<HttpReply> reply = http_.Send(call, {halt, 1, Deadline::After(absl::Seconds(2))});
   QS_RETURN_IF_ERROR(Annotate(reply.status(), "Consul at " + url_));

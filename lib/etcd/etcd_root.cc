@@ -212,9 +212,10 @@ absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) 
     std::string entries;
     for (size_t i = 0; i < round.tickets.size(); ++i) {
       if (round.outcomes[i] || receipts.contains(round.tickets[i])) continue;
+      if (transaction.full()) break;  // The rest go in the next round.
       absl::StatusOr<Index> outcome =
           append(i, transaction, state.lineage->epochs.back().id, entries);
-      if (!absl::IsAborted(outcome.status())) QS_RETURN_IF_ERROR(outcome.status());
+      if (!IsRefusal(outcome.status())) QS_RETURN_IF_ERROR(outcome.status());
       // A refusal gets a receipt too, or a copy of the write that arrives late could pass.
       receipts[round.tickets[i]] = std::move(outcome);
     }
@@ -241,7 +242,7 @@ absl::Status EtcdRoot::CatchUp(const State& state) {
   }
   if (core_.index() < state.head.index) {
     // The round that is missing may be this root's own, on its way to the disk.
-    QS_RETURN_IF_ERROR(core_.BetweenCommits([](Database&) { return absl::OkStatus(); }));
+    core_.AwaitCommit();
   }
   for (Index index = 0; (index = core_.index()) < state.head.index;) {
     QS_ASSIGN_OR_RETURN(const std::string entries, ledger_->ReadLog(state, index));
@@ -321,12 +322,7 @@ absl::Status EtcdRoot::Sync() {
   }
   QS_RETURN_IF_ERROR(caught_up);
   core_.AdvanceFreshness(asked_at);
-  if (!core_.ready()) {
-    QS_RETURN_IF_ERROR(core_.Commit([](Transaction& transaction) {
-      transaction.MarkReady();
-      return absl::OkStatus();
-    }));
-  }
+  QS_RETURN_IF_ERROR(core_.MarkReady());
   return Tend(state);
 }
 

@@ -76,13 +76,16 @@ std::string EncodeTurn(uint64_t id) {
 std::string EncodeReceipt(const absl::StatusOr<Index>& outcome) {
   std::string out;
   PutVarint(out, outcome.value_or(0));
+  if (!outcome.ok()) PutVarint(out, static_cast<uint64_t>(outcome.status().code()));
   return out + Message(outcome.status());
 }
 
 absl::StatusOr<Index> ReadReceipt(ByteReader& in) {
   const Index index = in.Varint();
   if (index != 0) return index;
-  return absl::AbortedError(AbslView(in.Rest()));
+  const bool limit = in.Varint() == static_cast<uint64_t>(absl::StatusCode::kInvalidArgument);
+  const absl::string_view reason = AbslView(in.Rest());
+  return limit ? absl::InvalidArgumentError(reason) : absl::AbortedError(reason);
 }
 
 }  // namespace
@@ -118,7 +121,6 @@ absl::StatusOr<Ledger::State> Ledger::Read(const std::vector<Ticket>& tickets, u
   }
 
   State state;
-  state.revision = reply.header().revision();
   std::map<int64_t, Turn> turns;
   for (int answer = 0; first + answer < reply.answers_size(); ++answer) {
     for (const etcd::KeyValue& found : reply.answers(first + answer).found().keys()) {

@@ -61,7 +61,6 @@ class Ledger {
 
   // All as of one revision, which is later than the call that asked for it.
   struct State {
-    int64_t revision = 0;
     std::optional<Lineage> lineage;  // None until a root has founded the log.
     Point head;
     int64_t head_revision = 0;

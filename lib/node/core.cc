@@ -176,6 +176,14 @@ absl::Status Core::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {
   return status;
 }
 
+absl::Status Core::MarkReady() {
+  if (ready()) return absl::OkStatus();
+  return Commit([](Transaction& transaction) {
+    transaction.MarkReady();
+    return absl::OkStatus();
+  });
+}
+
 absl::Status Core::BetweenCommits(absl::FunctionRef<absl::Status(Database&)> action) {
   MutexLock lock(commit_mu_);
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, database());
@@ -202,7 +210,10 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
   old = database_.Load();
-  return SwitchTo(database, *old, std::move(filter));
+  ++snapshots_loaded_;  // Before any reader can see the snapshot.
+  absl::Status status = SwitchTo(database, *old, std::move(filter));
+  if (!database->IsCurrent()) --snapshots_loaded_;
+  return status;
 }
 
 absl::Status Core::RecoverFromFullDisk() {
@@ -228,7 +239,6 @@ absl::Status Core::SwitchTo(const std::shared_ptr<Database>& database, Database&
 
   // While neither filter nor hot table answers, switching the database switches every read.
   ++commit_sequence_;
-  ++replacements_;
   filter_.Install(nullptr, 0);
   hot_table_->InvalidateAll();
   if (database->lineage()->generation() != old.lineage()->generation()) {
@@ -332,7 +342,7 @@ NodeStats Core::Stats() {
     stats.storage_error = storage_error_;
     stats.commits = commits_;
   }
-  stats.snapshots_loaded = replacements_;
+  stats.snapshots_loaded = snapshots_loaded_;
   stats.absent_by_filter = counters_.Sum(Counter::kAbsentByFilter);
   stats.absent_by_disk = counters_.Sum(Counter::kAbsentByDisk);
   stats.hot_hits = counters_.Sum(Counter::kHotHits);

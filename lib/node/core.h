@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,6 +15,7 @@
 #include "lib/base/per_thread.h"
 #include "lib/node/children.h"
 #include "lib/node/leases.h"
+#include "lib/node/log_holds.h"
 #include "lib/node/value_source.h"
 #include "lib/read/hot_table.h"
 #include "lib/read/key_filter.h"
@@ -123,6 +123,10 @@ class Core {
   absl::Status Commit(absl::FunctionRef<absl::Status(Transaction&)> build);
   // Runs `action` on the current database while no commit or resync can happen.
   absl::Status BetweenCommits(absl::FunctionRef<absl::Status(Database&)> action);
+  // Returns once the commit in progress, if there is one, has ended.
+  void AwaitCommit() { MutexLock lock(commit_mu_); }
+  // Durably, for good: the node has caught up, and serves reads.
+  absl::Status MarkReady();
   // Odd while readers may see a change, and different after each.
   uint64_t commit_sequence() const { return commit_sequence_; }
 
@@ -201,7 +205,7 @@ class Core {
   std::atomic<uint64_t> commit_sequence_ = 0;
   std::atomic<uint64_t> changes_ = 0;
   std::atomic<uint64_t> pulses_ = 0;
-  std::atomic<uint64_t> replacements_ = 0;
+  std::atomic<uint64_t> snapshots_loaded_ = 0;
 
   std::atomic<int64_t> fresh_at_micros_ = INT64_MIN;
 

@@ -185,7 +185,7 @@ absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint
                                 std::string* entries) {
   absl::Status conditions = ReadReplaced(transaction, request.batch);
   if (conditions.ok()) conditions = CheckConditions(transaction, request.batch);
-  if (absl::IsAborted(conditions) || absl::IsInvalidArgument(conditions)) {
+  if (IsRefusal(conditions)) {
     request.result = conditions;
     return absl::OkStatus();
   }
@@ -217,9 +217,14 @@ absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint
 absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, Ticket ticket) {
   // Another root may have acknowledged `last` a moment ago. If not, PlanRevert says so.
   if (shared_) core_.WaitFor(last, Deadline::After(absl::Seconds(1))).IgnoreError();
-  QS_ASSIGN_OR_RETURN(const Batch batch, PlanRevert(core_, first, last));
-  absl::StatusOr<Index> index = Write(batch, ticket);
+  const absl::StatusOr<Batch> plan = PlanRevert(core_, first, last);
+  if (!plan.ok() && ticket.nonce == 0) return plan.status();
+  // The change that spoils the plan may be this very revert, sent before. A batch that cannot
+  // commit gets the ticket's first outcome, if it has one.
+  const Batch hopeless = Batch().RequireIndex("?", UINT64_MAX);
+  absl::StatusOr<Index> index = Write(plan.ok() ? *plan : hopeless, ticket);
   if (!absl::IsAborted(index.status())) return index;
+  if (!plan.ok()) return plan.status();
   return Annotate(index.status(), fmt::format("a key has changed since index {}", last));
 }
 

@@ -37,7 +37,7 @@ class RootWriter final : public Component, public Writer {
   void Prepare(Request& request);
   void CommitGroup(const std::vector<Request*>& group);
   void CommitShared(const std::vector<Request*>& group);
-  // Unless a condition fails, also adds the sealed entry to `entries`, if given.
+  // Unless it is refused, also adds the sealed entry to `entries`, if given.
   absl::Status Append(Transaction& transaction, Request& request, uint64_t epoch,
                       std::string* entries);
 

@@ -23,12 +23,17 @@ struct Ticket {
   auto operator<=>(const Ticket&) const = default;
 };
 
+// A write's own fault, a failed condition or a limit, which fails none of those beside it.
+inline bool IsRefusal(const absl::Status& status) {
+  return absl::IsAborted(status) || absl::IsInvalidArgument(status);
+}
+
 class SharedLog {
  public:
   static constexpr size_t kMaxWrites = 100;  // In one Commit.
 
   // Adds write number `i` to the transaction, and its sealed entry, after its length, to `entries`.
-  // Aborted refuses that write alone. It is called again if another root gets in first.
+  // It may give a refusal, and is called again if another root gets in first.
   using Append = absl::FunctionRef<absl::StatusOr<Index>(size_t i, Transaction&, uint64_t epoch,
                                                          std::string& entries)>;
 

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "lib/base/status.h"
+#include "lib/replication/age_field.h"
 #include "lib/replication/intake.h"
 #include "qs/v1/replication.pb.h"
 
@@ -203,8 +204,7 @@ void Follower::Survey() {
 
 absl::Status Follower::CheckUseful(const Peer& parent, const v1::Frame& frame,
                                    bool caught_up) const {
-  const bool stale =
-      !frame.has_age_micros() || absl::Microseconds(frame.age_micros()) > options_.stale_after;
+  const bool stale = !frame.has_age_micros() || AgeOf(frame) > options_.stale_after;
   // A stale parent is still worth what it has, and is better than none.
   if (!stale || !caught_up) return absl::OkStatus();
   // Listed upstreams are simply tried. Of discovered ones there may be many, so probes must tell.

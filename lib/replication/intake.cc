@@ -1,10 +1,10 @@
 #include "lib/replication/intake.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "lib/base/coding.h"
 #include "lib/base/status.h"
+#include "lib/replication/age_field.h"
 #include "lib/storage/transaction.h"
 #include "qs/v1/replication.pb.h"
 
@@ -43,9 +43,7 @@ absl::Status Intake::Accept(const v1::Frame& frame) {
       send_clock_.SentAt(absl::Microseconds(frame.elapsed_micros()), core_.clock().Uptime());
   QS_RETURN_IF_ERROR(CheckParent(frame));
   QS_RETURN_IF_ERROR(AcceptBody(frame));
-  const absl::Duration age =
-      frame.has_age_micros() ? absl::Microseconds(frame.age_micros()) : absl::InfiniteDuration();
-  return NoteProgress({frame.index(), sent_at - age});
+  return NoteProgress({frame.index(), sent_at - AgeOf(frame)});
 }
 
 absl::Status Intake::CheckParent(const v1::Frame& frame) {
@@ -107,11 +105,7 @@ absl::Status Intake::NoteProgress(Promise promise) {
   for (; !promises_.empty() && promises_.front().index <= core_.index(); promises_.pop_front()) {
     core_.AdvanceFreshness(promises_.front().fresh_at);
   }
-  if (core_.ready()) return absl::OkStatus();
-  return core_.Commit([](Transaction& transaction) {
-    transaction.MarkReady();
-    return absl::OkStatus();
-  });
+  return core_.MarkReady();
 }
 
 }  // namespace qs::internal

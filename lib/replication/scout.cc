@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lib/replication/age_field.h"
 #include "lib/replication/tree_message.h"
 #include "qs/v1/replication.pb.h"
 
@@ -56,8 +57,7 @@ void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& reque
     seen.status = reply.status();
     if (reply.ok()) {
       NoteRoundTrip(seen.round_trip, start.elapsed());
-      seen.age = reply->has_age_micros() ? absl::Microseconds(reply->age_micros())
-                                         : absl::InfiniteDuration();
+      seen.age = AgeOf(*reply);
       seen.path.assign(reply->path().begin(), reply->path().end());
       seen.root = reply->root();
       seen.replica_children = reply->replica_children();

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "lib/replication/age_field.h"
 #include "qs/stats.h"
 #include "qs/v1/tree.pb.h"
 
@@ -19,9 +20,7 @@ inline void ToMessage(const std::vector<TreeNode>& tree, TreeMessage& message) {
     added.set_role(static_cast<uint32_t>(node.role));
     added.set_index(node.index);
     added.set_lag_entries(node.lag_entries);
-    if (node.age != absl::InfiniteDuration()) {
-      added.set_age_micros(absl::ToInt64Microseconds(node.age));
-    }
+    SetAge(added, node.age);
     added.set_round_trip_micros(absl::ToInt64Microseconds(node.round_trip));
   }
 }
@@ -30,11 +29,9 @@ inline std::vector<TreeNode> FromMessage(const TreeMessage& message) {
   constexpr size_t kMaxNameBytes = 255;
   std::vector<TreeNode> tree;
   for (const v1::TreeNode& node : message) {
-    tree.push_back(
-        {node.id(), node.parent(), node.name().substr(0, kMaxNameBytes),
-         static_cast<Role>(node.role()), node.index(), node.lag_entries(),
-         node.has_age_micros() ? absl::Microseconds(node.age_micros()) : absl::InfiniteDuration(),
-         absl::Microseconds(node.round_trip_micros())});
+    tree.push_back({node.id(), node.parent(), node.name().substr(0, kMaxNameBytes),
+                    static_cast<Role>(node.role()), node.index(), node.lag_entries(), AgeOf(node),
+                    absl::Microseconds(node.round_trip_micros())});
   }
   return tree;
 }

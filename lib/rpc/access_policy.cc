@@ -4,7 +4,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "lib/base/address.h"
 #include "lib/base/status.h"
 #include "lib/base/token_file.h"
@@ -98,22 +97,6 @@ absl::StatusOr<std::unique_ptr<AccessPolicy>> AccessPolicy::Open(std::string_vie
     QS_ASSIGN_OR_RETURN(tokens, internal::TokenFile::Open(security.token_file));
   }
   return std::make_unique<FilePolicy>(std::move(tokens), tls);
-}
-
-absl::Status ValidateDatabaseName(std::string_view name) {
-  constexpr size_t kMaxBytes = 255;
-  bool valid = name.size() <= kMaxBytes;
-  for (const absl::string_view part : absl::StrSplit(std::string(name), '/')) {
-    valid &= !part.empty() && part != "." && part != ".." &&
-             std::all_of(part.begin(), part.end(), [](char c) {
-               return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
-             });
-  }
-  if (valid) return absl::OkStatus();
-  return absl::InvalidArgumentError(fmt::format(
-      "{} is not a database name: use up to 255 letters, digits, '.', '_' and '-', in parts joined "
-      "by '/' that are not empty, \".\" or \"..\"",
-      Quote(name)));
 }
 
 }  // namespace qs

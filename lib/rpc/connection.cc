@@ -88,15 +88,7 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
     return absl::InvalidArgumentError(fmt::format("cannot connect to port 0 in {}", address));
   }
   auto connection = std::make_shared<Connection>();
-  if (!security.token_file.empty()) {
-    if (!parsed.is_local() && security.tls.ca_file.empty() && !security.insecure) {
-      return absl::FailedPreconditionError(fmt::format(
-          "refusing to send a token in clear to {}, which is not loopback: give a TLS authority "
-          "(CA file) or set insecure",
-          address));
-    }
-    QS_ASSIGN_OR_RETURN(connection->tokens_, TokenFile::Open(security.token_file));
-  }
+  QS_ASSIGN_OR_RETURN(connection->tokens_, TokenFile::OpenToSend(parsed, security));
   PrepareGrpc();
   QS_ASSIGN_OR_RETURN(const auto credentials, ClientCredentials(security.tls));
   connection->channel_ =
@@ -141,10 +133,8 @@ CallContext::CallContext(std::shared_ptr<Connection> connection, std::optional<D
   if (connection_->database_ != kDefaultDatabase) {
     context_.AddMetadata("qs-database", connection_->database_);
   }
-  if (connection_->tokens_ != nullptr) {
-    if (const auto grants = connection_->tokens_->grants(); !grants->empty()) {
-      context_.AddMetadata("authorization", "Bearer " + grants->front().token);
-    }
+  if (const auto token = connection_->tokens_ ? connection_->tokens_->first() : std::nullopt) {
+    context_.AddMetadata("authorization", "Bearer " + *token);
   }
   MutexLock lock(connection_->mu_);
   connection_->calls_.insert(&context_);

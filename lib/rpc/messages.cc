@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/status.h"
+#include "lib/replication/age_field.h"
 #include "lib/replication/tree_message.h"
 
 namespace qs::internal {
@@ -120,9 +121,7 @@ void ToMessage(const NodeStats& stats, v1::StatsReply& message) {
   message.set_ready(position.ready);
   message.set_generation(position.generation);
   message.set_index(position.index);
-  if (position.age != absl::InfiniteDuration()) {
-    message.set_age_micros(absl::ToInt64Microseconds(position.age));
-  }
+  SetAge(message, position.age);
   message.set_database_id(stats.database_id);
   message.set_upstream(stats.upstream);
   message.set_upstream_error(stats.upstream_error);
@@ -150,7 +149,7 @@ NodeStats FromMessage(const v1::StatsReply& message) {
   NodeStats stats;
   stats.position = {static_cast<Role>(message.role()), message.ready(), message.generation(),
                     message.index()};
-  if (message.has_age_micros()) stats.position.age = absl::Microseconds(message.age_micros());
+  stats.position.age = AgeOf(message);
   stats.database_id = message.database_id();
   stats.upstream = message.upstream();
   stats.tree = FromMessage(message.tree());

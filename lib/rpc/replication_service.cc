@@ -1,4 +1,5 @@
 #include "lib/base/status.h"
+#include "lib/replication/feed.h"
 #include "lib/rpc/services.h"
 #include "qs/v1/replication.grpc.pb.h"
 

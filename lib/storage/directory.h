@@ -1,7 +1,4 @@
-// A node's directory:
-//
-//   QS        the format version, the role, and which data directory is current
-//   data.N/   RocksDB; a resync fills data.N+1 and then rewrites QS
+// A node's directory, as docs/formats.md lays it out: a marker, data directories and hints.
 #pragma once
 
 #include <cstdint>
@@ -42,7 +39,7 @@ class Directory {
   // left behind. A null `env` is the real file system.
   static absl::StatusOr<std::unique_ptr<Directory>> Open(const std::string& path, Role role,
                                                          rocksdb::Env* env);
-  // As Open, but refuses a directory that holds anything.
+  // As Open, but refuses a directory that holds data.
   static absl::StatusOr<std::unique_ptr<Directory>> Create(const std::string& path, Role role);
   // Locks a directory of any role and writes nothing to it.
   static absl::StatusOr<std::unique_ptr<Directory>> Inspect(const std::string& path);

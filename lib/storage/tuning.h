@@ -5,7 +5,6 @@
 #include <rocksdb/rate_limiter.h>
 
 #include <atomic>
-#include <memory>
 
 #include "lib/base/mutex.h"
 #include "lib/storage/engine.h"

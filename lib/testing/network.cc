@@ -6,7 +6,7 @@
 #include "lib/base/executor.h"
 #include "lib/base/status.h"
 #include "lib/node/node_access.h"
-#include "lib/replication/publisher.h"
+#include "lib/replication/feed.h"
 
 namespace qs::internal {
 

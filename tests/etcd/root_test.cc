@@ -4,6 +4,7 @@
 #include <set>
 
 #include "lib/api/assembly.h"
+#include "lib/etcd/etcd_root.h"
 #include "lib/node/node_access.h"
 #include "lib/node/root_writer.h"
 #include "lib/testing/fake_clock.h"
@@ -250,6 +251,38 @@ TEST_F(Roots, AnswerATicketAlikeEverywhereUntilItExpires) {
   }));
   EXPECT_THAT(WriterOf(*b).Write(put, accepted), StatusIs(kOutOfRange, HasSubstr("expired")));
   EXPECT_EQ(Put(*b, "k", "v"), 4);
+}
+
+TEST_F(Roots, AnswerARevertThatIsSentAgainAsTheFirstTime) {
+  const EtcdCluster etcd(1);
+  RootHost& root = AddRoot(etcd.options());
+  Put(*root, "k", "right");
+  const Index wrong = Put(*root, "k", "wrong");
+  internal::RootWriter& writer = WriterOf(*root);
+  const internal::Ticket ticket = Must(writer.NewTicket());
+  EXPECT_THAT(writer.Revert(wrong, wrong, ticket), IsOkAndHolds(wrong + 1));
+  EXPECT_THAT(writer.Revert(wrong, wrong, ticket), IsOkAndHolds(wrong + 1));
+  EXPECT_THAT(writer.Revert(wrong, wrong, Must(writer.NewTicket())),
+              StatusIs(kAborted, HasSubstr("\"k\"")));
+  EXPECT_EQ(root->index(), wrong + 1);
+}
+
+TEST_F(Roots, RefuseAWriteBeyondALimitAlone) {
+  const EtcdCluster etcd(1);
+  RootHost& root = AddRoot(etcd.options());
+  Put(*root, "k", "v");
+  internal::SharedLog& log = *internal::NodeAccess::CoreOf(*root)->Find<internal::EtcdRoot>();
+  const std::vector tickets = {Must(log.NewTicket()), Must(log.NewTicket())};
+  const auto refuse = [](size_t i, internal::Transaction&, uint64_t,
+                         std::string&) -> absl::StatusOr<Index> {
+    return i == 0 ? absl::InvalidArgumentError("too large") : absl::AbortedError("its own fate");
+  };
+  for (const char* source : {"the round", "the receipts"}) {
+    EXPECT_THAT(log.Commit(tickets, refuse),
+                ::testing::ElementsAre(StatusIs(kInvalidArgument, "too large"),
+                                       StatusIs(kAborted, "its own fate")))
+        << source;
+  }
 }
 
 TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {

@@ -6,7 +6,7 @@
 
 #include "lib/base/coding.h"
 #include "lib/node/node_access.h"
-#include "lib/replication/publisher.h"
+#include "lib/replication/feed.h"
 #include "qs/store.h"
 #include "tests/support/data.h"
 #include "tests/support/files.h"

@@ -19,6 +19,7 @@ add_executable(qs_program
   serve/data_routes.cc
   serve/long_polls.cc
   serve/nodes.cc
+  serve/resolve.cc
   serve/serve.cc
   serve/setting_sources.cc
   serve/settings.cc
@@ -46,7 +47,7 @@ target_link_libraries(qs_program PRIVATE
   yaml-cpp::yaml-cpp)
 qs_enable_warnings(qs_program)
 # These run once, at the start, and optimising them takes longer than they will ever run.
-set_source_files_properties(main.cc serve/setting_sources.cc serve/settings.cc
+set_source_files_properties(main.cc serve/resolve.cc serve/setting_sources.cc serve/settings.cc
   PROPERTIES COMPILE_OPTIONS -O0)
 
 install(TARGETS qs_program)

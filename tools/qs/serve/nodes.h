@@ -8,7 +8,7 @@
 #include "qs/discovery.h"
 #include "qs/node.h"
 #include "qs/security.h"
-#include "serve/setting_sources.h"
+#include "serve/resolve.h"
 
 namespace qs::program {
 

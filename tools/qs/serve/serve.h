@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/commands.h"
-#include "serve/setting_sources.h"
+#include "serve/resolve.h"
 
 namespace qs::program {
 

@@ -3,10 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <numeric>
-#include <optional>
-#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -14,7 +11,6 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/target.h"
-#include "formats/json.h"
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -62,37 +58,6 @@ const Setting* Resembling(std::string_view name) {
   return nearest;
 }
 
-absl::StatusOr<Layer> ReadEnvironment(std::vector<std::string>& warnings) {
-  Layer layer;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::pair<std::string, std::string> variable =
-        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
-    const auto& [name, value] = variable;
-    if (!name.starts_with("QS_") || value.empty()) continue;
-    if (name == "QS_CONFIG" || name == "QS_SERVER") continue;  // Read elsewhere.
-    const std::string canonical = Canonical(name.substr(3));
-    const Setting* setting = FindSetting(canonical);
-    if (setting == nullptr) {
-      if (const Setting* meant = Resembling(canonical)) {
-        return Invalid("{}: unknown setting; did you mean {}?", name, meant->EnvironmentName());
-      }
-      // Others use the prefix too: Kubernetes sets QS_PORT for a Service named qs.
-      warnings.push_back(name + " is not a setting, and is ignored");
-      continue;
-    }
-    Given given = {.values = {}, .origin = name};
-    if (!setting->is_list()) {
-      given.values = {value};
-    } else {
-      for (const absl::string_view item : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
-        given.values.emplace_back(absl::StripAsciiWhitespace(item));
-      }
-    }
-    layer[setting] = std::move(given);
-  }
-  return layer;
-}
-
 // The parser reports these faults obscurely, and an editor does not show them.
 std::string SpacingHint(const std::vector<std::string>& lines) {
   for (size_t i = 0; i < lines.size(); ++i) {
@@ -103,11 +68,6 @@ std::string SpacingHint(const std::vector<std::string>& lines) {
   }
   return "";
 }
-
-struct ConfigFile {
-  Layer top;
-  std::map<std::string, Layer> databases;
-};
 
 class ConfigReader {
  public:
@@ -203,242 +163,33 @@ class ConfigReader {
   bool has_databases_ = false;
 };
 
-// Earlier layers win.
-Layer Overlay(std::initializer_list<const Layer*> layers) {
-  Layer merged;
-  for (const Layer* layer : layers) merged.insert(layer->begin(), layer->end());
-  return merged;
-}
-
-absl::StatusOr<Settings> Apply(const Layer& layer) {
-  Settings settings;
-  for (const auto& [setting, given] : layer) {
-    RETURN_IF_ERROR(Within(given.origin, setting->Assign(given.values, settings)));
-  }
-  return settings;
-}
-
-absl::Status Missing(std::string_view name) {
-  return Invalid("{0} is required: give --{0}, {1}, or {0} in the --config file", name,
-                 FindSetting(name)->EnvironmentName());
-}
-
-absl::Status CheckProcess(const Settings& settings) {
-  if (settings.listen.empty()) return Missing("listen");
-  const struct {
-    std::string_view name;
-    bool set;
-    std::string_view needs;
-    const std::string& needed;
-  } dependencies[] = {
-      {"tls-cert", !settings.tls_cert.empty(), "tls-key", settings.tls_key},
-      {"tls-key", !settings.tls_key.empty(), "tls-cert", settings.tls_cert},
-      {"tls-client-ca", !settings.tls_client_ca.empty(), "tls-cert", settings.tls_cert},
-      {"tls-writer", !settings.tls_writers.empty(), "tls-client-ca", settings.tls_client_ca},
-      {"tls-server-name", !settings.tls_server_name.empty(), "tls-ca", settings.tls_ca},
-  };
-  for (const auto& [name, set, needs, needed] : dependencies) {
-    if (set && needed.empty()) return Invalid("{} needs {}", name, needs);
-  }
-  if (!settings.tls_writers.empty() && !settings.token_file.empty()) {
-    return Invalid("tls-writer contradicts token-file, which alone says who may write");
-  }
-  std::map<std::string, std::string_view> listeners;
-  for (const auto& [name, address] : {std::pair("listen", settings.listen),
-                                      {"http-listen", settings.http_listen},
-                                      {"admin-listen", settings.admin_listen}}) {
-    if (address.empty() || address.ends_with(":0")) continue;
-    if (const auto [first, added] = listeners.emplace(address, name); !added) {
-      return Invalid("{} and {} are both {}", first->second, name, address);
-    }
-  }
-  return absl::OkStatus();
-}
-
-// Fills in what follows from other settings, and checks the rest.
-absl::Status CompleteDatabase(const Layer& layer, Settings& settings) {
-  if (settings.dir.empty()) return Missing("dir");
-  if (FindSetting("upstream")->AppliesTo(settings.role) && settings.upstreams.empty()) {
-    return Missing("upstream");
-  }
-  for (const auto& [setting, given] : layer) {
-    if (setting->name.starts_with("etcd-") && settings.role == "root" && settings.etcd.empty()) {
-      return Invalid("{} needs etcd", setting->name);
-    }
-  }
-  if (settings.role == "cache" && settings.archive.empty()) return Missing("archive");
-  if (settings.archive_retention < absl::Seconds(1)) {
-    return Invalid("archive-retention must be at least 1s");
-  }
-  if (!settings.archive_caches.empty() && std::ranges::none_of(settings.upstreams, IsArchiveUrl)) {
-    return Invalid("archive-cache needs an upstream that is an archive's URL");
-  }
-  const bool has_soft = layer.contains(FindSetting("cache-soft-limit"));
-  const bool has_hard = layer.contains(FindSetting("cache-hard-limit"));
-  uint64_t& soft = settings.cache_soft_limit_bytes;
-  uint64_t& hard = settings.cache_hard_limit_bytes;
-  if (has_soft && !has_hard) hard = soft * 2;
-  if (has_hard && !has_soft) soft = hard / 2;
-  if (soft > hard) {
-    return Invalid("cache-soft-limit ({}) is above cache-hard-limit ({})", ExactSize(soft),
-                   ExactSize(hard));
-  }
-  if (settings.access_log_sample == 0) return Invalid("access-log-sample may not be zero");
-  return absl::OkStatus();
-}
-
-std::string YamlLine(const Setting& setting, const Settings& settings, const Layer& layer) {
-  const std::string value = setting.ToYaml(settings);
-  if (value.empty()) return "";
-  const auto given = layer.find(&setting);
-  return fmt::format("{}{}: {}{}\n", setting.of_process() ? "" : "    ", setting.name, value,
-                     given == layer.end() ? "" : "  # " + OneLine(given->second.origin));
-}
-
-class Resolver {
- public:
-  Resolver(Layer overrides, ConfigFile file)
-      : overrides_(std::move(overrides)), file_(std::move(file)) {}
-
-  absl::StatusOr<ResolvedSettings> Resolve() {
-    const Layer common = Overlay({&overrides_, &file_.top});
-    ASSIGN_OR_RETURN(resolved_.process, Apply(common));
-    RETURN_IF_ERROR(CheckProcess(resolved_.process));
-    for (const Setting& setting : SettingTable()) {
-      if (setting.of_process() && setting.name != "db") {
-        resolved_.yaml += YamlLine(setting, resolved_.process, common);
-      }
-    }
-    resolved_.yaml += "databases:\n";
-
-    std::vector<std::string> databases = resolved_.process.db;
-    for (const std::string& database : databases) {
-      if (file_.databases.empty() || file_.databases.contains(database) ||
-          database.find('=') != std::string::npos) {
-        continue;
-      }
-      return Invalid("db: the file lists no database {}; to serve a new one, write {}=ROLE",
-                     Quote(database), OneLine(database));
-    }
-    if (databases.empty()) {
-      for (const auto& [name, section] : file_.databases) databases.push_back(name);
-    }
-    if (databases.empty()) databases.emplace_back(kDefaultDatabase);
-    for (const std::string& database : databases) {
-      RETURN_IF_ERROR(AddDatabase(database, /*with_others=*/databases.size() > 1));
-    }
-
-    for (const auto& [setting, given] : common) {
-      if (setting->of_process() || used_.contains(setting)) continue;
-      if (TunesAccessLog(*setting) && !resolved_.is_cache) return NeedsAccessLog(given);
-      return WrongRole(*setting, given);
-    }
-    return resolved_;
-  }
-
- private:
-  static absl::Status WrongRole(const Setting& setting, const Given& given) {
-    return Invalid("{} contradicts the role: it is only for a {}", given.origin,
-                   absl::StrReplaceAll(Absl(setting.roles), {{", ", " or "}}));
-  }
-
-  static bool TunesAccessLog(const Setting& setting) {
-    return setting.name.starts_with("access-log-");
-  }
-
-  static absl::Status NeedsAccessLog(const Given& given) {
-    return Invalid("{} needs access-log", given.origin);
-  }
-
-  // `database` is NAME or NAME=ROLE.
-  absl::Status AddDatabase(const std::string& database, bool with_others) {
-    const size_t equals = database.find('=');
-    const std::string name = database.substr(0, equals);
-    RETURN_IF_ERROR(Within("db", ValidateDatabaseName(name)));
-    if (resolved_.databases.contains(name)) return Invalid("db: {} is listed twice", name);
-    Layer own_role;
-    if (equals != std::string::npos) {
-      own_role[FindSetting("role")] = {{database.substr(equals + 1)}, "db " + database};
-    }
-    const Layer& section = file_.databases[name];
-    const Layer layer = Overlay({&own_role, &overrides_, &section, &file_.top});
-    ASSIGN_OR_RETURN(Settings settings, Apply(layer));
-    for (const auto& [setting, given] : section) {
-      if (!setting->AppliesTo(settings.role)) return WrongRole(*setting, given);
-      if (TunesAccessLog(*setting) && settings.access_log.empty()) return NeedsAccessLog(given);
-    }
-    const Setting* dir = FindSetting("dir");
-    if (overrides_.contains(dir) && section.contains(dir)) {
-      // Obeying it would start an empty database beside the real one.
-      return Invalid("{} contradicts the own directory of the database {} ({}); keep one",
-                     overrides_.at(dir).origin, name, section.at(dir).origin);
-    }
-    RETURN_IF_ERROR(Within("database " + name, CompleteDatabase(layer, settings)));
-    resolved_.is_cache |= settings.role == "cache";
-    if (resolved_.is_cache) {
-      RETURN_IF_ERROR(CheckSameCache(name, settings));
-    } else {
-      if (!section.contains(dir)) {
-        ASSIGN_OR_RETURN(settings.dir, DatabaseDir(settings.dir, name, with_others));
-      }
-      RETURN_IF_ERROR(Claim("dir", settings.dir, name));
-    }
-    RETURN_IF_ERROR(Claim("access-log", settings.access_log, name));
-
-    resolved_.yaml += fmt::format("  {}:\n", JsonString(name));
-    for (const Setting& setting : SettingTable()) {
-      if (!setting.AppliesTo(settings.role)) continue;
-      if (TunesAccessLog(setting) && settings.access_log.empty()) continue;
-      used_.insert(&setting);
-      if (setting.name.starts_with("etcd-") && settings.etcd.empty()) continue;
-      resolved_.yaml += YamlLine(setting, settings, layer);
-    }
-    resolved_.databases[name] = std::move(settings);
-    return absl::OkStatus();
-  }
-
-  absl::Status CheckSameCache(const std::string& name, const Settings& settings) const {
-    if (resolved_.databases.empty()) return absl::OkStatus();
-    const auto& [other_name, other] = *resolved_.databases.begin();
-    for (const Setting& setting : SettingTable()) {
-      if (setting.AppliesTo("cache") && setting.ToYaml(settings) != setting.ToYaml(other)) {
-        return Invalid("{}: the databases {} and {} differ, but a cache is the whole process",
-                       setting.name, other_name, name);
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Claim(std::string_view setting, const std::string& path, const std::string& name) {
-    if (path.empty()) return absl::OkStatus();
-    const auto [owner, added] =
-        owners_.emplace((std::filesystem::absolute(path) / "").lexically_normal(), name);
-    if (added) return absl::OkStatus();
-    return Invalid("{}: the databases {} and {} cannot share {}", setting, owner->second, name,
-                   path);
-  }
-
-  const Layer overrides_;  // Flags over the environment.
-  ConfigFile file_;
-  ResolvedSettings resolved_;
-  std::set<const Setting*> used_;
-  std::map<std::filesystem::path, std::string> owners_;
-};
-
 }  // namespace
 
-absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& flags,
-                                                 const std::string& config_file) {
-  std::vector<std::string> warnings;
-  ASSIGN_OR_RETURN(const Layer environment, ReadEnvironment(warnings));
-  ConfigFile file;
-  if (!config_file.empty()) {
-    ASSIGN_OR_RETURN(file, ConfigReader(config_file).Read());
+absl::StatusOr<Layer> ReadEnvironment(std::vector<std::string>& warnings) {
+  Layer layer;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::pair<std::string, std::string> variable =
+        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
+    const auto& [name, value] = variable;
+    if (!name.starts_with("QS_") || value.empty()) continue;
+    if (name == "QS_CONFIG" || name == "QS_SERVER") continue;  // Read elsewhere.
+    const std::string canonical = Canonical(name.substr(3));
+    const Setting* setting = FindSetting(canonical);
+    if (setting == nullptr) {
+      if (const Setting* meant = Resembling(canonical)) {
+        return Invalid("{}: unknown setting; did you mean {}?", name, meant->EnvironmentName());
+      }
+      // Others use the prefix too: Kubernetes sets QS_PORT for a Service named qs.
+      warnings.push_back(name + " is not a setting, and is ignored");
+      continue;
+    }
+    layer[setting] = {setting->is_list() ? SplitAddresses(value) : std::vector{value}, name};
   }
-  ASSIGN_OR_RETURN(ResolvedSettings resolved,
-                   Resolver(Overlay({&flags, &environment}), std::move(file)).Resolve());
-  resolved.warnings = std::move(warnings);
-  return resolved;
+  return layer;
+}
+
+absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path) {
+  return ConfigReader(path).Read();
 }
 
 }  // namespace qs::program

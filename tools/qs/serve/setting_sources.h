@@ -1,4 +1,4 @@
-// Resolving settings from flags, the environment and a YAML file.
+// Reading settings from the environment and a YAML file.
 #pragma once
 
 #include <map>
@@ -17,21 +17,13 @@ struct Given {
 };
 using Layer = std::map<const Setting*, Given>;
 
-struct ResolvedSettings {
-  Settings process;
-  // By name. In these, `dir` is the database's own directory.
-  std::map<std::string, Settings> databases;
-  // The process is one cache, and its databases' settings are all alike.
-  bool is_cache = false;
-  std::vector<std::string> warnings;
-  // All of it as a file for --config, with the origin of each value that is not a default.
-  std::string yaml;
+struct ConfigFile {
+  Layer top;
+  std::map<std::string, Layer> databases;
 };
 
-// A flag overrides the environment, which overrides a database's section of the file, which
-// overrides the file's top level. Only a section's `dir` cannot be overridden. `config_file` may be
-// empty.
-absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& flags,
-                                                 const std::string& config_file);
+// Adds a warning for each QS_ variable that resembles no setting.
+absl::StatusOr<Layer> ReadEnvironment(std::vector<std::string>& warnings);
+absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path);
 
 }  // namespace qs::program

@@ -92,16 +92,4 @@ constexpr auto kFields = std::to_array<StatField>({
 
 std::span<const StatField> StatFields() { return kFields; }
 
-std::string_view RoleName(Role role) {
-  switch (role) {
-    case Role::kRoot:
-      return "root";
-    case Role::kReplica:
-      return "replica";
-    case Role::kProxy:
-      return "proxy";
-  }
-  return "unknown";
-}
-
 }  // namespace qs

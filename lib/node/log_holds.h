@@ -1,0 +1,46 @@
+// Claims that watchers and followers have on a node's log.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "lib/base/clock.h"
+#include "lib/base/mutex.h"
+#include "qs/types.h"
+
+namespace qs::internal {
+
+// Asks that the log not be trimmed ahead of those who are reading it. Thread-safe.
+class LogHolds {
+ public:
+  class Hold {
+   public:
+    explicit Hold(const Clock& clock) : clock_(clock) {}
+
+    // Keeps the entries after `index`. A hold that is not renewed lapses, so a stalled reader
+    // costs nothing for long.
+    void Renew(Index index);
+
+   private:
+    friend class LogHolds;
+    const Clock& clock_;
+    std::atomic<Index> index_ = 0;
+    std::atomic<int64_t> lapses_at_seconds_ = 0;
+  };
+
+  explicit LogHolds(const Clock& clock) : clock_(clock) {}
+
+  std::shared_ptr<Hold> NewHold();
+  // The lowest index held.
+  std::optional<Index> Lowest();
+
+ private:
+  const Clock& clock_;
+  Mutex mu_;
+  std::vector<std::weak_ptr<Hold>> holds_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,49 @@
+#include <grpc/grpc_security_constants.h>
+
+#include <string>
+#include <vector>
+
+#include "lib/base/status.h"
+#include "lib/rpc/services.h"
+
+namespace qs::internal {
+namespace {
+
+std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
+  std::vector<std::string> names;
+  for (const char* property : {GRPC_X509_SAN_PROPERTY_NAME, GRPC_X509_CN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& name : context.auth_context()->FindPropertyValues(property)) {
+      names.emplace_back(name.data(), name.size());
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+absl::StatusOr<Publisher*> Reception::Admit(const grpc::ServerContext& context, Right right) const {
+  const std::string_view name = Metadata(context, "qs-database", kDefaultDatabase);
+  QS_RETURN_IF_ERROR(policy_->Check(
+      Metadata(context, "authorization", ""),
+      by_certificate_ ? CertificateNames(context) : std::vector<std::string>(), name, right));
+  if (const auto it = databases_.find(name); it != databases_.end()) return it->second.get();
+  // Not NotFound, which a caller might take for an absent key.
+  return absl::FailedPreconditionError("this server has no database " + Quote(name));
+}
+
+grpc::Status Reception::Serve(const grpc::ServerContext& context, Right right,
+                              absl::FunctionRef<absl::Status(Publisher&)> handler) const {
+  const absl::StatusOr<Publisher*> publisher = Admit(context, right);
+  const absl::Status status = publisher.ok() ? handler(**publisher) : publisher.status();
+  if (absl::IsCancelled(status)) return {grpc::UNAVAILABLE, "the node is closing"};
+  constexpr size_t kMaxMessageBytes = 2000;  // It travels in metadata, which is limited.
+  return {static_cast<grpc::StatusCode>(status.code()),
+          Message(status).substr(0, kMaxMessageBytes)};
+}
+
+absl::Status Reception::CheckStillWelcome(const grpc::ServerContext& context) const {
+  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  return context.IsCancelled() ? CallerLeft() : Admit(context, Right::kRead).status();
+}
+
+}  // namespace qs::internal
