@@ -284,10 +284,11 @@ void Workload::Write(Index number, Dice dice) {
                    absl::Microseconds(50 * number));
     const std::shared_lock writing(writing_);
     if (paused_) continue;
-    const Host& root = fleet_.root(dice.Below(roots));
+    // Mostly its own, so that a root which is cut off does not hold up every writer.
+    const Host& root = fleet_.root((number + (dice.OneIn(16) ? 1 : 0)) % roots);
     // In this order, no write can reach the root of a later generation than it was planned for.
     const std::shared_ptr<Session> session = root.session();
-    const History::Planned write = history_.Plan(roots == 1 || dice.OneIn(4) ? number : 0);
+    const History::Planned write = history_.Plan(roots == 1 || dice.OneIn(8) ? number : 0);
     const absl::StatusOr<Index> index = dynamic_cast<Writer&>(*session->reader).Write(write.batch);
     if (session->crashed || absl::IsAborted(index.status())) continue;
     Report(root, Annotate(index.ok() ? history_.Acknowledge(write.point, *index)
