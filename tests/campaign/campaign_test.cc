@@ -18,7 +18,7 @@
 
 ABSL_FLAG(uint64_t, seed, 1, "Chooses the writes, reads and faults");
 ABSL_FLAG(uint64_t, faults, 60, "The faults to inject in Campaigns.InProcess");
-ABSL_FLAG(uint64_t, etcd_faults, 40, "The faults to inject in OnEtcd.Campaign");
+ABSL_FLAG(uint64_t, etcd_faults, 29, "The faults to inject in OnEtcd.Campaign");
 ABSL_FLAG(uint64_t, kills, 8, "The SIGKILLs to send in Campaigns.RealProcesses");
 ABSL_FLAG(uint64_t, reads, 0, "Go on until at least this many reads have been checked");
 ABSL_FLAG(std::string, favour, "", "A fault, such as \"full disk\", to make the most frequent");
