@@ -19,12 +19,14 @@ const char* ConsulAgent::Program() {
 }
 
 ConsulAgent::ConsulAgent(const std::string& datacenter, const ConsulAgent* peer) {
+  // With the gossip timing of -dev, a server that is starved for 100 ms is taken for dead.
   const std::string config =
       WriteFile(dir_ / "consul.json",
                 absl::Substitute(
                     R"({"datacenter": "$0", "node_name": "server-$0", "log_level": "err",
               "bind_addr": "127.0.0.1", "client_addr": "127.0.0.1", "disable_update_check": true,
               "connect": {"enabled": false}, "retry_interval_wan": "200ms", "retry_join_wan": [$1],
+              "gossip_wan": {"probe_interval": "5s", "probe_timeout": "3s"},
               "ports": {"http": $2, "dns": $3, "server": $4, "serf_lan": $5, "serf_wan": $6,
                         "grpc": -1}})",
                     datacenter, peer != nullptr ? '"' + peer->wan_.address() + '"' : "",

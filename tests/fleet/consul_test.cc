@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <list>
+#include <sstream>
 #include <thread>
 #include <vector>
 
@@ -115,7 +116,8 @@ class ThreeSites : public Consul {
     Announce(0, deployment_.root().address(), deployment_.root().port());
     for (int s = 0; s < 3; ++s) {
       const std::vector<std::string> upstreams = {"consul://from-" + std::to_string(s)};
-      const DiscoveryOptions discovery = sites_[s].agent->discovery();
+      DiscoveryOptions discovery = sites_[s].agent->discovery();
+      discovery.refresh = DiscoveryOptions().refresh;  // Quicker, 21 nodes would fill a core.
       for (int i = 0; i < 3; ++i) {
         ReplicaHost& replica = *sites_[s].replicas.emplace_back(&deployment_.LaunchReplica(
             {.upstreams = upstreams, .node = SmallNode(), .discovery = discovery}));
@@ -139,6 +141,32 @@ class ThreeSites : public Consul {
 
   int SiteOfParent(const NodeStats& stats) const {
     return stats.upstream.empty() ? -1 : site_of_.at(stats.upstream);
+  }
+
+  // Slowly, since a look at the whole fleet takes the processor from the fleet.
+  static bool Settles(const std::function<bool()>& condition) {
+    return Eventually(
+        [&] {
+          absl::SleepFor(absl::Milliseconds(200));
+          return condition();
+        },
+        absl::Minutes(2));
+  }
+
+  // For a failure's message.
+  std::string Describe() const {
+    std::ostringstream out;
+    const auto add = [&](const NodeStats& stats) {
+      out << "\n  " << RoleName(stats.position.role) << " follows site " << SiteOfParent(stats)
+          << ", " << stats.replicas.size() << " replicas, " << stats.fetch_hedges << " hedges "
+          << stats.upstream_error;
+    };
+    for (int s = 0; s < 3; ++s) {
+      out << "\nsite " << s;
+      for (const ReplicaHost* replica : sites_[s].replicas) add(replica->stats());
+      for (const ProxyHost* proxy : sites_[s].proxies) add(proxy->stats());
+    }
+    return out.str();
   }
 
   // Whether each proxy of site `s` follows, and fetches from, only site `source`.
@@ -186,20 +214,23 @@ class ThreeSites : public Consul {
 
 TEST_F(ThreeSites, TheFleetFindsNearPeersAndOutlivesAParentAndASite) {
   Build();
-  const absl::Duration patience = absl::Minutes(2);
-  const auto settled = [&] {
-    const auto from_afar = [&](int s) {
-      return std::ranges::count_if(sites_[s].replicas, [&](const ReplicaHost* replica) {
-        return SiteOfParent(replica->stats()) != s;
-      });
-    };
-    // Each site's log crosses to it once.
-    return deployment_.root().stats().tree.size() == 22 && from_afar(0) == 0 && from_afar(1) == 1 &&
-           from_afar(2) == 1 && IsServedBy(0, 0) && IsServedBy(1, 1) && IsServedBy(2, 2) &&
-           std::ranges::all_of(sites_[2].proxies,
-                               [](ProxyHost* p) { return KnownReplicas(*p).size() == 10; });
+  const auto from_afar = [&](int s) {
+    return std::ranges::count_if(sites_[s].replicas, [&](const ReplicaHost* replica) {
+      return SiteOfParent(replica->stats()) != s;
+    });
   };
-  ASSERT_TRUE(Eventually(settled, patience));
+  const auto knows_all = [](ProxyHost* proxy) { return KnownReplicas(*proxy).size() == 10; };
+  // Each site's log crosses to it once.
+  ASSERT_TRUE(Settles([&] {
+    return deployment_.root().stats().tree.size() == 22 && from_afar(0) == 0 && from_afar(1) == 1 &&
+           from_afar(2) == 1;
+  })) << Describe();
+  for (int s = 0; s < 3; ++s) {
+    ASSERT_TRUE(Settles([&] {
+      return std::ranges::all_of(sites_[s].proxies, knows_all) && IsServedBy(s, s);
+    })) << s
+        << Describe();
+  }
 
   std::atomic<uint64_t> reads = 0;
   const std::jthread reader([&](const std::stop_token& stop) {
@@ -215,9 +246,9 @@ TEST_F(ThreeSites, TheFleetFindsNearPeersAndOutlivesAParentAndASite) {
   parent->Start();
 
   const absl::Duration after_site = Kill(sites_[2].replicas);
-  EXPECT_TRUE(Eventually([&] { return IsServedBy(2, 1); }, patience));
+  EXPECT_TRUE(Settles([&] { return IsServedBy(2, 1); }));
   for (ReplicaHost* replica : sites_[2].replicas) replica->Start();
-  EXPECT_TRUE(Eventually([&] { return IsServedBy(2, 2); }, patience));
+  EXPECT_TRUE(Settles([&] { return IsServedBy(2, 2); }));
 
   EXPECT_GT(reads, 0);
   std::printf("every node current again: %s after a parent, %s after a site; %s reads\n",
