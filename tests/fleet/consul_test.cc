@@ -100,6 +100,7 @@ TEST_F(Consul, AnUnhealthyInstanceIsNotListed) {
 class ThreeSites : public Consul {
  protected:
   static constexpr int kKeys = 200;
+  static constexpr ReadOptions kUncached = {.timeout = kPatience, .fill_cache = false};
   static constexpr int kDelayMillis[3][3] = {{0, 15, 60}, {15, 0, 25}, {60, 25, 0}};
 
   struct Site {
@@ -126,6 +127,7 @@ class ThreeSites : public Consul {
       ProxyOptions options = ColdProxy();
       options.upstreams = upstreams;
       options.discovery = discovery;
+      options.fetch.timeout = kPatience;
       for (int i = 0; i < 4; ++i) sites_[s].proxies.push_back(&deployment_.LaunchProxy(options));
     }
   }
@@ -181,7 +183,7 @@ class ThreeSites : public Consul {
       };
       if (SiteOfParent(proxy->stats()) != source) return false;
       const uint64_t before = calls_elsewhere();
-      for (int i = 0; i < 3; ++i) EXPECT_TRUE(ReadsRight(**proxy, i, {.fill_cache = false}));
+      for (int i = 0; i < 3; ++i) EXPECT_TRUE(ReadsRight(**proxy, i, kUncached));
       return calls_elsewhere() == before;
     });
   }
@@ -235,7 +237,7 @@ TEST_F(ThreeSites, TheFleetFindsNearPeersAndOutlivesAParentAndASite) {
   std::atomic<uint64_t> reads = 0;
   const std::jthread reader([&](const std::stop_token& stop) {
     for (int i = 0; !stop.stop_requested(); ++i, ++reads) {
-      EXPECT_TRUE(ReadsRight(**sites_[i % 3].proxies[i / 3 % 4], i % kKeys, {.fill_cache = false}));
+      EXPECT_TRUE(ReadsRight(**sites_[i % 3].proxies[i / 3 % 4], i % kKeys, kUncached));
     }
   });
 

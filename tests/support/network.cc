@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <list>
@@ -15,7 +16,7 @@
 namespace qs::test {
 namespace {
 
-constexpr int kRoundMilliseconds = 5;
+constexpr std::chrono::milliseconds kRound(5);
 
 int Check(int result, const char* call) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), call);
@@ -51,6 +52,14 @@ struct Pipe {
   ~Pipe() { close(from); }
 
   bool HasDue() const { return !pending.empty() && pending.front().first <= Clock::now(); }
+  // Shortens `wait` to end when the next bytes become due.
+  void Shorten(std::chrono::milliseconds& wait) const {
+    if (pending.empty()) return;
+    const Clock::duration left = pending.front().first - Clock::now();
+    if (left > Clock::duration::zero()) {
+      wait = std::min(wait, std::chrono::ceil<std::chrono::milliseconds>(left));
+    }
+  }
   pollfd Wanted() const { return HasDue() ? pollfd{to, POLLOUT, 0} : pollfd{from, POLLIN, 0}; }
 
   // Returns the bytes passed on without blocking, or -1 once the connection has ended.
@@ -132,15 +141,20 @@ void Forwarder::Run() {
   for (State state = state_; state != State::kStopped; state = state_) {
     if (state == State::kCut) links.clear();
     std::vector<pollfd> wanted;
+    // Slow links come in dozens, and would take much of a core if each woke as often.
+    std::chrono::milliseconds wait = std::max(kRound, 2 * delay_);
     if (state != State::kFrozen) {
       links.remove_if([this](Link& link) { return !Relay(link); });
       wanted.push_back({listener_.socket_, POLLIN, 0});
       for (const Link& link : links) {
-        wanted.push_back(link.up.Wanted());
-        wanted.push_back(link.down.Wanted());
+        for (const Pipe* pipe : {&link.up, &link.down}) {
+          pipe->Shorten(wait);
+          wanted.push_back(pipe->Wanted());
+        }
       }
     }
-    if (poll(wanted.data(), wanted.size(), kRoundMilliseconds) > 0 && wanted[0].revents != 0) {
+    if (poll(wanted.data(), wanted.size(), static_cast<int>(wait.count())) > 0 &&
+        wanted[0].revents != 0) {
       const int client =
           Check(accept4(listener_.socket_, nullptr, nullptr, SOCK_CLOEXEC), "accept");
       ++connections_;
