@@ -29,7 +29,7 @@ absl::StatusOr<std::string> RegistrableDomain(qs::Reader& rules, const std::stri
     const size_t dot = name.find('.');
     const std::string parent = dot == std::string::npos ? "" : name.substr(dot + 1);
     for (const std::string& key : {"!" + name, name, "*." + parent}) {
-      const qs::Result rule = rules.Get(key, {.timeout = absl::Milliseconds(500)});
+      const qs::Result rule = rules.Get(key);
       if (!rule.ok()) return rule.status();
       if (rule->has_value()) return key.starts_with('!') ? name : longer;
     }

@@ -24,7 +24,7 @@ add_library(qs STATIC
 
   rpc/access_policy.cc rpc/client.cc rpc/connection.cc rpc/data_service.cc rpc/failover.cc
   rpc/grpc_link.cc rpc/messages.cc rpc/reception.cc rpc/remote_node.cc rpc/replication_service.cc
-  rpc/server.cc rpc/tls.cc rpc/unix_socket.cc
+  rpc/server.cc rpc/tls.cc rpc/unix_socket.cc rpc/write_streams.cc
 
   etcd/etcd_client.cc etcd/etcd_root.cc etcd/ledger.cc
 

@@ -156,19 +156,14 @@ class GrpcClient final : public Client {
 
   absl::StatusOr<Index> Write(const Batch& batch) override {
     QS_RETURN_IF_ERROR(batch.Validate());
-    return servers_->Write(
-        batch.size_bytes(),
-        [&](RemoteNode& node, const v1::Ticket& ticket,
-            Deadline deadline) -> absl::StatusOr<Index> {
-          node.connection()->Connect(deadline);
-          CallContext context(node.connection(), deadline);
-          context.get()->set_initial_metadata_corked(true);  // It goes with the first message.
-          v1::IndexReply reply;
-          const auto writer = node.stub().Write(context.get(), &reply);
-          Send(batch, ticket, *writer);
-          QS_RETURN_IF_ERROR(context.Translate(writer->Finish()));
-          return Note(node, reply);
-        });
+    return servers_->Write(batch.size_bytes(),
+                           [&](RemoteNode& node, const v1::Ticket& ticket,
+                               Deadline deadline) -> absl::StatusOr<Index> {
+                             QS_ASSIGN_OR_RETURN(const Index index,
+                                                 node.writes().Write(batch, ticket, deadline));
+                             node.NoteIndex(index);
+                             return index;
+                           });
   }
 
   absl::StatusOr<Index> Revert(Index first, Index last) override {
@@ -236,35 +231,6 @@ class GrpcClient final : public Client {
     return servers_->Read(timeout, [&](const auto& node, absl::Duration share) {
       return Unpack(*node, node->Call(&Stub::Get, request, share));
     });
-  }
-
-  // Stops early if the call has ended; its status then says why.
-  static void Send(const Batch& batch, const v1::Ticket& ticket,
-                   grpc::ClientWriter<v1::WriteRequest>& writer) {
-    constexpr size_t kMessageBytes = size_t{1} << 20;
-    constexpr size_t kItemOverhead = 16;
-    v1::WriteRequest request;
-    if (ticket.nonce() != 0) *request.mutable_ticket() = ticket;
-    size_t bytes = 0;
-    const auto added = [&](size_t item_bytes) {
-      if ((bytes += item_bytes + kItemOverhead) < kMessageBytes) return true;
-      bytes = 0;
-      request.set_more(true);
-      return writer.Write(std::exchange(request, {}));
-    };
-    for (const auto& [key, index] : batch.conditions()) {
-      v1::WriteRequest::Condition& condition = *request.add_conditions();
-      condition.set_key(key);
-      condition.set_index(index);
-      if (!added(key.size())) return;
-    }
-    for (const auto& [key, value] : batch.operations()) {
-      v1::WriteRequest::Operation& operation = *request.add_operations();
-      operation.set_key(key);
-      if (value) operation.set_value(*value);
-      if (!added(key.size() + operation.value().size())) return;
-    }
-    writer.WriteLast(request, {});
   }
 
   static absl::StatusOr<Index> Note(RemoteNode& node, const absl::StatusOr<v1::IndexReply>& reply) {

@@ -67,13 +67,11 @@ absl::Status RunIfReached(Context& context, const Core& core,
   return status;
 }
 
-absl::StatusOr<Batch> ReceiveBatch(grpc::ServerReader<v1::WriteRequest>& reader, Ticket& ticket) {
-  Batch batch;
-  v1::WriteRequest request;
-  do {
-    if (!reader.Read(&request)) {
-      return absl::InvalidArgumentError("the batch was cut short; nothing was written");
-    }
+using WriteStream = grpc::ServerReaderWriter<v1::IndexReply, v1::WriteRequest>;
+
+// `request` is the batch's first message.
+absl::StatusOr<Batch> ReceiveBatch(WriteStream& stream, v1::WriteRequest& request, Ticket& ticket) {
+  for (Batch batch;;) {
     if (request.has_ticket()) ticket = TicketOf(request.ticket());
     for (const v1::WriteRequest::Condition& condition : request.conditions()) {
       batch.RequireIndex(condition.key(), condition.index());
@@ -84,8 +82,12 @@ absl::StatusOr<Batch> ReceiveBatch(grpc::ServerReader<v1::WriteRequest>& reader,
                             : batch.Delete(operation.key());
       if (operation.key().empty()) return batch;
     }
-  } while (request.more() && batch.size_bytes() <= kMaxBatchBytes);
-  return batch;  // One that was not read to its end is invalid already.
+    // One that is not read to its end is invalid already.
+    if (!request.more() || batch.size_bytes() > kMaxBatchBytes) return batch;
+    if (!stream.Read(&request)) {
+      return absl::InvalidArgumentError("the batch was cut short; nothing was written");
+    }
+  }
 }
 
 class DataService final : public v1::Data::Service {
@@ -257,13 +259,18 @@ class DataService final : public v1::Data::Service {
     });
   }
 
-  grpc::Status Write(Context* context, grpc::ServerReader<v1::WriteRequest>* reader,
-                     v1::IndexReply* reply) override {
+  grpc::Status Write(Context* context, WriteStream* stream) override {
     return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
       QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
-      Ticket ticket;
-      QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*reader, ticket));
-      return Answer(root->Write(batch, ticket), *reply);
+      for (v1::WriteRequest request; stream->Read(&request);) {
+        QS_RETURN_IF_ERROR(reception_.CheckMayGoOn(*context, Right::kWrite));
+        Ticket ticket;
+        QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*stream, request, ticket));
+        v1::IndexReply reply;
+        QS_RETURN_IF_ERROR(Answer(root->Write(batch, ticket), reply));
+        if (!stream->Write(reply)) return CallerLeft();
+      }
+      return absl::OkStatus();
     });
   }
 

@@ -42,8 +42,13 @@ grpc::Status Reception::Serve(const grpc::ServerContext& context, Right right,
 }
 
 absl::Status Reception::CheckStillWelcome(const grpc::ServerContext& context) const {
+  QS_RETURN_IF_ERROR(CheckMayGoOn(context, Right::kRead));
+  return context.IsCancelled() ? CallerLeft() : absl::OkStatus();
+}
+
+absl::Status Reception::CheckMayGoOn(const grpc::ServerContext& context, Right right) const {
   if (shutting_down_) return absl::UnavailableError("the server is shutting down");
-  return context.IsCancelled() ? CallerLeft() : Admit(context, Right::kRead).status();
+  return Admit(context, right).status();
 }
 
 }  // namespace qs::internal

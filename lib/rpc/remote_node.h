@@ -10,6 +10,7 @@
 #include "lib/node/stored.h"
 #include "lib/rpc/connection.h"
 #include "lib/rpc/reached.h"
+#include "lib/rpc/write_streams.h"
 #include "qs/v1/data.grpc.pb.h"
 
 namespace qs::internal {
@@ -44,12 +45,14 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
       : address_(std::move(address)),
         connection_(std::move(connection)),
         stub_(connection_->channel()),
+        writes_(std::make_shared<WriteStreams>(connection_)),
         progress_(std::move(progress)),
         one_of_several_(one_of_several) {}
 
   const std::string& address() const { return address_; }
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   Stub& stub() { return stub_; }
+  WriteStreams& writes() { return *writes_; }
 
   void NoteIndex(Index index) { progress_->Note({generation_, index}); }
   // Before and after a call with one reply.
@@ -109,6 +112,7 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   const std::string address_;
   const std::shared_ptr<Connection> connection_;
   Stub stub_;
+  const std::shared_ptr<WriteStreams> writes_;
   const std::shared_ptr<Progress> progress_;
   const bool one_of_several_;
   std::atomic<uint64_t> generation_ = 0;  // Asked for only if it is one of several.

@@ -38,6 +38,8 @@ class Reception {
   // For calls without an end of their own: fails once the caller has left, has lost the right to
   // read, or the server is shutting down.
   absl::Status CheckStillWelcome(const grpc::ServerContext& context) const;
+  // The same for any right, and without the cost of asking whether the caller is there.
+  absl::Status CheckMayGoOn(const grpc::ServerContext& context, Right right) const;
   void BeginShutdown() { shutting_down_ = true; }
 
  private:

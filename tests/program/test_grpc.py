@@ -47,7 +47,7 @@ def test_write_to_a_root_and_read_from_a_proxy(qs, root, call):
     proxy = qs.follow(root, "proxy")
     large = b"\xff\0" * 10_000
     operations = [{"key": b"large", "value": large}, {"key": b"empty", "value": b""}]
-    assert call(root, "Write", token=WRITER, operations=operations).index == 1
+    assert [r.index for r in call(root, "Write", token=WRITER, operations=operations)] == [1]
     call(proxy, "WaitFor", index=1, timeout_micros=PATIENCE * 1_000_000)
     assert call(proxy, "Get", key=b"large").value.data == large
     assert call(proxy, "Get", key=b"empty").HasField("value")
