@@ -4,11 +4,18 @@ include(GoogleTest)
 # Tests spend their time in the library and the kernel, so optimising them only slows the build.
 add_compile_options(-O0)
 
-# qs_add_test(NAME SOURCE...) builds one GoogleTest program and registers each of its cases.
+# qs_add_test(NAME SOURCE... [ALONE FILTER]) builds one GoogleTest program and registers each of its
+# cases. Those that match FILTER need the whole machine, so no other test runs beside them.
 function(qs_add_test name)
-  add_executable(${name} ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 test "" ALONE "")
+  add_executable(${name} ${test_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE qs_test_support qs::testing GTest::gmock_main)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${test_ALONE}"
+    PROPERTIES TIMEOUT 300)
+  if(test_ALONE)
+    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST TEST_FILTER ${test_ALONE}
+      PROPERTIES TIMEOUT 600 RUN_SERIAL ON)
+  endif()
 endfunction()
 
 add_subdirectory(support)

@@ -154,6 +154,7 @@ absl::StatusOr<std::vector<Endpoint>> Consul::LookUp(const std::string& service,
   std::map<std::string, std::vector<Endpoint>> found;
   std::vector<Endpoint> endpoints;
   bool remote = false;
+  int live_sites = 0;
   for (const Json& site : sites.list_value().values()) {
     const std::string& name = site.string_value();
     const absl::StatusOr<Json> instances = GetList(
@@ -171,7 +172,7 @@ absl::StatusOr<std::vector<Endpoint>> Consul::LookUp(const std::string& service,
     if (here.empty()) continue;
     endpoints.insert(endpoints.end(), here.begin(), here.end());
     found[name] = std::move(here);
-    if (std::cmp_equal(found.size(), max_sites)) break;
+    if (instances.ok() && ++live_sites == max_sites) break;
   }
   last_found_ = std::move(found);
   return endpoints;

@@ -125,6 +125,12 @@ absl::StatusOr<Ticket> EtcdRoot::NewTicket() {
   return Ticket{RandomId(), head_date_};
 }
 
+absl::StatusOr<Index> EtcdRoot::Recall(Ticket ticket) {
+  QS_ASSIGN_OR_RETURN(const State state, ledger_->Read({ticket}));
+  const auto receipt = state.receipts.find(ticket);
+  return receipt != state.receipts.end() ? receipt->second : absl::NotFoundError("no receipt");
+}
+
 std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets, Append append) {
   Round round{std::move(tickets), {}};
   round.outcomes.resize(round.tickets.size());
@@ -410,7 +416,7 @@ absl::Status EtcdRoot::Tend(const State& state) {
     self.address = address_;
     self.database = database_;
   }
-  if (std::ranges::count(state.roots, self) == 0) QS_RETURN_IF_ERROR(ledger_->Report(self));
+  if (std::ranges::count(state.roots, self) == 0) QS_RETURN_IF_ERROR(ledger_->Report(state, self));
 
   const absl::Duration now = core_.clock().Uptime();
   past_dates_.emplace_back(now, state.head.date());

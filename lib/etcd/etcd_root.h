@@ -25,6 +25,7 @@ class EtcdRoot final : public Component, public SharedLog {
   void Stop() override;
 
   absl::StatusOr<Ticket> NewTicket() override;
+  absl::StatusOr<Index> Recall(Ticket ticket) override;
   std::vector<absl::StatusOr<Index>> Commit(std::vector<Ticket> tickets, Append append) override;
 
  private:

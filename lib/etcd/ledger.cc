@@ -50,6 +50,14 @@ etcd::Txn If(std::string key, int64_t mod_revision,
   return txn;
 }
 
+// The member that takes a call may be of another cluster than the one that gave `state`.
+void RequireSameLog(etcd::Txn& txn, std::string lineage_key, const Ledger::State& state) {
+  etcd::Compare& condition = *txn.add_conditions();
+  condition.set_target(etcd::Compare::VALUE);
+  condition.set_key(std::move(lineage_key));
+  condition.set_value(state.lineage->Encode());
+}
+
 // Follows every key that starts with `folder` and a slash.
 std::string EndOf(const std::string& folder) { return folder + '0'; }
 
@@ -156,6 +164,18 @@ absl::StatusOr<Ledger::State> Ledger::Read(const std::vector<Ticket>& tickets, u
 }
 
 absl::StatusOr<std::string> Ledger::ReadLog(const State& state, Index after) {
+  absl::StatusOr<std::string> entries = ReadRounds(state, after);
+  if (!absl::IsOutOfRange(entries.status()) || after <= state.trimmed.index) return entries;
+  // A large round takes several commits, and a root may have stopped between two of them.
+  for (Index passed = state.trimmed.index;;) {
+    QS_ASSIGN_OR_RETURN(const std::string rounds, ReadRounds(state, passed));
+    for (ByteReader in(rounds); !in.empty(); in.Bytes(), ++passed) {
+      if (passed == after) return std::string(in.Rest());
+    }
+  }
+}
+
+absl::StatusOr<std::string> Ledger::ReadRounds(const State& state, Index after) {
   constexpr int kPiecesPerCall = 32;
   // Whatever the limit, etcd walks every key of the range.
   constexpr Index kIndexesPerCall = 4096;
@@ -228,6 +248,7 @@ absl::StatusOr<bool> Ledger::Append(const State& state, std::string entries, Ind
   int64_t head_revision = state.head_revision;
   for (size_t offset = 0, pieces = 0;;) {
     etcd::Txn txn = If(Key("head"), head_revision);
+    RequireSameLog(txn, Key("lineage"), state);
     const size_t start = offset;
     while (offset < chunk.size() && offset - start < kRequestBytes) {
       v1::Piece piece;
@@ -263,13 +284,14 @@ absl::Status Ledger::EndTurn(uint64_t id) {
   return etcd_->Run(txn, kCallTimeout).status();
 }
 
-absl::Status Ledger::Report(const Root& root) {
+absl::Status Ledger::Report(const State& state, const Root& root) {
   std::string value;
   PutVarint(value, root.name);
   value += Encode(root.held);
   PutBytes(value, root.address);
   PutBytes(value, root.database);
   etcd::Txn txn;
+  RequireSameLog(txn, Key("lineage"), state);
   Put(txn, Key("root", root.name), std::move(value));
   return etcd_->Run(txn, kCallTimeout).status();
 }
@@ -277,6 +299,7 @@ absl::Status Ledger::Report(const Root& root) {
 absl::Status Ledger::Trim(const State& state, const Point& point, uint64_t oldest_ticket) {
   constexpr int kMaxOperations = 100;  // etcd takes 128.
   etcd::Txn txn = If(Key("trimmed"), state.trimmed_revision);
+  RequireSameLog(txn, Key("lineage"), state);
   Put(txn, Key("trimmed"), EncodeTrimmed(point, oldest_ticket));
   Erase(txn, Key("log"), Key("log", point.index + 1));
   Erase(txn, Key("receipt"), Key("receipt", oldest_ticket));

@@ -1,13 +1,4 @@
-// What the roots keep in etcd, under PREFIX:
-//
-//   :lineage              the database id and the epochs, whose last all roots write under
-//   :founder/HASH         until there is a lineage, the data that a root is about to found it with
-//   :head                 the end of the log; a round commits by comparing and swapping it
-//   :log/FIRST/N          piece N of the round whose first index is FIRST
-//   :receipt/AFTER/NONCE  how the write with that ticket was decided
-//   :trimmed              where the log and the receipts start
-//   :root/NAME            how much of the log a root holds durably, and its address
-//   :turn/ID              the roots that wait to write, in the order of their keys' creation
+// What the roots keep in etcd. docs/formats.md lists the keys.
 #pragma once
 
 #include <cstdint>
@@ -56,7 +47,7 @@ class Ledger {
 
     bool operator==(const Root&) const = default;
   };
-  // An index, or Aborted.
+  // An index, or a refusal.
   using Receipts = std::map<Ticket, absl::StatusOr<Index>>;
 
   // All as of one revision, which is later than the call that asked for it.
@@ -79,8 +70,8 @@ class Ledger {
 
   // With `turn`, first joins the queue under that id.
   absl::StatusOr<State> Read(const std::vector<Ticket>& tickets = {}, uint64_t turn = 0);
-  // The entries of some whole rounds that follow `after`, which must be below the head. OutOfRange
-  // if they have been trimmed.
+  // Some entries that follow `after`, which must be below the head, up to the end of a round.
+  // OutOfRange if they have been trimmed.
   absl::StatusOr<std::string> ReadLog(const State& state, Index after);
   // False at the deadline. May miss a round, or report one too many.
   bool AwaitRound(Deadline deadline);
@@ -97,7 +88,7 @@ class Ledger {
 
   absl::Status RenewTurn(uint64_t id);
   absl::Status EndTurn(uint64_t id);
-  absl::Status Report(const Root& root);
+  absl::Status Report(const State& state, const Root& root);
   // Drops the log up to `point`, the roots that are behind it, and old receipts. Does nothing if
   // another root has trimmed since `state`.
   absl::Status Trim(const State& state, const Point& point, uint64_t oldest_ticket);
@@ -111,6 +102,9 @@ class Ledger {
 
  private:
   Ledger(std::unique_ptr<EtcdClient> etcd, const EtcdOptions& options);
+
+  // As ReadLog, if a round ends at `after`.
+  absl::StatusOr<std::string> ReadRounds(const State& state, Index after);
 
   // Numbers are written so that they sort.
   template <typename... Numbers>

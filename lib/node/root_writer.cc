@@ -218,13 +218,11 @@ absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, Ticket ticket)
   // Another root may have acknowledged `last` a moment ago. If not, PlanRevert says so.
   if (shared_) core_.WaitFor(last, Deadline::After(absl::Seconds(1))).IgnoreError();
   const absl::StatusOr<Batch> plan = PlanRevert(core_, first, last);
-  if (!plan.ok() && ticket.nonce == 0) return plan.status();
-  // The change that spoils the plan may be this very revert, sent before. A batch that cannot
-  // commit gets the ticket's first outcome, if it has one.
-  const Batch hopeless = Batch().RequireIndex("?", UINT64_MAX);
-  absl::StatusOr<Index> index = Write(plan.ok() ? *plan : hopeless, ticket);
+  if (!plan.ok() && (ticket.nonce == 0 || shared_ == nullptr)) return plan.status();
+  // The change that spoils the plan may be this very revert, sent before.
+  absl::StatusOr<Index> index = plan.ok() ? Write(*plan, ticket) : shared_->Recall(ticket);
+  if (absl::IsNotFound(index.status())) return plan.status();
   if (!absl::IsAborted(index.status())) return index;
-  if (!plan.ok()) return plan.status();
   return Annotate(index.status(), fmt::format("a key has changed since index {}", last));
 }
 

@@ -41,6 +41,8 @@ class SharedLog {
 
   // Unavailable if a write is unlikely to succeed now. Thread-safe.
   virtual absl::StatusOr<Ticket> NewTicket() = 0;
+  // The outcome that the ticket has had, or NotFound. Thread-safe.
+  virtual absl::StatusOr<Index> Recall(Ticket ticket) = 0;
   // Returns the outcome of each write; for a ticket that was decided before, the one it had then.
   // One call at a time.
   virtual std::vector<absl::StatusOr<Index>> Commit(std::vector<Ticket> tickets, Append append) = 0;

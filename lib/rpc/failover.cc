@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/node/shared_log.h"
+
 namespace qs::internal {
 namespace {
 
@@ -108,12 +110,16 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
       absl::Status status = offered.status();
       if (offered.ok()) {
         if (!ticket && offered->nonce() == 0) return send(*node, *offered, deadline);  // Sole root.
-        if (!ticket) ticket = *offered;
+        const bool resent = ticket.has_value();
+        if (!resent) ticket = *offered;
         const absl::Duration time = patience + absl::Seconds(bytes) / kSlowestBytesPerSecond;
         absl::StatusOr<Index> index =
             send(*node, *ticket, std::min(deadline, Deadline::After(time)));
         status = index.status();
-        if (!Unreachable(status) && !absl::IsFailedPrecondition(status)) return index;
+        if (status.ok() || IsRefusal(status)) return index;
+        if (!Unreachable(status) && !absl::IsFailedPrecondition(status)) {
+          return resent ? Annotate(status, "an earlier try may have committed") : status;
+        }
       }
       if (absl::IsCancelled(status)) return status;
       Demote(*node);

@@ -226,6 +226,19 @@ TEST_F(Roots, RefuseAnEtcdWithAnotherHistoryAndKeepTheirData) {
   }
 }
 
+// Ledger repeats no call, and a busy disk can make etcd miss one.
+template <typename Call>
+auto Patiently(Call call) {
+  decltype(call()) result;
+  Eventually([&] { return !absl::IsUnavailable(StatusOf(result = call())); });
+  return Must(result);
+}
+
+// A root gives none while etcd is slow to answer.
+internal::Ticket TicketFrom(Store& root) {
+  return Patiently([&] { return WriterOf(root).NewTicket(); });
+}
+
 TEST_F(Roots, AnswerATicketAlikeEverywhereUntilItExpires) {
   const EtcdCluster etcd(1);
   internal::FakeClock clock;
@@ -234,8 +247,8 @@ TEST_F(Roots, AnswerATicketAlikeEverywhereUntilItExpires) {
   const Batch put = Batch().Put("k", "v");
   const Batch guarded = Batch().RequireAbsent("k").Put("guarded", "v");
   RootHost& b = AddRoot(etcd.options());
-  const internal::Ticket accepted = Must(WriterOf(*b).NewTicket());
-  const internal::Ticket refused = Must(WriterOf(*b).NewTicket());
+  const internal::Ticket accepted = TicketFrom(*b);
+  const internal::Ticket refused = TicketFrom(*b);
   EXPECT_THAT(WriterOf(*a).Write(put, accepted), IsOkAndHolds(2));
   const absl::Status refusal = WriterOf(*a).Write(guarded, refused).status();
   EXPECT_THAT(refusal, StatusIs(kAborted, HasSubstr("\"k\"")));
@@ -259,11 +272,12 @@ TEST_F(Roots, AnswerARevertThatIsSentAgainAsTheFirstTime) {
   Put(*root, "k", "right");
   const Index wrong = Put(*root, "k", "wrong");
   internal::RootWriter& writer = WriterOf(*root);
-  const internal::Ticket ticket = Must(writer.NewTicket());
-  EXPECT_THAT(writer.Revert(wrong, wrong, ticket), IsOkAndHolds(wrong + 1));
-  EXPECT_THAT(writer.Revert(wrong, wrong, ticket), IsOkAndHolds(wrong + 1));
-  EXPECT_THAT(writer.Revert(wrong, wrong, Must(writer.NewTicket())),
-              StatusIs(kAborted, HasSubstr("\"k\"")));
+  const internal::Ticket ticket = TicketFrom(*root);
+  for (int call = 0; call < 2; ++call) {
+    EXPECT_EQ(Patiently([&] { return writer.Revert(wrong, wrong, ticket); }), wrong + 1);
+  }
+  EXPECT_TRUE(Eventually(
+      [&] { return absl::IsAborted(writer.Revert(wrong, wrong, TicketFrom(*root)).status()); }));
   EXPECT_EQ(root->index(), wrong + 1);
 }
 
@@ -272,17 +286,44 @@ TEST_F(Roots, RefuseAWriteBeyondALimitAlone) {
   RootHost& root = AddRoot(etcd.options());
   Put(*root, "k", "v");
   internal::SharedLog& log = *internal::NodeAccess::CoreOf(*root)->Find<internal::EtcdRoot>();
-  const std::vector tickets = {Must(log.NewTicket()), Must(log.NewTicket())};
-  const auto refuse = [](size_t i, internal::Transaction&, uint64_t,
-                         std::string&) -> absl::StatusOr<Index> {
+  const std::vector tickets = {TicketFrom(*root), TicketFrom(*root)};
+  bool decided = false;
+  const auto refuse = [&](size_t i, internal::Transaction&, uint64_t,
+                          std::string&) -> absl::StatusOr<Index> {
+    EXPECT_FALSE(decided) << "the receipts should have answered";
     return i == 0 ? absl::InvalidArgumentError("too large") : absl::AbortedError("its own fate");
   };
-  for (const char* source : {"the round", "the receipts"}) {
+  for (int call = 0; call < 2; ++call, decided = true) {
     EXPECT_THAT(log.Commit(tickets, refuse),
                 ::testing::ElementsAre(StatusIs(kInvalidArgument, "too large"),
-                                       StatusIs(kAborted, "its own fate")))
-        << source;
+                                       StatusIs(kAborted, "its own fate")));
   }
+}
+
+TEST_F(Roots, ReadTheLogFromInsideARoundAndWriteToNoOtherLog) {
+  const EtcdCluster etcd(1);
+  const auto ledger = Must(internal::Ledger::Open(etcd.options()));
+  Patiently([&] { return ledger->Found(internal::Lineage{7, {}}.Branch(0, 1), {}); });
+  const auto read = [&] { return Patiently([&] { return ledger->Read(); }); };
+  const auto append = [&](const internal::Ledger::State& state, const char* entries, Index last) {
+    Patiently([&] { return ledger->Append(state, entries, last, 0, {}, 0); });
+  };
+  append(read(), "\1a\1b", 2);
+  append(read(), "\1c\1d\1e", 5);
+  const std::string log = "\1a\1b\1c\1d\1e";
+  for (Index after = 0; after < 5; ++after) {
+    EXPECT_EQ(Patiently([&] { return ledger->ReadLog(read(), after); }), log.substr(2 * after));
+  }
+
+  internal::Ledger::State elsewhere = read();
+  elsewhere.lineage->database = 8;
+  append(elsewhere, "\1f", 6);
+  Patiently([&] { return ledger->Report(elsewhere, {1, elsewhere.head, "", ""}); });
+  Patiently([&] { return ledger->Trim(elsewhere, elsewhere.head, 0); });
+  const internal::Ledger::State state = read();
+  EXPECT_EQ(state.head.index, 5);
+  EXPECT_EQ(state.trimmed.index, 0);
+  EXPECT_TRUE(state.roots.empty());
 }
 
 TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
@@ -291,11 +332,10 @@ TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
   const auto root = Must(internal::OpenStore({.dir = NewPath(), .etcd = etcd.options()}, {&clock}));
   Put(*root, "lock", "held");
   const Batch take = Batch().RequireAbsent("lock").Put("lock", "mine");
-  ASSERT_TRUE(Eventually([&] { return WriterOf(*root).NewTicket().ok(); }));
-  const internal::Ticket ticket = Must(WriterOf(*root).NewTicket());
+  const internal::Ticket ticket = TicketFrom(*root);
   EXPECT_THAT(WriterOf(*root).Write(take, ticket), StatusIs(kAborted));
   const auto ledger = Must(internal::Ledger::Open(etcd.options()));
-  ASSERT_EQ(Must(ledger->Read({ticket})).receipts.size(), 1);
+  ASSERT_EQ(Patiently([&] { return ledger->Read({ticket}); }).receipts.size(), 1);
   ASSERT_TRUE(Eventually([&] {
     const internal::Ledger::State state = etcd.State();
     return !state.roots.empty() && state.roots[0].held == state.head;
@@ -303,7 +343,7 @@ TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
 
   ASSERT_TRUE(Eventually([&] {
     clock.Advance(absl::Minutes(3));
-    return Must(ledger->Read({ticket})).receipts.empty();
+    return Patiently([&] { return ledger->Read({ticket}); }).receipts.empty();
   }));
   for (const internal::Ticket& bad : {ticket, internal::Ticket{1, UINT64_MAX}}) {
     EXPECT_THAT(WriterOf(*root).Write(take, bad), StatusIs(kOutOfRange));

@@ -1,8 +1,8 @@
 // What is listed while another site's Consul is down.
-#include <cstdlib>
+#include <algorithm>
 
 #include "lib/discovery/consul.h"
-#include "tests/fleet/consul_agent.h"
+#include "tests/fleet/consul_fixture.h"
 #include "tests/fleet/fleet.h"
 
 namespace qs::test {
@@ -16,32 +16,49 @@ bool Lists(internal::Consul& consul, const Endpoints& expected) {
                     2 * kPatience);
 }
 
-TEST(ConsulOutage, ASiteKeepsItsEndpointsWhileItsConsulIsDown) {
-  if (ConsulAgent::Program() == nullptr) {
-    const char* ci = std::getenv("CI");  // NOLINT(concurrency-mt-unsafe)
-    ASSERT_STRNE(ci, "true") << "CI must run this test, but QS_TEST_CONSUL names no program";
-    GTEST_SKIP() << "QS_TEST_CONSUL names no Consul program";
-  }
+using ConsulOutage = ConsulTest;
+
+TEST_F(ConsulOutage, ASiteKeepsItsEndpointsWhileItsConsulIsDown) {
   const ConsulAgent here("a");
   ConsulAgent there("b", &here);
-  const auto announce = [](const ConsulAgent& agent, const ReservedPort& port) {
-    return Must(ConsulRegistration::Start(agent.discovery().consul, "qs", port.address(),
-                                          [] { return true; }));
-  };
   const ReservedPort near, replacement, far;
-  auto local = announce(here, near);
-  const auto remote = announce(there, far);
+  auto local = Register(here, "qs", near.address());
+  const auto remote = Register(there, "qs", far.address());
   const auto consul = Must(internal::Consul::Open(here.discovery().consul));
   ASSERT_TRUE(Lists(*consul, {{near.address()}, {far.address(), /*remote=*/true}}));
 
   there.Kill();
-  local = announce(here, replacement);
+  local = Register(here, "qs", replacement.address());
   // One that never saw the site shows that Consul no longer answers for it.
   EXPECT_TRUE(
       Lists(*Must(internal::Consul::Open(here.discovery().consul)), {{replacement.address()}}));
   for (int look_ups = 0; look_ups < 2; ++look_ups) {
     EXPECT_TRUE(Lists(*consul, {{replacement.address()}, {far.address(), /*remote=*/true}}));
   }
+}
+
+TEST_F(ConsulOutage, ASiteThatIsDownMakesWayForTheNext) {
+  const ConsulAgent here("a");
+  ConsulAgent others[] = {ConsulAgent("b", &here), ConsulAgent("c", &here)};
+  const ReservedPort ports[2];
+  const std::unique_ptr<ConsulRegistration> registrations[] = {
+      Register(others[0], "qs", ports[0].address()), Register(others[1], "qs", ports[1].address())};
+  const auto consul = Must(internal::Consul::Open(here.discovery().consul));
+  const internal::Halt never{};
+  Endpoints found;
+  const auto find = [&](int max_sites) {
+    return (found = consul->LookUp("qs", max_sites, never).value_or(Endpoints())).size();
+  };
+  ASSERT_TRUE(Eventually([&] { return find(2) == 2 && find(1) == 1; }, 2 * kPatience));
+
+  const int nearest = found[0].address == ports[0].address() ? 0 : 1;
+  others[nearest].Kill();
+  EXPECT_TRUE(Eventually(
+      [&] {
+        find(1);
+        return std::ranges::count(found, ports[1 - nearest].address(), &Endpoint::address) == 1;
+      },
+      2 * kPatience));
 }
 
 }  // namespace

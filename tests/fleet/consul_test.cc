@@ -2,35 +2,19 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstdlib>
 #include <list>
 #include <sstream>
 #include <thread>
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "tests/fleet/consul_agent.h"
+#include "tests/fleet/consul_fixture.h"
 #include "tests/fleet/fleet.h"
 
 namespace qs::test {
 namespace {
 
-class Consul : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (ConsulAgent::Program() != nullptr) return;
-    const char* ci = std::getenv("CI");  // NOLINT(concurrency-mt-unsafe)
-    ASSERT_STRNE(ci, "true") << "CI must run these tests, but QS_TEST_CONSUL names no program";
-    GTEST_SKIP() << "QS_TEST_CONSUL names no Consul program";
-  }
-
-  static std::unique_ptr<ConsulRegistration> Register(
-      const ConsulAgent& agent, const std::string& service, const std::string& address,
-      std::function<bool()> healthy = [] { return true; }) {
-    return Must(
-        ConsulRegistration::Start(agent.discovery().consul, service, address, std::move(healthy)));
-  }
-};
+using Consul = ConsulTest;
 
 TEST_F(Consul, EveryKindOfNameFindsAllSixInstances) {
   ConsulAgent agent("a");
@@ -235,9 +219,13 @@ TEST_F(ThreeSites, TheFleetFindsNearPeersAndOutlivesAParentAndASite) {
   }
 
   std::atomic<uint64_t> reads = 0;
+  std::atomic<int64_t> slowest_millis = 0;
   const std::jthread reader([&](const std::stop_token& stop) {
     for (int i = 0; !stop.stop_requested(); ++i, ++reads) {
+      const absl::Time start = absl::Now();
       EXPECT_TRUE(ReadsRight(**sites_[i % 3].proxies[i / 3 % 4], i % kKeys, kUncached));
+      slowest_millis =
+          std::max(slowest_millis.load(), absl::ToInt64Milliseconds(absl::Now() - start));
     }
   });
 
@@ -253,9 +241,10 @@ TEST_F(ThreeSites, TheFleetFindsNearPeersAndOutlivesAParentAndASite) {
   EXPECT_TRUE(Settles([&] { return IsServedBy(2, 2); }));
 
   EXPECT_GT(reads, 0);
-  std::printf("every node current again: %s after a parent, %s after a site; %s reads\n",
-              absl::FormatDuration(after_parent).c_str(), absl::FormatDuration(after_site).c_str(),
-              std::to_string(reads).c_str());
+  std::printf(
+      "every node current again: %s after a parent, %s after a site; %s reads, the slowest %s ms\n",
+      absl::FormatDuration(after_parent).c_str(), absl::FormatDuration(after_site).c_str(),
+      std::to_string(reads).c_str(), std::to_string(slowest_millis).c_str());
 }
 
 }  // namespace

@@ -74,7 +74,13 @@ def test_a_root_finds_etcd_in_consul_and_remembers_it(qs, etcd, consul):  # noqa
     qs("put", *root.target, "found", "1")
     root.stop()
 
+    def listed():
+        with closing(connect(consul)) as agent:
+            agent.request("GET", "/v1/health/service/etcd")
+            return json.load(agent.getresponse())
+
     eventually(lambda: send("deregister/etcd"))
+    eventually(lambda: listed() == [])
     root = qs.serve("root", "--insecure", **settings)
     eventually(lambda: "in step with etcd" in root.log())
     assert qs("put", *root.target, "remembered", "2").strip() == b"2"
