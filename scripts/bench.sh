@@ -14,5 +14,6 @@ compile "$build" qs_bench qs_program
 
 # Debian's redis-server is only this link and a system service.
 ln -sf /usr/bin/redis-check-rdb "$build/bench/redis-server"
-PATH=$build/tools/qs:$build/bench:$(dirname "$(unpacked_program etcd-server etcd)"):$PATH
+etcd=$(unpacked_program etcd-server etcd)
+PATH=$build/tools/qs:$build/bench:$(dirname "$etcd"):$PATH
 exec "$build/bench/qs_bench" "$@"

@@ -1,4 +1,5 @@
 // The mix on a node that is applying writes, beside the same node at rest.
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <random>
@@ -14,8 +15,26 @@ namespace {
 
 constexpr int kBatchesPerSecond = 100;
 constexpr size_t kBatchKeys = 50;
-constexpr size_t kRounds = 6;
-constexpr size_t kRoundProbes = 1'500'000;
+// In this time the write buffers fill and are flushed.
+constexpr int kSeconds = 30;
+// A role's probes, none of them used twice, come in bursts that are spread over that time.
+constexpr int kBurstsPerSecond = 50;
+constexpr size_t kBurstProbes = 2'000;
+constexpr size_t kPhaseProbes = kSeconds * kBurstsPerSecond * kBurstProbes;
+
+// The nodes take turns, so that they share one spell of writes.
+std::vector<Latency> TimeBursts(const std::vector<Node*>& nodes, std::span<const Probe> probes) {
+  std::vector<Samples> samples(nodes.size());
+  for (Pace pace(kBurstsPerSecond); !probes.empty(); pace.Wait()) {
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      TimeReads(*nodes[i], probes.first(kBurstProbes), samples[i]);
+    }
+    probes = probes.subspan(kBurstProbes);
+  }
+  std::vector<Latency> latencies(nodes.size());
+  std::ranges::transform(samples, latencies.begin(), &Samples::Summarize);
+  return latencies;
+}
 
 // Overwrites keys at random, at a steady rate, until `stop`. Returns the keys written.
 size_t Overwrite(Store& root, Synthetic data, const std::atomic<bool>& stop) {
@@ -36,45 +55,39 @@ size_t Overwrite(Store& root, Synthetic data, const std::atomic<bool>& stop) {
 
 void CompareBusyLookups(Subjects& subjects, Goals& goals) {
   const Synthetic& data = subjects.data();
-  // Each round has probes of its own, and the first two warm the caches.
-  const std::vector<Probe> probes = data.Mix(2 * (kRounds + 1) * kRoundProbes, data.keys, 1);
-  const auto round = [&](size_t number) {
-    return std::span(probes).subspan(number * kRoundProbes, kRoundProbes);
+  const std::vector<Probe> probes = data.Mix(3 * kPhaseProbes, data.keys, /*stream=*/1);
+  const auto phase = [&](size_t number) {
+    return std::span(probes).subspan(number * kPhaseProbes, kPhaseProbes);
   };
   subjects.GiveProxy({probes});
   Deployment& nodes = subjects.deployment();
 
-  Table table({"mix, ns", "at rest: p50", "p99", "p99.9", "applying: p50", "p99", "p99.9",
-               "keys a second"});
-  std::vector<double> slowdowns;
+  Table table({"mix, ns", "at rest: p50", "p99", "p99.9", "applying: p50", "p99", "p99.9"});
+  std::vector<Node*> readers;
   for (const Role role : kRoles) {
-    Node& node = subjects.node(role);
     Samples warm_up;
-    Samples resting;
-    Samples applying;
-    TimeReads(node, std::span(probes).first(2 * kRoundProbes), warm_up);
-    AwaitIdle();
-    size_t keys = 0;
-    double seconds = 0;
-    for (size_t i = 1; i <= kRounds; ++i) {
-      TimeReads(node, round(2 * i), resting);
-      std::atomic<bool> stop = false;
-      const Stopwatch watch;
-      auto writer =
-          std::async(std::launch::async, Overwrite, std::ref(nodes.root()), data, std::cref(stop));
-      {
-        const absl::Cleanup stop_writing = [&] { stop = true; };
-        TimeReads(node, round(2 * i + 1), applying);
-      }
-      keys += writer.get();
-      nodes.CatchUp(node);
-      seconds += watch.seconds();
-    }
-    const Latency rest = resting.Summarize();
-    const Latency busy = applying.Summarize();
-    table.Add({std::string(RoleName(role)), Figure(rest.p50), Figure(rest.p99), Figure(rest.p999),
-               Figure(busy.p50), Figure(busy.p99), Figure(busy.p999),
-               Figure(Ratio(keys, seconds))});
+    TimeReads(*readers.emplace_back(&subjects.node(role)), phase(0), warm_up);
+  }
+  AwaitIdle();
+  const std::vector<Latency> resting = TimeBursts(readers, phase(1));
+  std::atomic<bool> stop = false;
+  const Stopwatch watch;
+  auto writer =
+      std::async(std::launch::async, Overwrite, std::ref(nodes.root()), data, std::cref(stop));
+  const absl::Cleanup stop_on_failure = [&] { stop = true; };
+  const std::vector<Latency> applying = TimeBursts(readers, phase(2));
+  stop = true;
+  const size_t keys = writer.get();
+  nodes.CatchUp(*readers.back());
+  Require(Ratio(keys, watch.seconds()) > 0.98 * kBatchesPerSecond * kBatchKeys,
+          "the nodes did not keep up with the writes");
+
+  std::vector<double> slowdowns;
+  for (size_t i = 0; i < readers.size(); ++i) {
+    const Latency& rest = resting[i];
+    const Latency& busy = applying[i];
+    table.Add({std::string(RoleName(kRoles[i])), Figure(rest.p50), Figure(rest.p99),
+               Figure(rest.p999), Figure(busy.p50), Figure(busy.p99), Figure(busy.p999)});
     slowdowns.push_back(busy.p99 / rest.p99);
   }
   table.Print();

@@ -66,13 +66,15 @@ void MeasureFanOut(Goals& goals) {
   const double cpu_for_all = Feed(nodes.root(), data, parent, followers);
   const NodeStats stats = Must(parent.client().Stats());
   Require(stats.children == kFollowers, "the parent has lost followers");
+  Require(stats.entries_encoded >= encoded_before + kEntries, "encodings went uncounted");
   const Digest digest = Must(nodes.root().GetDigest());
   for (const auto& follower : followers) {
     Require(Must(follower->GetDigest()) == digest, "a follower differs from the root");
   }
 
   const double cpu_each = (cpu_for_all - cpu_for_one) / (kFollowers - 1);
-  const double bytes_each = Ratio(parent.usage().resident_bytes - bytes_for_one, kFollowers - 1);
+  const double bytes_each =
+      Ratio(parent.usage().resident_bytes, kFollowers - 1) - Ratio(bytes_for_one, kFollowers - 1);
   Table table({"a parent of 100, for each follower", ""});
   table.Add({"percent of a core, at 10 entries a second", Figure(100 * cpu_each)});
   table.Add({"resident KiB", Figure(bytes_each / 1024)});

@@ -45,7 +45,7 @@ void CompareLoads(Subjects& subjects, Goals& goals) {
   const auto catch_up = [&] { return nodes.OpenReplica("away", {.node = WithCache()}); };
   Must(nodes.root().Write(Batch().Put("started", "")));
   catch_up();
-  Seconds import = {.load = subjects.LoadRoot()};
+  Seconds own = {.load = subjects.LoadRoot()};
   double following = 0;
   {
     const Stopwatch watch;
@@ -58,30 +58,30 @@ void CompareLoads(Subjects& subjects, Goals& goals) {
     const auto root = Must(Store::Open(
         {.dir = away_dir, .retention = {.log_bytes = UINT64_MAX}, .node = WithCache()}));
     AwaitIdle();
-    import.overwrite = TimeOverwrites(data, [&](const Batch& batch) { Must(root->Write(batch));
-  });
-}
-std::filesystem::remove_all(away_dir);
-const double replica = subjects.LoadReplica();
-const double proxy = subjects.LoadProxy();
+    own.overwrite = TimeOverwrites(data, [&](const Batch& batch) { Must(root->Write(batch)); });
+  }
+  std::filesystem::remove_all(away_dir);
+  const double replica = subjects.LoadReplica();
+  const double proxy = subjects.LoadProxy();
 
-Table table({"", "seconds", "keys a second"});
-const auto add = [&](const char* what, double seconds, size_t keys) {
-  table.Add({what, Figure(seconds), Figure(Ratio(keys, seconds))});
-};
-add("RocksDB, data alone", plain, data.keys);
-add("RocksDB, with a log", raw.load, data.keys);
-add("import", import.load, data.keys);
-add("a replica catching up", following, data.keys);
-add("RocksDB overwriting a tenth, with log and history", raw.overwrite, data.keys / 10);
-add("import overwriting a tenth", import.overwrite, data.keys / 10);
-add("bootstrap of a replica", replica, data.keys);
-add("bootstrap of a proxy", proxy, data.keys);
-table.Print();
-goals.AtLeast("rate over RocksDB's with the same records: import, overwriting, catching up", 0.7,
-              {raw.load / import.load, raw.overwrite / import.overwrite, raw.load / following});
-goals.AtLeast("bootstrap of a replica: times faster than writing to RocksDB", 3, {plain / replica});
-goals.AtLeast("bootstrap of a proxy: times faster than a replica's", 1, {replica / proxy});
-}  // namespace qs::bench
+  Table table({"", "seconds", "keys a second"});
+  const auto add = [&](const char* what, double seconds, size_t keys) {
+    table.Add({what, Figure(seconds), Figure(Ratio(keys, seconds))});
+  };
+  add("RocksDB, data alone", plain, data.keys);
+  add("RocksDB, with a log", raw.load, data.keys);
+  add("import", own.load, data.keys);
+  add("a replica catching up", following, data.keys);
+  add("RocksDB overwriting a tenth, with log and history", raw.overwrite, data.keys / 10);
+  add("import overwriting a tenth", own.overwrite, data.keys / 10);
+  add("bootstrap of a replica", replica, data.keys);
+  add("bootstrap of a proxy", proxy, data.keys);
+  table.Print();
+  goals.AtLeast("rate over RocksDB's with the same records: import, overwriting, catching up", 0.7,
+                {raw.load / own.load, raw.overwrite / own.overwrite, raw.load / following});
+  goals.AtLeast("bootstrap of a replica: times faster than writing to RocksDB", 3,
+                {plain / replica});
+  goals.AtLeast("bootstrap of a proxy: times faster than a replica's", 1, {replica / proxy});
+}
 
 }  // namespace qs::bench

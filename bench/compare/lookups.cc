@@ -24,6 +24,8 @@ constexpr size_t kProbes = size_t{1} << 23;  // 256 MiB, far more than a CPU cac
 constexpr size_t kTimedCalls = 200'000;
 constexpr int kRepetitions = 5;
 constexpr double kMinSeconds = 0.2;
+// As a peer: RocksDB as loaded for the root, and compacted for the roles that are.
+constexpr const char* kAlike = "alike";
 
 struct Workload {
   std::string name;
@@ -122,6 +124,7 @@ void RegisterStores(const Workload& workload, Subjects& subjects) {
   }
   RegisterLookups(workload, "rocksdb", [&] { return LookupIn(subjects.rocksdb_as_loaded()); });
   RegisterLookups(workload, "compacted", [&] { return LookupIn(subjects.rocksdb_compacted()); });
+  RegisterLookups(workload, "rows", [&] { return LookupIn(subjects.rocksdb_with_rows()); });
   RegisterLookups(workload, "lmdb", [&] { return subjects.lmdb().BeginRead(); });
 }
 
@@ -171,8 +174,10 @@ class Medians : public benchmark::BenchmarkReporter {
     std::vector<double> ratios;
     for (const Role role : kRoles) {
       const std::optional<double> own = Of(workload, RoleName(role), figure);
-      const std::optional<double> other =
-          peer.empty() ? Of(workload, RoleName(role), "mean") : Of(workload, peer, figure);
+      const std::string_view alike = role == Role::kRoot ? "rocksdb" : "compacted";
+      const std::optional<double> other = peer.empty()
+                                              ? Of(workload, RoleName(role), "mean")
+                                              : Of(workload, peer == kAlike ? alike : peer, figure);
       if (own && other) ratios.push_back(*other / *own);
     }
     return ratios;
@@ -188,6 +193,7 @@ constexpr std::pair<std::string_view, const char*> kSubjects[] = {
     {"proxy", "qs proxy"},
     {"rocksdb", "RocksDB as loaded"},
     {"compacted", "RocksDB compacted"},
+    {"rows", "RocksDB, row cache"},
     {"lmdb", "LMDB"},
     {"redis", "Redis"},
     {"filter", "bare filter"}};
@@ -231,11 +237,12 @@ void AddGoals(const Medians& medians, Goals& goals) {
   goals.AtMost("absent: time over a bare filter's", 1.5,
                inverse(medians.Speedups("absent", "filter")));
   faster("hot", "lmdb", "LMDB", 3);
-  faster("hot", "rocksdb", "RocksDB as loaded", 10);
-  faster("mix", "rocksdb", "RocksDB as loaded", 4);
+  for (const auto& [workload, goal] : {std::pair("hot", 10), {"mix", 4}}) {
+    faster(workload, kAlike, "RocksDB", goal);
+    faster(workload, "rows", "RocksDB with a row cache", goal);
+  }
   faster("mix", "redis", "Redis", 100);
-  goals.AtMost("uniform: time over RocksDB's as loaded", 1.15,
-               inverse(medians.Speedups("uniform", "rocksdb")));
+  goals.AtMost("uniform: time over RocksDB's", 1.15, inverse(medians.Speedups("uniform", kAlike)));
   for (const char* workload : {"absent", "hot"}) {
     goals.AtLeast(fmt::format("{}: two threads' throughput over one's", workload), 1.85,
                   medians.Speedups(workload, "", "two"));

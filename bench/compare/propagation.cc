@@ -45,11 +45,11 @@ void ComparePropagation(Subjects& subjects, Goals& goals) {
   Redis& redis_replica = subjects.redis_replica();
   AwaitIdle(root.process().pid());
 
-  // What qs cannot do without: a synced append on each node, and a message on each hop. A call is
-  // two messages.
+  // What qs cannot do without: a synced append on each node, and a message on each hop. An echo
+  // is two messages.
   const int file = open((subjects.dir() / "appended").c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
   const absl::Cleanup close_file = [&] { close(file); };
-  const std::function<void()> empty_call = StartEmptyCalls();
+  const std::function<void()> echo = StartEmptyEchoes();
   const std::string value = subjects.data().At(0).value;
   const auto sync = [&] {
     Require(write(file, value.data(), value.size()) > 0 && fdatasync(file) == 0, "cannot sync");
@@ -64,12 +64,12 @@ void ComparePropagation(Subjects& subjects, Goals& goals) {
        }},
       {"its syncs and hops alone",
        [&](const Batch& /*batch*/) {
-         empty_call();
+         echo();
          sync();
        },
        [&](const std::string& /*key*/) {
          sync();
-         empty_call();
+         echo();
          sync();
        }},
       {"etcd: a watch on the one member", subjects.etcd().Connect(),

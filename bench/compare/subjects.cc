@@ -11,13 +11,15 @@ namespace qs::bench {
 namespace fs = std::filesystem;
 
 NodeOptions WithCache() {
-  return {.hot_table_bytes = kCacheBytes / 4, .memory = MemoryBudget(kCacheBytes)};
+  return {.hot_table_bytes = kHotBytes, .memory = MemoryBudget(kCacheBytes)};
 }
 
 Subjects::Subjects(fs::path dir, size_t keys)
     : dir_(std::move(dir)), data_{.keys = keys, .value_bytes = 290} {
   Require(keys >= 10'000, "--keys must be at least 10000");
-  fs::create_directories(dir_);
+  Require(!fs::exists(dir_) || fs::exists(dir_ / "token"),
+          dir_.string() + " was not made by this benchmark, which would empty it");
+  TokenIn(dir_);
 }
 
 void Subjects::Discard() {
@@ -25,12 +27,13 @@ void Subjects::Discard() {
   redis_replica_.reset();
   redis_.reset();
   lmdb_.reset();
+  rocksdb_with_rows_.reset();
   rocksdb_compacted_.reset();
   rocksdb_as_loaded_.reset();
   proxy_.reset();
   deployment_.reset();
   fs::remove_all(dir_);
-  fs::create_directories(dir_);
+  TokenIn(dir_);
 }
 
 double Subjects::Once(const std::string& folder, const std::function<double()>& load) const {
@@ -68,14 +71,13 @@ double Subjects::LoadReplica() {
 
 double Subjects::LoadProxy() {
   LoadReplica();
-  if (!deployment().has_replica()) deployment().StartReplica({.node = WithCache()});
-  ProxyOptions options = WithoutWindow();
-  options.node = WithCache();
-  const Stopwatch watch;
-  if (proxy_ == nullptr) proxy_ = deployment().OpenProxy("proxy", options);
-  const double seconds = watch.seconds();
   return Once("proxy", [&] {
-    Check(proxy_->Compact());
+    ProxyOptions options = WithoutWindow();
+    options.upstreams = {deployment().root_address()};  // The source that the replica had.
+    const Stopwatch watch;
+    const auto proxy = deployment().OpenProxy("proxy", options);
+    const double seconds = watch.seconds();
+    Check(proxy->Compact());
     return seconds;
   });
 }
@@ -91,7 +93,13 @@ double Subjects::LoadRocksDb() {
 }
 
 Node& Subjects::node(Role role) {
-  if (proxy_ == nullptr) LoadProxy();
+  if (proxy_ == nullptr) {
+    LoadProxy();
+    if (!deployment().has_replica()) deployment().StartReplica({.node = WithCache()});
+    ProxyOptions options = WithoutWindow();
+    options.node = WithCache();
+    proxy_ = deployment().OpenProxy("proxy", options);
+  }
   TurnTo(RoleName(role));
   if (role == Role::kProxy) return *proxy_;
   if (role == Role::kReplica) return deployment_->replica();
@@ -108,7 +116,7 @@ void Subjects::GiveProxy(std::initializer_list<std::span<const Probe>> probes) {
 }
 
 void Subjects::CloseNodes() {
-  if (!fs::exists(dir_ / "proxy.done")) LoadProxy();
+  LoadProxy();
   proxy_.reset();
   deployment_.reset();
 }
@@ -130,6 +138,16 @@ RocksDb& Subjects::rocksdb_compacted() {
   if (!rocksdb_compacted_) rocksdb_compacted_.emplace(dir_ / "compacted", kCacheBytes);
   TurnTo("compacted");
   return *rocksdb_compacted_;
+}
+
+RocksDb& Subjects::rocksdb_with_rows() {
+  if (!rocksdb_with_rows_) {
+    fs::remove_all(dir_ / "rows");
+    rocksdb_compacted().CopyTo(dir_ / "rows");
+    rocksdb_with_rows_.emplace(dir_ / "rows", kCacheBytes, kHotBytes);
+  }
+  TurnTo("rows");
+  return *rocksdb_with_rows_;
 }
 
 Lmdb& Subjects::lmdb() {

@@ -22,7 +22,7 @@ namespace qs::bench {
 
 // For the caches of qs and of RocksDB alike.
 inline constexpr size_t kCacheBytes = size_t{1} << 30;
-// That budget, with a quarter of it for the hot table.
+inline constexpr size_t kHotBytes = kCacheBytes / 4;  // Of those.
 NodeOptions WithCache();
 
 // Each store is loaded when first asked for. The embedded ones stay in their folders for later
@@ -55,6 +55,8 @@ class Subjects {
 
   RocksDb& rocksdb_as_loaded();
   RocksDb& rocksdb_compacted();
+  // Compacted too, with a row cache as large as qs's hot table.
+  RocksDb& rocksdb_with_rows();
   Lmdb& lmdb();
   Redis& redis();
   Redis& redis_replica();
@@ -74,6 +76,7 @@ class Subjects {
   std::unique_ptr<Proxy> proxy_;
   std::optional<RocksDb> rocksdb_as_loaded_;
   std::optional<RocksDb> rocksdb_compacted_;
+  std::optional<RocksDb> rocksdb_with_rows_;
   std::optional<Lmdb> lmdb_;
   std::optional<Redis> redis_;
   std::optional<Redis> redis_replica_;

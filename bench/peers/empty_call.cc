@@ -27,6 +27,21 @@ class EmptyCalls final : public Idle::Service {
     return grpc::Status::OK;
   }
 
+  ~EmptyCalls() override { echo_context_.TryCancel(); }
+
+  grpc::Status Echo(grpc::ServerContext*,
+                    grpc::ServerReaderWriter<Nothing, Nothing>* stream) override {
+    for (Nothing nothing; stream->Read(&nothing) && stream->Write(nothing);) {
+    }
+    return grpc::Status::OK;
+  }
+
+  void EchoOne() {
+    if (echoes_ == nullptr) echoes_ = stub_->Echo(&echo_context_);
+    Nothing nothing;
+    Require(echoes_->Write(nothing) && echoes_->Read(&nothing), "an echo failed");
+  }
+
   void MakeOne() {
     grpc::ClientContext context;
     Nothing reply;
@@ -37,12 +52,18 @@ class EmptyCalls final : public Idle::Service {
  private:
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Idle::Stub> stub_;
+  grpc::ClientContext echo_context_;
+  std::unique_ptr<grpc::ClientReaderWriter<Nothing, Nothing>> echoes_;
 };
 
 }  // namespace
 
 std::function<void()> StartEmptyCalls() {
   return [calls = std::make_shared<EmptyCalls>()] { calls->MakeOne(); };
+}
+
+std::function<void()> StartEmptyEchoes() {
+  return [calls = std::make_shared<EmptyCalls>()] { calls->EchoOne(); };
 }
 
 }  // namespace qs::bench

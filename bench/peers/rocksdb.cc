@@ -37,11 +37,11 @@ void Commit(rocksdb::DB& db, rocksdb::WriteBatch& writes) {
 
 }  // namespace
 
-RocksDb::RocksDb(const std::string& dir, size_t cache_bytes) {
+RocksDb::RocksDb(const std::string& dir, size_t cache_bytes, size_t row_cache_bytes) {
   rocksdb::BlockBasedTableOptions table;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
   table.data_block_index_type = rocksdb::BlockBasedTableOptions::kDataBlockBinaryAndHash;
-  table.block_cache = rocksdb::NewLRUCache(cache_bytes);
+  table.block_cache = rocksdb::NewLRUCache(cache_bytes - row_cache_bytes);
   rocksdb::Options options;
   options.create_if_missing = true;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
@@ -52,6 +52,9 @@ RocksDb::RocksDb(const std::string& dir, size_t cache_bytes) {
   options.avoid_flush_during_recovery = true;  // A reopened database is as its load left it.
   options.create_missing_column_families = true;
   options.max_background_jobs = 4;
+  options.max_write_buffer_number = 4;
+  options.bytes_per_sync = size_t{1} << 20;
+  if (row_cache_bytes > 0) options.row_cache = rocksdb::NewLRUCache(row_cache_bytes);
   const std::vector<rocksdb::ColumnFamilyDescriptor> families = {
       {rocksdb::kDefaultColumnFamilyName, options}, {"history", options}, {"log", options}};
 #if ROCKSDB_MAJOR >= 11

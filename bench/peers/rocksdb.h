@@ -19,8 +19,8 @@ namespace qs::bench {
 
 class RocksDb {
  public:
-  // Returns once no compaction is due.
-  RocksDb(const std::string& dir, size_t cache_bytes);
+  // A row cache takes its part out of `cache_bytes`. Returns once no compaction is due.
+  RocksDb(const std::string& dir, size_t cache_bytes, size_t row_cache_bytes = 0);
   ~RocksDb();
 
   // Both sort the batch's puts, which speeds the write buffer up, and commit them with one sync.

@@ -19,12 +19,15 @@ namespace qs::bench {
 namespace {
 
 constexpr double kMiB = 1 << 20;
+constexpr size_t kLateKeys = 50'000;
+constexpr size_t kLateBatchKeys = 1'000;
 
 // Holds all of the available memory but `left_bytes`. Unlike a cgroup it needs no privilege.
 std::shared_ptr<void> Ballast(uint64_t left_bytes) {
-  Require(KernelFigureBytes("/proc/meminfo", "SwapTotal") == 0, "--memory needs swap to be off");
+  Require(KernelFigureBytes("/proc/meminfo", "SwapTotal") == 0,
+          "--memory_mib needs swap to be off");
   const uint64_t available = KernelFigureBytes("/proc/meminfo", "MemAvailable");
-  Require(available > left_bytes, "the machine has less memory available than --memory");
+  Require(available > left_bytes, "the machine has less memory available than --memory_mib");
   const size_t bytes = available - left_bytes;
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
@@ -67,6 +70,7 @@ Restart Reopen(const std::filesystem::path& dir, Role role, const std::string& h
 
 void MeasureScale(size_t keys, uint64_t machine_bytes) {
   const Synthetic data = {.keys = keys, .value_bytes = 32, .compression = 1};
+  Require(machine_bytes < keys * (kKeyBytes + data.value_bytes), "--memory_mib holds all the data");
   const ScratchDir dir;
   const std::shared_ptr<void> ballast = machine_bytes != 0 ? Ballast(machine_bytes) : nullptr;
   const std::string held_key = data.Key(0);
@@ -94,18 +98,28 @@ void MeasureScale(size_t keys, uint64_t machine_bytes) {
     const Usage usage = nodes[i]->usage();
     rows[i].push_back(Figure(Ratio(usage.resident_bytes, kMiB)));
     rows[i].push_back(Figure(Ratio(usage.peak_resident_bytes, kMiB)));
-    nodes[i].reset();  // A crash.
   }
+  // The crash follows writes that no saved filter has, and that no flush has taken from the log.
+  Synthetic news = data;
+  news.version = 1;
+  for (size_t first = 1; first + kLateBatchKeys < std::min(keys, kLateKeys);
+       first += kLateBatchKeys) {
+    Batch batch;
+    for (size_t i = first; i < first + kLateBatchKeys; ++i)
+      batch.Put(news.Key(i), news.At(i).value);
+    Check(nodes[2]->client().WaitFor(Must(nodes[0]->client().Write(batch)), absl::Minutes(10)));
+  }
+  for (std::optional<Served>& node : nodes) node.reset();
 
   Table table({"keys, role", "load or bootstrap, s", "disk, MiB", "resident, MiB", "its peak",
-               "after a crash: first read, s", "filter, s", "after a close: filter, s",
-               "then an absent key, ns"});
+               "after a crash: first read, s", "filter, s", "then an absent key, ns",
+               "after a close: filter, s"});
   for (size_t i = 0; i < rows.size(); ++i) {
     const Restart crashed = Reopen(dir.path(), kRoles[i], held_key);
     const Restart closed = Reopen(dir.path(), kRoles[i], held_key);
     rows[i].insert(rows[i].end(),
                    {Figure(crashed.first_read_seconds), Figure(crashed.filter_seconds),
-                    Figure(closed.filter_seconds), Figure(closed.absent_nanoseconds)});
+                    Figure(crashed.absent_nanoseconds), Figure(closed.filter_seconds)});
     table.Add(rows[i]);
   }
   table.Print();

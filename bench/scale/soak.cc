@@ -135,6 +135,7 @@ void Soak(double minutes) {
   }
   table.Print();
   const NodeStats proxy = Must(nodes[2]->client().Stats());
+  Require(proxy.evictions > 0, "the proxy never evicted");
   fmt::print("{} batches, each checked on every node; the proxy evicted {} values in {} passes\n",
              steps, proxy.evictions, proxy.eviction_passes);
 }

@@ -109,7 +109,7 @@ Replica& Deployment::StartReplica(ReplicaOptions options) {
 
 std::unique_ptr<Proxy> Deployment::OpenProxy(const std::string& folder, ProxyOptions options) {
   options.dir = dir_ / folder;
-  options.upstreams = {replica_address()};
+  if (options.upstreams.empty()) options.upstreams = {replica_address()};
   options.security = security_;
   auto proxy = Must(Proxy::Open(options));
   CatchUp(*proxy);

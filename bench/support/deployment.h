@@ -43,7 +43,7 @@ class Deployment {
  public:
   explicit Deployment(std::filesystem::path dir, StoreOptions options = {});
 
-  // Each returns a node that has caught up. A proxy follows the replica that was started.
+  // Each returns a node that has caught up. A proxy without upstreams follows the started replica.
   std::unique_ptr<Replica> OpenReplica(const std::string& folder, ReplicaOptions options);
   Replica& StartReplica(ReplicaOptions options = {});
   std::unique_ptr<Proxy> OpenProxy(const std::string& folder, ProxyOptions options);

@@ -262,8 +262,10 @@ class DataService final : public v1::Data::Service {
   grpc::Status Write(Context* context, WriteStream* stream) override {
     return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
       QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
-      for (v1::WriteRequest request; stream->Read(&request);) {
-        QS_RETURN_IF_ERROR(reception_.CheckMayGoOn(*context, Right::kWrite));
+      v1::WriteRequest request;
+      const auto read = [&] { return stream->Read(&request); };
+      for (bool more = read(); more; more = reception_.AwaitCaller(*context, read)) {
+        QS_RETURN_IF_ERROR(reception_.Admit(*context, Right::kWrite).status());  // It may be gone.
         Ticket ticket;
         QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*stream, request, ticket));
         v1::IndexReply reply;

@@ -42,13 +42,26 @@ grpc::Status Reception::Serve(const grpc::ServerContext& context, Right right,
 }
 
 absl::Status Reception::CheckStillWelcome(const grpc::ServerContext& context) const {
-  QS_RETURN_IF_ERROR(CheckMayGoOn(context, Right::kRead));
-  return context.IsCancelled() ? CallerLeft() : absl::OkStatus();
+  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  return context.IsCancelled() ? CallerLeft() : Admit(context, Right::kRead).status();
 }
 
-absl::Status Reception::CheckMayGoOn(const grpc::ServerContext& context, Right right) const {
-  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
-  return Admit(context, right).status();
+bool Reception::AwaitCaller(grpc::ServerContext& context, absl::FunctionRef<bool()> read) const {
+  {
+    MutexLock lock(mu_);
+    if (shutting_down_) return false;
+    idle_calls_.insert(&context);
+  }
+  const bool arrived = read();
+  MutexLock lock(mu_);
+  idle_calls_.erase(&context);
+  return arrived;
+}
+
+void Reception::BeginShutdown() {
+  MutexLock lock(mu_);
+  shutting_down_ = true;
+  for (grpc::ServerContext* call : idle_calls_) call->TryCancel();
 }
 
 }  // namespace qs::internal

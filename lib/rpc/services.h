@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "lib/base/executor.h"
@@ -31,6 +32,7 @@ class Reception {
         by_certificate_(by_certificate),
         databases_(std::move(databases)) {}
 
+  absl::StatusOr<Publisher*> Admit(const grpc::ServerContext& context, Right right) const;
   // Runs `handler` if the caller has the right.
   grpc::Status Serve(const grpc::ServerContext& context, Right right,
                      absl::FunctionRef<absl::Status(Publisher&)> handler) const;
@@ -38,17 +40,17 @@ class Reception {
   // For calls without an end of their own: fails once the caller has left, has lost the right to
   // read, or the server is shutting down.
   absl::Status CheckStillWelcome(const grpc::ServerContext& context) const;
-  // The same for any right, and without the cost of asking whether the caller is there.
-  absl::Status CheckMayGoOn(const grpc::ServerContext& context, Right right) const;
-  void BeginShutdown() { shutting_down_ = true; }
+  // Runs `read`, which waits for a caller that may have nothing to send. A shutdown cancels that.
+  bool AwaitCaller(grpc::ServerContext& context, absl::FunctionRef<bool()> read) const;
+  void BeginShutdown();
 
  private:
-  absl::StatusOr<Publisher*> Admit(const grpc::ServerContext& context, Right right) const;
-
   const std::unique_ptr<AccessPolicy> policy_;
   const bool by_certificate_;
   const std::map<std::string, std::unique_ptr<Publisher>, std::less<>> databases_;
   std::atomic<bool> shutting_down_ = false;
+  mutable Mutex mu_;
+  mutable std::set<grpc::ServerContext*> idle_calls_ ABSL_GUARDED_BY(mu_);
 };
 
 inline std::string_view Metadata(const grpc::ServerContext& context, const char* name,

@@ -11,7 +11,7 @@ namespace {
 // An idle stream holds one of the server's threads, and would not notice that the server has gone.
 constexpr absl::Duration kLongestIdle = absl::Milliseconds(5);
 // A stream carries the token that it began with.
-constexpr absl::Duration kLongestLife = absl::Milliseconds(250);
+constexpr absl::Duration kLongestLife = absl::Milliseconds(80);
 
 using Writer = grpc::ClientReaderWriter<v1::WriteRequest, v1::IndexReply>;
 
@@ -89,12 +89,14 @@ absl::StatusOr<Index> WriteStreams::Write(const Batch& batch, const v1::Ticket& 
 
 std::shared_ptr<WriteStreams::Stream> WriteStreams::Take() {
   {
+    std::vector<std::shared_ptr<Stream>> expired;  // Cancelled outside the lock.
     MutexLock lock(mu_);
     if (!idle_.empty() && !idle_.back()->usable_until.passed()) {
       std::shared_ptr<Stream> stream = std::move(idle_.back());
       idle_.pop_back();
       return stream;
     }
+    expired.swap(idle_);
   }
   return std::make_shared<Stream>(connection_, stub_);
 }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <future>
+#include <thread>
 
 #include "tests/api/common.h"
 
@@ -225,6 +226,23 @@ TEST_F(ServerTest, AClientsCallsTimeOutOnAFrozenServer) {
   };
   for (const auto& [name, status] : calls) EXPECT_THAT(status, StatusIs(kDeadlineExceeded)) << name;
   EXPECT_EQ(client->TryGet("k"), std::nullopt);
+}
+
+TEST_F(ServerTest, EachOfAClientsWritesGetsItsOwnAnswer) {
+  const auto client = deployment_.Connect(root_.address());
+  const auto write = [&](int writer) {
+    for (int i = 0; i < 50; ++i) {
+      const std::string key = Key(std::to_string(writer), i);
+      const absl::StatusOr<Index> index = client->Write(Batch().Put(key, "v"));
+      ASSERT_OK(index);
+      EXPECT_THAT(root_->Get(key), Holds("v", *index));
+      // A refusal ends the stream that the writes share.
+      if (i % 10 == 0) EXPECT_THAT(client->Write(Batch().RequireAbsent(key)), StatusIs(kAborted));
+    }
+  };
+  std::vector<std::jthread> writers;
+  writers.reserve(4);
+  for (int writer = 0; writer < 4; ++writer) writers.emplace_back(write, writer);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 """Python's grpcio as a client, with nothing but the .proto file."""
 
+import itertools
+import queue
 import signal
 import subprocess
 
@@ -23,7 +25,7 @@ def health(server):
 
 @pytest.fixture(scope="module")
 def call(request, tmp_path_factory):
-    """call(server, "Get", key=b"k") calls a method of qs.v1.Data."""
+    """call(server, "Get", key=b"k") calls a method of qs.v1.Data. `then` has further requests."""
     compiled = tmp_path_factory.mktemp("proto") / "data.pb"
     protoc = [request.config.getoption("--protoc"), f"-I{REPOSITORY / 'proto'}", f"-o{compiled}"]
     subprocess.run([*protoc, "--include_imports", "qs/v1/data.proto"], check=True)
@@ -31,13 +33,14 @@ def call(request, tmp_path_factory):
     messages = message_factory.GetMessages(files)
     methods = {method.name: method for method in files[-1].service[0].method}
 
-    def call(server, name, token=READER, database="default", **fields):
+    def call(server, name, token=READER, database="default", then=(), **fields):
         method = methods[name]
-        message = messages[method.input_type.lstrip(".")](**fields).SerializeToString()
+        make = messages[method.input_type.lstrip(".")]
+        requests = (make(**each).SerializeToString() for each in itertools.chain([fields], then))
         parse = messages[method.output_type.lstrip(".")].FromString
         stub = channel(server).stream_stream(f"/qs.v1.Data/{name}", response_deserializer=parse)
         metadata = [("authorization", f"Bearer {token}"), ("qs-database", database)]
-        replies = stub(iter([message]), metadata=metadata, timeout=PATIENCE)
+        replies = stub(requests, metadata=metadata, timeout=PATIENCE)
         return replies if method.server_streaming else list(replies)[0]
 
     return call
@@ -67,6 +70,35 @@ def test_a_token_is_limited_to_its_rights_and_databases(qs, call):
         with pytest.raises(grpc.RpcError) as refused:
             call(server, method, **options)
         assert refused.value.code() == code
+
+
+def test_a_write_stream_ends_with_its_right_and_holds_up_no_shutdown(qs, call):
+    root = qs.serve("root", shutdown_grace="1h")
+    put = {"operations": [{"key": b"k", "value": b"v"}]}
+    later = queue.Queue()
+    idle = call(root, "Write", token=WRITER, then=iter(later.get, None), **put)
+    assert next(idle).index == 1
+    later.put(put)
+    assert next(idle).index == 2
+
+    pending = queue.Queue()
+    revoked = call(root, "Write", token=WRITER, then=iter(pending.get, None), **put)
+    assert next(revoked).index == 3
+    qs.file("tokens", f"{WRITER} read\n")
+
+    def refused():
+        pending.put(put)
+        try:
+            next(revoked)
+        except grpc.RpcError as error:
+            return error.code() == grpc.StatusCode.PERMISSION_DENIED
+        return False
+
+    eventually(refused)
+    root.process.send_signal(signal.SIGTERM)
+    assert root.process.wait(PATIENCE) == 0
+    for requests in (later, pending):
+        requests.put(None)
 
 
 def test_health_follows_readiness(qs):
