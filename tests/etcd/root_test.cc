@@ -7,6 +7,7 @@
 #include "lib/etcd/etcd_root.h"
 #include "lib/node/node_access.h"
 #include "lib/node/root_writer.h"
+#include "lib/storage/transaction.h"
 #include "lib/testing/fake_clock.h"
 #include "tests/etcd/servers.h"
 #include "tests/support/data.h"
