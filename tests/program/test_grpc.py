@@ -68,7 +68,7 @@ def test_a_token_is_limited_to_its_rights_and_databases(qs, call):
         ("Write", {"database": "a"}, grpc.StatusCode.PERMISSION_DENIED),
     ]:
         with pytest.raises(grpc.RpcError) as refused:
-            call(server, method, **options)
+            list(call(server, method, **options))
         assert refused.value.code() == code
 
 
