@@ -158,7 +158,8 @@ class Medians : public benchmark::BenchmarkReporter {
       const std::string& name = run.run_name.function_name;
       // With two threads this is the time of the run over the lookups of both.
       figures_[name + (run.threads == 1 ? " mean" : " two")] = run.GetAdjustedRealTime();
-      for (const auto& [figure, value] : run.counters) figures_[name + " " + figure] = value;
+      for (const auto& [figure, value] : run.counters)
+        figures_[fmt::format("{} {}", name, figure)] = value;
     }
   }
 

@@ -1,5 +1,6 @@
 #include "serve/serve.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -298,6 +299,10 @@ absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notificati
 }  // namespace
 
 Outcome RunServe(const ServeArgs& args) {
+  // With glibc's eight heaps a core, what one thread's cache evictions free is of no use to the
+  // next, and the process grows far beyond its budget.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started.
+  mallopt(M_ARENA_MAX, static_cast<int>(std::max(1U, std::thread::hardware_concurrency() / 2)));
   if (args.list_settings) {
     RETURN_IF_ERROR(Print(SettingsReference()));
     return Exit::kSuccess;
