@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kProxies = 8;
 constexpr size_t kRelays = 3;
-constexpr size_t kRequestsAtOnce = 32;  // One at a time, 5 million would take an hour.
+constexpr size_t kRequestsAtOnce = 32;  // As a busy host would.
 
 ProxyOptions WithRoomFor(const Synthetic& data, double share) {
   ProxyOptions options = WithoutWindow();
