@@ -104,12 +104,29 @@ HttpResponse& HttpResponse::Set(std::string name, std::string value) {
   return *this;
 }
 
+HttpResponse& HttpResponse::SetAge(absl::Duration age) {
+  if (age == absl::InfiniteDuration()) return *this;
+  return Set("Qs-Age-Ms", std::to_string(absl::ToInt64Milliseconds(age)));
+}
+
+HttpResponse& HttpResponse::SetRange(ByteRange range, uint64_t size) {
+  const bool empty = range.begin >= range.end;
+  status = empty ? 416 : 206;
+  return Set("Content-Range",
+             empty ? fmt::format("bytes */{}", size)
+                   : fmt::format("bytes {}-{}/{}", range.begin, range.end - 1, size));
+}
+
 HttpResponse TextResponse(int status, std::string_view line) {
   return {.status = status, .body = OneLine(line) + "\n"};
 }
 
 HttpResponse JsonResponse(std::string json) {
   return {.content_type = "application/json", .body = std::move(json)};
+}
+
+HttpResponse BinaryResponse(std::string bytes) {
+  return {.content_type = "application/octet-stream", .body = std::move(bytes)};
 }
 
 HttpResponse ErrorResponse(const absl::Status& status) {
@@ -126,6 +143,10 @@ HttpResponse ErrorResponse(const absl::Status& status) {
   }
 }
 
+std::string HttpDate(absl::Time time) {
+  return absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", time, absl::UTCTimeZone());
+}
+
 void ApplyConditionsAndRange(const HttpRequest& request, const std::string& etag,
                              HttpResponse& response) {
   response.Set("ETag", etag).Set("Accept-Ranges", "bytes");
@@ -139,15 +160,9 @@ void ApplyConditionsAndRange(const HttpRequest& request, const std::string& etag
   const std::optional<ByteRange> range = ParseRange(request.Header("range"), size);
   const std::string_view if_range = request.Header("if-range");
   if (!range || (!if_range.empty() && if_range != etag)) return;
-  if (range->begin >= range->end) {
-    response.status = 416;
-    response.body = {};
-    response.Set("Content-Range", fmt::format("bytes */{}", size));
-    return;
-  }
-  response.status = 206;
-  response.body = response.body.substr(range->begin, range->end - range->begin);
-  response.Set("Content-Range", fmt::format("bytes {}-{}/{}", range->begin, range->end - 1, size));
+  response.SetRange(*range, size).body =
+      range->begin < range->end ? response.body.substr(range->begin, range->end - range->begin)
+                                : "";
 }
 
 }  // namespace qs::program

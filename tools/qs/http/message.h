@@ -13,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace qs::program {
 
@@ -36,9 +37,18 @@ struct HttpRequest {
   std::vector<std::string> peer_names;         // From a verified client certificate.
 };
 
+struct ByteRange {
+  uint64_t begin = 0;
+  uint64_t end = 0;  // Not included.
+};
+
 struct HttpResponse {
   // `value` must be a valid header value: never a user's text.
   HttpResponse& Set(std::string name, std::string value);
+  // Says nothing if the age is unknown.
+  HttpResponse& SetAge(absl::Duration age);
+  // Makes this the answer for `range` of `size` bytes: a 206, or a 416 if the range is empty.
+  HttpResponse& SetRange(ByteRange range, uint64_t size);
 
   int status = 200;
   std::string content_type = "text/plain; charset=utf-8";
@@ -48,13 +58,11 @@ struct HttpResponse {
 
 HttpResponse TextResponse(int status, std::string_view line);
 HttpResponse JsonResponse(std::string json);
+HttpResponse BinaryResponse(std::string bytes);
 // Never a 404, which is kept for keys that are absent.
 HttpResponse ErrorResponse(const absl::Status& status);
 
-struct ByteRange {
-  uint64_t begin = 0;
-  uint64_t end = 0;  // Not included.
-};
+std::string HttpDate(absl::Time time);
 
 // None for a header to ignore: a malformed one, or one with several ranges.
 std::optional<ByteRange> ParseRange(std::string_view header, uint64_t size);

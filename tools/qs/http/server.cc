@@ -79,8 +79,7 @@ std::string ResponseHead(const HttpResponse& response, bool keep_alive) {
   std::string head = fmt::format(
       "HTTP/1.1 {} {}\r\nDate: {}\r\nConnection: {}\r\nX-Content-Type-Options: nosniff\r\n"
       "Content-Security-Policy: default-src 'none'; sandbox\r\n",
-      response.status, std::string(reason),
-      absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", absl::Now(), absl::UTCTimeZone()),
+      response.status, std::string(reason), HttpDate(absl::Now()),
       keep_alive ? "keep-alive" : "close");
   if (response.status != 304) {
     head += fmt::format("Content-Type: {}\r\nContent-Length: {}\r\n", response.content_type,

@@ -29,21 +29,12 @@ std::vector<std::string> PartsOf(const std::string& url) {
   return parts;
 }
 
-HttpResponse Binary(std::string bytes) {
-  return {.content_type = "application/octet-stream", .body = std::move(bytes)};
-}
-
 HttpResponse CurrentResponse(ArchiveCache::Current current) {
-  const absl::Time written = absl::Now() - current.unchanged_for;
-  HttpResponse response = Binary(std::move(current.bytes));
-  response.Set("Cache-Control", "no-cache")
+  return BinaryResponse(std::move(current.bytes))
+      .Set("Cache-Control", "no-cache")
       .Set("Qs-Version", std::to_string(current.version))
-      .Set("Last-Modified",
-           absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", written, absl::UTCTimeZone()));
-  if (current.age != absl::InfiniteDuration()) {
-    response.Set("Qs-Age-Ms", std::to_string(absl::ToInt64Milliseconds(current.age)));
-  }
-  return response;
+      .Set("Last-Modified", HttpDate(absl::Now() - current.unchanged_for))
+      .SetAge(current.age);
 }
 
 }  // namespace
@@ -102,7 +93,7 @@ absl::Status CacheRoutes::Object(ArchiveCache::Read read, const HttpRequest& req
   const std::optional<ByteRange> range = ParseRange(request.Header("range"), size);
   const auto [begin, end] = range.value_or(ByteRange{0, size});
   if (begin >= end) {
-    respond(HttpResponse{.status = 416}.Set("Content-Range", fmt::format("bytes */{}", size)));
+    respond(HttpResponse().SetRange({}, size));
     return absl::OkStatus();
   }
   read.offset = begin;
@@ -110,13 +101,9 @@ absl::Status CacheRoutes::Object(ArchiveCache::Read read, const HttpRequest& req
   read.store = !request.Lists("cache-control", "no-store");
   const auto done = [respond, range, size](absl::StatusOr<ArchiveCache::Bytes> got) {
     if (!got.ok()) return respond(Failure(got.status()));
-    HttpResponse response = Binary(std::move(got->bytes));
+    HttpResponse response = BinaryResponse(std::move(got->bytes));
     response.Set("Qs-Cache", got->hit ? "hit" : "miss").Set("Accept-Ranges", "bytes");
-    if (range) {
-      response.status = 206;
-      response.Set("Content-Range",
-                   fmt::format("bytes {}-{}/{}", range->begin, range->end - 1, size));
-    }
+    if (range) response.SetRange(*range, size);
     respond(std::move(response));
   };
   readers_.Run([this, read = std::move(read), done] { cache_.Get(read, done); });

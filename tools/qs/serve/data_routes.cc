@@ -35,10 +35,8 @@ absl::StatusOr<T> Parameter(const HttpRequest& request, const std::string& name,
 void Describe(const Position& position, HttpResponse& response) {
   response.Set("Qs-Index", std::to_string(position.index))
       .Set("Qs-Generation", std::to_string(position.generation))
-      .Set("Cache-Control", "no-cache");
-  if (position.age != absl::InfiniteDuration()) {
-    response.Set("Qs-Age-Ms", std::to_string(absl::ToInt64Milliseconds(position.age)));
-  }
+      .Set("Cache-Control", "no-cache")
+      .SetAge(position.age);
 }
 
 absl::StatusOr<ReadOptions> ToReadOptions(const HttpRequest& request) {
@@ -72,7 +70,7 @@ absl::StatusOr<HttpResponse> Get(Node& node, const HttpRequest& request, const s
     return absent;
   }
   position.index = std::max(position.index, stored->index);
-  HttpResponse response = {.content_type = "application/octet-stream"};
+  HttpResponse response = BinaryResponse("");
   Describe(position, response);
   response.Set("Qs-Write-Index", std::to_string(stored->index))
       .Set("Qs-Cache", stored->fetched || missed ? "miss" : "hit")
