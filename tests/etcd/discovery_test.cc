@@ -193,28 +193,5 @@ TEST_F(FindingEtcd, EveryKindOfNameLeadsToEveryMemberOverTls) {
   }
 }
 
-TEST(EtcdNames, AreCheckedBeforeTheDirectoryIsTouched) {
-  const TempDir dir;
-  const ReservedPort nowhere;
-  const DiscoveryOptions local{.dns_server = nowhere.address()};
-  const struct {
-    EtcdOptions options;
-    const char* error;
-  } cases[] = {
-      {{.endpoints = {"resolver://etcd"}, .insecure = true}, "needs discovery.resolver"},
-      {{.endpoints = {"consul://"}, .insecure = true}, "not a service name"},
-      {{.endpoints = {"gopher://etcd"}, .insecure = true}, "not an address"},
-      {{.endpoints = {"etcd.invalid:0"}, .insecure = true, .discovery = local}, "port 0"},
-      {{.endpoints = {"srv://etcd.invalid"}, .discovery = local}, "set insecure"},
-      {{.endpoints = {"srv://etcd.invalid"}, .tls = {.ca_file = dir / "none"}, .discovery = local},
-       "certificate authority"},
-  };
-  for (const auto& c : cases) {
-    EXPECT_THAT(Store::Open({.dir = dir / "root", .etcd = c.options}),
-                FailsWith(HasSubstr(c.error)));
-    EXPECT_THAT(DirectoryRole(dir / "root"), StatusIs(kNotFound));
-  }
-}
-
 }  // namespace
 }  // namespace qs::test

@@ -409,6 +409,7 @@ TEST(EtcdOptions, AreCheckedBeforeTheDirectoryIsTouched) {
   const TempDir dir;
   const ReservedPort port;
   const std::vector<std::string> local = {port.address()};
+  const DiscoveryOptions dns{.dns_server = port.address()};
   const struct {
     EtcdOptions options;
     const char* error;
@@ -422,6 +423,13 @@ TEST(EtcdOptions, AreCheckedBeforeTheDirectoryIsTouched) {
       {{.endpoints = local, .insecure = true, .advertise = "root"}, "etcd.advertise"},
       {{.endpoints = local, .insecure = true, .timeout = absl::ZeroDuration()}, "etcd.timeout"},
       {{.endpoints = local, .insecure = true, .max_log_bytes = 0}, "etcd.max_log_bytes"},
+      {{.endpoints = {"resolver://etcd"}, .insecure = true}, "needs discovery.resolver"},
+      {{.endpoints = {"consul://"}, .insecure = true}, "not a service name"},
+      {{.endpoints = {"gopher://etcd"}, .insecure = true}, "not an address"},
+      {{.endpoints = {"etcd.invalid:0"}, .insecure = true, .discovery = dns}, "port 0"},
+      {{.endpoints = {"srv://etcd.invalid"}, .discovery = dns}, "set insecure"},
+      {{.endpoints = {"srv://etcd.invalid"}, .tls = {.ca_file = dir / "none"}, .discovery = dns},
+       "certificate authority"},
   };
   for (const auto& c : cases) {
     EXPECT_THAT(Store::Open({.dir = dir / "root", .etcd = c.options}),
