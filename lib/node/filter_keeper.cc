@@ -9,12 +9,16 @@
 namespace qs::internal {
 namespace {
 
-// Below both, reading every key takes only milliseconds.
-constexpr uint64_t kFewKeys = 50'000;
-constexpr uint64_t kFewBytes = uint64_t{16} << 20;
-
+// Reading every key takes only milliseconds.
 bool IsSmall(const Database& database) {
-  return database.head().keys < kFewKeys && database.engine().TableBytes(Column::kData) < kFewBytes;
+  return database.head().keys < 50'000 &&
+         database.engine().TableBytes(Column::kData) < (uint64_t{16} << 20);
+}
+
+// Reading every key takes about a second or more.
+bool IsLarge(const Database& database) {
+  return database.head().keys >= 2'000'000 ||
+         database.engine().TableBytes(Column::kData) >= (uint64_t{512} << 20);
 }
 
 absl::Status AddLoggedKeys(const View& view, Index after, BloomFilter& filter, const Core& core) {
@@ -22,7 +26,10 @@ absl::Status AddLoggedKeys(const View& view, Index after, BloomFilter& filter, c
       after + 1, view.head.index, [&](std::string_view encoded) -> absl::StatusOr<bool> {
         if (core.closed()) return ClosedError();
         QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
-        for (const Mutation& mutation : entry.mutations) filter.Add(Hash(mutation.key));
+        std::vector<uint64_t> hashes;
+        hashes.reserve(entry.mutations.size());
+        for (const Mutation& mutation : entry.mutations) hashes.push_back(Hash(mutation.key));
+        filter.AddAll(hashes);
         return true;
       });
 }
@@ -30,11 +37,14 @@ absl::Status AddLoggedKeys(const View& view, Index after, BloomFilter& filter, c
 }  // namespace
 
 FilterKeeper::FilterKeeper(Core& core)
-    : core_(core), chore_(core, "building the key filter", [this](Effort e) { return Keep(e); }) {}
+    : core_(core),
+      hold_(core.log_holds().NewHold()),
+      chore_(core, "building the key filter", [this](Effort e) { return Keep(e); }) {}
 
 void FilterKeeper::Start() {
   const absl::StatusOr<std::shared_ptr<Database>> database = core_.database();
   if (database.ok() && IsSmall(**database)) chore_.Run(Effort::kDue).IgnoreError();
+  if (database.ok() && IsLarge(**database)) hold_->Renew(0);  // Until the saved filter is loaded.
   chore_.Request();
 }
 
@@ -55,7 +65,7 @@ absl::Status FilterKeeper::Keep(Effort effort) {
     }
   }
   QS_RETURN_IF_ERROR(RebuildIfDue(database, effort));
-  return SaveIsDue(*database) ? Save() : absl::OkStatus();
+  return IsLarge(*database) ? PrepareForCrash(*database) : absl::OkStatus();
 }
 
 absl::Status FilterKeeper::RebuildIfDue(const std::shared_ptr<Database>& database, Effort effort) {
@@ -69,7 +79,7 @@ absl::Status FilterKeeper::RebuildIfDue(const std::shared_ptr<Database>& databas
   const Deadline start = Deadline::Now();
   absl::Status status = Rebuild(database, std::nullopt);
   rested_ = Deadline::After(4 * start.elapsed());
-  if (!being_written) checkpoint_ = {};
+  if (!being_written || effort == Effort::kEverything) checkpoint_ = {};
   return status;
 }
 
@@ -113,24 +123,25 @@ absl::Status FilterKeeper::AddAllKeys(const View& view, BloomFilter& filter) con
   return absl::DataLossError(fmt::format("found {} of {} keys", keys, view.head.keys));
 }
 
-// A close saves the filter. These further saves are for a crash.
-bool FilterKeeper::SaveIsDue(const Database& database) const {
-  // Below both, reading every key takes about a second.
-  constexpr uint64_t kManyKeys = 2'000'000;
-  constexpr uint64_t kManyBytes = uint64_t{512} << 20;
-  constexpr uint64_t kMostReplayedBytes = uint64_t{256} << 20;
+// A close saves the filter. After a crash, it takes an earlier save and the log since.
+absl::Status FilterKeeper::PrepareForCrash(const Database& database) {
   const KeyFilter::Draft filter = core_.filter().contents().filter;
-  const Head head = database.head();
-  if (filter == nullptr ||
-      (head.keys < kManyKeys && database.engine().TableBytes(Column::kData) < kManyBytes)) {
-    return false;
-  }
+  if (filter == nullptr) return absl::OkStatus();
+  hold_->Renew(checkpoint_.database == database.serial() ? checkpoint_.head.index : 0);
+  if (!SaveIsDue(database, *filter)) return absl::OkStatus();
+  absl::Status status = Save();
+  hold_->Renew(checkpoint_.head.index);
+  return status;
+}
+
+bool FilterKeeper::SaveIsDue(const Database& database, const BloomFilter& filter) const {
+  constexpr uint64_t kMostReplayedBytes = uint64_t{256} << 20;
   if (checkpoint_.database != database.serial()) return true;
-  const uint64_t logged_bytes = head.logged_bytes - checkpoint_.head.logged_bytes;
-  const bool outdated =
-      logged_bytes > kMostReplayedBytes || checkpoint_.head.index < database.bounds().log_trimmed;
+  const uint64_t logged_bytes = database.head().logged_bytes - checkpoint_.head.logged_bytes;
+  const bool holding = logged_bytes > 0 && database.bounds().log_trimmed >= checkpoint_.head.index;
   // A short log must not have the filter written all day.
-  return outdated && (checkpoint_.rested.passed() || logged_bytes / 4 > filter->bits() / 8);
+  return (logged_bytes > kMostReplayedBytes || holding) &&
+         (checkpoint_.rested.passed() || logged_bytes / 4 > filter.bits() / 8);
 }
 
 absl::Status FilterKeeper::Save() {
@@ -144,8 +155,12 @@ absl::Status FilterKeeper::Save() {
     return absl::OkStatus();
   }));
   if (contents.filter == nullptr || IsSmall(*database)) return absl::OkStatus();
-  checkpoint_ = {database->serial(), head, Deadline::After(kRest)};
-  return SavedFilter{contents, head.index}.Save(*database);
+  const bool unchanged =
+      checkpoint_.database == database->serial() && checkpoint_.head.index == head.index;
+  if (unchanged && !checkpoint_.failed) return absl::OkStatus();
+  absl::Status status = SavedFilter{contents, head.index}.Save(*database);
+  checkpoint_ = {database->serial(), head, Deadline::After(kRest), !status.ok()};
+  return status;
 }
 
 }  // namespace qs::internal

@@ -25,6 +25,7 @@ class FilterKeeper final : public Component {
     uint64_t database = 0;  // Its serial.
     Head head = {};
     Deadline rested = Deadline::Now();
+    bool failed = false;  // The file is older than this.
   };
 
   absl::Status Keep(Effort effort);
@@ -34,10 +35,13 @@ class FilterKeeper final : public Component {
   absl::Status Rebuild(const std::shared_ptr<Database>& database,
                        const std::optional<SavedFilter>& saved);
   absl::Status AddAllKeys(const View& view, BloomFilter& filter) const;
-  bool SaveIsDue(const Database& database) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status PrepareForCrash(const Database& database) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  bool SaveIsDue(const Database& database, const BloomFilter& filter) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Save() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Core& core_;
+  const std::shared_ptr<LogHolds::Hold> hold_;  // On the entries that the saved filter lacks.
   std::atomic<uint64_t> rebuilds_ = 0;
   Mutex mu_;
   bool looked_for_saved_ ABSL_GUARDED_BY(mu_) = false;

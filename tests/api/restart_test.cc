@@ -1,4 +1,6 @@
 // The key filter across a restart, whatever has become of the file that it was saved in.
+#include <sys/stat.h>
+
 #include <string>
 
 #include "tests/api/common.h"
@@ -69,6 +71,40 @@ TEST(Restart, UsesASavedFilterOnlyIfTheLogCanCompleteIt) {
       ASSERT_THAT(store->Get(Key("later", i)), Holds(""));
     }
   }
+}
+
+TEST(Restart, SavesTheFilterAgainOnlyAfterAWrite) {
+  const TempDir temp;
+  SaveFilter(temp.path(), "first");
+  const auto file_number = [&] {
+    struct stat file = {};
+    EXPECT_EQ(stat((temp / "data.1/filter.hint").c_str(), &file), 0);
+    return file.st_ino;
+  };
+  for (const bool write : {false, true}) {
+    const ino_t before = file_number();
+    const auto store = Must(Store::Open({.dir = temp.path()}));
+    AwaitFilterBits(*store);
+    if (write) PutKeys(*store, "later", 1);
+    store->Close();
+    EXPECT_EQ(file_number() != before, write);
+  }
+}
+
+TEST(Restart, LargeNodeKeepsTheLogThatItsSavedFilterLacks) {
+  const TempDir temp;
+  const auto store = Must(Store::Open(
+      {.dir = temp.path(), .retention = {.history = absl::ZeroDuration(), .log_bytes = 0}}));
+  for (int part = 0; part < 10; ++part) PutKeys(*store, Key("part", part), 200'000);
+  Must(store->Compact());
+  EXPECT_EQ(StatsOf(*store).log_first_index, 11);
+
+  PutKeys(*store, "later", 1);
+  // History and log expire together.
+  ASSERT_TRUE(Eventually([&] { return StatsOf(*store).history_horizon == 11; }));
+  EXPECT_EQ(StatsOf(*store).log_first_index, 11);
+  Must(store->Compact());
+  EXPECT_EQ(StatsOf(*store).log_first_index, 12);
 }
 
 }  // namespace
