@@ -43,6 +43,11 @@ inline std::string Quote(std::string_view text) {
                      text.size() > kMaxBytes ? "..." : "");
 }
 
+// A write's own fault, a failed condition or a limit, which fails none of those beside it.
+inline bool IsRefusal(const absl::Status& status) {
+  return absl::IsAborted(status) || absl::IsInvalidArgument(status);
+}
+
 inline absl::Status ClosedError() { return absl::CancelledError("the reader is closed"); }
 
 }  // namespace qs::internal

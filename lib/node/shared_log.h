@@ -23,11 +23,6 @@ struct Ticket {
   auto operator<=>(const Ticket&) const = default;
 };
 
-// A write's own fault, a failed condition or a limit, which fails none of those beside it.
-inline bool IsRefusal(const absl::Status& status) {
-  return absl::IsAborted(status) || absl::IsInvalidArgument(status);
-}
-
 class SharedLog {
  public:
   static constexpr size_t kMaxWrites = 100;  // In one Commit.

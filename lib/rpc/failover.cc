@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/node/shared_log.h"
+#include "lib/base/status.h"
 
 namespace qs::internal {
 namespace {

@@ -56,7 +56,7 @@ struct WriteStreams::Stream {
   CallContext context;
   std::unique_ptr<Writer> writer;
   const Deadline life = Deadline::After(kLongestLife);
-  Deadline usable_until = life;
+  Deadline usable_until = Deadline::Now();  // Set when it falls idle.
 };
 
 WriteStreams::WriteStreams(std::shared_ptr<Connection> connection)
