@@ -36,6 +36,7 @@ class Feed {
   Core& core_;
   const v1::FollowRequest request_;
   const absl::Duration started_;
+  std::shared_ptr<void> child_place_;  // Given up last: a child that is gone holds nothing.
   const std::shared_ptr<LogHolds::Hold> hold_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> heartbeat_requested_ = false;
@@ -47,7 +48,6 @@ class Feed {
   uint64_t pulses_ = 0;
   Deadline heartbeat_at_ = Deadline::Now();
 
-  std::shared_ptr<void> child_place_;
   std::shared_ptr<void> snapshot_slot_;
   std::optional<Leases::Lease<SnapshotReader>> snapshot_;
   std::shared_ptr<const Chunk> chunk_;  // Being sent.

@@ -80,7 +80,9 @@ void RemovePartialOptionsFiles(rocksdb::Env& env, const std::string& path) {
 absl::Status ToStatus(const rocksdb::Status& status) {
   if (status.ok()) return absl::OkStatus();
   const std::string text = status.ToString();
-  if (status.IsNoSpace()) return absl::ResourceExhaustedError("the disk is full: " + text);
+  if (status.IsNoSpace() || status.IsCompactionTooLarge()) {
+    return absl::ResourceExhaustedError("the disk is full: " + text);
+  }
   if (status.IsCorruption()) return absl::DataLossError("a file is damaged: " + text);
   if (status.IsShutdownInProgress() || status.IsManualCompactionPaused()) return ClosedError();
   return absl::InternalError("storage failed: " + text);

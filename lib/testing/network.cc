@@ -104,15 +104,23 @@ class Network::LocalLink final : public Link {
     return std::make_unique<LocalStream>(network_, from_, to_, request, closed_);
   }
 
-  Cancel Fetch(const v1::FetchRequest& request, Deadline /*deadline*/, OnReply done) override {
+  // The deadline also ends a wait for the pool, whose threads may all be relays awaiting replies.
+  Cancel Fetch(const v1::FetchRequest& request, Deadline deadline, OnReply done) override {
+    const OnReply once = [done = std::move(done), called = std::make_shared<std::atomic<bool>>()](
+                             absl::StatusOr<v1::FetchReply> reply) {
+      if (!called->exchange(true)) done(std::move(reply));
+    };
+    const TimerId timer =
+        RunAt(deadline, [once] { once(absl::DeadlineExceededError("no reply in time")); });
     MutexLock lock(network_.mu_);
-    RunSoon(Pool::kBackground, [request, done = std::move(done),
-                                replica = closed_ ? ClosedError() : network_.Reach(from_, to_)] {
-      if (!replica.ok()) return done(replica.status());
-      v1::FetchReply reply;
-      const absl::Status status = (*replica)->publisher.Fetch(request, reply);
-      status.ok() ? done(std::move(reply)) : done(status);
-    });
+    RunSoon(Pool::kBackground,
+            [request, once, timer, replica = closed_ ? ClosedError() : network_.Reach(from_, to_)] {
+              v1::FetchReply reply;
+              const absl::Status status =
+                  replica.ok() ? (*replica)->publisher.Fetch(request, reply) : replica.status();
+              CancelTimer(timer);
+              status.ok() ? once(std::move(reply)) : once(status);
+            });
     return [] {};
   }
 

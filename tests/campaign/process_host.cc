@@ -36,11 +36,13 @@ pid_t Spawn(std::vector<std::string> arguments) {
   argv.push_back(nullptr);
   const sigset_t stop = StopSignal();
   const pid_t parent = getpid();
+  // The mask survives fork and exec, so it holds however early the signal comes.
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &stop, &before);
   const pid_t child = fork();
+  if (child != 0) pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
   if (child > 0) return child;
-  // Both settings survive the exec, so they hold however early a signal comes.
-  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
     execv("/proc/self/exe", argv.data());
   }
