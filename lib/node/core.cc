@@ -205,14 +205,24 @@ absl::StatusOr<std::shared_ptr<Database>> Core::NewDatabase() {
   return Database::Create(directory_, options_.engine);
 }
 
+absl::Status Core::CheckNotBehind(uint64_t generation, Index index) const {
+  const Position ours = position();
+  if (generation > ours.generation || index >= ours.index) return absl::OkStatus();
+  return absl::UnavailableError(fmt::format(
+      "the upstream's snapshot is at index {}, behind this node's {}", index, ours.index));
+}
+
 absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter) {
   std::shared_ptr<Database> old;  // Closed outside the lock.
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
+  // During the copy, recovery from a full disk may have brought a failed commit to light.
+  QS_RETURN_IF_ERROR(CheckNotBehind(database->lineage()->generation(), database->index()));
   old = database_.Load();
+  absl::Status status = database->MakeCurrent(old.get());
+  if (!database->IsCurrent()) return status;
   ++snapshots_loaded_;  // Before any reader can see the snapshot.
-  absl::Status status = SwitchTo(database, *old, std::move(filter));
-  if (!database->IsCurrent()) --snapshots_loaded_;
+  SwitchTo(database, *old, std::move(filter));
   return status;
 }
 
@@ -223,8 +233,10 @@ absl::Status Core::RecoverFromFullDisk() {
     MutexLock lock(commit_mu_);
     if (closed() || old != database_.Load()) return absl::OkStatus();
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened, old->Reopen(options_.engine));
+    const absl::Status status = reopened->MakeCurrent(old.get());
     // The filter may lack the keys of the write that failed, so it is built anew.
-    QS_RETURN_IF_ERROR(SwitchTo(reopened, *old, nullptr));
+    if (reopened->IsCurrent()) SwitchTo(reopened, *old, nullptr);
+    QS_RETURN_IF_ERROR(status);
     MutexLock stats_lock(mu_);
     storage_error_.clear();
   }
@@ -232,11 +244,8 @@ absl::Status Core::RecoverFromFullDisk() {
   return absl::OkStatus();
 }
 
-absl::Status Core::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
-                            KeyFilter::Draft filter) {
-  absl::Status status = database->MakeCurrent(&old);
-  if (!database->IsCurrent()) return status;
-
+void Core::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
+                    KeyFilter::Draft filter) {
   // While neither filter nor hot table answers, switching the database switches every read.
   ++commit_sequence_;
   filter_.Install(nullptr, 0);
@@ -251,7 +260,6 @@ absl::Status Core::SwitchTo(const std::shared_ptr<Database>& database, Database&
   Publish(*database);
   ++commit_sequence_;
   old.engine().Interrupt();
-  return status;
 }
 
 Position Core::position() const {

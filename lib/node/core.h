@@ -135,6 +135,8 @@ class Core {
 
   // A resync: fill a new database and a filter of its keys, then switch to both in one step.
   absl::StatusOr<std::shared_ptr<Database>> NewDatabase();
+  // Unavailable if a snapshot at that place would take this node back.
+  absl::Status CheckNotBehind(uint64_t generation, Index index) const;
   absl::Status Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter);
   // If a full disk has stopped the database's writes and there is room again, switches to a
   // reopened one.
@@ -183,8 +185,8 @@ class Core {
   Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared_ptr<void> memory);
 
   absl::Status OpenDatabase();
-  absl::Status SwitchTo(const std::shared_ptr<Database>& database, Database& old,
-                        KeyFilter::Draft filter) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
+  void SwitchTo(const std::shared_ptr<Database>& database, Database& old, KeyFilter::Draft filter)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   // Announces the database's head and lineage.
   void Publish(const Database& database) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   std::string UpstreamTrouble() const;

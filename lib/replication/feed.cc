@@ -141,6 +141,7 @@ absl::StatusOr<bool> Feed::FillState(v1::Frame& frame) {
   std::shared_ptr<const Lineage> lineage = database->lineage();
 
   frame.set_root(core_.sole_root());
+  frame.set_requested_micros(absl::ToInt64Microseconds(started_));
   frame.set_elapsed_micros(absl::ToInt64Microseconds(now - started_));
   SetAge(frame, age);
   for (const uint64_t id : core_.path()) frame.add_path(id);

@@ -251,11 +251,7 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
     if (const auto self = std::ranges::find(frame.path(), core_.id()); self != frame.path().end()) {
       loop_.assign(self + 1, frame.path().end());
     }
-    QS_RETURN_IF_ERROR(intake.Accept(frame));
-    // Every age on this stream would be too high by as much.
-    if (intake.round_trip() > options_.silence_timeout) {
-      return absl::UnavailableError("the upstream was slow to answer");
-    }
+    QS_RETURN_IF_ERROR(intake.Accept(frame, scout_.ClockOf(attempt.upstream)));
 
     parent_index_ = frame.index();
     attempt.advanced |= core_.index() != before;

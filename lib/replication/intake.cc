@@ -36,9 +36,13 @@ absl::Status ApplyEntries(Core& core, std::string_view entries) {
 Intake::Intake(Core& core, bool snapshot_requested)
     : core_(core), copying_(snapshot_requested), send_clock_(core.clock().Uptime()) {}
 
-absl::Status Intake::Accept(const v1::Frame& frame) {
+absl::Status Intake::Accept(const v1::Frame& frame, const ClockReading& probed) {
   // Freshness never falls, so one such frame would pass a stale view as current for that long.
   if (frame.age_micros() < 0) return absl::DataLossError("the upstream reports a negative age");
+  // One address may lead to several nodes, each with a clock of its own.
+  if (!frame.path().empty() && *frame.path().rbegin() == probed.node) {
+    send_clock_.Tie(probed.asked_at, probed.shown - absl::Microseconds(frame.requested_micros()));
+  }
   const absl::Duration sent_at =
       send_clock_.SentAt(absl::Microseconds(frame.elapsed_micros()), core_.clock().Uptime());
   QS_RETURN_IF_ERROR(CheckParent(frame));
@@ -86,8 +90,8 @@ absl::Status Intake::AcceptBody(const v1::Frame& frame) {
     QS_RETURN_IF_ERROR(loader_->Finish(frame.end().digest()));
     loader_.reset();
     copying_ = false;
-    promises_.clear();  // A first catch-up must include what was written during the copy.
-    return absl::OkStatus();
+    promises_.clear();          // A first catch-up must include what was written during the copy.
+    return CheckParent(frame);  // The lineage may have grown too, and the frame's age rests on it.
   }
   if (frame.has_entries() && !copying_) {
     QS_ASSIGN_OR_RETURN(const std::optional<std::string> entries, assembler_.Add(frame.entries()));

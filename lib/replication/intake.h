@@ -25,11 +25,11 @@ class Intake {
   Intake(Core& core, bool snapshot_requested);
 
   // OutOfRange means that only a snapshot can bring this node into line with the parent.
-  absl::Status Accept(const v1::Frame& frame);
+  // `probed` is the latest reading of the parent's clock. A stream that lasts needs them.
+  absl::Status Accept(const v1::Frame& frame, const ClockReading& probed = {});
 
   // It has all that the parent had when it sent the last frame.
   bool caught_up() const { return promises_.empty(); }
-  absl::Duration round_trip() const { return send_clock_.round_trip(); }
 
  private:
   // Reaching `index` makes this node as fresh as `fresh_at`.

@@ -54,6 +54,7 @@ absl::Status ServeFromHistory(const Database& database, const v1::FetchRequest& 
 void AnswerProbe(Core& core, const v1::FetchRequest& request, v1::FetchReply& reply) {
   core.children().NoteReport(FromMessage(request.tree()));
   SetAge(reply, core.age());
+  reply.set_clock_micros(absl::ToInt64Microseconds(core.clock().Uptime()));
   for (const uint64_t id : core.path()) reply.add_path(id);
   reply.set_root(core.role() == Role::kRoot);
   reply.set_replica_children(core.children().replicas());

@@ -48,7 +48,7 @@ void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& reque
     if (std::exchange(records_[peer].asked, true)) return;
     ++unanswered_;
   }
-  const auto note = [this, weak = std::weak_ptr(peer),
+  const auto note = [this, weak = std::weak_ptr(peer), asked_at = core_.clock().Uptime(),
                      start = Deadline::Now()](const absl::StatusOr<v1::FetchReply>& reply) {
     MutexLock lock(mu_);
     Record& record = records_[weak];
@@ -61,6 +61,8 @@ void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& reque
       seen.path.assign(reply->path().begin(), reply->path().end());
       seen.root = reply->root();
       seen.replica_children = reply->replica_children();
+      record.clock = {seen.path.empty() ? 0 : seen.path.back(), asked_at,
+                      absl::Microseconds(reply->clock_micros())};
     }
     if (--unanswered_ == 0) answered_.NotifyAll();
   };
@@ -77,6 +79,12 @@ Candidate Scout::Recall(const std::shared_ptr<Peer>& peer) const {
   MutexLock lock(mu_);
   const auto found = records_.find(peer);
   return {peer, found == records_.end() ? Sighting() : found->second.sighting};
+}
+
+ClockReading Scout::ClockOf(const std::shared_ptr<Peer>& peer) const {
+  MutexLock lock(mu_);
+  const auto found = records_.find(peer);
+  return found == records_.end() ? ClockReading() : found->second.clock;
 }
 
 std::vector<Candidate> Scout::candidates() const {

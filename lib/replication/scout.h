@@ -8,6 +8,7 @@
 #include "lib/base/executor.h"
 #include "lib/node/core.h"
 #include "lib/replication/parent_choice.h"
+#include "lib/replication/send_clock.h"
 
 namespace qs::internal {
 
@@ -27,12 +28,14 @@ class Scout {
 
   Candidate Recall(const std::shared_ptr<Peer>& peer) const;
   std::vector<Candidate> candidates() const;
+  ClockReading ClockOf(const std::shared_ptr<Peer>& peer) const;
 
   void Stop() { gate_.Close(); }
 
  private:
   struct Record {
     Sighting sighting;
+    ClockReading clock;
     bool asked = false;
   };
 

@@ -2,40 +2,46 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
 #include "absl/time/time.h"
 
 namespace qs::internal {
 
-// The time of arrival will not do: a frame may have lain in a buffer while either end was frozen.
-// The parent says how long after the request it sent each frame, and it got the request no earlier
-// than it was sent, so the sum of the two errs on the old side. Only the clocks' rates matter.
+// What another node's clock showed, some time after `asked_at` on this node's.
+struct ClockReading {
+  uint64_t node = 0;
+  absl::Duration asked_at = {};
+  absl::Duration shown = {};
+};
+
+// The time of arrival will not do: a frame may have lain in a buffer. Nor can arrivals tell a link
+// that has slowed down from clocks that drift apart. Only a question and its answer can, so the
+// parent's clock is tied to this one by the request, then by each probe, always on the old side.
+//
+// `elapsed` is the time since the request arrived, by the parent's clock.
 class SendClock {
  public:
-  explicit SendClock(absl::Duration requested_at)
-      : requested_at_(requested_at), origin_(requested_at) {}
+  explicit SendClock(absl::Duration requested_at) : origin_(requested_at) {}
+
+  // The parent's clock reached `elapsed` no earlier than `asked_at`.
+  void Tie(absl::Duration asked_at, absl::Duration elapsed) {
+    constexpr int kSecondsPerSecondOfDrift = 2000;
+    if (elapsed <= tied_at_) return;
+    // A slow probe says less than the last tie still does.
+    origin_ =
+        std::max(asked_at - elapsed, origin_ - (elapsed - tied_at_) / kSecondsPerSecondOfDrift);
+    tied_at_ = elapsed;
+  }
 
   absl::Duration SentAt(absl::Duration elapsed, absl::Duration received_at) {
-    constexpr int kSecondsPerSecondOfDrift = 2000;
-    const absl::Duration latest_origin = received_at - elapsed;
-    // A faster parent's clock must not pass for a shorter round trip.
-    round_trip_ = std::clamp(latest_origin - requested_at_ + elapsed / kSecondsPerSecondOfDrift,
-                             absl::ZeroDuration(), round_trip_);
-    // Follows a slower parent's clock, but only as fast as two real clocks can drift apart.
-    origin_ = std::min(origin_ + (elapsed - elapsed_) / kSecondsPerSecondOfDrift,
-                       latest_origin - round_trip_);
-    elapsed_ = elapsed;
+    origin_ = std::min(origin_, received_at - elapsed);
     return origin_ + elapsed;
   }
 
-  // The most by which SentAt errs.
-  absl::Duration round_trip() const { return round_trip_; }
-
  private:
-  const absl::Duration requested_at_;
-  absl::Duration origin_;
-  absl::Duration elapsed_;
-  absl::Duration round_trip_ = absl::InfiniteDuration();
+  absl::Duration origin_;  // When the request arrived.
+  absl::Duration tied_at_;
 };
 
 }  // namespace qs::internal

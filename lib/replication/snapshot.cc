@@ -101,16 +101,11 @@ absl::StatusOr<std::unique_ptr<SnapshotLoader>> SnapshotLoader::Start(
     Core& core, const Lineage& lineage, const v1::SnapshotBegin& begin) {
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> old, core.database());
   const Head ours = old->head();
-  if (old->lineage()->generation() == lineage.generation()) {
-    if (begin.index() < ours.index) {
-      return absl::UnavailableError(
-          fmt::format("the upstream's snapshot is at index {}, behind this node's {}",
-                      begin.index(), ours.index));
-    }
-    if (begin.index() == ours.index && begin.hash() != ours.hash) {
-      return absl::FailedPreconditionError(
-          fmt::format("forked history: the upstream has another hash at index {}", ours.index));
-    }
+  QS_RETURN_IF_ERROR(core.CheckNotBehind(lineage.generation(), begin.index()));
+  if (old->lineage()->generation() == lineage.generation() && begin.index() == ours.index &&
+      begin.hash() != ours.hash) {
+    return absl::FailedPreconditionError(
+        fmt::format("forked history: the upstream has another hash at index {}", ours.index));
   }
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.NewDatabase());
   QS_RETURN_IF_ERROR(database->SetLineage(lineage));

@@ -57,6 +57,16 @@ absl::StatusOr<Point> ExplainPast(const History& history, Point floor, Index ind
   return first_mismatch;
 }
 
+absl::StatusOr<Point> ExplainAge(const History& history, absl::Duration start,
+                                 const Position& position) {
+  const Point promised = history.AcknowledgedBefore(start - position.age);
+  const Point reached{position.generation, position.index};
+  if (reached >= promised) return promised;
+  return absl::InternalError(fmt::format("an age of {} at {} hides {}",
+                                         absl::FormatDuration(position.age), ToString(reached),
+                                         ToString(promised)));
+}
+
 absl::StatusOr<std::vector<Answer>> ClaimsOfScan(std::string_view prefix, std::vector<Item> items,
                                                  bool complete) {
   std::vector<Answer> answers;

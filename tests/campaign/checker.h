@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "qs/scan.h"
+#include "qs/stats.h"
 #include "tests/campaign/history.h"
 
 namespace qs::campaign {
@@ -43,6 +44,10 @@ absl::StatusOr<Point> ExplainCurrent(const History& history, Point floor, Index 
 // For answers as of `index`, which may be below the floor.
 absl::StatusOr<Point> ExplainPast(const History& history, Point floor, Index index,
                                   std::span<const Answer> answers, bool keys_only = false);
+
+// The point that a node's age promises, if the node has reached it. It was asked at `start`.
+absl::StatusOr<Point> ExplainAge(const History& history, absl::Duration start,
+                                 const Position& position);
 
 // What a scan's items claim, the absence of the keys between them included. One that is `complete`
 // also claims that none follows. Fails if the items are out of order or outside the prefix.

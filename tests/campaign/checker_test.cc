@@ -99,6 +99,15 @@ TEST_F(CheckerTest, RejectsATornBatchAndAFallingIndex) {
   EXPECT_THAT(ExplainPast(history_, {}, kLast + 1, whole), FailsWith(HasSubstr("never written")));
 }
 
+TEST_F(CheckerTest, RejectsAnAgeThatHidesAWrite) {
+  const auto explain = [&](Index index, absl::Duration age) {
+    return ExplainAge(history_, Now(), {Role::kReplica, true, 1, index, age});
+  };
+  EXPECT_THAT(explain(kLast, absl::ZeroDuration()), IsOkAndHolds(Point{1, kLast}));
+  EXPECT_OK(explain(0, absl::Hours(1)));
+  EXPECT_THAT(explain(kLast - 1, absl::ZeroDuration()), FailsWith(HasSubstr("hides index 40")));
+}
+
 TEST_F(CheckerTest, RejectsWrongScans) {
   using Scan = std::vector<Item>;
   EXPECT_OK(CheckScan(Items()));

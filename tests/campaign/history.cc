@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/time/clock.h"
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
 #include "tests/support/data.h"
@@ -118,7 +117,7 @@ absl::Status History::Acknowledge(Point planned, Index index) {
   }
   committed_ = std::max(committed_, planned);
   if (acknowledgements_.empty() || acknowledgements_.back().second < planned) {
-    acknowledgements_.emplace_back(absl::Now(), planned);
+    acknowledgements_.emplace_back(Now(), planned);
   }
   return absl::OkStatus();
 }
@@ -142,7 +141,7 @@ Point History::committed() const {
   return committed_;
 }
 
-Point History::AcknowledgedBefore(absl::Time time) const {
+Point History::AcknowledgedBefore(absl::Duration time) const {
   const std::lock_guard lock(mu_);
   const auto after = std::partition_point(acknowledgements_.begin(), acknowledgements_.end(),
                                           [&](const auto& ack) { return ack.first < time; });

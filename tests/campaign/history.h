@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "lib/base/clock.h"
 #include "qs/batch.h"
 #include "qs/watch.h"
 #include "tests/campaign/dice.h"
@@ -38,6 +39,9 @@ std::span<const std::string> KeysUnder(std::string_view prefix);
 const std::string& PickKey(Dice& dice);
 // Every write sets it.
 inline constexpr std::string_view kHeadKey = "head";
+
+// On the clock by which the nodes reckon their ages.
+inline absl::Duration Now() { return internal::Clock::System().Uptime(); }
 
 // What a node said of one key.
 using Answer = Change;
@@ -62,7 +66,7 @@ class History {
 
   // The newest write known to have committed, in the newest generation.
   Point committed() const;
-  Point AcknowledgedBefore(absl::Time time) const;
+  Point AcknowledgedBefore(absl::Duration time) const;
 
   // Fails, naming the first difference, unless the root gave these answers at `point`.
   absl::Status Compare(Point point, std::span<const Answer> answers, bool keys_only) const;
@@ -104,7 +108,7 @@ class History {
   std::deque<Write> writes_;
   std::deque<Timeline> timelines_{1};  // By generation, from 1.
   Point committed_;
-  std::vector<std::pair<absl::Time, Point>> acknowledgements_;
+  std::vector<std::pair<absl::Duration, Point>> acknowledgements_;
 };
 
 }  // namespace qs::campaign

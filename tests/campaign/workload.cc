@@ -90,6 +90,7 @@ class Workload::ReadLoop {
     static constexpr Call kCalls[] = {
         {"Get", 150, &ReadLoop::Get, 16},
         {"Get with max_age", 10, &ReadLoop::GetFresh},
+        {"Stats", 2, &ReadLoop::Stats},
         {"GetAsync", 3, &ReadLoop::GetAsync},
         {"MultiGet", 16, &ReadLoop::MultiGet, 4},
         {"GetAt", 10, &ReadLoop::GetAt, 4},
@@ -152,8 +153,17 @@ class Workload::ReadLoop {
 
   Outcome GetFresh() {
     options_.max_age = dice_.Milliseconds(20, 2000);
-    floor_ = std::max(floor_, history_.AcknowledgedBefore(absl::Now() - options_.max_age));
+    floor_ = std::max(floor_, history_.AcknowledgedBefore(Now() - options_.max_age));
     return Get();
+  }
+
+  // Tries the age at its very edge, which a max_age drawn by chance seldom does.
+  Outcome Stats() {
+    const absl::Duration start = Now();
+    const absl::StatusOr<NodeStats> stats = reader().Stats();
+    if (!stats.ok()) return {stats.status()};
+    if (!stats->position.ready) return {absl::UnavailableError("not ready")};
+    return {{}, ExplainAge(history_, start, stats->position)};
   }
 
   Outcome GetAfterWait() {

@@ -174,5 +174,21 @@ TEST_P(WrongReply, IsMadeGoodByAnotherReplica) {
 INSTANTIATE_TEST_SUITE_P(Each, WrongReply, ::testing::ValuesIn(kLies),
                          ::testing::PrintToStringParamName());
 
+using SlowPeer = Rig;
+
+TEST_F(SlowPeer, RequestThatCameLateAgesTheViewOnlyUntilAProbe) {
+  static constexpr absl::Duration kLate = absl::Seconds(2);
+  OpenRoot();
+  host("replica").EditFrames([](const v1::FollowRequest& /*request*/, Frame& frame) {
+    frame.set_requested_micros(frame.requested_micros() + absl::ToInt64Microseconds(kLate));
+    frame.set_elapsed_micros(frame.elapsed_micros() - absl::ToInt64Microseconds(kLate));
+    return absl::OkStatus();
+  });
+  Replica& replica = OpenReplica();
+  EXPECT_EQ(replica.position().age, kLate);
+  clock_.Advance(2 * kLate);
+  EXPECT_TRUE(Eventually([&] { return replica.position().age == absl::ZeroDuration(); }));
+}
+
 }  // namespace
 }  // namespace qs::test

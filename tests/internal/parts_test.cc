@@ -165,25 +165,38 @@ TEST(Judge, FollowsResyncsOrNamesTheCause) {
   }
 }
 
-TEST(SendClock, FrameThatLayInABufferIsDatedByItsSending) {
+TEST(SendClock, FramesThatLayInABufferAreDatedByTheirSendingForHoweverLong) {
   SendClock clock(Seconds(100));
   EXPECT_EQ(clock.SentAt(Seconds(0), Seconds(100) + Milliseconds(2)), Seconds(100));
-  EXPECT_LE(clock.SentAt(Seconds(1), Seconds(161)), Seconds(101) + Milliseconds(1));
-  EXPECT_EQ(clock.round_trip(), Milliseconds(2));
+  for (absl::Duration elapsed; elapsed < Hours(24); elapsed += Seconds(10)) {
+    ASSERT_EQ(clock.SentAt(elapsed, Seconds(110) + elapsed), Seconds(100) + elapsed);
+  }
 }
 
-TEST(SendClock, ErrsALittleOnTheOldSideWhileClocksDrift) {
+TEST(SendClock, ErrsALittleOnTheOldSideWhileClocksDriftAndTheLinkSlows) {
   constexpr absl::Duration kOneWay = Milliseconds(5);
+  constexpr absl::Duration kArrived = Milliseconds(100'005);
   for (const double rate : {0.9998, 1.0, 1.0002}) {
     SCOPED_TRACE(rate);
     SendClock clock(Seconds(100));
-    for (absl::Duration elapsed; elapsed < Hours(24); elapsed += Seconds(10)) {
-      const absl::Duration sent = Seconds(100) + kOneWay + elapsed;
-      const absl::Duration estimate = clock.SentAt(elapsed * rate, sent + kOneWay);
+    for (int second = 0; second < 86'400; ++second) {
+      const absl::Duration elapsed = Seconds(second);
+      const absl::Duration probe_delay = second % 3 == 1 ? Milliseconds(900) : kOneWay;
+      clock.Tie(kArrived + elapsed - probe_delay, elapsed * rate);
+      const absl::Duration later = elapsed + Milliseconds(999);
+      const absl::Duration sent = kArrived + later;
+      const absl::Duration estimate = clock.SentAt(later * rate, sent + kOneWay + elapsed / 1000);
       ASSERT_LE(estimate, sent) << "after " << elapsed;
       ASSERT_GE(estimate, sent - 2 * kOneWay) << "after " << elapsed;
     }
   }
+}
+
+TEST(SendClock, ProbeMakesUpForARequestThatWasSlowToArrive) {
+  SendClock clock(Seconds(100));
+  EXPECT_EQ(clock.SentAt(Seconds(0), Seconds(130)), Seconds(100));
+  clock.Tie(Seconds(131), Seconds(1));
+  EXPECT_EQ(clock.SentAt(Seconds(2), Seconds(133)), Seconds(132));
 }
 
 TEST(Freshness, AgeErrsOnTheOldSide) {
