@@ -1,6 +1,8 @@
 #include "lib/node/root_writer.h"
 
 #include <algorithm>
+#include <deque>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -71,8 +73,11 @@ struct RootWriter::Request {
   std::vector<Mutation> mutations;  // Their records have no index yet.
   std::deque<std::string> frames;   // The compressed values.
   absl::StatusOr<Index> result;
-  bool done = false;
-  CondVar turn;
+};
+
+struct RootWriter::Group {
+  std::vector<Request*> members;
+  size_t bytes = 0;
 };
 
 absl::StatusOr<RootWriter*> RootWriter::Of(const Core& core) {
@@ -118,28 +123,36 @@ absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
   }
   Request request(batch, ticket);
   Prepare(request);
+  Submit(request);
+  return std::move(request.result);
+}
 
-  std::vector<Request*> group;
+void RootWriter::Submit(Request& request) {
+  Group own;
+  std::optional<std::promise<void>> leading;
+  std::shared_future<void> awaited;  // This group's commit; for its leader, the one before.
   {
     MutexLock lock(mu_);
-    queue_.push_back(&request);
-    while (!request.done && queue_.front() != &request) request.turn.Wait(mu_);
-    if (request.done) return std::move(request.result);
-    const size_t most = std::min(queue_.size(), shared_ ? SharedLog::kMaxWrites : SIZE_MAX);
-    for (size_t bytes = 0; group.size() < most && bytes < kGroupBytes;) {
-      bytes += group.emplace_back(queue_[group.size()])->batch.size_bytes();
+    awaited = committed_;
+    if (gathering_ == nullptr) {
+      gathering_ = &own;
+      committed_ = leading.emplace().get_future();
+    }
+    Group& group = *gathering_;
+    group.members.push_back(&request);
+    group.bytes += request.batch.size_bytes();
+    if (group.bytes >= kGroupBytes || (shared_ && group.members.size() == SharedLog::kMaxWrites)) {
+      gathering_ = nullptr;
     }
   }
-  shared_ ? CommitShared(group) : CommitGroup(group);
-
-  MutexLock lock(mu_);
-  for (Request* member : group) {
-    queue_.pop_front();
-    member->done = true;
-    member->turn.NotifyOne();
+  if (awaited.valid()) awaited.wait();
+  if (!leading) return;
+  {
+    MutexLock lock(mu_);
+    if (gathering_ == &own) gathering_ = nullptr;
   }
-  if (!queue_.empty()) queue_.front()->turn.NotifyOne();
-  return std::move(request.result);
+  shared_ ? CommitShared(own.members) : CommitGroup(own.members);
+  leading->set_value();
 }
 
 void RootWriter::CommitGroup(const std::vector<Request*>& group) {

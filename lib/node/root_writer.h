@@ -2,7 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
+#include <future>
+#include <vector>
 
 #include "lib/node/core.h"
 #include "lib/node/shared_log.h"
@@ -11,7 +12,8 @@
 
 namespace qs::internal {
 
-// Thread-safe. The first of the waiting writers commits for all of them.
+// Thread-safe. Writers gather in a group while the one before it commits, and the first of them
+// commits for all.
 class RootWriter final : public Component, public Writer {
  public:
   // `shared` is null on a sole root.
@@ -33,8 +35,11 @@ class RootWriter final : public Component, public Writer {
 
  private:
   struct Request;
+  struct Group;
 
   void Prepare(Request& request);
+  // Returns once the request has its result.
+  void Submit(Request& request);
   void CommitGroup(const std::vector<Request*>& group);
   void CommitShared(const std::vector<Request*>& group);
   // Unless it is refused, also adds the sealed entry to `entries`, if given.
@@ -47,7 +52,9 @@ class RootWriter final : public Component, public Writer {
   uint64_t epoch_ = 0;  // Drawn at the first write. Used only inside a commit.
 
   Mutex mu_;
-  std::deque<Request*> queue_ ABSL_GUARDED_BY(mu_);
+  Group* gathering_ ABSL_GUARDED_BY(mu_) = nullptr;
+  // Of the newest group. A future wakes all its waiters at once, and they need no lock to leave.
+  std::shared_future<void> committed_ ABSL_GUARDED_BY(mu_);
 
   std::atomic<uint64_t> encodes_ = 0;
   std::atomic<uint64_t> encode_input_bytes_ = 0;
