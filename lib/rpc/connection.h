@@ -126,6 +126,12 @@ class ReplyStream {
 
   absl::StatusOr<Outcome> Read(Reply& reply, Deadline deadline) {
     while (step_ != Step::kOver) {
+      // Not as soon as the last reply has come: asking for more sends the peer a message, which
+      // would delay the use of that reply.
+      if (step_ == Step::kIdle) {
+        step_ = Step::kReading;
+        reader_->Read(&buffer_, this);
+      }
       void* tag = nullptr;
       bool ok = false;
       if (queue_.AsyncNext(&tag, &ok, ToGrpc(deadline)) != grpc::CompletionQueue::GOT_EVENT) {
@@ -136,11 +142,9 @@ class ReplyStream {
       } else if (!ok) {
         step_ = Step::kFinishing;
         reader_->Finish(&status_, this);
-      } else {
-        const bool got_reply = std::exchange(step_, Step::kReading) == Step::kReading;
-        if (got_reply) reply.Swap(&buffer_);
-        reader_->Read(&buffer_, this);
-        if (got_reply) return Outcome::kReply;
+      } else if (std::exchange(step_, Step::kIdle) == Step::kReading) {
+        reply.Swap(&buffer_);
+        return Outcome::kReply;
       }
     }
     QS_RETURN_IF_ERROR(context_.Translate(status_));
@@ -148,8 +152,8 @@ class ReplyStream {
   }
 
  private:
-  // The one operation that is outstanding.
-  enum class Step : uint8_t { kStarting, kReading, kFinishing, kOver };
+  // The one operation that is outstanding, if any.
+  enum class Step : uint8_t { kStarting, kIdle, kReading, kFinishing, kOver };
 
   grpc::CompletionQueue queue_;
   CallContext context_;
