@@ -146,7 +146,7 @@ absl::StatusOr<UploadedSnapshot> Upkeep::Upload(const SnapshotOrder& order,
 
   SnapshotIndex index{head.hash(), head.keys(), 0, {}};
   while (true) {
-    QS_ASSIGN_OR_RETURN(const std::string records, reader->Next(kObjectBytes));
+    QS_ASSIGN_OR_RETURN(const std::string_view records, reader->Next(kObjectBytes));
     if (records.empty()) break;
     QS_ASSIGN_OR_RETURN(const SplitRecords split, SplitValues(records));
     SnapshotIndex::Part& part = index.parts.emplace_back();

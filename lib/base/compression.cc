@@ -53,12 +53,13 @@ class ContextPool {
 std::optional<std::string> Compress(std::string_view bytes, int level) {
   const auto context = ContextPool<ZSTD_CCtx, ZSTD_createCCtx, ZSTD_freeCCtx>::Borrow();
   if (context == nullptr) return std::nullopt;
-  std::string frame(ZSTD_compressBound(bytes.size()), '\0');
-  const size_t size = ZSTD_compressCCtx(context.get(), frame.data(), frame.size(), bytes.data(),
-                                        bytes.size(), level);
+  // Left uninitialised, so that the pages which the frame does not reach are never touched.
+  const size_t room = ZSTD_compressBound(bytes.size());
+  const auto frame = std::make_unique_for_overwrite<char[]>(room);
+  const size_t size =
+      ZSTD_compressCCtx(context.get(), frame.get(), room, bytes.data(), bytes.size(), level);
   if (ZSTD_isError(size) != 0 || size >= bytes.size() - bytes.size() / 16) return std::nullopt;
-  frame.resize(size);
-  return frame;
+  return std::string(frame.get(), size);
 }
 
 absl::StatusOr<std::string> Decompress(std::string_view frame, size_t length) {

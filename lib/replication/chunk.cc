@@ -10,18 +10,18 @@ namespace qs::internal {
 namespace {
 
 constexpr size_t kPieceBytes = size_t{256} << 10;
-constexpr size_t kSmallestCompressed = 256;
+constexpr size_t kSmallestCompressed = 1200;  // Less fits in one packet anyway.
 constexpr int kLevel = 1;
 // The largest entry is a full batch of three-byte keys, each with a record's header.
 constexpr size_t kMaxChunkBytes = size_t{512} << 20;
 
 }  // namespace
 
-Chunk::Chunk(std::string contents) : data_(std::move(contents)) {
-  if (data_.size() < kSmallestCompressed) return;
-  if (std::optional<std::string> frame = Compress(data_, kLevel)) {
-    decompressed_bytes_ = std::exchange(data_, *std::move(frame)).size();
-  }
+Chunk::Chunk(std::string_view contents) {
+  std::optional<std::string> frame;
+  if (contents.size() >= kSmallestCompressed) frame = Compress(contents, kLevel);
+  if (frame) decompressed_bytes_ = contents.size();
+  data_ = frame ? *std::move(frame) : std::string(contents);
 }
 
 size_t Chunk::CutPiece(size_t offset, v1::Piece& piece) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
@@ -19,7 +20,7 @@ inline constexpr size_t kChunkBytes = size_t{1} << 20;
 
 class Chunk {
  public:
-  explicit Chunk(std::string contents);
+  explicit Chunk(std::string_view contents);
 
   // Fills `piece` from `offset` on, and returns the offset of the next piece.
   size_t CutPiece(size_t offset, v1::Piece& piece) const;

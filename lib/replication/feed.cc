@@ -118,13 +118,13 @@ absl::Status Feed::FillBody(const Database& database, v1::Frame& frame) {
 absl::Status Feed::ContinueSnapshot(v1::Frame& frame) {
   SnapshotLimiter& limiter = publisher_.limiter();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<SnapshotReader> reader, snapshot_->Use());
-  QS_ASSIGN_OR_RETURN(std::string records, reader->Next(limiter.chunk_bytes()));
+  QS_ASSIGN_OR_RETURN(const std::string_view records, reader->Next(limiter.chunk_bytes()));
   if (records.empty()) {
     frame.mutable_end()->set_digest(reader->digest());
     snapshot_.reset();
     snapshot_slot_.reset();
   } else {
-    chunk_ = std::make_shared<Chunk>(std::move(records));
+    chunk_ = std::make_shared<Chunk>(records);
     chunk_due_ = limiter.Schedule(chunk_->size());
   }
   return absl::OkStatus();

@@ -23,8 +23,7 @@ absl::StatusOr<std::shared_ptr<const Publisher::LogChunk>> EncodeLog(Core& core,
     core.Count(Counter::kEntriesEncoded);
     return entries.size() < kChunkBytes;
   }));
-  return std::make_shared<Publisher::LogChunk>(
-      Publisher::LogChunk{Chunk(std::move(entries)), reached});
+  return std::make_shared<Publisher::LogChunk>(Publisher::LogChunk{Chunk(entries), reached});
 }
 
 absl::Status ServeFromHistory(const Database& database, const v1::FetchRequest& request,

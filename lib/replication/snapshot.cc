@@ -60,11 +60,11 @@ absl::StatusOr<std::unique_ptr<SnapshotReader>> SnapshotReader::Open(
   return reader;
 }
 
-absl::StatusOr<std::string> SnapshotReader::Next(size_t bytes) {
+absl::StatusOr<std::string_view> SnapshotReader::Next(size_t bytes) {
   // Bounds the reading too, so that skipping large values does not look like silence.
   const size_t most_read = 16 * bytes;
-  std::string records;
-  for (size_t read = 0; it_.valid() && records.size() < bytes && read < most_read; it_.Next()) {
+  records_.clear();
+  for (size_t read = 0; it_.valid() && records_.size() < bytes && read < most_read; it_.Next()) {
     QS_ASSIGN_OR_RETURN(Record record, Record::Decode(it_.value()));
     read += it_.value().size();
     if (record.id.index > values_after_ && it_.value().size() <= value_bytes_left_) {
@@ -72,15 +72,15 @@ absl::StatusOr<std::string> SnapshotReader::Next(size_t bytes) {
     } else {
       record.bytes.reset();
     }
-    AppendMutation(records, {it_.key(), record});
+    AppendMutation(records_, {it_.key(), record});
     ++keys_;
     digest_ += DigestTerm(it_.key(), record.id);
   }
   QS_RETURN_IF_ERROR(it_.status());
-  if (records.empty() && keys_ != view_.head.keys) {
+  if (records_.empty() && keys_ != view_.head.keys) {
     return absl::DataLossError(fmt::format("found {} of {} keys", keys_, view_.head.keys));
   }
-  return records;
+  return records_;
 }
 
 SnapshotLoader::SnapshotLoader(Core& core, std::shared_ptr<Database> old,

@@ -24,8 +24,8 @@ class SnapshotReader {
                                                               const v1::FollowRequest& request,
                                                               v1::SnapshotBegin& begin);
 
-  // About `bytes` of records; empty after the last.
-  absl::StatusOr<std::string> Next(size_t bytes);
+  // About `bytes` of records; empty after the last. Valid until the next call.
+  absl::StatusOr<std::string_view> Next(size_t bytes);
   uint64_t digest() const { return digest_; }
 
  private:
@@ -33,6 +33,8 @@ class SnapshotReader {
 
   const View view_;
   Engine::Iterator it_;
+  std::string
+      records_;  // Reused, since faulting in a new one each time takes a quarter of the CPU.
   Index values_after_ = 0;
   uint64_t value_bytes_left_ = UINT64_MAX;
   uint64_t keys_ = 0;
