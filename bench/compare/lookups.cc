@@ -42,7 +42,9 @@ std::vector<Workload> Workloads(const Synthetic& data) {
   std::vector<Probe> popular = data.Mix(2 * data.keys, data.keys, /*stream=*/2);
   std::erase_if(popular, [](const Probe& probe) { return !probe.present; });
   std::vector<Probe> uniform = data.Uniform(kProbes, data.keys);
-  std::vector<Probe> others(uniform.begin() + 500'000, uniform.begin() + 900'000);
+  // Enough to fill every cache, since memory that is touched for the first time is slow.
+  const auto end = static_cast<ptrdiff_t>(std::clamp<size_t>(data.keys, 900'000, 1'400'000));
+  std::vector<Probe> others(uniform.begin() + 500'000, uniform.begin() + end);
   // In this order, no key of "uniform" has been read before, given a million keys.
   return {
       {"absent", "An absent key", Synthetic::Absent(kProbes), Synthetic::Absent(200'000)},

@@ -80,8 +80,10 @@ void ComparePropagation(Subjects& subjects, Goals& goals) {
            Require(watch.seconds() < 60, "Redis's replica lacks a write");
          }
        }}};
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round <= kRounds; ++round) {
     for (Path& path : paths) {
+      // The first round only warms up: it touches each new process's memory for the first time.
+      if (round == 1) path.from_start = path.from_acknowledgement = {};
       Pace pace(kWritesPerSecond);
       for (int i = 0; i < kRoundWrites; ++i, pace.Wait()) {
         const std::string key = fmt::format("{}{}/{}/{}", kPrefix, getpid(), round, i);
