@@ -264,15 +264,14 @@ class DataService final : public v1::Data::Service {
       QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
       v1::WriteRequest request;
       const auto read = [&] { return stream->Read(&request); };
-      for (bool more = read(); more;) {
+      for (bool more = read(); more; more = reception_.AwaitCaller(*context, read)) {
         Ticket ticket;
         QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*stream, request, ticket));
+        // The caller may have taken its time, and lost the right meanwhile.
+        QS_RETURN_IF_ERROR(reception_.Admit(*context, Right::kWrite).status());
         v1::IndexReply reply;
         QS_RETURN_IF_ERROR(Answer(root->Write(batch, ticket), reply));
         if (!stream->Write(reply)) return CallerLeft();
-        more = reception_.AwaitCaller(*context, read);
-        // The right may have been taken away meanwhile.
-        if (more) QS_RETURN_IF_ERROR(reception_.Admit(*context, Right::kWrite).status());
       }
       return absl::OkStatus();
     });

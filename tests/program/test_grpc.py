@@ -81,6 +81,8 @@ def test_a_write_stream_ends_with_its_right_and_holds_up_no_shutdown(qs, call):
     later.put(put)
     assert next(idle).index == 2
 
+    rest = queue.Queue()
+    begun = call(root, "Write", token=WRITER, then=iter(rest.get, None), more=True, **put)
     pending = queue.Queue()
     revoked = call(root, "Write", token=WRITER, then=iter(pending.get, None), **put)
     assert next(revoked).index == 3
@@ -95,9 +97,13 @@ def test_a_write_stream_ends_with_its_right_and_holds_up_no_shutdown(qs, call):
         return False
 
     eventually(refused)
+    rest.put(put)
+    with pytest.raises(grpc.RpcError) as ended:
+        next(begun)
+    assert ended.value.code() == grpc.StatusCode.PERMISSION_DENIED
     root.process.send_signal(signal.SIGTERM)
     assert root.process.wait(PATIENCE) == 0
-    for requests in (later, pending):
+    for requests in (later, rest, pending):
         requests.put(None)
 
 
