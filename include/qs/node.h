@@ -60,8 +60,8 @@ struct RetentionOptions {
   // A follower that falls behind the log copies a snapshot, and a watcher is reset.
   absl::Duration log_age = absl::Hours(2);
   uint64_t log_bytes = uint64_t{1} << 30;
-  // Up to this much more is kept for followers and watchers that are still making progress. A large
-  // node also keeps about five minutes' worth, from which to restore its key filter after a crash.
+  // Up to this much more is kept for followers and watchers that are still making progress, and for
+  // restoring a large node's key filter after a crash, which needs the last five minutes or so.
   uint64_t log_hold_bytes = uint64_t{1} << 30;
 };
 

@@ -60,8 +60,9 @@ absl::Status FilterKeeper::Keep(Effort effort) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
   if (!std::exchange(looked_for_saved_, true)) {
     const std::optional<SavedFilter> saved = SavedFilter::Load(*database, core_.filter());
-    if (saved && Rebuild(database, saved).ok() && saved->index == database->index()) {
-      checkpoint_ = {database->serial(), database->head()};
+    const Head head = database->head();
+    if (saved && Rebuild(database, saved).ok() && saved->index == head.index) {
+      checkpoint_ = {database->serial(), head};
     }
   }
   QS_RETURN_IF_ERROR(RebuildIfDue(database, effort));
@@ -80,6 +81,7 @@ absl::Status FilterKeeper::RebuildIfDue(const std::shared_ptr<Database>& databas
   absl::Status status = Rebuild(database, std::nullopt);
   rested_ = Deadline::After(4 * start.elapsed());
   if (!being_written || effort == Effort::kEverything) checkpoint_ = {};
+  checkpoint_.stale = true;
   return status;
 }
 
@@ -113,6 +115,7 @@ absl::Status FilterKeeper::AddAllKeys(const View& view, BloomFilter& filter) con
   std::vector<uint64_t> hashes;
   for (it.Seek(""); it.valid(); keys += hashes.size()) {
     if (core_.closed()) return ClosedError();
+    hold_->Prolong();
     hashes.clear();
     for (; it.valid() && hashes.size() < kRunKeys; it.Next()) hashes.push_back(Hash(it.key()));
     filter.AddAll(hashes);
@@ -140,7 +143,7 @@ bool FilterKeeper::SaveIsDue(const Database& database, const BloomFilter& filter
   const uint64_t logged_bytes = database.head().logged_bytes - checkpoint_.head.logged_bytes;
   const bool holding = logged_bytes > 0 && database.bounds().log_trimmed >= checkpoint_.head.index;
   // A short log must not have the filter written all day.
-  return (logged_bytes > kMostReplayedBytes || holding) &&
+  return (logged_bytes > kMostReplayedBytes || holding || checkpoint_.stale) &&
          (checkpoint_.rested.passed() || logged_bytes / 4 > filter.bits() / 8);
 }
 
@@ -157,7 +160,7 @@ absl::Status FilterKeeper::Save() {
   if (contents.filter == nullptr || IsSmall(*database)) return absl::OkStatus();
   const bool unchanged =
       checkpoint_.database == database->serial() && checkpoint_.head.index == head.index;
-  if (unchanged && !checkpoint_.failed) return absl::OkStatus();
+  if (unchanged && !checkpoint_.stale) return absl::OkStatus();
   absl::Status status = SavedFilter{contents, head.index}.Save(*database);
   checkpoint_ = {database->serial(), head, Deadline::After(kRest), !status.ok()};
   return status;

@@ -25,7 +25,7 @@ class FilterKeeper final : public Component {
     uint64_t database = 0;  // Its serial.
     Head head = {};
     Deadline rested = Deadline::Now();
-    bool failed = false;  // The file is older than this.
+    bool stale = false;  // The save failed, or the filter has been rebuilt since.
   };
 
   absl::Status Keep(Effort effort);

@@ -10,6 +10,10 @@ void LogHolds::Hold::Renew(Index index) {
   lapses_at_seconds_ = absl::ToInt64Seconds(clock_.Uptime() + kTerm);
 }
 
+void LogHolds::Hold::Prolong() {
+  if (absl::ToInt64Seconds(clock_.Uptime()) < lapses_at_seconds_) Renew(index_);
+}
+
 std::shared_ptr<LogHolds::Hold> LogHolds::NewHold() {
   auto hold = std::make_shared<Hold>(clock_);
   MutexLock lock(mu_);

@@ -91,6 +91,23 @@ TEST(Restart, SavesTheFilterAgainOnlyAfterAWrite) {
   }
 }
 
+TEST(Restart, SavesAFilterThatWasRebuiltWithoutAWrite) {
+  const TempDir temp;
+  const std::string saved = SaveFilter(temp.path(), "first");
+  {
+    const auto store = Must(Store::Open({.dir = temp.path()}));
+    AwaitFilterBits(*store);
+    // Too many for the filter at rest, but not while writes keep coming.
+    PutKeys(*store, "later", kFirstKeys / 4);
+  }
+  {
+    const auto store = Must(Store::Open({.dir = temp.path()}));
+    ASSERT_TRUE(
+        Eventually([&] { return StatsOf(*store).filter_bits > uint64_t{24} * kFirstKeys; }));
+  }
+  EXPECT_GT(ReadFile(temp / "data.1/filter.hint").size(), saved.size() * 6 / 5);
+}
+
 TEST(Restart, LargeNodeKeepsTheLogThatItsSavedFilterLacks) {
   const TempDir temp;
   const auto store = Must(Store::Open(
