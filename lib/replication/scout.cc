@@ -48,8 +48,10 @@ void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& reque
     if (std::exchange(records_[peer].asked, true)) return;
     ++unanswered_;
   }
-  const auto note = [this, weak = std::weak_ptr(peer), asked_at = core_.clock().Uptime(),
-                     start = Deadline::Now()](const absl::StatusOr<v1::FetchReply>& reply) {
+  const Deadline start = Deadline::Now();
+  const auto note = [this, weak = std::weak_ptr(peer), start, asked_at = core_.clock().Uptime()](
+                        const absl::StatusOr<v1::FetchReply>& reply) {
+    const absl::Duration clock_moved = core_.clock().Uptime() - asked_at;
     MutexLock lock(mu_);
     Record& record = records_[weak];
     record.asked = false;
@@ -61,8 +63,10 @@ void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& reque
       seen.path.assign(reply->path().begin(), reply->path().end());
       seen.root = reply->root();
       seen.replica_children = reply->replica_children();
-      record.clock = {seen.path.empty() ? 0 : seen.path.back(), asked_at,
-                      absl::Microseconds(reply->clock_micros())};
+      // A reading says little if the clock leapt meanwhile, as it does over a suspend.
+      if (!seen.path.empty() && clock_moved <= start.elapsed()) {
+        record.clock = {seen.path.back(), asked_at, absl::Microseconds(reply->clock_micros())};
+      }
     }
     if (--unanswered_ == 0) answered_.NotifyAll();
   };

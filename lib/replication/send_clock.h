@@ -17,7 +17,8 @@ struct ClockReading {
 
 // The time of arrival will not do: a frame may have lain in a buffer. Nor can arrivals tell a link
 // that has slowed down from clocks that drift apart. Only a question and its answer can, so the
-// parent's clock is tied to this one by the request, then by each probe, always on the old side.
+// parent's clock is tied to this one by the request, then by each probe. A tie errs on the old
+// side; what the clocks have drifted since the last one is unknown.
 //
 // `elapsed` is the time since the request arrived, by the parent's clock.
 class SendClock {
@@ -27,7 +28,7 @@ class SendClock {
   // The parent's clock reached `elapsed` no earlier than `asked_at`.
   void Tie(absl::Duration asked_at, absl::Duration elapsed) {
     constexpr int kSecondsPerSecondOfDrift = 2000;
-    if (elapsed <= tied_at_) return;
+    if (elapsed < tied_at_) return;
     // A slow probe says less than the last tie still does.
     origin_ =
         std::max(asked_at - elapsed, origin_ - (elapsed - tied_at_) / kSecondsPerSecondOfDrift);
