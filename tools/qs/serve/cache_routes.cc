@@ -30,11 +30,12 @@ std::vector<std::string> PartsOf(const std::string& url) {
 }
 
 HttpResponse CurrentResponse(ArchiveCache::Current current) {
-  return BinaryResponse(std::move(current.bytes))
-      .Set("Cache-Control", "no-cache")
+  HttpResponse response = BinaryResponse(std::move(current.bytes));
+  response.Set("Cache-Control", "no-cache")
       .Set("Qs-Version", std::to_string(current.version))
       .Set("Last-Modified", HttpDate(absl::Now() - current.unchanged_for))
       .SetAge(current.age);
+  return response;
 }
 
 }  // namespace
