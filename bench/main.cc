@@ -126,8 +126,14 @@ bool Run(const std::vector<std::string>& arguments) {
 }  // namespace qs::bench
 
 int main(int argc, char** argv) try {
-  benchmark::Initialize(&argc, argv, [] { std::fputs(qs::bench::kUsage, stdout); });
-  const std::vector<char*> arguments = absl::ParseCommandLine(argc, argv);
+  // A shared machine's speed drifts, and would favour whichever subject ran at the right time.
+  std::string interleave = "--benchmark_enable_random_interleaving=true";
+  std::vector<char*> flags(argv, argv + argc);
+  flags.insert(flags.begin() + 1, interleave.data());
+  flags.push_back(nullptr);
+  ++argc;
+  benchmark::Initialize(&argc, flags.data(), [] { std::fputs(qs::bench::kUsage, stdout); });
+  const std::vector<char*> arguments = absl::ParseCommandLine(argc, flags.data());
   qs::bench::Require(absl::GetFlag(FLAGS_keys) > 0 && absl::GetFlag(FLAGS_minutes) > 0,
                      "--keys and --minutes must be positive");
   if (qs::bench::Run({arguments.begin() + 1, arguments.end()})) return 0;

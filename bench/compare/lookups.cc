@@ -300,15 +300,22 @@ void CompareLookups(Subjects& subjects, Goals& goals, const std::string& chart_f
   const Workload& mix = workloads[3];
   subjects.GiveProxy({hot.probes, mix.probes, mix.warm_up});
 
+  // The repetitions of one run are shuffled, so workloads that must follow each other run apart.
+  Medians medians;
+  const auto run = [&] {
+    benchmark::RunSpecifiedBenchmarks(&medians);
+    benchmark::ClearRegisteredBenchmarks();
+  };
   RegisterBareFilter(absent, subjects.data());
-  for (const Workload& workload : workloads) RegisterStores(workload, subjects);
+  for (const Workload& workload : workloads) {
+    RegisterStores(workload, subjects);
+    run();
+  }
   const Workload brief_mix = {mix.name, mix.title, mix.probes, {}, 10'000};
   RegisterLookups(brief_mix, "redis", [&] {
     return [&redis = subjects.redis()](std::string_view key) { return redis.Contains(key); };
   });
-  Medians medians;
-  benchmark::RunSpecifiedBenchmarks(&medians);
-  benchmark::ClearRegisteredBenchmarks();
+  run();
 
   PrintFigures(medians);
   AddGoals(medians, goals);
