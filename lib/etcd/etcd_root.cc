@@ -226,7 +226,7 @@ absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) 
       receipts[round.tickets[i]] = std::move(outcome);
     }
     const absl::StatusOr<bool> won =
-        ledger_->Append(state, std::move(entries), head.index, head.hash, receipts, core_.id());
+        ledger_->Append(state, entries, head.index, head.hash, receipts, core_.id());
     lost = won.ok() && !*won;
     round.proposed |= !lost;
     return lost ? absl::AbortedError("another root was first") : won.status();

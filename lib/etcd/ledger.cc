@@ -241,10 +241,10 @@ absl::Status Ledger::Found(const Lineage& lineage, const Point& head) {
 
 // Every request rewrites the head, though only the last moves it. So two roots cannot mix their
 // pieces, and a request that was given up for lost fails once any later one has arrived.
-absl::StatusOr<bool> Ledger::Append(const State& state, std::string entries, Index index,
+absl::StatusOr<bool> Ledger::Append(const State& state, std::string_view entries, Index index,
                                     uint64_t hash, const Receipts& receipts, uint64_t turn) {
   const Index first = state.head.index + 1;
-  const Chunk chunk(std::move(entries));
+  const Chunk chunk(entries);
   int64_t head_revision = state.head_revision;
   for (size_t offset = 0, pieces = 0;;) {
     etcd::Txn txn = If(Key("head"), head_revision);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -83,8 +84,8 @@ class Ledger {
   absl::Status Found(const Lineage& lineage, const Point& head);
   // Commits a round that ends at `index` and `hash`, and leaves the queue. False, and never
   // committed, if another root has written or begun to write since `state`.
-  absl::StatusOr<bool> Append(const State& state, std::string entries, Index index, uint64_t hash,
-                              const Receipts& receipts, uint64_t turn);
+  absl::StatusOr<bool> Append(const State& state, std::string_view entries, Index index,
+                              uint64_t hash, const Receipts& receipts, uint64_t turn);
 
   absl::Status RenewTurn(uint64_t id);
   absl::Status EndTurn(uint64_t id);

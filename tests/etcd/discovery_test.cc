@@ -11,7 +11,6 @@ namespace qs::test {
 namespace {
 
 using enum absl::StatusCode;
-using ::testing::HasSubstr;
 using Endpoints = std::vector<Endpoint>;
 
 bool Uses(const RootHost& root, const std::string& member) {
