@@ -51,6 +51,11 @@ struct NodeOptions {
   double access_sample = 1.0;
   // How the node appears in NodeStats::tree. The default is the host's name.
   std::string name = {};
+  // The ReadOptions::max_age of reads that set none.
+  absl::Duration max_age = absl::InfiniteDuration();
+  // Opens a directory that exists only to read it: no file changes, nothing expires, nothing is
+  // followed, and writes fail. It works on a read-only mount.
+  bool read_only = false;
 };
 
 // How far back a root or replica can answer.
@@ -63,6 +68,9 @@ struct RetentionOptions {
   // Up to this much more is kept for followers and watchers that are still making progress, and for
   // restoring a large node's key filter after a crash, which needs the last five minutes or so.
   uint64_t log_hold_bytes = uint64_t{1} << 30;
+  // The oldest history expires early while there is more than this. History and log also give way
+  // when the disk is nearly full.
+  uint64_t history_bytes = uint64_t{8} << 30;
 };
 
 // How a replica or proxy judges its parent.

@@ -47,6 +47,8 @@ struct Position {
   // The node holds every write that the root had acknowledged this long ago. Zero on a root,
   // infinite if unknown.
   absl::Duration age = absl::InfiniteDuration();
+  // Its data is damaged, so some or all reads fail with DataLoss. A follower mends itself.
+  bool damaged = false;
 };
 
 // Counters start at zero when the node opens. StatFields() describes each number.
@@ -56,6 +58,7 @@ struct NodeStats {
   std::string upstream;        // The parent being followed; empty if there is none.
   std::string upstream_error;  // Why following last failed; empty while it works.
   std::string storage_error;   // Why the last write to disk failed; empty if it succeeded.
+  std::string damage;          // What is damaged, and the way out; empty if nothing is.
   std::vector<ReplicaHealth> replicas;
   std::vector<TreeNode> tree;  // This node and all that follow it, each after its parent.
 
@@ -74,6 +77,7 @@ struct NodeStats {
   uint64_t filter_bits = 0;
   uint64_t filter_rebuilds = 0;
   uint64_t commits = 0;
+  uint64_t repairs = 0;
 
   uint64_t lag_entries = 0;
   uint64_t snapshots_loaded = 0;
@@ -112,6 +116,9 @@ struct NodeStats {
   uint64_t archive_bytes = 0;
   uint64_t archive_snapshots = 0;
   uint64_t archive_expired_objects = 0;
+
+  uint64_t etcd_used_bytes = 0;
+  uint64_t etcd_quota_bytes = 0;
 };
 
 struct StatField {

@@ -58,6 +58,8 @@ struct StoreOptions {
   NodeOptions node = {};
   EtcdOptions etcd = {};
   ArchiveOptions archive = {};
+  // If false, a missing or empty `dir` is NotFound, unless the root is on etcd.
+  bool create_if_missing = true;
 };
 
 // A complete database that needs no network. Give it to a Server to feed replicas and proxies.

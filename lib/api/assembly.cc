@@ -144,6 +144,9 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
     QS_RETURN_IF_ERROR(Validate(options.etcd));
     QS_ASSIGN_OR_RETURN(ledger, Ledger::Open(options.etcd));
   }
+  if (!options.create_if_missing && ledger == nullptr) {
+    QS_RETURN_IF_ERROR(Directory::ReadMarker(options.dir).status());
+  }
   QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kRoot, options.dir, options.node, surroundings, {},
                                           /*on_etcd=*/ledger != nullptr));
   core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));

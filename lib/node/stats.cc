@@ -28,6 +28,8 @@ constexpr auto kFields = std::to_array<StatField>({
      "Size of the key filter; 0 while there is none."},
     {"filter_rebuilds", &NodeStats::filter_rebuilds, kCounter, "Times the key filter was built."},
     {"commits", &NodeStats::commits, kCounter, "Synced commits, each of one or more entries."},
+    {"repairs", &NodeStats::repairs, kCounter,
+     "Times the node mended damage by itself, by a resync or by dropping log, history or cache."},
     {"lag_entries", &NodeStats::lag_entries, kGauge,
      "Entries that the parent last reported and this node lacks."},
     {"snapshots_loaded", &NodeStats::snapshots_loaded, kCounter,
@@ -86,6 +88,10 @@ constexpr auto kFields = std::to_array<StatField>({
      "Snapshots uploaded to the archive."},
     {"archive_expired_objects", &NodeStats::archive_expired_objects, kCounter,
      "Objects deleted from the archive."},
+    {"etcd_used_bytes", &NodeStats::etcd_used_bytes, kGauge,
+     "Size of the database of this root's etcd; 0 if unknown."},
+    {"etcd_quota_bytes", &NodeStats::etcd_quota_bytes, kGauge,
+     "The size at which that etcd stops taking writes; 0 if unknown."},
 });
 
 }  // namespace

@@ -126,6 +126,7 @@ void ToMessage(const NodeStats& stats, v1::StatsReply& message) {
   message.set_upstream(stats.upstream);
   message.set_upstream_error(stats.upstream_error);
   message.set_storage_error(stats.storage_error);
+  message.set_damage(stats.damage);
   for (const ReplicaHealth& health : stats.replicas) {
     v1::StatsReply::Replica& replica = *message.add_replicas();
     replica.set_address(health.address);
@@ -155,6 +156,8 @@ NodeStats FromMessage(const v1::StatsReply& message) {
   stats.tree = FromMessage(message.tree());
   stats.upstream_error = message.upstream_error();
   stats.storage_error = message.storage_error();
+  stats.damage = message.damage();
+  stats.position.damaged = !stats.damage.empty();
   for (const v1::StatsReply::Replica& replica : message.replicas()) {
     stats.replicas.push_back({replica.address(), replica.healthy(), replica.index(),
                               absl::Microseconds(replica.latency_micros()), replica.calls(),

@@ -1,4 +1,4 @@
-#include "qs/server.h"
+#include "lib/rpc/server.h"
 
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
@@ -15,8 +15,7 @@
 #include "lib/rpc/tls.h"
 #include "lib/rpc/unix_socket.h"
 
-namespace qs {
-namespace internal {
+namespace qs::internal {
 namespace {
 
 void Tune(grpc::ServerBuilder& builder, int max_calls) {
@@ -120,22 +119,16 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-}  // namespace internal
-
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options, Node& node) {
-  return Start(options, {{std::string(kDefaultDatabase), &node}});
-}
-
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(
-    const ServerOptions& options, const std::map<std::string, Node*>& databases) {
+absl::StatusOr<std::unique_ptr<Server>> StartServer(const ServerOptions& options,
+                                                    const std::map<std::string, Node*>& databases) {
   if (options.max_snapshots < 1 || options.snapshot_bytes_per_second < 1 || options.max_calls < 1 ||
       options.max_calls == INT_MAX) {
     return absl::InvalidArgumentError(
         "max_snapshots, snapshot_bytes_per_second and max_calls must be positive and finite");
   }
-  auto server = std::make_unique<internal::GrpcServer>(options);
+  auto server = std::make_unique<GrpcServer>(options);
   QS_RETURN_IF_ERROR(server->Start(options, databases));
   return server;
 }
 
-}  // namespace qs
+}  // namespace qs::internal

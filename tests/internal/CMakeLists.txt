@@ -2,8 +2,9 @@
 add_library(qs_test_disk STATIC disk.cc)
 target_link_libraries(qs_test_disk PUBLIC qs qs_internal RocksDB::rocksdb-shared)
 
-qs_add_test(qs_internal_tests rig.cc read_rules_test.cc replication_rules_test.cc
-            bad_peer_test.cc parts_test.cc)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
+list(FILTER tests EXCLUDE REGEX /tables_test.cc$)
+qs_add_test(qs_internal_tests rig.cc ${tests})
 target_link_libraries(qs_internal_tests PRIVATE qs_test_disk)
 
 # Built from the tables' own sources, without RocksDB or gRPC, so that TSan can judge it.

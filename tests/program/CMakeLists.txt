@@ -2,7 +2,9 @@
 # distribution's packages, so the system's is tried first.
 find_program(QS_TEST_PYTHON python3 HINTS /usr/bin REQUIRED DOC "A Python with pytest and grpcio")
 
-foreach(subject archive archive_cache commands deploy etcd fleet formats grpc http import serve settings)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+foreach(file ${files})
+  string(REGEX REPLACE "^test_(.*)\\.py$" "\\1" subject ${file})
   add_test(NAME program.${subject}
     COMMAND ${QS_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${subject}.py

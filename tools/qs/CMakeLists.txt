@@ -1,32 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/third_party/program.cmake)
 
-add_executable(qs_program
-  cli/data_commands.cc
-  cli/import.cc
-  cli/node_commands.cc
-  cli/target.cc
-  cli/topology.cc
-  cli/working_set.cc
-  formats/csv.cc
-  formats/json.cc
-  http/message.cc
-  http/server.cc
-  http/tls.cc
-  main.cc
-  serve/access_log.cc
-  serve/admin_routes.cc
-  serve/cache_routes.cc
-  serve/data_routes.cc
-  serve/long_polls.cc
-  serve/nodes.cc
-  serve/resolve.cc
-  serve/serve.cc
-  serve/setting_sources.cc
-  serve/settings.cc
-  util/io.cc
-  util/log.cc
-  util/text.cc
-  util/worker_pool.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_executable(qs_program ${sources})
 set_target_properties(qs_program PROPERTIES OUTPUT_NAME qs)
 target_include_directories(qs_program PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(qs_program PRIVATE QS_VERSION="${PROJECT_VERSION}")
