@@ -26,6 +26,7 @@ check_project() {
 # check_program QS DIR: runs the three roles as processes.
 check_program() {
   local qs=$1 role upstream=()
+  "$qs" init --dir "$2/root"
   for role in root replica proxy; do
     "$qs" serve --role $role --dir "$2/$role" --listen "unix:$2/$role.sock" "${upstream[@]}" \
       --shutdown-drain 0s --log-level error &

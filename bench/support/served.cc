@@ -3,6 +3,8 @@
 #include "bench/support/deployment.h"
 #include "bench/support/measure.h"
 #include "fmt/core.h"
+#include "qs/recovery.h"
+#include "qs/store.h"
 
 namespace qs::bench {
 namespace {
@@ -13,13 +15,20 @@ std::vector<std::string> Joined(std::vector<std::string> first,
   return first;
 }
 
+// A served root does not create its database.
+std::filesystem::path PrepareDirectory(const std::filesystem::path& parent, Role role) {
+  const std::filesystem::path dir = parent / RoleName(role);
+  if (role == Role::kRoot && !DirectoryRole(dir).ok()) Must(Store::Open({.dir = dir}))->Close();
+  return dir;
+}
+
 }  // namespace
 
 Served::Served(const std::filesystem::path& dir, Role role, const std::vector<std::string>& flags)
     : security_(TokenIn(dir)),
       address_(fmt::format("127.0.0.1:{}", FreePort())),
       process_(Joined({"qs", "serve", "--role", std::string(RoleName(role)), "--dir",
-                       dir / RoleName(role), "--listen", address_, "--token-file",
+                       PrepareDirectory(dir, role), "--listen", address_, "--token-file",
                        security_.token_file, "--shutdown-drain", "0s"},
                       flags),
                dir / fmt::format("{}.log", RoleName(role))),

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -90,7 +91,7 @@ class Program:
             env=self.environment | (env or {}),
             timeout=PATIENCE * 2,
         )
-        assert result.returncode == code, result.stderr.decode(errors="replace")
+        assert code in (None, result.returncode), result.stderr.decode(errors="replace")
         return result
 
     def __call__(self, *args, **options):
@@ -107,6 +108,9 @@ class Program:
         lines = map(json.loads, self("export", *target).splitlines())
         return {line["key"]: line["value"] for line in lines}
 
+    def status(self, *target):
+        return json.loads(self("status", *target, "--json"))
+
     def start(self, *args, **streams):
         process = subprocess.Popen(
             [self.binary, *args], cwd=self.directory, env=self.environment, **streams
@@ -115,7 +119,22 @@ class Program:
         return process
 
     def serve(self, name, *flags, **settings):
+        """Starts a server, after creating the databases that its flags say it is the root of."""
         return Server(self, name, flags, settings)
+
+    def create_roots(self, flags):
+        """Runs `qs init` for `qs serve FLAGS`. It fails harmlessly where a database exists."""
+        words = [w for f in map(str, flags) for w in (f.split("=", 1) if f[:2] == "--" else [f])]
+
+        def values(flag):
+            return [value for word, value in pairwise(words) if word == flag]
+
+        if values("--etcd") or values("--config") or not values("--dir"):
+            return
+        for database in values("--db") or ["default"]:
+            name, *role = database.split("=")
+            if (role or values("--role") or ["root"]) == ["root"]:
+                self.run("init", "--dir", values("--dir")[0], "--db", name, code=None)
 
     def follow(self, upstream, role, *flags, **settings):
         server = self.serve(role, *flags, role=role, upstream=upstream.address, **settings)
@@ -153,6 +172,7 @@ class Server:
         for setting, value in (defaults | settings).items():
             if value is not None:
                 flags += ("--" + setting.replace("_", "-"), value)
+        program.create_roots(flags)
         self.log_file = program.directory / f"{name}.log"
         with self.log_file.open("wb") as log:
             self.process = program.start("serve", *flags, stderr=log)

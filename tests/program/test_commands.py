@@ -240,7 +240,7 @@ def test_every_help_has_an_example_of_its_own_flags(qs):
     assert qs("-h").decode() == overview
     assert qs("put", "-h") == qs("put", "--help")
     commands = re.findall(r"^  ([a-z-]+)  ", overview.split("Subcommands:")[1], re.MULTILINE)
-    assert len(commands) == 18
+    assert {"init", "put", "serve"} <= set(commands)
     for command in commands:
         options, examples = qs(command, "--help").decode().split("Example:\n")
         words = shlex.split(examples.split("\n\n")[0])

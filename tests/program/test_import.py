@@ -69,7 +69,7 @@ def numbered(count, prefix="k"):
 
 
 def index_of(qs, *target):
-    return json.loads(qs("status", *target, "--json"))["index"]
+    return qs.status(*target)["index"]
 
 
 @pytest.mark.parametrize("name", AS_PEOPLE_SAVE_THEM)
@@ -208,6 +208,7 @@ def test_any_text_survives_a_table_and_no_cell_is_a_formula(qs, name, delimiter)
         return "".join(generator.choices(alphabet, k=generator.randint(least, 4)))
 
     data = {text(1): text(0) for _ in range(5000)} | {"key": "value", "number": "-1.5"}
+    data |= {"'qs:" * n + text(1): "'qs:" * n + text(0) for n in (1, 2) for _ in range(100)}
     qs("import", *DIR, "-", stdin=json_lines(data))
     table = qs("export", *DIR, "--format", name)
     rows = list(csv.reader(io.StringIO(table.decode(), newline=""), delimiter=delimiter))
@@ -217,6 +218,58 @@ def test_any_text_survives_a_table_and_no_cell_is_a_formula(qs, name, delimiter)
         assert not re.match(r" *[=+\-@\t\r]", cell) or re.fullmatch(r"-[\d.]+", cell)
     qs("import", "--dir", "copy", qs.file(f"table.{name}", table))
     assert qs.contents("--dir", "copy") == data
+
+
+def test_an_apostrophe_is_data_unless_the_user_says_otherwise(qs):
+    data = {"phone": "'+4912345", "sql": "'-- note'", "'@key": "''=1", "text": "'qs:plain"}
+    table = qs.file("a.csv", "key,value\n" + "".join(f"{k},{v}\n" for k, v in data.items()))
+    qs("import", *DIR, table)
+    assert qs.contents(*DIR) == data
+    qs("import", "--dir", "stripped", table, "--strip-apostrophes")
+    stripped = {"phone": "+4912345", "sql": "-- note'", "@key": "'=1", "text": "'qs:plain"}
+    assert qs.contents("--dir", "stripped") == stripped
+
+
+def test_a_json_array_gets_no_advice_that_could_store_encoded_values(qs):
+    consul = b'[{"key": "flag", "flags": 0, "value": "b24="}]'
+    assert "jq" not in qs.error("import", *DIR, "-", stdin=consul)
+
+
+def test_an_output_file_is_whole_or_untouched(qs):
+    qs("import", *DIR, "-", stdin=json_lines(numbered(2000)))
+    folder = qs.directory / "out"
+    folder.mkdir()
+    table = qs.file("out/table.csv", "old")
+    table.chmod(0o640)
+    (folder / "link.csv").symlink_to("table.csv")
+    assert qs("export", *DIR, "--output", "out/link.csv") == b""
+    whole = qs("export", *DIR, "--format", "csv")
+    assert (table.read_bytes(), table.stat().st_mode & 0o777) == (whole, 0o640)
+
+    qs("put", *DIR, "last", "-", stdin=b"\xff")
+    for name in ("out/table.csv", "out/new.csv"):
+        assert f"{name} was not written" in qs.error("export", *DIR, "--output", name)
+    assert sorted(os.listdir(folder)) == ["link.csv", "table.csv"]
+    assert table.read_bytes() == whole
+    assert "not a regular file" in qs.error("export", *DIR, "--output", "out")
+    assert "No such file" in qs.error("export", *DIR, "--output", "missing/a.jsonl")
+
+
+@pytest.mark.parametrize("end", ["k2,valu", "k2,", "k2", 'k2,"say "', "k2,value2"])
+@pytest.mark.parametrize("header", ["key,value\n", ""])
+def test_sync_refuses_a_table_whose_last_row_may_be_cut(qs, header, end):
+    data = {f"k{n}": f"value{n}" for n in (1, 2, 3)}
+    qs("import", *DIR, "-", stdin=json_lines(data))
+    table = qs.file("a.csv", f"{header}k1,value1\n{end}")
+    message = qs.error("import", *DIR, table, "--sync", "k", *([] if header else ["--no-header"]))
+    assert re.search(f"line {3 if header else 2}: .*ambiguous.*nothing was written", message)
+    assert qs.contents(*DIR) == data
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_sync_takes_a_table_with_any_line_end(qs, end):
+    qs("import", *DIR, qs.file("a.csv", f"key,value{end}k,v{end}"), "--sync", "")
+    assert qs.contents(*DIR) == {"k": "v"}
 
 
 def test_export_says_when_a_table_cannot_hold_a_value(qs):

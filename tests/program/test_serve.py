@@ -36,6 +36,7 @@ def test_listeners_exist_only_when_configured(qs, root):
 def test_a_port_in_use_is_an_error(qs, root, setting):
     listeners = {"listen": "127.0.0.1:0", setting: root.http_address}
     flags = [f"--{name}={address}" for name, address in listeners.items()]
+    qs("init", "--dir=second")
     assert root.http_address in qs.error("serve", "--dir=second", "--insecure", *flags)
 
 

@@ -46,6 +46,7 @@ def test_lists_replace(qs):
         ("fetch-limit: 1MB", "fetch-limit", "1000000B"),
         ("\ufeff# Saved on Windows\r\ncache-window: 500ms\r\n", "cache-window", "500ms"),
         ("# Old Mac\rcache-window: 1s\r", "cache-window", "1s"),
+        ("max-age: 90s", "max-age", "1m30s"),
         ("cache-window: 1h 30m", "cache-window", "1h30m"),
         ("{access-log: reads.log, access-log-sample: 5%}", "access-log-sample", 0.05),
         ("access-log: data/reads.log", "access-log", "data/reads.log"),
@@ -73,6 +74,8 @@ def test_values_as_people_write_them(qs, config, name, value):
         (LEAST, "memory: 2G", 'memory: "2G" is not a size'),
         (LEAST, "shutdown-drain: 5", 'shutdown-drain: "5" is not a time'),
         (LEAST, "shutdown-drain: -5s", "shutdown-drain"),
+        (LEAST, "max-age: 0s", "max-age: it may not be zero"),
+        (PROXY, "history-limit: 1GiB", "history-limit contradicts the role"),
         (LEAST, "compression-level: 20", "compression-level"),
         (LEAST, "http-listen: localhost:99999", "http-listen"),
         (LEAST, "role: leader", "root, replica, proxy"),
@@ -120,8 +123,9 @@ def test_db_picks_a_listed_database_or_adds_one_with_its_role(qs):
 
 def test_a_misspelt_variable_fails_and_a_foreign_one_is_reported(qs):
     assert "did you mean QS_LISTEN" in qs.error("serve", "--check", *LEAST, env={"QS_LISTN": "1"})
-    foreign = qs.run("serve", "--check", *LEAST, env={"QS_SERVICE_HOST": "x"})
-    assert b"QS_SERVICE_HOST is not a setting" in foreign.stderr
+    foreign = qs.run("serve", "--check", *LEAST, env={"QS_BUILD_DIR": "x"})
+    assert b"QS_BUILD_DIR is not a setting" in foreign.stderr
+    assert "QS_HTTP_LISTEN" in qs.error("serve", "--check", *LEAST, env={"QS_HTTP_PORT": "80"})
 
 
 def test_a_directory_of_another_role_fails_the_check(qs):

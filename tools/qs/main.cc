@@ -1,9 +1,5 @@
-// The command line. The only file that includes CLI11, which compiles slowly.
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
+// The command line: each command with its options.
 #include <algorithm>
-#include <cstdlib>
 #include <functional>
 #include <iostream>
 #include <map>
@@ -12,6 +8,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "formats/csv.h"
 #include "serve/serve.h"
 #include "util/io.h"
@@ -24,141 +21,60 @@ namespace {
 // What to run if a subcommand is chosen.
 using Actions = std::map<const CLI::App*, std::function<Outcome()>>;
 
-// CLI11's own conversions would read 010 as octal and -1 as the largest index.
-template <typename Member, typename Value>
-CLI::Option* AddParsed(CLI::App& command, const std::string& name, Member& member,
-                       absl::StatusOr<Value> (*parse)(std::string_view), const std::string& help) {
-  return command.add_option_function<std::string>(
-      name,
-      [&member, name, parse](const std::string& text) {
-        const absl::StatusOr<Value> value = parse(text);
-        if (!value.ok()) throw CLI::ValidationError(name, Message(value.status()));
-        member = *value;
-      },
-      help);
-}
-
-template <typename Member>
-CLI::Option* AddNumber(CLI::App& command, const std::string& name, Member& member,
-                       const std::string& help) {
-  return AddParsed(command, name, member, ParseCount, help)->type_name("N");
-}
-
-void AddTime(CLI::App& command, const std::string& name, absl::Duration& member,
-             const std::string& help) {
-  AddParsed(command, name, member, ParseDuration, help)->type_name("TIME");
-}
-
-CLI::Option* AddText(CLI::App& command, const std::string& name, std::string& member,
-                     const std::string& placeholder, const std::string& help) {
-  return command.add_option(name, member, help)->type_name(placeholder);
-}
-
-void AddRequired(CLI::App& command, const std::string& name, std::string& member,
-                 const std::string& help) {
-  AddText(command, name, member, "", help)->required();
-}
-
 void AddFormat(CLI::App& command, std::string& member, const std::string& help) {
   AddText(command, "--format", member, "jsonl|csv|tsv", help)
       ->transform(CLI::IsMember({"jsonl", "csv", "tsv"}, CLI::ignore_case).description(""));
 }
 
-void AddTarget(CLI::App& command, Target& target) {
+void AddDatabaseName(CLI::App& command, Target& target, Variables& variables) {
+  variables.Add(AddText(command, "--db", target.db, "NAME", "The database, if not the default one"),
+                "QS_DB");
+}
+
+void AddTarget(CLI::App& command, Target& target, Variables& variables) {
   const size_t own_options = command.get_options().size();
-  TlsOptions& tls = target.security.tls;
-  AddText(command, "--dir", target.dir, "DIR", "Open this directory, with no server [QS_DIR]");
-  AddText(command, "--server", target.server, "ADDR",
-          "HOST:PORT or unix:PATH; name several to fail over [QS_SERVER]")
+  const auto add = [&](const std::string& name, const std::string& variable, std::string& member,
+                       const std::string& placeholder, const std::string& help) {
+    return variables.Add(AddText(command, name, member, placeholder, help), variable);
+  };
+  add("--dir", "QS_DIR", target.dir, "DIR", "Open this directory, with no server");
+  add("--server", "QS_SERVER", target.server, "ADDR",
+      "HOST:PORT or unix:PATH; name several to fail over")
       ->delimiter(',')
       ->multi_option_policy(CLI::MultiOptionPolicy::Join)
       ->excludes("--dir");
-  AddText(command, "--db", target.db, "NAME", "The database, if not the default one")
-      ->envname("QS_DB");
-  AddText(command, "--token-file", target.security.token_file, "FILE", "Send its first token")
-      ->envname("QS_TOKEN_FILE");
-  AddText(command, "--tls-ca", tls.ca_file, "FILE", "Use TLS, trusting these authorities")
-      ->envname("QS_TLS_CA");
-  AddText(command, "--tls-cert", tls.cert_file, "FILE", "Present this client certificate")
-      ->envname("QS_TLS_CERT");
-  AddText(command, "--tls-key", tls.key_file, "FILE", "Its private key")->envname("QS_TLS_KEY");
-  AddText(command, "--tls-server-name", tls.server_name, "NAME",
-          "The name in the server's certificate, if not its host")
-      ->envname("QS_TLS_SERVER_NAME");
-  command.add_flag("--insecure", target.security.insecure, "Allow plain text off loopback")
-      ->envname("QS_INSECURE");
-  AddText(command, "--consul", target.discovery.consul.url, "URL",
-          "The agent, for consul://SERVICE")
-      ->envname("QS_CONSUL");
-  AddText(command, "--consul-token-file", target.discovery.consul.token_file, "FILE",
-          "An ACL token for it")
-      ->envname("QS_CONSUL_TOKEN_FILE");
-  AddText(command, "--dns-server", target.discovery.dns_server, "IP:PORT", "Where to look up names")
-      ->envname("QS_DNS_SERVER");
+  AddDatabaseName(command, target, variables);
+  add("--token-file", "QS_TOKEN_FILE", target.security.token_file, "FILE", "Send its first token");
+  TlsOptions& tls = target.security.tls;
+  add("--tls-ca", "QS_TLS_CA", tls.ca_file, "FILE", "Use TLS, trusting these authorities");
+  add("--tls-cert", "QS_TLS_CERT", tls.cert_file, "FILE", "Present this client certificate");
+  add("--tls-key", "QS_TLS_KEY", tls.key_file, "FILE", "Its private key");
+  add("--tls-server-name", "QS_TLS_SERVER_NAME", tls.server_name, "NAME",
+      "The name in the server's certificate, if not its host");
+  variables.Add(
+      command.add_flag("--insecure", target.security.insecure, "Allow plain text off loopback"),
+      "QS_INSECURE");
+  DiscoveryOptions& discovery = target.discovery;
+  add("--consul", "QS_CONSUL", discovery.consul.url, "URL", "The agent, for consul://SERVICE");
+  add("--consul-token-file", "QS_CONSUL_TOKEN_FILE", discovery.consul.token_file, "FILE",
+      "An ACL token for it");
+  add("--dns-server", "QS_DNS_SERVER", discovery.dns_server, "IP:PORT", "Where to look up names");
   AddTime(command, "--timeout", target.timeout, "How long to wait for the server (30s)");
   const std::vector<CLI::Option*> options = command.get_options();
   for (size_t i = own_options; i < options.size(); ++i) options[i]->group("Database");
 }
 
-// Either flag overrides both variables.
 absl::Status CompleteTarget(const CLI::App& command, Target& target) {
-  if (command.count("--dir") + command.count("--server") == 0) {
-    // NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet.
-    if (const char* dir = std::getenv("QS_DIR")) target.dir = dir;
-    if (const char* server = std::getenv("QS_SERVER")) target.server = server;
-    // NOLINTEND(concurrency-mt-unsafe)
-  }
   if (target.dir.empty() && target.server.empty()) {
-    return Invalid("say where the database is, with --dir DIR or --server ADDR");
+    return Invalid("say where the database is, with --dir DIR{}",
+                   command.get_option_no_throw("--server") != nullptr ? " or --server ADDR" : "");
   }
   if (!target.dir.empty() && !target.server.empty()) {
     return Invalid("QS_DIR and QS_SERVER are both set; choose with --dir or --server");
   }
+  target.db_given = command.count("--db") > 0;
   return Within("--db", ValidateDatabaseName(target.db));
 }
-
-// The option of `command` that a word such as --db or --db=dns names, if any.
-const CLI::Option* FindOption(const CLI::App& command, const std::string& word) {
-  if (!word.starts_with("--")) return nullptr;
-  return command.get_option_no_throw(word.substr(0, word.find('=')));
-}
-
-// CLI11 gives an option with no value the next word, so an empty shell variable would turn
-// `--db= --dry-run` or `--db --dry-run` into a real run.
-absl::Status SeparateValues(const CLI::App& command, std::vector<std::string>& words) {
-  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
-    const CLI::Option* option = FindOption(command, *word);
-    if (option == nullptr || option->get_items_expected_max() == 0) continue;
-    const size_t equals = word->find('=');
-    if (equals == word->size() - 1) {
-      word->pop_back();
-      word = words.emplace(word + 1);
-    } else if (equals == std::string::npos && word + 1 != words.end()) {
-      if (FindOption(command, word[1]) != nullptr) {
-        return Invalid("{0} needs a value before {1}; if that is the value, write {0}={1}", *word,
-                       OneLine(word[1]));
-      }
-      ++word;
-    }
-  }
-  return absl::OkStatus();
-}
-
-std::string RefuseEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
-
-// Shows an option's value and variable, without CLI11's notes on types and exclusions.
-class HelpFormatter : public CLI::Formatter {
- public:
-  HelpFormatter() { column_width(28); }
-
-  std::string make_option_opts(const CLI::Option* option) const override {
-    return option->get_positional() ? "" : " " + option->get_type_name();
-  }
-  std::string make_option_desc(const CLI::Option* option) const override {
-    const std::string& variable = option->get_envname();
-    return option->get_description() + (variable.empty() ? "" : " [" + variable + "]");
-  }
-};
 
 class CommandLine {
  public:
@@ -168,6 +84,7 @@ class CommandLine {
     app_.set_version_flag("--version", "qs " QS_VERSION);
     app_.require_subcommand(0, 1);
     app_.formatter(std::make_shared<HelpFormatter>());
+    AddInit();
     AddKeyCommands();
     AddHistoryCommands();
     AddFileCommands();
@@ -205,7 +122,9 @@ class CommandLine {
       std::cerr << app_.help();
       return Invalid("name a command");
     }
-    return actions_.at(app_.get_subcommands()[0])();
+    CLI::App& command = *app_.get_subcommands()[0];
+    RETURN_IF_ERROR(variables_.Apply(command));
+    return actions_.at(&command)();
   }
 
  private:
@@ -216,13 +135,24 @@ class CommandLine {
   // Gives `command` the flags that choose a database, and returns the arguments for `run`.
   template <typename Args>
   Args& Bind(CLI::App& command, Outcome (*run)(const Target&, const Args&)) {
-    AddTarget(command, target_);
+    AddTarget(command, target_, variables_);
     const auto args = std::make_shared<Args>();
     actions_[&command] = [this, &command, run, args]() -> Outcome {
       RETURN_IF_ERROR(CompleteTarget(command, target_));
       return run(target_, *args);
     };
     return *args;
+  }
+
+  void AddInit() {
+    CLI::App& init = Add("init", "Create an empty database for a root to serve",
+                         "qs init --dir data\n  qs init --dir data --db flags");
+    variables_.Add(AddText(init, "--dir", target_.dir, "DIR", "Where to keep it"), "QS_DIR");
+    AddDatabaseName(init, target_, variables_);
+    actions_[&init] = [this, &init]() -> Outcome {
+      RETURN_IF_ERROR(CompleteTarget(init, target_));
+      return RunInit(target_);
+    };
   }
 
   void AddKeyCommands() {
@@ -263,7 +193,7 @@ class CommandLine {
     WatchArgs& watch_args = Bind(watch, RunWatch);
     AddText(watch, "PREFIX", watch_args.prefix, "", "Only keys that start with this");
     AddText(watch, "--after", watch_args.after, "PLACE",
-            "Only changes after an index, a cursor that watch printed, or now");
+            "Only changes after INDEX, GENERATION:INDEX, a cursor that watch printed, or now");
     watch.add_flag("--keys-only", watch_args.keys_only, "Leave out the values");
     watch.add_flag("--json", watch_args.json, kJsonLines);
   }
@@ -306,6 +236,8 @@ class CommandLine {
               "What separates a table's cells: one character, or tab")
         ->type_name("CHAR");
     load.add_flag("--no-quotes", args.no_quotes, "A quote in a table is only text");
+    load.add_flag("--strip-apostrophes", args.strip_apostrophes,
+                  "Drop the apostrophe from a table's cells such as '=1 and '+1");
     load.add_option_function<std::string>(
             "--sync", [&args](const std::string& prefix) { args.sync_prefix = prefix; },
             "Make the keys under PREFIX equal the file, writing only the difference")
@@ -315,10 +247,12 @@ class CommandLine {
     load.add_flag("--dry-run", args.dry_run, "Check the file and say what would change");
 
     CLI::App& dump = Add("export", "Print every key and value, in key order",
-                         "qs export --dir data > data.jsonl");
+                         "qs export --dir data --output data.jsonl");
     ExportArgs& export_args = Bind(dump, RunExport);
     AddText(dump, "PREFIX", export_args.prefix, "", "Only keys that start with this");
-    AddFormat(dump, export_args.format, "Without it, JSON Lines, which holds any bytes");
+    AddText(dump, "--output", export_args.output, "FILE", "Write this file whole, or not at all")
+        ->check(RefuseEmpty);
+    AddFormat(dump, export_args.format, "Without it, JSON Lines, unless FILE is .csv or .tsv");
 
     CLI::App& sizes = Add("working-set", "Show a proxy's hit ratio at each cache size",
                           "qs working-set access.log");
@@ -370,10 +304,11 @@ class CommandLine {
         "serve", "Run a root, replica, proxy or an archive's cache",
         "qs serve --role root --dir data --listen unix:root.sock\n"
         "  qs serve --role proxy --dir cache --listen unix:proxy.sock --upstream unix:root.sock\n\n"
-        "Each setting is also an environment variable, such as QS_HTTP_LISTEN, and a key of the\n"
-        "--config file. Sizes and times read as 200GiB and 500ms.");
-    AddText(serve, "--config", serve_.config_file, "FILE", "Read settings from this YAML file")
-        ->envname("QS_CONFIG");
+        "A root's directory must hold a database; qs init creates one. Each setting is also a key\n"
+        "of the --config file. Sizes and times read as 200GiB and 500ms.");
+    variables_.Add(
+        AddText(serve, "--config", serve_.config_file, "FILE", "Read settings from this YAML file"),
+        "QS_CONFIG");
     serve.add_flag("--check", serve_.check, "Validate and print the settings, then exit");
     serve.add_flag("--list-settings", serve_.list_settings, "Print the reference as Markdown");
     for (const Setting& setting : SettingTable()) {
@@ -387,12 +322,17 @@ class CommandLine {
               ? serve.add_flag(flag)
               : serve.add_option(flag)->type_name(std::string(setting.Placeholder()));
       option->description(help)->take_all()->group(setting.of_process() ? "Process" : "Database");
+      variables_.Add(option, setting.EnvironmentName());
     }
     actions_[&serve] = [this, &serve] {
       for (const Setting& setting : SettingTable()) {
         const std::string flag = fmt::format("--{}", setting.name);
         const CLI::Option* option = serve.get_option(flag);
-        if (option->count() > 0) serve_.flags[&setting] = {option->results(), flag};
+        if (option->count() == 0) continue;
+        Given& given = serve_.flags[&setting] = {option->results(), flag};
+        if (!variables_.Supplied(option)) continue;
+        given.origin = setting.EnvironmentName();
+        if (setting.is_list()) given.values = SplitAddresses(given.values[0]);
       }
       return RunServe(serve_);
     };
@@ -402,6 +342,7 @@ class CommandLine {
 
   CLI::App app_{"A replicated, read-mostly key-value store.", "qs"};
   Actions actions_;
+  Variables variables_;
   Target target_;
   WorkingSetArgs working_set_;
   ServeArgs serve_;

@@ -18,6 +18,8 @@ enum class Exit : uint8_t { kSuccess = 0, kAbsentOrDifferent = 1 };
 inline constexpr int kErrorExit = 2;
 using Outcome = absl::StatusOr<Exit>;
 
+Outcome RunInit(const Target& target);
+
 struct WriteArgs {
   std::string key;
   std::string value;  // "-" reads standard input. Only for put.
@@ -42,7 +44,7 @@ Outcome RunScan(const Target& target, const ScanArgs& args);
 
 struct WatchArgs {
   std::string prefix;
-  std::string after;  // An index, "now" or a cursor. Empty to start with the contents.
+  std::string after;  // "now", or all or part of a cursor. Empty to start with the contents.
   bool keys_only = false;
   bool json = false;
 };
@@ -70,6 +72,7 @@ struct ImportArgs {
   bool no_header = false;
   std::optional<char> delimiter;
   bool no_quotes = false;
+  bool strip_apostrophes = false;
   std::optional<std::string> sync_prefix;
   std::string max_delete;  // A count or a percentage. Empty for the default.
   bool dry_run = false;
@@ -78,7 +81,8 @@ Outcome RunImport(const Target& target, const ImportArgs& args);
 
 struct ExportArgs {
   std::string prefix;
-  std::string format = "jsonl";
+  std::string output = "-";  // A file, or standard output.
+  std::string format;        // Empty to go by the file's name.
 };
 Outcome RunExport(const Target& target, const ExportArgs& args);
 

@@ -1,17 +1,17 @@
-// The commands that read and write keys, apart from import.
+// The commands that read and write keys, apart from import and watch.
 #include <unistd.h>
 
 #include <functional>
-#include <vector>
+#include <memory>
 
-#include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "cli/commands.h"
+#include "formats/change_line.h"
 #include "formats/csv.h"
 #include "formats/json.h"
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
+#include "util/whole_file.h"
 
 namespace qs::program {
 namespace {
@@ -39,51 +39,6 @@ absl::Status ForEach(Scanner& scanner, const std::function<absl::Status(const It
     if (!item) return absl::OkStatus();
     RETURN_IF_ERROR(visit(*item));
   }
-}
-
-// One line of watch or history. `value` is null for a delete, and if only keys are wanted.
-std::string ChangeLine(Index index, std::string_view event, std::string_view key,
-                       const std::string* value, bool json) {
-  if (!json) {
-    return fmt::format("{}\t{}\t{}{}\n", index, event, Escape(key),
-                       value != nullptr ? "\t" + Escape(*value) : "");
-  }
-  JsonObject line = JsonObject().Number("index", index).Text("event", event).Bytes("key", key);
-  if (value != nullptr) line.Bytes("value", *value);
-  return line.ToLine();
-}
-
-std::string CursorText(const Cursor& cursor) {
-  return fmt::format("{}:{}:{}", cursor.generation, cursor.index, cursor.epoch);
-}
-
-absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now) {
-  if (text == "now") return Cursor{.generation = now.generation, .index = now.index};
-  std::vector<uint64_t> numbers;
-  for (const std::string& part : std::vector<std::string>(absl::StrSplit(text, ':'))) {
-    ASSIGN_OR_RETURN(numbers.emplace_back(), ParseCount(part));
-  }
-  if (numbers.size() == 1) return Cursor{.generation = now.generation, .index = numbers[0]};
-  if (numbers.size() != 3) return Invalid("{} is not an index, a cursor or now", Quote(text));
-  return Cursor{.generation = numbers[0], .index = numbers[1], .epoch = numbers[2]};
-}
-
-absl::Status PrintEvent(const WatchEvent& event, const WatchArgs& args) {
-  using enum WatchEvent::Kind;
-  if (event.kind == kReset) {
-    return Print(args.json ? JsonObject().Text("event", "reset").ToLine() : "-\treset\n");
-  }
-  if (event.kind == kSynced) {
-    const Index index = event.cursor.index;
-    return Print(args.json ? JsonObject().Number("index", index).Text("event", "synced").ToLine()
-                           : fmt::format("{}\tsynced\n", index));
-  }
-  for (const auto& [key, entry] : event.changes) {
-    RETURN_IF_ERROR(
-        Print(ChangeLine(entry ? entry->index : event.cursor.index, entry ? "put" : "del", key,
-                         entry && !args.keys_only ? &entry->value : nullptr, args.json)));
-  }
-  return absl::OkStatus();
 }
 
 std::string DifferenceLines(const Difference& difference, bool json) {
@@ -160,70 +115,38 @@ Outcome RunExport(const Target& target, const ExportArgs& args) {
   ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
   ASSIGN_OR_RETURN(const auto scanner,
                    database.reader->Scan({.prefix = args.prefix, .read = target.read_options()}));
-  const bool json = args.format == "jsonl";
-  const char delimiter = args.format == "tsv" ? '\t' : ',';
-  if (!json) RETURN_IF_ERROR(Print(fmt::format("key{}value\n", delimiter)));
+  std::unique_ptr<WholeFile> file;
+  if (args.output != "-") {
+    CatchInterrupts();
+    ASSIGN_OR_RETURN(file, WholeFile::Create(args.output));
+  }
+  const auto write = [&file](std::string_view data) {
+    return file ? file->Write(data) : Print(data);
+  };
+  const std::string format = ChooseFormat(args.format, args.output);
+  const bool json = format == "jsonl";
+  const char delimiter = format == "tsv" ? '\t' : ',';
+  if (!json) RETURN_IF_ERROR(write(fmt::format("key{}value\n", delimiter)));
 
   std::optional<Progress> progress;
-  if (!isatty(STDOUT_FILENO)) progress.emplace("exporting", args.prefix.empty() ? stats.keys : 0);
+  if (file || !isatty(STDOUT_FILENO)) {
+    progress.emplace("exporting", args.prefix.empty() ? stats.keys : 0);
+  }
   uint64_t count = 0;
   const absl::Status status = ForEach(*scanner, [&](const Item& item) {
+    RETURN_IF_ERROR(CheckInterrupt());
     ASSIGN_OR_RETURN(
         const std::string line,
         json ? JsonObject().Bytes("key", item.key).Bytes("value", item.entry.value).ToLine()
              : TableRow(item.key, item.entry.value, delimiter));
     ++count;
     if (progress) progress->Advance(count);
-    return Print(line);
+    return write(line);
   });
-  RETURN_IF_ERROR(Within("the export is incomplete", status));
-  RETURN_IF_ERROR(Flush());
+  RETURN_IF_ERROR(
+      Within(file ? args.output + " was not written" : "the export is incomplete", status));
+  RETURN_IF_ERROR(file ? file->Commit() : Flush());
   Note(fmt::format("exported {} at index {}", Counted(count, "key"), scanner->index()));
-  return Exit::kSuccess;
-}
-
-Outcome RunWatch(const Target& target, const WatchArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
-  // This also reports a wrong address, for which a watcher would wait for ever.
-  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
-  // Nobody else can write to a directory that this process has open, so its log has an end.
-  const bool ends = database.node != nullptr;
-  if (ends && !stats.position.ready) {
-    return absl::FailedPreconditionError(
-        fmt::format("{} is not ready: it has never caught up with its upstream", target.dir));
-  }
-  WatchOptions options = {.prefix = args.prefix, .keys_only = args.keys_only};
-  if (!args.after.empty()) {
-    const absl::StatusOr<Cursor> after = ParseCursor(args.after, stats.position);
-    RETURN_IF_ERROR(Within("--after", after.status()));
-    options.after = *after;
-  }
-  ASSIGN_OR_RETURN(const auto watcher, database.reader->Watch(options));
-
-  CatchInterrupts();
-  absl::Status status;
-  absl::Time progressed = absl::Now();
-  while (status.ok() && CheckInterrupt().ok()) {
-    const std::optional<Cursor> before = watcher->cursor();
-    const absl::StatusOr<WatchEvent> event = watcher->Next(absl::Milliseconds(250));
-    const std::optional<Cursor> reached = watcher->cursor();
-    if (event.ok()) {
-      RETURN_IF_ERROR(PrintEvent(*event, args));
-      RETURN_IF_ERROR(Flush());
-    }
-    if (event.ok() || reached != before) progressed = absl::Now();
-    if (!absl::IsDeadlineExceeded(event.status())) {
-      status = event.status();
-    } else if (ends && reached && reached->index >= stats.position.index) {
-      break;
-    } else if (ends && absl::Now() - progressed > target.timeout) {
-      status = Within(fmt::format("cannot reach index {}", stats.position.index), event.status());
-    }
-  }
-  if (const std::optional<Cursor> cursor = watcher->cursor()) {
-    Note("resume with --after " + CursorText(*cursor));
-  }
-  RETURN_IF_ERROR(status);
   return Exit::kSuccess;
 }
 
@@ -255,9 +178,8 @@ Outcome RunDiff(const Target& target, const SpanArgs& args) {
 }
 
 Outcome RunRevert(const Target& target, const SpanArgs& args) {
-  // Opened to read, since there is nothing to revert in a new database, and so that no history
-  // expires first.
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  // There is nothing to revert in a new database, and no history may expire first.
+  ASSIGN_OR_RETURN(const Database database, OpenExisting(target));
   if (database.writer == nullptr) {
     return Invalid("{} is a {}'s directory; revert on the root", target.dir,
                    RoleName(database.node->position().role));

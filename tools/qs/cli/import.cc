@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "cli/commands.h"
 #include "formats/csv.h"
 #include "formats/json.h"
@@ -90,13 +89,6 @@ absl::Status NothingWritten(const absl::Status& error) {
   return {error.code(), Message(error) + "; nothing was written"};
 }
 
-std::string Format(const ImportArgs& args) {
-  if (!args.format.empty()) return args.format;
-  const std::string name = absl::AsciiStrToLower(args.file);
-  if (name.ends_with(".csv")) return "csv";
-  return name.ends_with(".tsv") || name.ends_with(".tab") ? "tsv" : "jsonl";
-}
-
 absl::Status CheckRecord(const Record& record, const ImportArgs& args) {
   if (record.key.empty()) return Invalid("the key is empty");
   if (record.key.size() > kMaxKeyBytes) {
@@ -129,12 +121,14 @@ class Source {
       progress.Advance(input_.bytes_read());
       return visit(record);
     };
-    const std::string format = Format(args_);
+    const std::string format = ChooseFormat(args_.format, args_.file);
     if (format == "jsonl") return ReadJsonLines(input_, args_.columns, checked);
     const TableLayout layout = {.delimiter = args_.delimiter,
                                 .tsv = format == "tsv",
                                 .header = !args_.no_header,
-                                .quotes = !args_.no_quotes};
+                                .quotes = !args_.no_quotes,
+                                .strip_apostrophes = args_.strip_apostrophes,
+                                .require_line_end = args_.sync_prefix.has_value()};
     return ReadTable(input_, layout, args_.columns, checked, [again](const std::string& note) {
       if (!again) Note(note);
     });
@@ -305,9 +299,11 @@ Outcome RunImport(const Target& target, const ImportArgs& args) {
   // Otherwise each thread's heap keeps the copies of large values that it has freed.
   mallopt(M_MMAP_THRESHOLD, 2 << 20);  // NOLINT(concurrency-mt-unsafe): no other thread exists yet.
 #endif
-  if (Format(args) == "jsonl" && (args.no_header || args.delimiter || args.no_quotes)) {
+  if (ChooseFormat(args.format, args.file) == "jsonl" &&
+      (args.no_header || args.delimiter || args.no_quotes || args.strip_apostrophes)) {
     return Invalid(
-        "--no-header, --delimiter and --no-quotes are for tables; add --format csv or tsv");
+        "--no-header, --delimiter, --no-quotes and --strip-apostrophes are for tables; add "
+        "--format csv or tsv");
   }
   ASSIGN_OR_RETURN(const auto input, Input::Open(args.file));
   Source source(*input, args);

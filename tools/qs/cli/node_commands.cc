@@ -1,4 +1,4 @@
-// The commands about a database as a whole: status, verify, backup, restore and promote.
+// The commands about a database as a whole: init, status, verify, backup, restore and promote.
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -95,6 +95,16 @@ Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& g
 
 }  // namespace
 
+Outcome RunInit(const Target& target) {
+  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  if (DirectoryRole(dir).ok()) {
+    return absl::AlreadyExistsError(fmt::format("{} already holds a database", dir));
+  }
+  RETURN_IF_ERROR(OpenToWrite(target).status());
+  Note("created an empty database in " + dir);
+  return Exit::kSuccess;
+}
+
 Outcome RunStatus(const Target& target, const StatusArgs& args) {
   ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
@@ -125,7 +135,7 @@ Outcome RunVerify(const Target& target, const VerifyArgs& args) {
 
 Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
   if (target.server.empty()) {
-    ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+    ASSIGN_OR_RETURN(const Database database, OpenExisting(target));
     RETURN_IF_ERROR(database.node->Backup(args.backup));
   } else {
     RETURN_IF_ERROR(Backup(target.client_options(), args.backup));

@@ -31,12 +31,47 @@ absl::StatusOr<Database> AsDatabase(absl::StatusOr<std::unique_ptr<T>> opened) {
   return database;
 }
 
+// No name has a '+', so "a" and "a/b" get directories side by side.
+std::string FolderOf(std::string name) {
+  std::ranges::replace(name, '/', '+');
+  return name;
+}
+
 bool HoldsOnlyNamedDatabases(const fs::path& dir) {
   std::error_code missing;
   return std::all_of(fs::directory_iterator(dir, missing), fs::directory_iterator(),
                      [](const fs::path& entry) {
                        return entry.filename() == kNamedFolder || entry.filename() == "lost+found";
                      });
+}
+
+absl::StatusOr<Database> OpenAnyRole(const Target& target, bool read_only) {
+  if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
+  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
+  NodeOptions node = CommandNodeOptions();
+  node.read_only = read_only;
+  // The directory's owner may keep more than the defaults do, and a look at it must drop nothing.
+  constexpr uint64_t kNoLimit = uint64_t{1} << 60;
+  if (role == Role::kProxy) {
+    const CacheOptions cache = {
+        .soft_limit_bytes = kNoLimit, .hard_limit_bytes = kNoLimit, .min_free_disk_bytes = 0};
+    return AsDatabase(Proxy::Open({.dir = dir, .cache = cache, .node = node}));
+  }
+  const RetentionOptions retention = {.history = absl::InfiniteDuration(),
+                                      .log_age = absl::InfiniteDuration(),
+                                      .log_bytes = kNoLimit,
+                                      .history_bytes = kNoLimit};
+  if (role == Role::kReplica) {
+    return AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
+  }
+  absl::StatusOr<Database> root =
+      AsDatabase(Store::Open({.dir = dir, .retention = retention, .node = node}));
+  if (!absl::IsFailedPrecondition(root.status())) return root;
+  // A root on etcd opens without etcd only as a replica, which cannot write.
+  absl::StatusOr<Database> copy =
+      AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
+  return copy.ok() ? std::move(copy) : std::move(root);
 }
 
 }  // namespace
@@ -51,15 +86,18 @@ absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::strin
     const bool shared = with_others || HasNamedDatabases(dir);
     if (!shared || !HoldsOnlyNamedDatabases(dir)) return dir;
   }
-  // No name has a '+', so "a" and "a/b" get directories side by side.
-  std::string folder = name;
-  std::replace(folder.begin(), folder.end(), '/', '+');
-  return (named / folder).string();
+  return (named / FolderOf(name)).string();
 }
 
 bool HasNamedDatabases(const std::string& dir) {
   std::error_code ignored;
   return fs::exists(fs::path(dir) / kNamedFolder, ignored);
+}
+
+std::string FlagsForDatabase(const std::string& own_dir, const std::string& name) {
+  const std::string below = fmt::format("/{}/{}", kNamedFolder, FolderOf(name));
+  if (own_dir == below || !own_dir.ends_with(below)) return "--dir " + own_dir;
+  return fmt::format("--dir {} --db {}", own_dir.substr(0, own_dir.size() - below.size()), name);
 }
 
 NodeOptions CommandNodeOptions() {
@@ -76,30 +114,11 @@ std::vector<std::string> SplitAddresses(const std::string& list) {
 }
 
 absl::StatusOr<Database> OpenToRead(const Target& target) {
-  if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
-  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
-  ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
-  const NodeOptions node = CommandNodeOptions();
-  // The directory's owner may keep more than the defaults do, and a look at it must drop nothing.
-  constexpr uint64_t kNoLimit = uint64_t{1} << 60;
-  if (role == Role::kProxy) {
-    const CacheOptions cache = {
-        .soft_limit_bytes = kNoLimit, .hard_limit_bytes = kNoLimit, .min_free_disk_bytes = 0};
-    return AsDatabase(Proxy::Open({.dir = dir, .cache = cache, .node = node}));
-  }
-  const RetentionOptions retention = {.history = absl::InfiniteDuration(),
-                                      .log_age = absl::InfiniteDuration(),
-                                      .log_bytes = kNoLimit};
-  if (role == Role::kReplica) {
-    return AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
-  }
-  absl::StatusOr<Database> root =
-      AsDatabase(Store::Open({.dir = dir, .retention = retention, .node = node}));
-  if (!absl::IsFailedPrecondition(root.status())) return root;
-  // A root on etcd opens without etcd only as a replica, which cannot write.
-  absl::StatusOr<Database> copy =
-      AsDatabase(Replica::Open({.dir = dir, .retention = retention, .node = node}));
-  return copy.ok() ? std::move(copy) : std::move(root);
+  return OpenAnyRole(target, /*read_only=*/true);
+}
+
+absl::StatusOr<Database> OpenExisting(const Target& target) {
+  return OpenAnyRole(target, /*read_only=*/false);
 }
 
 absl::Status CheckExists(const Target& target) {

@@ -21,6 +21,9 @@ absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::strin
 
 bool HasNamedDatabases(const std::string& dir);
 
+// The flags that lead DatabaseDir to `own_dir`, for advice in a message.
+std::string FlagsForDatabase(const std::string& own_dir, const std::string& name);
+
 // A command reads each value once, so it needs no hot table and little cache.
 NodeOptions CommandNodeOptions();
 
@@ -32,6 +35,7 @@ struct Target {
   std::string dir;
   std::string server;  // One address, or several with commas between.
   std::string db = std::string(kDefaultDatabase);
+  bool db_given = false;  // By its flag or variable.
   Security security;
   absl::Duration timeout = absl::Seconds(30);
   DiscoveryOptions discovery;
@@ -48,12 +52,15 @@ struct Target {
 
 struct Database {
   std::unique_ptr<Reader> reader;
-  Writer* writer = nullptr;  // The same object. Null only after OpenToRead.
+  Writer* writer = nullptr;  // The same object. Null for a follower's directory.
   Node* node = nullptr;      // The same object, if it is in this process.
 };
 
-// Opens a directory of any role. NotFound if it holds no database.
+// Opens a directory of any role, and changes none of its files. NotFound if it holds no database.
 absl::StatusOr<Database> OpenToRead(const Target& target);
+
+// As OpenToRead, but a root can be written. Nothing expires.
+absl::StatusOr<Database> OpenExisting(const Target& target);
 
 // NotFound for a directory that holds no database.
 absl::Status CheckExists(const Target& target);

@@ -18,6 +18,7 @@ namespace {
 constexpr uint64_t kMaxTitleLines = 50;
 constexpr size_t kMaxColumns = 16384;  // As in spreadsheets.
 constexpr size_t kNowhere = std::string_view::npos;
+constexpr std::string_view kFormulaGuard = "'qs:";
 constexpr std::string_view kQuoteHint = "if quotes are only text, add --no-quotes";
 
 using Row = std::vector<std::string>;
@@ -26,16 +27,27 @@ bool IsNegativeNumber(std::string_view text) {
   return text.size() > 1 && text[0] == '-' && text.find_first_not_of("0123456789.", 1) == kNowhere;
 }
 
-// Also true with apostrophes in front, so that removing one undoes adding one.
-bool LooksLikeFormula(std::string_view text) {
-  const size_t start = text.find_first_not_of("' ");
+// Whether a formula starts after any of the characters `skipped`.
+bool LooksLikeFormula(std::string_view text, std::string_view skipped) {
+  const size_t start = text.find_first_not_of(skipped);
   return start != kNowhere && std::string_view("=+-@\t\r\n").find(text[start]) != kNowhere &&
          !IsNegativeNumber(text);
 }
 
-std::string FromCell(std::string cell) {
-  if (cell.starts_with('\'') && LooksLikeFormula(std::string_view(cell).substr(1)))
+// Also true with guards in front, so that removing one undoes adding one.
+bool NeedsGuard(std::string_view text) {
+  while (text.starts_with(kFormulaGuard)) text.remove_prefix(kFormulaGuard.size());
+  return LooksLikeFormula(text, " ");
+}
+
+std::string FromCell(std::string cell, bool strip_apostrophes) {
+  const std::string_view text = cell;
+  if (text.starts_with(kFormulaGuard) && NeedsGuard(text)) {
+    cell.erase(0, kFormulaGuard.size());
+  } else if (strip_apostrophes && text.starts_with('\'') &&
+             LooksLikeFormula(text.substr(1), "' ")) {
     cell.erase(0, 1);
+  }
   return cell;
 }
 
@@ -54,7 +66,7 @@ bool NamesBoth(const Row& cells, const Columns& columns) {
 }
 
 std::string ToCell(std::string_view text, bool always_quote = false) {
-  std::string cell = LooksLikeFormula(text) ? "'" : "";
+  std::string cell(NeedsGuard(text) ? kFormulaGuard : "");
   cell += text;
   // Any delimiter is quoted, since a spreadsheet picks its own by locale.
   const bool plain =
@@ -243,7 +255,8 @@ bool RepeatsHeader(std::string_view line, const Header& header, bool quotes,
 }
 
 // None for a blank row.
-absl::StatusOr<std::optional<Record>> ToRecord(Row row, const Header& header) {
+absl::StatusOr<std::optional<Record>> ToRecord(Row row, const Header& header,
+                                               const TableLayout& layout) {
   const auto empty = [](const std::string& cell) { return cell.empty(); };
   if (std::all_of(row.begin(), row.end(), empty) || (row.size() == 1 && Trim(row[0]).empty())) {
     return std::nullopt;
@@ -257,7 +270,8 @@ absl::StatusOr<std::optional<Record>> ToRecord(Row row, const Header& header) {
     return Invalid("the row has {} cells, but there are {} columns; quote a cell that holds {}",
                    row.size(), header.width, Quote({&header.delimiter, 1}));
   }
-  return Record{.key = FromCell(row[header.key]), .value = FromCell(std::move(row[header.value]))};
+  return Record{.key = FromCell(row[header.key], layout.strip_apostrophes),
+                .value = FromCell(std::move(row[header.value]), layout.strip_apostrophes)};
 }
 
 }  // namespace
@@ -292,6 +306,11 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
   uint64_t long_rows = 0;  // Those of several lines.
   std::string first_long_row;
   while (true) {
+    if (layout.require_line_end && !line.empty() && line.find_first_of("\r\n") == kNowhere) {
+      return input.ErrorAt(input.line(),
+                           "the last row has no line end, so it is ambiguous: the file may have "
+                           "been cut short; if it is complete, add a line end");
+    }
     if (layout.header && input.line() == row_line &&
         RepeatsHeader(line, header, layout.quotes, columns)) {
       return input.ErrorAt(row_line,
@@ -304,7 +323,7 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
       if (input.line() > row_line && long_rows++ == 0) {
         first_long_row = fmt::format("lines {} to {}", row_line, input.line());
       }
-      absl::StatusOr<std::optional<Record>> record = ToRecord(std::move(**row), header);
+      absl::StatusOr<std::optional<Record>> record = ToRecord(std::move(**row), header, layout);
       if (!record.ok()) return input.ErrorAt(row_line, Message(record.status()));
       if (*record) {
         (*record)->line = row_line;

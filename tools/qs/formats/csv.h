@@ -1,7 +1,7 @@
 // CSV and TSV, as spreadsheets read and write them.
 //
-// A cell that a spreadsheet would run as a formula is written with an apostrophe before it, and
-// read without.
+// A cell that a spreadsheet would run as a formula is written with 'qs: before it, and read
+// without. An apostrophe alone would do for spreadsheets, but other files have cells that start so.
 #pragma once
 
 #include <functional>
@@ -25,6 +25,10 @@ struct TableLayout {
   bool header = true;
   // Without them, a quote is only text.
   bool quotes = true;
+  // An apostrophe alone before a formula is dropped too.
+  bool strip_apostrophes = false;
+  // Refuses a last line without a line end, which may have been cut short.
+  bool require_line_end = false;
 };
 
 // One character, or "tab".

@@ -150,7 +150,7 @@ class LineParser final : public Json::json_sax_t {
 
 absl::StatusOr<Record> ParseLine(std::string_view line, const Columns& columns) {
   if (line.starts_with('[')) {
-    return Invalid("this is a JSON array, not one object a line; convert it with jq -c '.[]'");
+    return Invalid("this is a JSON array, not one object a line");
   }
   if (!line.starts_with('{')) {
     return Invalid("expected a JSON object but found {}; for a table, add --format csv or tsv",

@@ -140,11 +140,25 @@ absl::Status Check(const ResolvedSettings& resolved) {
   return absl::OkStatus();
 }
 
+absl::Status CheckRootExists(const std::string& name, const Settings& settings) {
+  if (settings.role != "root" || !settings.etcd.empty() ||
+      !absl::IsNotFound(DirectoryRole(settings.dir).status())) {
+    return absl::OkStatus();
+  }
+  return absl::NotFoundError(
+      fmt::format("{} is missing or empty, and a root serves only a database that exists; check "
+                  "that its volume is mounted, or create a new one with: qs init {}",
+                  settings.dir, FlagsForDatabase(settings.dir, name)));
+}
+
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Settings& settings,
-                                               const NodeOptions& node) {
+                                               NodeOptions node) {
+  RETURN_IF_ERROR(CheckRootExists(name, settings));
+  node.max_age = settings.max_age;
   const RetentionOptions retention = {.history = settings.history_retention,
                                       .log_age = settings.log_retention,
-                                      .log_bytes = settings.log_limit_bytes};
+                                      .log_bytes = settings.log_limit_bytes,
+                                      .history_bytes = settings.history_limit_bytes};
   const FollowOptions follow = {.silence_timeout = settings.silence_timeout,
                                 .stale_after = settings.stale_after,
                                 .max_children = static_cast<int>(settings.max_children)};
@@ -159,7 +173,8 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                                         .min_bytes = settings.compression_min_bytes},
                         .node = node,
                         .etcd = EtcdOf(name, settings),
-                        .archive = archive});
+                        .archive = archive,
+                        .create_if_missing = false});
   }
   if (settings.role == "replica") {
     return Replica::Open({.dir = settings.dir,

@@ -19,7 +19,11 @@ std::string NodeName(const Settings& settings);
 // Finds what is wrong without binding a port or changing a file.
 absl::Status Check(const ResolvedSettings& resolved);
 
+// Fails for a root that would have to create its database, as it would where a volume is not
+// mounted. A root on etcd copies the database from the others.
+absl::Status CheckRootExists(const std::string& name, const Settings& settings);
+
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Settings& settings,
-                                               const NodeOptions& node);
+                                               NodeOptions node);
 
 }  // namespace qs::program

@@ -230,7 +230,7 @@ class Resolver {
                    path);
   }
 
-  const Layer overrides_;  // Flags over the environment.
+  const Layer overrides_;  // From flags and their variables.
   ConfigFile file_;
   ResolvedSettings resolved_;
   std::set<const Setting*> used_;
@@ -239,16 +239,14 @@ class Resolver {
 
 }  // namespace
 
-absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& flags,
+absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& overrides,
                                                  const std::string& config_file) {
-  std::vector<std::string> warnings;
-  ASSIGN_OR_RETURN(const Layer environment, ReadEnvironment(warnings));
+  ASSIGN_OR_RETURN(std::vector<std::string> warnings, CheckEnvironment());
   ConfigFile file;
   if (!config_file.empty()) {
     ASSIGN_OR_RETURN(file, ReadConfigFile(config_file));
   }
-  ASSIGN_OR_RETURN(ResolvedSettings resolved,
-                   Resolver(Overlay({&flags, &environment}), std::move(file)).Resolve());
+  ASSIGN_OR_RETURN(ResolvedSettings resolved, Resolver(overrides, std::move(file)).Resolve());
   resolved.warnings = std::move(warnings);
   return resolved;
 }

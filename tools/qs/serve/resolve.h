@@ -21,10 +21,9 @@ struct ResolvedSettings {
   std::string yaml;
 };
 
-// A flag overrides the environment, which overrides a database's section of the file, which
-// overrides the file's top level. Only a section's `dir` cannot be overridden. `config_file` may be
-// empty.
-absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& flags,
+// `overrides`, from flags and their variables, beat a database's section of the file, which beats
+// the file's top level. Only a section's `dir` cannot be overridden. `config_file` may be empty.
+absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& overrides,
                                                  const std::string& config_file);
 
 }  // namespace qs::program

@@ -7,10 +7,11 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "cli/target.h"
+#include "qs/security.h"
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -56,6 +57,15 @@ const Setting* Resembling(std::string_view name) {
     }
   }
   return nearest;
+}
+
+// For a Service named qs-http, Kubernetes sets QS_HTTP_SERVICE_HOST, QS_HTTP_SERVICE_PORT[_NAME],
+// QS_HTTP_PORT=tcp://ADDR and QS_HTTP_PORT_80_TCP[_FIELD]. QS_HTTP_PORT=80 is somebody's slip.
+bool IsServiceLink(const std::string& name, const std::string& value) {
+  const auto has = [text = name + "_"](const char* part) { return absl::StrContains(text, part); };
+  return has("_SERVICE_HOST_") || has("_SERVICE_PORT_") ||
+         (has("_PORT_") &&
+          (has("_TCP_") || has("_UDP_") || has("_SCTP_") || absl::StrContains(value, "://")));
 }
 
 // The parser reports these faults obscurely, and an editor does not show them.
@@ -165,27 +175,22 @@ class ConfigReader {
 
 }  // namespace
 
-absl::StatusOr<Layer> ReadEnvironment(std::vector<std::string>& warnings) {
-  Layer layer;
+absl::StatusOr<std::vector<std::string>> CheckEnvironment() {
+  std::vector<std::string> warnings;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::pair<std::string, std::string> variable =
         absl::StrSplit(*entry, absl::MaxSplits('=', 1));
     const auto& [name, value] = variable;
-    if (!name.starts_with("QS_") || value.empty()) continue;
-    if (name == "QS_CONFIG" || name == "QS_SERVER") continue;  // Read elsewhere.
-    const std::string canonical = Canonical(name.substr(3));
-    const Setting* setting = FindSetting(canonical);
-    if (setting == nullptr) {
-      if (const Setting* meant = Resembling(canonical)) {
-        return Invalid("{}: unknown setting; did you mean {}?", name, meant->EnvironmentName());
-      }
-      // Others use the prefix too: Kubernetes sets QS_PORT for a Service named qs.
+    if (!name.starts_with("QS_") || value.empty() || IsServiceLink(name, value)) continue;
+    if (name == "QS_CONFIG" || name == "QS_SERVER") continue;  // Ours, though not settings.
+    const Setting* meant = Resembling(Canonical(name.substr(3)));
+    if (meant == nullptr) {
       warnings.push_back(name + " is not a setting, and is ignored");
-      continue;
+    } else if (meant->EnvironmentName() != name) {
+      return Invalid("{}: unknown setting; did you mean {}?", name, meant->EnvironmentName());
     }
-    layer[setting] = {setting->is_list() ? SplitAddresses(value) : std::vector{value}, name};
   }
-  return layer;
+  return warnings;
 }
 
 absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path) {

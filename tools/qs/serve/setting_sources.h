@@ -1,4 +1,4 @@
-// Reading settings from the environment and a YAML file.
+// Reading settings from a YAML file, and finding slips in the environment.
 #pragma once
 
 #include <map>
@@ -22,8 +22,9 @@ struct ConfigFile {
   std::map<std::string, Layer> databases;
 };
 
-// Adds a warning for each QS_ variable that resembles no setting.
-absl::StatusOr<Layer> ReadEnvironment(std::vector<std::string>& warnings);
+// Fails for a QS_ variable that is almost a setting, and returns a warning for each that resembles
+// none. Those that Kubernetes sets for a Service pass in silence.
+absl::StatusOr<std::vector<std::string>> CheckEnvironment();
 absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path);
 
 }  // namespace qs::program

@@ -33,7 +33,8 @@ std::vector<Setting> MakeTable() {
   using S = Settings;
   return {
       {"role", Text{&S::role, "root|replica|proxy|cache"}, kAnyRole, "What the node is."},
-      {"dir", Text{&S::dir, "DIR"}, kAnyRole, "Where the data is kept. Required."},
+      {"dir", Text{&S::dir, "DIR"}, kAnyRole,
+       "Where the data is kept. Required. A root's must hold a database, unless it is on etcd."},
       {"upstream", List{&S::upstreams, "ADDR"}, kFollowers,
        "A root, replica or archive to follow; several are tried in order. Required."},
       {"replica", List{&S::replicas, "ADDR"}, "proxy",
@@ -108,8 +109,12 @@ std::vector<Setting> MakeTable() {
        "Leave an upstream that sends nothing for this long."},
       {"stale-after", Time{&S::stale_after, false}, kFollowers,
        "Try the next upstream when this one's view is older than this."},
+      {"max-age", Time{&S::max_age, false}, kNodes,
+       "Fail a read when the node's view of the root may be older, unless the read sets a limit."},
       {"history-retention", Time{&S::history_retention}, kFullCopies,
        "How long an overwritten or deleted value stays readable."},
+      {"history-limit", Size{&S::history_limit_bytes}, kFullCopies,
+       "The most history to keep. Above it, the oldest expires early."},
       {"log-retention", Time{&S::log_retention}, kFullCopies,
        "How long the replication log is kept. A follower further behind copies a snapshot."},
       {"log-limit", Size{&S::log_limit_bytes}, kFullCopies, "The most replication log to keep."},
@@ -257,7 +262,9 @@ std::string Show(const Listen&, const std::string& address) { return ShowText(ad
 std::string Show(const Switch&, bool value) { return value ? "true" : "false"; }
 std::string Show(const Count&, uint64_t count) { return std::to_string(count); }
 std::string Show(const Size&, uint64_t bytes) { return ExactSize(bytes); }
-std::string Show(const Time&, absl::Duration time) { return absl::FormatDuration(time); }
+std::string Show(const Time&, absl::Duration time) {
+  return time == absl::InfiniteDuration() ? "" : absl::FormatDuration(time);
+}
 std::string Show(const Share&, double share) { return fmt::format("{}", share); }
 std::string Show(const List&, const std::vector<std::string>& items) {
   const auto quote = [](std::string* out, const std::string& item) { *out += JsonString(item); };

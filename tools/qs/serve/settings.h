@@ -66,7 +66,9 @@ struct Settings {
   uint64_t max_children = FollowOptions().max_children;
   absl::Duration silence_timeout = FollowOptions().silence_timeout;
   absl::Duration stale_after = FollowOptions().stale_after;
+  absl::Duration max_age = NodeOptions().max_age;
   absl::Duration history_retention = RetentionOptions().history;
+  uint64_t history_limit_bytes = RetentionOptions().history_bytes;
   absl::Duration log_retention = RetentionOptions().log_age;
   uint64_t log_limit_bytes = RetentionOptions().log_bytes;
   uint64_t compression_level = CompressionOptions().level;

@@ -1,0 +1,137 @@
+// The watch command.
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "cli/commands.h"
+#include "formats/change_line.h"
+#include "formats/json.h"
+#include "util/io.h"
+#include "util/status.h"
+#include "util/text.h"
+
+namespace qs::program {
+namespace {
+
+std::string CursorText(const Cursor& cursor) {
+  return fmt::format("{}:{}:{}", cursor.generation, cursor.index, cursor.epoch);
+}
+
+absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now) {
+  if (text == "now") return Cursor{.generation = now.generation, .index = now.index};
+  std::vector<uint64_t> numbers;
+  for (const std::string& part : std::vector<std::string>(absl::StrSplit(text, ':'))) {
+    ASSIGN_OR_RETURN(numbers.emplace_back(), ParseCount(part));
+  }
+  if (numbers.size() > 3) return Invalid("{} is not an index, a cursor or now", Quote(text));
+  // A restore or promote reuses indexes, and one alone does not say on which side of that it was
+  // seen. As a place in the first generation, it resets the watch wherever the two may differ.
+  if (numbers.size() == 1) return Cursor{.generation = 1, .index = numbers[0]};
+  numbers.resize(3);
+  return Cursor{.generation = numbers[0], .index = numbers[1], .epoch = numbers[2]};
+}
+
+absl::Status PrintEvent(const WatchEvent& event, const WatchArgs& args) {
+  using enum WatchEvent::Kind;
+  if (event.kind == kReset) {
+    return Print(args.json ? JsonObject().Text("event", "reset").ToLine() : "-\treset\n");
+  }
+  if (event.kind == kSynced) {
+    const Index index = event.cursor.index;
+    return Print(args.json ? JsonObject().Number("index", index).Text("event", "synced").ToLine()
+                           : fmt::format("{}\tsynced\n", index));
+  }
+  for (const auto& [key, entry] : event.changes) {
+    RETURN_IF_ERROR(
+        Print(ChangeLine(entry ? entry->index : event.cursor.index, entry ? "put" : "del", key,
+                         entry && !args.keys_only ? &entry->value : nullptr, args.json)));
+  }
+  return absl::OkStatus();
+}
+
+// Says when the server stops answering, and when it answers again. A watcher times out alike on a
+// quiet server and on a dead or frozen one, so during a silence this asks.
+class OutageReporter {
+ public:
+  OutageReporter(Reader& server, const Target& target) : server_(server), target_(target) {}
+
+  void OnProgress() {
+    heard_ = absl::Now();
+    if (std::exchange(lost_, false)) Note("qs: resumed the watch on " + target_.server);
+  }
+
+  void OnSilence() {
+    constexpr absl::Duration kInterval = absl::Seconds(1);
+    constexpr absl::Duration kPatience = absl::Seconds(2);
+    if (absl::Now() - heard_ < kInterval) return;
+    const absl::Status answer = server_.WaitFor(0, std::min(kPatience, target_.timeout));
+    if (!absl::IsDeadlineExceeded(answer)) {
+      OnProgress();
+    } else if (!std::exchange(lost_, true)) {
+      Note(fmt::format("qs: lost the server {}, and will keep trying: {}", target_.server,
+                       Message(answer)));
+    }
+  }
+
+ private:
+  Reader& server_;
+  const Target& target_;
+  absl::Time heard_ = absl::Now();
+  bool lost_ = false;
+};
+
+}  // namespace
+
+Outcome RunWatch(const Target& target, const WatchArgs& args) {
+  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  // This also reports a wrong address, for which a watcher would wait for ever.
+  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  // Nobody else can write to a directory that this process has open, so its log has an end.
+  const bool ends = database.node != nullptr;
+  if (ends && !stats.position.ready) {
+    return absl::FailedPreconditionError(
+        fmt::format("{} is not ready: it has never caught up with its upstream", target.dir));
+  }
+  WatchOptions options = {.prefix = args.prefix, .keys_only = args.keys_only};
+  if (!args.after.empty()) {
+    const absl::StatusOr<Cursor> after = ParseCursor(args.after, stats.position);
+    RETURN_IF_ERROR(Within("--after", after.status()));
+    options.after = *after;
+  }
+  ASSIGN_OR_RETURN(const auto watcher, database.reader->Watch(options));
+
+  CatchInterrupts();
+  OutageReporter outages(*database.reader, target);
+  absl::Status status;
+  absl::Time progressed = absl::Now();
+  while (status.ok() && CheckInterrupt().ok()) {
+    const std::optional<Cursor> before = watcher->cursor();
+    const absl::StatusOr<WatchEvent> event = watcher->Next(absl::Milliseconds(250));
+    const std::optional<Cursor> reached = watcher->cursor();
+    if (event.ok() || reached != before) {
+      progressed = absl::Now();
+      outages.OnProgress();
+    }
+    if (event.ok()) {
+      RETURN_IF_ERROR(PrintEvent(*event, args));
+      RETURN_IF_ERROR(Flush());
+    } else if (!absl::IsDeadlineExceeded(event.status())) {
+      status = event.status();
+    } else if (!ends) {
+      outages.OnSilence();
+    } else if (reached && reached->index >= stats.position.index) {
+      break;
+    } else if (absl::Now() - progressed > target.timeout) {
+      status = Within(fmt::format("cannot reach index {}", stats.position.index), event.status());
+    }
+  }
+  if (const std::optional<Cursor> cursor = watcher->cursor()) {
+    Note("resume with --after " + CursorText(*cursor));
+  }
+  RETURN_IF_ERROR(status);
+  return Exit::kSuccess;
+}
+
+}  // namespace qs::program
