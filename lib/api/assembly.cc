@@ -5,9 +5,11 @@
 #include <system_error>
 #include <utility>
 
+#include "lib/api/exit.h"
 #include "lib/archive/archive_link.h"
 #include "lib/archive/archiver.h"
 #include "lib/base/address.h"
+#include "lib/base/thread.h"
 #include "lib/etcd/etcd_root.h"
 #include "lib/node/filter_keeper.h"
 #include "lib/node/housekeeper.h"
@@ -16,7 +18,9 @@
 #include "lib/proxy/relay.h"
 #include "lib/proxy/value_cache.h"
 #include "lib/replication/follower.h"
+#include "lib/rpc/connection.h"
 #include "lib/rpc/grpc_link.h"
+#include "lib/storage/runtime.h"
 
 namespace qs {
 namespace internal {
@@ -92,6 +96,9 @@ absl::StatusOr<std::unique_ptr<PeerSet>> Dial(const std::vector<std::string>& ad
   QS_RETURN_IF_ERROR(Require(
       {{options.archive_caches.empty() || std::ranges::any_of(options.upstreams, IsArchiveUrl),
         "archive_caches needs an archive's URL among the upstreams"}}));
+  if (!surroundings.dialer && !std::ranges::all_of(addresses, IsArchiveUrl)) {
+    QS_RETURN_IF_ERROR(StartGrpc());
+  }
   const ArchiveSourceOptions common{"", options.database, options.archive_caches, options.security,
                                     options.node.log};
   return PeerSet::Open(addresses, options.discovery,
@@ -112,6 +119,7 @@ absl::StatusOr<std::shared_ptr<Core>> OpenCore(Role role, const std::string& dir
                                                EngineOptions engine = {}, bool on_etcd = false) {
   QS_RETURN_IF_ERROR(Require({{node.access_sample >= 0 && node.access_sample <= 1,
                                "node.access_sample must be between 0 and 1"}}));
+  QS_RETURN_IF_ERROR(StartRocksDbThreads());
   engine.env = surroundings.env;
   if (node.memory) engine.memory = NodeAccess::PoolOf(*node.memory);
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Core> core, Core::Open({dir, role, node, std::move(engine),
@@ -126,8 +134,9 @@ absl::StatusOr<std::unique_ptr<Role>> Start(const std::shared_ptr<Core>& core) {
   try {
     core->Start();
   } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(fmt::format("cannot start a thread: {}", error.what()));
+    return ThreadError(error);
   }
+  CloseAtExit(core);
   return node;
 }
 
@@ -135,6 +144,7 @@ absl::StatusOr<std::unique_ptr<Role>> Start(const std::shared_ptr<Core>& core) {
 
 absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
                                                  const Surroundings& surroundings) {
+  QS_ASSIGN_OR_RETURN(const auto use, BeginStorageUse());
   QS_RETURN_IF_ERROR(Validate(options.retention));
   QS_RETURN_IF_ERROR(Require({{options.compression.level >= 1 && options.compression.level <= 19,
                                "compression.level must be from 1 to 19"}}));
@@ -142,6 +152,7 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
   std::unique_ptr<Ledger> ledger;
   if (!options.etcd.endpoints.empty()) {
     QS_RETURN_IF_ERROR(Validate(options.etcd));
+    QS_RETURN_IF_ERROR(StartGrpc());
     QS_ASSIGN_OR_RETURN(ledger, Ledger::Open(options.etcd));
   }
   if (!options.create_if_missing && ledger == nullptr) {
@@ -161,6 +172,7 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
 
 absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& options,
                                                      const Surroundings& surroundings) {
+  QS_ASSIGN_OR_RETURN(const auto use, BeginStorageUse());
   QS_RETURN_IF_ERROR(Validate(options.retention));
   QS_RETURN_IF_ERROR(Validate(options.follow));
   QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
@@ -180,6 +192,7 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
 
 absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
                                                  const Surroundings& surroundings) {
+  QS_ASSIGN_OR_RETURN(const auto use, BeginStorageUse());
   constexpr uint64_t kBytesPerTrackedKey = 512;
   const CacheOptions& cache = options.cache;
   QS_RETURN_IF_ERROR(

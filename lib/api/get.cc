@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/inline_hash.h"
+#include "lib/base/process.h"
 #include "lib/base/status.h"
 #include "lib/node/reads.h"
 #include "qs/node.h"
@@ -23,6 +24,7 @@ using internal::Core;
 }
 
 [[gnu::noinline]] Result GetAnyhow(Core& core, std::string_view key, const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(internal::CheckProcess());  // No thread of a forked child owns a slot.
   QS_RETURN_IF_ERROR(core.CheckAge(options));
   const uint64_t hash = internal::Hash(key);
   if (internal::IsFilteredOut(core, hash)) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/hash.h"
+#include "lib/base/process.h"
 #include "lib/base/status.h"
 #include "lib/node/history.h"
 #include "lib/node/node_access.h"
@@ -15,14 +16,21 @@
 
 namespace qs {
 
+using internal::Abandoned;
+using internal::CheckProcess;
 using internal::Core;
 
 MemoryBudget::MemoryBudget(size_t bytes) : pool_(std::make_shared<internal::MemoryPool>(bytes)) {}
 
 Node::Node(std::shared_ptr<Core> core) : core_(std::move(core)) {}
-Node::~Node() { core_->Close(); }
+
+Node::~Node() {
+  Close();
+  internal::LeakIfAbandoned(core_);
+}
 
 std::optional<Result> Node::TryGet(std::string_view key, const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   std::optional<StoredResult> answer =
       internal::ReadFromMemory(*core_, key, internal::Hash(key), options);
   if (!answer) return std::nullopt;
@@ -32,50 +40,60 @@ std::optional<Result> Node::TryGet(std::string_view key, const ReadOptions& opti
 void Node::GetAsync(std::string_view key, const ReadOptions& options,
                     std::function<void(Result)> done) {
   if (std::optional<Result> answer = TryGet(key, options)) return done(*std::move(answer));
-  internal::ReadColdAsync(*core_, key, internal::Hash(key), options,
-                          [decode = DecoderFor(*core_), done = std::move(done)](
-                              StoredResult stored) { done(decode(std::move(stored))); });
+  internal::ReadColdAsync(*core_, key, internal::Hash(key), options, std::move(done));
 }
 
 StoredResult Node::GetStored(std::string_view key, const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return internal::Read(*core_, key, options);
 }
 
 absl::StatusOr<Entries> Node::MultiGet(const std::vector<std::string>& keys,
                                        const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return DecoderFor(*core_)(internal::ReadMany(*core_, keys, options));
 }
 
 absl::StatusOr<std::unique_ptr<Scanner>> Node::Scan(const ScanOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return DecoderFor(*core_).Wrap(internal::OpenScan(core_, options), options.read.timeout);
 }
 
 absl::StatusOr<std::unique_ptr<Snapshot>> Node::GetSnapshot(const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return DecoderFor(*core_).Wrap(internal::OpenSnapshot(core_, options));
 }
 
 absl::StatusOr<std::unique_ptr<Watcher>> Node::Watch(const WatchOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   if (core_->closed()) return internal::ClosedError();
   return DecoderFor(*core_).Wrap(internal::OpenWatch(core_, options));
 }
 
-Index Node::index() const { return core_->index(); }
+Index Node::index() const { return Abandoned() ? 0 : core_->index(); }
 
 absl::Status Node::WaitFor(Index index, absl::Duration timeout) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return core_->WaitFor(index, internal::Deadline::After(timeout));
 }
 
-absl::StatusOr<NodeStats> Node::Stats() { return core_->Stats(); }
+absl::StatusOr<NodeStats> Node::Stats() {
+  QS_RETURN_IF_ERROR(CheckProcess());
+  return core_->Stats();
+}
 
 Result Node::GetAt(std::string_view key, Index index) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return DecoderFor(*core_)(internal::ReadAt(*core_, key, index));
 }
 
 absl::StatusOr<KeyHistory> Node::History(std::string_view key, size_t limit) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return internal::ReadHistory(*core_, key, limit);
 }
 
 absl::Status Node::Diff(Index from, Index to, const std::function<void(Difference)>& visit) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return internal::Diff(*core_, from, to, [&](Difference difference) {
     visit(std::move(difference));
     return absl::OkStatus();
@@ -83,20 +101,30 @@ absl::Status Node::Diff(Index from, Index to, const std::function<void(Differenc
 }
 
 absl::StatusOr<Digest> Node::GetDigest(std::optional<Index> at) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return internal::ComputeDigest(*core_, at);
 }
 
-void Node::Close() { core_->Close(); }
+void Node::Close() {
+  if (!Abandoned()) core_->Close();
+}
 
-Position Node::position() const { return core_->position(); }
+Position Node::position() const {
+  return Abandoned() ? Position{.role = core_->role()} : core_->position();
+}
 
-absl::Status Node::Compact() { return core_->Work(internal::Effort::kEverything); }
+absl::Status Node::Compact() {
+  QS_RETURN_IF_ERROR(CheckProcess());
+  return core_->Work(internal::Effort::kEverything);
+}
 
 absl::StatusOr<Index> Store::Write(const Batch& batch) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return internal::NodeAccess::CoreOf(*this)->Find<internal::RootWriter>()->Write(batch);
 }
 
 absl::StatusOr<Index> Store::Revert(Index first, Index last) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   return internal::NodeAccess::CoreOf(*this)->Find<internal::RootWriter>()->Revert(first, last);
 }
 

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/api/exit.h"
 #include "lib/archive/archive_link.h"
+#include "lib/base/process.h"
 #include "lib/base/status.h"
 #include "lib/node/core.h"
 #include "lib/node/node_access.h"
 #include "lib/storage/memory_pool.h"
+#include "lib/storage/runtime.h"
 #include "qs/archive.h"
 #include "qs/replica.h"
 
@@ -90,6 +93,7 @@ absl::StatusOr<Comparison> Compare(Reader& first, Reader& second, Deadline deadl
 }  // namespace
 
 absl::Status Node::Backup(const std::string& dir) {
+  QS_RETURN_IF_ERROR(internal::CheckProcess());
   if (core_->role() == Role::kProxy) {
     return ProxyBackupError();
   }
@@ -111,6 +115,7 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
   if (stats.position.role == Role::kProxy) {
     return ProxyBackupError();
   }
+  QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
   QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
   std::vector<std::string> upstreams = source.addresses;
   if (!source.address.empty()) upstreams.insert(upstreams.begin(), source.address);
@@ -127,6 +132,8 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
 
 absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation) {
   constexpr size_t kCacheBytes = size_t{64} << 20;
+  QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
+  QS_RETURN_IF_ERROR(internal::StartRocksDbThreads());
   QS_ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
   if (role == Role::kProxy) return NotFull(dir);
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
@@ -147,6 +154,7 @@ absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation
 
 absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& dir,
                                  uint64_t min_generation) {
+  QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
   {
     QS_ASSIGN_OR_RETURN(const std::unique_ptr<Directory> source, Directory::Inspect(backup));
     if (source->marker().role == Role::kProxy) return NotFull(backup);
@@ -165,6 +173,7 @@ absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& d
 }
 
 absl::StatusOr<uint64_t> RestoreFromArchive(const ArchiveRestoreOptions& options) {
+  QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
   QS_ASSIGN_OR_RETURN(auto source, internal::ArchiveSource::Open({options.url, options.database}));
   QS_RETURN_IF_ERROR(Directory::Create(options.dir, Role::kReplica).status());
   const absl::Status loaded = [&]() -> absl::Status {

@@ -1,84 +1,115 @@
 #include "lib/base/executor.h"
 
-#include <pthread.h>
-
+#include <algorithm>
+#include <atomic>
 #include <deque>
 #include <map>
-#include <system_error>
-#include <thread>
+
+#include "lib/base/status.h"
+#include "lib/base/thread.h"
 
 namespace qs::internal {
 namespace {
 
 constexpr absl::Duration kIdleLife = absl::Seconds(10);
-
-// False if the system has no thread to give. The work then waits for the next attempt.
-bool StartThread(const char* name, Task body) {
-  try {
-    std::thread([name, body = std::move(body)] {
-      pthread_setname_np(pthread_self(), name);
-      body();
-    }).detach();
-    return true;
-  } catch (const std::system_error&) {
-    return false;
-  }
-}
+constexpr absl::Duration kBacklogCheckPeriod = absl::Milliseconds(5);
+constexpr size_t kMaxCallbackThreads = 1024;
 
 class ThreadPool {
  public:
-  ThreadPool(const char* name, size_t max_threads) : name_(name), max_threads_(max_threads) {}
+  // It has more than `usual_threads` only while host callbacks block.
+  ThreadPool(const char* name, size_t usual_threads, size_t max_threads)
+      : name_(name), usual_threads_(usual_threads), max_threads_(max_threads) {}
+
+  absl::Status Start() {
+    MutexLock lock(mu_);
+    return threads_ > 0 ? absl::OkStatus() : AddThread();
+  }
 
   void Post(Task task) {
     {
       MutexLock lock(mu_);
       tasks_.push_back(std::move(task));
-      Grow();
+      if (tasks_.size() > idle_ && (threads_ >= usual_threads_ || !AddThread().ok())) {
+        WatchBacklog();
+      }
     }
     posted_.NotifyOne();
   }
 
+  void RunHostCallback(absl::FunctionRef<void()> callback) {
+    ++in_callbacks_;
+    callback();
+    --in_callbacks_;
+  }
+  size_t in_callbacks() const { return in_callbacks_; }
+
  private:
-  void Grow() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    if (tasks_.size() <= idle_ || threads_ == max_threads_) return;
-    if (StartThread(name_, [this] { Work(); })) {
-      ++threads_;
-    } else if (threads_ == 0) {
-      RunAt(Deadline::After(absl::Milliseconds(100)), [this] {
-        MutexLock lock(mu_);
-        Grow();
-      });
-    }
+  absl::Status AddThread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    QS_RETURN_IF_ERROR(StartDetachedThread(name_, [this] { Work(); }));
+    ++threads_;
+    return absl::OkStatus();
+  }
+
+  void WatchBacklog() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    if (std::exchange(watching_, true)) return;
+    RunAt(Deadline::After(kBacklogCheckPeriod), [this, taken_before = taken_] {
+      MutexLock lock(mu_);
+      // Threads that get through their tasks quickly are busy, not blocked, and more would not
+      // help. Otherwise the pool grows geometrically, since the waiting tasks may block as well.
+      const bool blocked = taken_ - taken_before <= threads_;
+      const size_t limit =
+          std::min(max_threads_, usual_threads_ + (blocked ? 2 * in_callbacks() : 0));
+      for (size_t spare = idle_; spare < tasks_.size() && threads_ < limit; ++spare) {
+        if (!AddThread().ok()) break;
+      }
+      watching_ = false;
+      if (!tasks_.empty()) WatchBacklog();
+    });
   }
 
   void Work() {
     while (const Task task = Take()) task();
   }
 
+  // Null ends the thread.
   Task Take() {
     MutexLock lock(mu_);
-    const Deadline deadline = Deadline::After(kIdleLife);
-    ++idle_;
-    while (tasks_.empty() && posted_.Wait(mu_, deadline)) {
+    Deadline deadline = Deadline::After(kIdleLife);
+    while (tasks_.empty()) {
+      if (idle_ >= usual_threads_ || (threads_ > 1 && deadline.passed())) {
+        --threads_;
+        return nullptr;
+      }
+      if (deadline.passed()) deadline = Deadline::Never();
+      ++idle_;
+      posted_.Wait(mu_, deadline);
+      --idle_;
     }
-    --idle_;
-    if (tasks_.empty()) {
-      --threads_;
-      return nullptr;
-    }
+    ++taken_;
     Task task = std::move(tasks_.front());
     tasks_.pop_front();
     return task;
   }
 
   const char* const name_;
+  const size_t usual_threads_;
   const size_t max_threads_;
+  std::atomic<size_t> in_callbacks_ = 0;
   Mutex mu_;
   CondVar posted_;
   std::deque<Task> tasks_ ABSL_GUARDED_BY(mu_);
   size_t threads_ ABSL_GUARDED_BY(mu_) = 0;
   size_t idle_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t taken_ ABSL_GUARDED_BY(mu_) = 0;
+  bool watching_ ABSL_GUARDED_BY(mu_) = false;
 };
+
+ThreadPool& PoolOf(Pool pool) {
+  static auto* const background = new ThreadPool("qs-background", 64, 64);
+  static auto* const callbacks = new ThreadPool("qs-callback", 8, kMaxCallbackThreads);
+  return pool == Pool::kBackground ? *background : *callbacks;
+}
 
 class Timers {
  public:
@@ -87,11 +118,16 @@ class Timers {
     return *timers;
   }
 
+  absl::Status Start() {
+    MutexLock lock(mu_);
+    return StartLocked();
+  }
+
   TimerId Add(Deadline deadline, Task task) {
     MutexLock lock(mu_);
     const TimerId id(deadline.time(), ++count_);
     timers_.emplace(id, std::pair(deadline, std::move(task)));
-    if (!running_) running_ = StartThread("qs-timer", [this] { Work(); });
+    StartLocked().IgnoreError();  // No call of the public API gets here without the thread.
     // Most timers are cancelled long before they are due, and cost no wake-up.
     if (deadline < wake_) {
       wake_ = deadline;
@@ -109,19 +145,24 @@ class Timers {
  private:
   using Map = std::map<TimerId, std::pair<Deadline, Task>>;
 
-  void Work() {
-    while (const Task task = TakeDue()) task();
+  absl::Status StartLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    if (running_) return absl::OkStatus();
+    QS_RETURN_IF_ERROR(StartDetachedThread("qs-timer", [this] {
+      while (true) TakeDue()();
+    }));
+    running_ = true;
+    return absl::OkStatus();
   }
 
   Task TakeDue() {
     MutexLock lock(mu_);
-    const Deadline idle_end = Deadline::After(kIdleLife);
-    while (timers_.empty() ? !idle_end.passed() : !timers_.begin()->second.first.passed()) {
-      if (wake_.passed()) wake_ = timers_.empty() ? idle_end : timers_.begin()->second.first;
+    while (timers_.empty() || !timers_.begin()->second.first.passed()) {
+      if (wake_.passed()) {
+        wake_ = timers_.empty() ? Deadline::Never() : timers_.begin()->second.first;
+      }
       earlier_.Wait(mu_, wake_);
     }
-    running_ = !timers_.empty();
-    return running_ ? std::move(timers_.extract(timers_.begin()).mapped().second) : nullptr;
+    return std::move(timers_.extract(timers_.begin()).mapped().second);
   }
 
   Mutex mu_;
@@ -134,10 +175,22 @@ class Timers {
 
 }  // namespace
 
-void RunSoon(Pool pool, Task task) {
-  static auto* const background = new ThreadPool("qs-background", 64);
-  static auto* const callbacks = new ThreadPool("qs-callback", 8);
-  (pool == Pool::kBackground ? background : callbacks)->Post(std::move(task));
+absl::Status StartSharedThreads() {
+  QS_RETURN_IF_ERROR(Timers::Instance().Start());
+  QS_RETURN_IF_ERROR(PoolOf(Pool::kBackground).Start());
+  return PoolOf(Pool::kCallbacks).Start();
+}
+
+void RunSoon(Pool pool, Task task) { PoolOf(pool).Post(std::move(task)); }
+
+void RunHostCallback(absl::FunctionRef<void()> callback) {
+  PoolOf(Pool::kCallbacks).RunHostCallback(callback);
+}
+
+absl::Status CheckCallbackThreads() {
+  if (PoolOf(Pool::kCallbacks).in_callbacks() < kMaxCallbackThreads) return absl::OkStatus();
+  return absl::ResourceExhaustedError(fmt::format(
+      "{} GetAsync callbacks are blocked, and each holds a thread", kMaxCallbackThreads));
 }
 
 TimerId RunAt(Deadline deadline, Task task) {

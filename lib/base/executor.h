@@ -1,4 +1,5 @@
-// The threads that all nodes of a process share. They start when needed and end when idle.
+// The threads that all nodes of a process share. Each pool keeps one, so that work goes on
+// while the system has none to give; the others start when needed and end when idle.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +7,8 @@
 #include <memory>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "lib/base/clock.h"
 #include "lib/base/mutex.h"
 
@@ -16,7 +19,16 @@ using Task = std::function<void()>;
 // Separate pools, so that hosts' callbacks cannot starve the work that they wait for.
 enum class Pool : uint8_t { kBackground, kCallbacks };
 
+// Starts the threads that are kept.
+absl::Status StartSharedThreads();
+
 void RunSoon(Pool pool, Task task);
+
+// A task of Pool::kCallbacks calls the host's code through this. While that blocks, the pool adds
+// threads for the tasks behind it.
+void RunHostCallback(absl::FunctionRef<void()> callback);
+// ResourceExhausted while the host's callbacks hold every thread that the pool may have.
+absl::Status CheckCallbackThreads();
 
 // `task` runs on the one timer thread and must not block.
 using TimerId = std::pair<Deadline::TimePoint, uint64_t>;

@@ -115,10 +115,8 @@ void AddressBook::Start(Hooks hooks) {
 
 void AddressBook::Stop() {
   halt_.Now();
-  {
-    MutexLock lock(mu_);
-    answered_.NotifyAll();
-  }
+  ReleaseWaiters();
+  gate_.Close();
   for (Page& page : pages_) {
     if (page.job != nullptr) page.job->Stop();
   }
@@ -144,7 +142,7 @@ void AddressBook::Refresh(Page& page) {
     changed = found.ok() && std::exchange(page.endpoints, *found) != *found;
     if (!page.endpoints.empty()) page.due = Deadline::After(refresh_);
   }
-  answered_.NotifyAll();
+  ReleaseWaiters();
   if (new_failure && hooks_.failed) hooks_.failed(status);
   if (changed && hooks_.save) hooks_.save(page.address, Encode(*found));
   if (changed && hooks_.changed) hooks_.changed();
@@ -154,12 +152,42 @@ bool AddressBook::has_names() const {
   return std::ranges::any_of(pages_, [](const Page& page) { return page.look_up != nullptr; });
 }
 
+bool AddressBook::AwaitsFirstAnswer() const {
+  return std::ranges::all_of(pages_, [](const Page& page) { return page.endpoints.empty(); }) &&
+         std::ranges::any_of(pages_, [](const Page& page) { return page.status.ok(); }) &&
+         !halt_.reached();
+}
+
 void AddressBook::AwaitFirstAnswer(Deadline deadline) const {
   MutexLock lock(mu_);
-  while (std::ranges::all_of(pages_, [](const Page& page) { return page.endpoints.empty(); }) &&
-         std::ranges::any_of(pages_, [](const Page& page) { return page.status.ok(); }) &&
-         !halt_.reached() && answered_.Wait(mu_, deadline)) {
+  while (AwaitsFirstAnswer() && answered_.Wait(mu_, deadline)) {
   }
+}
+
+void AddressBook::AfterFirstAnswer(Deadline deadline, Task then) {
+  {
+    MutexLock lock(mu_);
+    if (AwaitsFirstAnswer()) {
+      waiters_.emplace(RunAt(deadline, gate_.Wrap([this] { ReleaseWaiters(); })), std::move(then));
+      return;
+    }
+  }
+  then();
+}
+
+void AddressBook::ReleaseWaiters() {
+  std::vector<Task> released;
+  {
+    MutexLock lock(mu_);
+    answered_.NotifyAll();
+    const Deadline until = AwaitsFirstAnswer() ? Deadline::Now() : Deadline::Never();
+    while (!waiters_.empty() && waiters_.begin()->first.first <= until.time()) {
+      auto waiter = waiters_.extract(waiters_.begin());
+      CancelTimer(waiter.key());
+      released.push_back(std::move(waiter.mapped()));
+    }
+  }
+  for (const Task& then : released) then();
 }
 
 std::vector<Listing> AddressBook::listings() const {

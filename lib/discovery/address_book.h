@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,6 +56,8 @@ class AddressBook {
   bool has_names() const;
   // Until some endpoint is known or every name has been looked up once.
   void AwaitFirstAnswer(Deadline deadline) const;
+  // The same without blocking. Calls `then`, which must not block either, once and on any thread.
+  void AfterFirstAnswer(Deadline deadline, Task then);
   // Each endpoint once.
   std::vector<Listing> listings() const;
   // Why some name has no endpoints; empty if all have.
@@ -75,6 +78,9 @@ class AddressBook {
 
   static absl::StatusOr<LookUp> Parse(const std::string& address, const DiscoveryOptions& options);
   void Refresh(Page& page);
+  bool AwaitsFirstAnswer() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Ends the waits for the first answer that are over.
+  void ReleaseWaiters();
 
   const absl::Duration refresh_;
   Hooks hooks_;
@@ -82,6 +88,8 @@ class AddressBook {
   mutable Mutex mu_;  // Guards each page's endpoints and status.
   mutable CondVar answered_;
   std::vector<Page> pages_;
+  std::map<TimerId, Task> waiters_ ABSL_GUARDED_BY(mu_);  // By the timer of their deadline.
+  Gate gate_;
 };
 
 }  // namespace qs::internal

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/base/logging.h"
+#include "lib/base/process.h"
 #include "lib/base/status.h"
 #include "lib/storage/memory_pool.h"
 #include "lib/storage/transaction.h"
@@ -117,7 +118,8 @@ void Core::Served(const std::string& address, const std::string& database) {
 }
 
 void Core::Log(LogLevel level, std::string line) const {
-  internal::Log(options().log, level, std::move(line));
+  // By then the host may have destroyed what its logger writes to.
+  if (!Exiting()) internal::Log(options().log, level, std::move(line));
 }
 
 absl::StatusOr<std::shared_ptr<Database>> Core::database() const {

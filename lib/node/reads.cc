@@ -49,7 +49,7 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
  public:
   AsyncRead(Core& core, HotTable::Ticket ticket, std::shared_ptr<Database> database,
             std::string_view key, uint64_t hash, const ReadOptions& options,
-            std::function<void(StoredResult)> done)
+            std::function<void(Result)> done)
       : core_(core),
         ticket_(ticket),
         database_(std::move(database)),
@@ -91,7 +91,8 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
     if (options_.fill_cache && result.ok() && result->has_value()) {
       core_.hot_table().Insert(key_, hash_, **result, ticket_);
     }
-    std::exchange(done_, nullptr)(std::move(result));
+    Result decoded = DecoderFor(core_)(std::move(result));
+    RunHostCallback([&] { std::exchange(done_, nullptr)(std::move(decoded)); });
     database_.reset();
   }
 
@@ -103,7 +104,7 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
   const ReadOptions options_;
   const Errand errand_;
   const Deadline deadline_;
-  std::function<void(StoredResult)> done_;
+  std::function<void(Result)> done_;
   StoredEntry entry_;
   std::atomic<bool> arrived_ = false;
 };
@@ -188,10 +189,11 @@ StoredResult ReadCold(Core& core, std::string_view key, uint64_t hash, const Rea
 }
 
 void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
-                   std::function<void(StoredResult)> done) {
+                   std::function<void(Result)> done) {
   const HotTable::Ticket ticket = core.hot_table().ticket();
   absl::StatusOr<std::shared_ptr<Database>> database = core.ReadableDatabase();
   if (!database.ok()) return done(database.status());
+  if (absl::Status status = CheckCallbackThreads(); !status.ok()) return done(std::move(status));
   RunSoon(Pool::kCallbacks,
           [read = std::make_shared<AsyncRead>(core, ticket, *std::move(database), key, hash,
                                               options, std::move(done))] { read->Run(); });

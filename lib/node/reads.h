@@ -29,7 +29,7 @@ bool FindHot(Core& core, std::string_view key, uint64_t hash, const ReadOptions&
 StoredResult ReadCold(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options);
 // Calls `done` once, on a callback thread, or at once if the node cannot serve.
 void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
-                   std::function<void(StoredResult)> done);
+                   std::function<void(Result)> done);
 
 // None if that takes disk or network.
 std::optional<StoredResult> ReadFromMemory(Core& core, std::string_view key, uint64_t hash,

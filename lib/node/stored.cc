@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/compression.h"
+#include "lib/base/process.h"
 #include "lib/base/status.h"
 
 namespace qs {
@@ -14,6 +15,7 @@ absl::StatusOr<Entry> Decode(StoredEntry stored) {
   if (stored.encoding != Encoding::kZstd || stored.length > kMaxValueBytes) {
     return absl::DataLossError("a value does not match its recorded encoding and length");
   }
+  QS_RETURN_IF_ERROR(internal::CheckProcess());  // Decompressing takes a lock.
   QS_ASSIGN_OR_RETURN(std::string value, internal::Decompress(stored.bytes, stored.length));
   return Entry{std::move(value), stored.index};
 }
@@ -25,8 +27,10 @@ class DecodingScanner final : public Scanner {
  public:
   DecodingScanner(Decoder decoder, std::unique_ptr<ItemSource> source, absl::Duration timeout)
       : decode_(std::move(decoder)), source_(std::move(source)), timeout_(timeout) {}
+  ~DecodingScanner() override { LeakIfAbandoned(source_); }
 
   absl::StatusOr<std::optional<Item>> Next() override {
+    QS_RETURN_IF_ERROR(CheckProcess());
     QS_RETURN_IF_ERROR(failure_);
     absl::StatusOr<std::optional<Item>> item = Advance();
     failure_ = item.status();
@@ -49,7 +53,7 @@ class DecodingScanner final : public Scanner {
   }
 
   const Decoder decode_;
-  const std::unique_ptr<ItemSource> source_;
+  std::unique_ptr<ItemSource> source_;
   const absl::Duration timeout_;
   std::vector<StoredItem> page_;
   size_t next_ = 0;
@@ -60,6 +64,7 @@ class DecodingSnapshot final : public Snapshot {
  public:
   DecodingSnapshot(Decoder decoder, std::unique_ptr<SnapshotSource> source)
       : decode_(std::move(decoder)), source_(std::move(source)) {}
+  ~DecodingSnapshot() override { LeakIfAbandoned(source_); }
 
   Index index() const override { return source_->index(); }
 
@@ -70,24 +75,28 @@ class DecodingSnapshot final : public Snapshot {
 
   absl::StatusOr<Entries> MultiGet(const std::vector<std::string>& keys,
                                    const ReadOptions& options) override {
+    QS_RETURN_IF_ERROR(CheckProcess());
     return decode_(source_->MultiGet(keys, options));
   }
 
   absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options) override {
+    QS_RETURN_IF_ERROR(CheckProcess());
     return decode_.Wrap(source_->Scan(options), options.read.timeout);
   }
 
  private:
   const Decoder decode_;
-  const std::unique_ptr<SnapshotSource> source_;
+  std::unique_ptr<SnapshotSource> source_;
 };
 
 class DecodingWatcher final : public Watcher {
  public:
   DecodingWatcher(Decoder decoder, std::unique_ptr<EventSource> source)
       : decode_(std::move(decoder)), source_(std::move(source)) {}
+  ~DecodingWatcher() override { LeakIfAbandoned(source_); }
 
   absl::StatusOr<WatchEvent> Next(absl::Duration timeout) override {
+    QS_RETURN_IF_ERROR(CheckProcess());
     QS_RETURN_IF_ERROR(failure_);
     cursor_before_ = source_->cursor();
     QS_ASSIGN_OR_RETURN(StoredEvent stored, source_->Next(Deadline::After(timeout)));
@@ -107,7 +116,7 @@ class DecodingWatcher final : public Watcher {
 
  private:
   const Decoder decode_;
-  const std::unique_ptr<EventSource> source_;
+  std::unique_ptr<EventSource> source_;
   absl::Status failure_;
   std::optional<Cursor> cursor_before_;
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/executor.h"
+#include "lib/base/process.h"
 #include "lib/rpc/failover.h"
 #include "lib/rpc/messages.h"
 
@@ -23,26 +24,34 @@ class GrpcClient final : public Client {
  public:
   GrpcClient(std::shared_ptr<Failover> servers, absl::Duration timeout)
       : servers_(std::move(servers)), timeout_(timeout) {}
-  ~GrpcClient() override { GrpcClient::Close(); }
+  ~GrpcClient() override {
+    GrpcClient::Close();
+    LeakIfAbandoned(servers_);
+    LeakIfAbandoned(async_done_);
+  }
 
   Result Get(std::string_view key, const ReadOptions& options) override {
     return decode_(GetStored(key, options));
   }
 
   std::optional<Result> TryGet(std::string_view /*key*/, const ReadOptions& /*options*/) override {
+    QS_RETURN_IF_ERROR(CheckProcess());
     if (servers_->closed()) return Result(ClosedError());
     return std::nullopt;
   }
 
   void GetAsync(std::string_view key, const ReadOptions& options,
                 std::function<void(Result)> done) override {
-    if (!BeginAsync()) return done(ClosedError());
-    AsyncGet get{
-        MakeGetRequest(key, options), Deadline::After(options.timeout), {}, std::move(done)};
-    absl::StatusOr<Failover::Nodes> nodes = servers_->Candidates();
-    if (!nodes.ok()) return Finish(std::move(get), nodes.status());
-    get.nodes = *std::move(nodes);
-    Continue(std::move(get));
+    if (absl::Status status = BeginAsync(); !status.ok()) return done(std::move(status));
+    const Deadline deadline = Deadline::After(options.timeout);
+    const auto get =
+        std::make_shared<AsyncGet>(AsyncGet{MakeGetRequest(key, options), std::move(done)});
+    servers_->AfterLookUp(deadline, [this, get, deadline] {
+      absl::StatusOr<Failover::Nodes> nodes = servers_->Candidates();
+      if (!nodes.ok()) return Finish(get, nodes.status());
+      get->route.emplace(*std::move(nodes), deadline);
+      Continue(get);
+    });
   }
 
   StoredResult GetStored(std::string_view key, const ReadOptions& options) override {
@@ -59,19 +68,24 @@ class GrpcClient final : public Client {
   }
 
   absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options) override {
-    QS_ASSIGN_OR_RETURN(const auto node, servers_->Pick(Deadline::After(options.read.timeout)));
-    return decode_.Wrap(node->Scan(options, /*snapshot=*/0), options.read.timeout);
+    const auto open = [&](const auto& node) { return node->Scan(options, /*snapshot=*/0); };
+    return decode_.Wrap(servers_->OpenStream(options.read.timeout, open), options.read.timeout);
   }
 
   absl::StatusOr<std::unique_ptr<Snapshot>> GetSnapshot(const ReadOptions& options) override {
-    QS_ASSIGN_OR_RETURN(const auto node, servers_->Pick(Deadline::After(options.timeout)));
-    return decode_.Wrap(node->OpenSnapshot(options));
+    const auto open = [&](const auto& node) { return node->OpenSnapshot(options); };
+    return decode_.Wrap(servers_->OpenStream(options.timeout, open));
   }
 
   absl::StatusOr<std::unique_ptr<Watcher>> Watch(const WatchOptions& options) override {
+    QS_RETURN_IF_ERROR(CheckProcess());
     if (servers_->closed()) return ClosedError();
-    return decode_.Wrap(OpenRemoteWatch(
-        [servers = servers_](Deadline deadline) { return servers->Pick(deadline); }, options));
+    const PickNode pick = [servers = servers_](Deadline deadline) {
+      return servers->OpenStream(deadline.remaining(), [](const auto& node) {
+        return absl::StatusOr<std::shared_ptr<RemoteNode>>(node);
+      });
+    };
+    return decode_.Wrap(OpenRemoteWatch(pick, options));
   }
 
   Index index() const override { return servers_->index(); }
@@ -131,13 +145,21 @@ class GrpcClient final : public Client {
     v1::DiffRequest request;
     request.set_from_index(from);
     request.set_to_index(to);
-    QS_ASSIGN_OR_RETURN(const auto node, servers_->Pick(Deadline::After(timeout_)));
-    const auto stream = node->Stream(&Stub::AsyncDiff, request, Deadline::After(timeout_));
-    while (true) {
-      QS_ASSIGN_OR_RETURN(auto difference, node->Receive(*stream, Deadline::After(timeout_)));
-      if (!difference) return absl::OkStatus();
+    // Another server can take over only until the first difference has been passed on.
+    std::shared_ptr<RemoteNode> node;
+    std::unique_ptr<ReplyStream<v1::Difference>> stream;
+    const auto next = [&] { return node->Receive(*stream, Deadline::After(timeout_)); };
+    const auto open = [&](const auto& chosen) {
+      node = chosen;
+      stream = node->Stream(&Stub::AsyncDiff, request, Deadline::After(timeout_));
+      return next();
+    };
+    QS_ASSIGN_OR_RETURN(auto difference, servers_->OpenStream(timeout_, open));
+    while (difference) {
       visit(FromMessage(*difference));
+      QS_ASSIGN_OR_RETURN(difference, next());
     }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Digest> GetDigest(std::optional<Index> at) override {
@@ -149,9 +171,10 @@ class GrpcClient final : public Client {
   }
 
   void Close() override {
+    if (Abandoned()) return;
     servers_->Close();
     MutexLock lock(mu_);
-    while (async_calls_ > 0) async_done_.Wait(mu_);
+    while (async_calls_ > 0) async_done_->Wait(mu_);
   }
 
   absl::StatusOr<Index> Write(const Batch& batch) override {
@@ -180,42 +203,33 @@ class GrpcClient final : public Client {
  private:
   struct AsyncGet {
     v1::GetRequest request;
-    Deadline deadline;
-    Failover::Nodes nodes;  // Yet to be tried.
     std::function<void(Result)> done;
+    std::optional<Failover::Route> route = {};
+    const grpc::ClientContext* context = nullptr;  // Of the try in progress.
   };
 
-  void Continue(AsyncGet get) {
-    struct Try {
-      AsyncGet get;
-      const grpc::ClientContext* context = nullptr;
-    };
-    const std::shared_ptr<RemoteNode> node = get.nodes.front();
-    const Deadline deadline = Deadline::After(Failover::Share(get.deadline, get.nodes.size()));
-    get.nodes.erase(get.nodes.begin());
-    const auto call = std::make_shared<Try>(Try{std::move(get)});
+  void Continue(const std::shared_ptr<AsyncGet>& get) {
+    const std::shared_ptr<RemoteNode> node = get->route->node();
     CallAsync<v1::GetReply>(
-        node->connection(), deadline,
+        node->connection(), Deadline::After(get->route->share()),
         [&](auto* context, auto* queue) {
-          call->context = context;
+          get->context = context;
           node->SendProgress(*context, RemoteNode::kNoGoingBack);
-          return node->stub().AsyncGet(context, call->get.request, queue);
+          return node->stub().AsyncGet(context, get->request, queue);
         },
-        [this, node, call](absl::StatusOr<v1::GetReply> reply) {
-          if (reply.ok()) node->NoteProgress(*call->context);
-          if (servers_->MoveOn(*node, reply.status()) && !call->get.nodes.empty()) {
-            return Continue(std::move(call->get));
-          }
-          Finish(std::move(call->get), Unpack(*node, std::move(reply)));
+        [this, node, get](absl::StatusOr<v1::GetReply> reply) {
+          if (reply.ok()) node->NoteProgress(*get->context);
+          if (servers_->MoveOn(*get->route, reply.status())) return Continue(get);
+          Finish(get, Unpack(*node, std::move(reply)));
         });
   }
 
-  void Finish(AsyncGet get, StoredResult stored) {
-    RunSoon(Pool::kCallbacks,
-            [this, done = std::move(get.done), stored = std::move(stored)]() mutable {
-              std::exchange(done, nullptr)(decode_(std::move(stored)));
-              EndAsync();
-            });
+  void Finish(const std::shared_ptr<AsyncGet>& get, StoredResult stored) {
+    RunSoon(Pool::kCallbacks, [this, get, stored = std::move(stored)]() mutable {
+      Result result = decode_(std::move(stored));
+      RunHostCallback([&] { std::exchange(get->done, nullptr)(std::move(result)); });
+      EndAsync();
+    });
   }
 
   template <typename Request, typename Reply>
@@ -246,23 +260,25 @@ class GrpcClient final : public Client {
     return FromMessage(*reply->mutable_value());
   }
 
-  bool BeginAsync() {
+  absl::Status BeginAsync() {
+    QS_RETURN_IF_ERROR(CheckProcess());
+    QS_RETURN_IF_ERROR(CheckCallbackThreads());
     MutexLock lock(mu_);
-    if (servers_->closed()) return false;
+    if (servers_->closed()) return ClosedError();
     ++async_calls_;
-    return true;
+    return absl::OkStatus();
   }
 
   void EndAsync() {
     MutexLock lock(mu_);
-    if (--async_calls_ == 0) async_done_.NotifyAll();
+    if (--async_calls_ == 0) async_done_->NotifyAll();
   }
 
-  const std::shared_ptr<Failover> servers_;
+  std::shared_ptr<Failover> servers_;
   const absl::Duration timeout_;
   const Decoder decode_;
   Mutex mu_;
-  CondVar async_done_;
+  std::unique_ptr<CondVar> async_done_ = std::make_unique<CondVar>();
   size_t async_calls_ ABSL_GUARDED_BY(mu_) = 0;
 };
 

@@ -5,14 +5,15 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
 #include <grpcpp/version_info.h>
-#include <pthread.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <thread>
 
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
 #include "lib/base/address.h"
+#include "lib/base/thread.h"
 #include "lib/rpc/tls.h"
 #include "qs/types.h"
 
@@ -43,33 +44,46 @@ std::string Target(const Address& address) {
   return "unix:" + absl::StrReplaceAll(address.path, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
 }
 
+void KeepGrpcQuiet() {
+  // A packaged Abseil aborts when it suspects a lock-order inversion, even in release builds.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+#if GRPC_CPP_VERSION_MINOR < 65  // Later ones write to Abseil's log, which is the host's to set.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): gRPC reads the environment too.
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+#endif
+}
+
+// The thread also answers pings on connections that no caller is reading.
+void ServeSharedQueue() {
+  void* tag = nullptr;
+  for (bool ok = false; SharedQueue().Next(&tag, &ok);) {
+    (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))();
+  }
+}
+
 }  // namespace
 
-void PrepareGrpc() {
-  [[maybe_unused]] static const bool prepared = [] {
-    // A packaged Abseil aborts when it suspects a lock-order inversion, even in release builds.
-    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-#if GRPC_CPP_VERSION_MINOR < 65  // Later ones write to Abseil's log, which is the host's to set.
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): gRPC reads the environment too.
-    if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
-#endif
-    return true;
-  }();
-  SharedQueue();  // Its thread also answers pings on connections that no caller is reading.
+absl::Status StartGrpc() {
+  static Mutex mu;
+  static bool started = false;
+  MutexLock lock(mu);
+  if (started) return absl::OkStatus();
+  // gRPC starts a pool with a thread for each core, within these bounds, and a few more. It aborts
+  // without one of them, or never does that thread's work.
+  const auto pool = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 4U, 32U));
+  QS_RETURN_IF_ERROR(CheckSpareThreads(pool + 8));
+  KeepGrpcQuiet();
+  SharedQueue();
+  // gRPC keeps that pool only while a channel or server exists. This channel never connects.
+  [[maybe_unused]] static const auto* const keeper =
+      new auto(grpc::CreateChannel("unix:/dev/null", grpc::InsecureChannelCredentials()));
+  QS_RETURN_IF_ERROR(StartDetachedThread("qs-grpc", ServeSharedQueue));
+  started = true;
+  return absl::OkStatus();
 }
 
 grpc::CompletionQueue& SharedQueue() {
-  static grpc::CompletionQueue* const queue = [] {
-    auto* created = new grpc::CompletionQueue;
-    std::thread([created] {
-      pthread_setname_np(pthread_self(), "qs-grpc");
-      void* tag = nullptr;
-      for (bool ok = false; created->Next(&tag, &ok);) {
-        (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))();
-      }
-    }).detach();
-    return created;
-  }();
+  static auto* const queue = new grpc::CompletionQueue;
   return *queue;
 }
 
@@ -89,7 +103,7 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
   }
   auto connection = std::make_shared<Connection>();
   QS_ASSIGN_OR_RETURN(connection->tokens_, TokenFile::OpenToSend(parsed, security));
-  PrepareGrpc();
+  QS_RETURN_IF_ERROR(StartGrpc());
   QS_ASSIGN_OR_RETURN(const auto credentials, ClientCredentials(security.tls));
   connection->channel_ =
       grpc::CreateCustomChannel(Target(parsed), credentials, Arguments(security.tls));

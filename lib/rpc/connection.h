@@ -23,8 +23,11 @@
 namespace qs::internal {
 
 // Call before using gRPC. It changes two settings of the whole process, so that gRPC neither
-// prints nor aborts in it.
-void PrepareGrpc();
+// prints nor aborts in it. Fails if there are too few threads for gRPC, and may then be tried
+// again.
+absl::Status StartGrpc();
+// For callers that come after a StartGrpc that succeeded.
+inline void PrepareGrpc() { StartGrpc().IgnoreError(); }
 
 gpr_timespec ToGrpc(Deadline deadline);
 

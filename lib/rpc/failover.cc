@@ -21,6 +21,7 @@ Failover::Failover(std::unique_ptr<AddressBook> book, ClientOptions options)
       progress_(std::make_shared<Progress>()) {}
 
 absl::StatusOr<std::shared_ptr<Failover>> Failover::Open(const ClientOptions& options) {
+  QS_RETURN_IF_ERROR(EnterProcess());
   std::vector<std::string> addresses = options.addresses;
   if (!options.address.empty() || addresses.empty()) {
     addresses.insert(addresses.begin(), options.address);
@@ -38,6 +39,7 @@ absl::StatusOr<std::shared_ptr<Failover>> Failover::Open(const ClientOptions& op
 }
 
 absl::StatusOr<Failover::Nodes> Failover::Candidates(Deadline deadline) {
+  QS_RETURN_IF_ERROR(CheckProcess());
   book_->AwaitFirstAnswer(deadline);
   std::vector<Listing> listings = book_->listings();
   MutexLock lock(mu_);
@@ -65,30 +67,40 @@ absl::StatusOr<Failover::Nodes> Failover::Candidates(Deadline deadline) {
     listed_ = std::move(listings);
     if (nodes_.empty()) return refusal.ok() ? absl::UnavailableError(book_->trouble()) : refusal;
   }
+  if (nodes_.front()->TakeStreamFault()) std::ranges::rotate(nodes_, nodes_.begin() + 1);
   return nodes_;
 }
 
-void Failover::Demote(const RemoteNode& node) {
+void Failover::Demote(RemoteNode& node) {
+  node.TakeStreamFault();
   MutexLock lock(mu_);
   std::stable_partition(nodes_.begin(), nodes_.end(),
                         [&](const auto& other) { return other.get() != &node; });
 }
 
-bool Failover::MoveOn(const RemoteNode& node, const absl::Status& status) {
-  if (!Unreachable(status)) return false;
-  Demote(node);
+// An equal part of the time would, among many servers, be too short for any of them to answer.
+Failover::Route::Route(Nodes nodes, Deadline deadline)
+    : nodes_(std::move(nodes)),
+      deadline_(deadline),
+      least_share_(std::min(absl::Seconds(1), deadline.remaining() / 2)) {}
+
+absl::Duration Failover::Route::share() const {
+  const absl::Duration left = deadline_.remaining();
+  return std::min(left, std::max(left / static_cast<int64_t>(nodes_.size() - next_), least_share_));
+}
+
+bool Failover::MoveOn(Route& route, const absl::Status& status) {
+  if (!IsServerFault(status)) return false;
+  Demote(*route.node());
+  // The servers that no time is left for keep their places.
+  const bool out_of_time = absl::IsDeadlineExceeded(status) && route.deadline_.passed();
+  if (out_of_time || route.next_ + 1 == route.nodes_.size()) return false;
+  ++route.next_;
   return true;
 }
 
-absl::StatusOr<std::shared_ptr<RemoteNode>> Failover::Pick(Deadline deadline) {
-  return Read(deadline.remaining(),
-              [this](const std::shared_ptr<RemoteNode>& node,
-                     absl::Duration timeout) -> absl::StatusOr<std::shared_ptr<RemoteNode>> {
-                if (!several_) return node;
-                QS_RETURN_IF_ERROR(
-                    node->Call(&RemoteNode::Stub::WaitFor, v1::WaitForRequest(), timeout).status());
-                return node;
-              });
+absl::Status Failover::Probe(RemoteNode& node, absl::Duration timeout) {
+  return node.Call(&RemoteNode::Stub::WaitFor, v1::WaitForRequest(), timeout).status();
 }
 
 absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
@@ -109,26 +121,30 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
                      std::min(patience, deadline.remaining()), RemoteNode::kAnyIndex);
       absl::Status status = offered.status();
       if (offered.ok()) {
-        if (!ticket && offered->nonce() == 0) return send(*node, *offered, deadline);  // Sole root.
         const bool resent = ticket.has_value();
-        if (!resent) ticket = *offered;
+        const bool sole_root = !resent && offered->nonce() == 0;
         const absl::Duration time = patience + absl::Seconds(bytes) / kSlowestBytesPerSecond;
         absl::StatusOr<Index> index =
-            send(*node, *ticket, std::min(deadline, Deadline::After(time)));
+            send(*node, resent ? *ticket : *offered,
+                 sole_root ? deadline : std::min(deadline, Deadline::After(time)));
         status = index.status();
-        if (status.ok() || IsRefusal(status)) return index;
-        if (!Unreachable(status) && !absl::IsFailedPrecondition(status)) {
-          return resent ? Annotate(status, "an earlier try may have committed") : status;
+        if (!IsServerFull(status)) {
+          if (sole_root || status.ok() || IsRefusal(status)) return index;
+          if (!Unreachable(status) && !absl::IsFailedPrecondition(status)) {
+            return resent ? Annotate(status, "an earlier try may have committed") : status;
+          }
+          if (!resent) ticket = *offered;
         }
       }
       if (absl::IsCancelled(status)) return status;
       Demote(*node);
       slow |= absl::IsDeadlineExceeded(status);
       // A replica's refusal says less than a root's failure, and so does the end of the time.
-      if (last.ok() || ((Unreachable(status) || !hopeful) && !deadline.passed())) {
+      const bool may_pass = Unreachable(status) || IsServerFull(status);
+      if (last.ok() || ((may_pass || !hopeful) && !deadline.passed())) {
         last = Annotate(status, node->address());
       }
-      hopeful |= Unreachable(status);
+      hopeful |= may_pass;
       if (deadline.passed()) break;
     }
     if (slow) patience *= 2;
@@ -141,9 +157,9 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
 }
 
 void Failover::Close() {
+  closed_ = true;  // First, for the calls that were waiting for a look-up.
   book_->Stop();
   MutexLock lock(mu_);
-  closed_ = true;
   for (const std::shared_ptr<RemoteNode>& node : nodes_) node->connection()->Close();
   for (const std::weak_ptr<Connection>& retired : retired_) {
     if (const std::shared_ptr<Connection> connection = retired.lock()) connection->Close();

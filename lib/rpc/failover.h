@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/process.h"
 #include "lib/discovery/address_book.h"
 #include "lib/rpc/remote_node.h"
 #include "qs/client.h"
@@ -24,39 +25,70 @@ class Failover {
   Failover(std::unique_ptr<AddressBook> book, ClientOptions options);
 
   // In the order in which to try them; never empty. Waits only for names' first look-up.
+  // Every call starts here, so this is what fails in a forked child.
   absl::StatusOr<Nodes> Candidates(Deadline deadline = Deadline::Now());
-  // Whether another server may do better. If so, this one goes to the back of the line.
-  bool MoveOn(const RemoteNode& node, const absl::Status& status);
-  // Each of the servers that are left gets an equal part of the time, in case it is frozen.
-  static absl::Duration Share(Deadline deadline, size_t servers_left) {
-    return deadline.remaining() / static_cast<int64_t>(servers_left);
+  // Calls `then` once Candidates would not wait, or at `deadline`. It must not block.
+  void AfterLookUp(Deadline deadline, Task then) {
+    book_->AfterFirstAnswer(deadline, std::move(then));
   }
 
-  // Returns the first answer of `attempt(node, timeout)`, trying each server once.
+  // One read's way through the servers, each of which it tries at most once.
+  class Route {
+   public:
+    Route(Nodes nodes, Deadline deadline);
+
+    const std::shared_ptr<RemoteNode>& node() const { return nodes_[next_]; }
+    // How long to wait for this server. It may be frozen, so some time is kept for the others.
+    absl::Duration share() const;
+
+   private:
+    friend class Failover;
+
+    Nodes nodes_;
+    size_t next_ = 0;
+    Deadline deadline_;
+    absl::Duration least_share_;
+  };
+
+  // If another server may do better than `status`, sends this one to the back of the line.
+  // Returns whether the route has moved to another.
+  bool MoveOn(Route& route, const absl::Status& status);
+
+  // Returns the first answer of `attempt(node, timeout)`.
   template <typename Attempt>
   auto Read(absl::Duration timeout, Attempt attempt)
       -> decltype(attempt(std::declval<const std::shared_ptr<RemoteNode>&>(), timeout)) {
     const Deadline deadline = Deadline::After(timeout);
-    QS_ASSIGN_OR_RETURN(const Nodes nodes, Candidates(deadline));
+    QS_ASSIGN_OR_RETURN(Nodes nodes, Candidates(deadline));
     if (!several_) return attempt(nodes.front(), timeout);
-    for (size_t i = 0;; ++i) {
-      auto result = attempt(nodes[i], Share(deadline, nodes.size() - i));
-      if (!MoveOn(*nodes[i], result.status()) || i + 1 == nodes.size()) return result;
+    for (Route route(std::move(nodes), deadline);;) {
+      auto result = attempt(route.node(), route.share());
+      if (!MoveOn(route, result.status())) return result;
     }
   }
 
-  // A server that has all that the client has seen, for a stream.
-  absl::StatusOr<std::shared_ptr<RemoteNode>> Pick(Deadline deadline);
+  // Returns the first answer of `open(node)`, which starts a stream, on a server that has all that
+  // the client has seen.
+  template <typename Open>
+  auto OpenStream(absl::Duration timeout, Open open) {
+    return Read(
+        timeout,
+        [&](const std::shared_ptr<RemoteNode>& node, absl::Duration share) -> decltype(open(node)) {
+          if (several_) QS_RETURN_IF_ERROR(Probe(*node, share));
+          return open(node);
+        });
+  }
 
   // Sends a write of about `bytes` until a root has decided it.
   absl::StatusOr<Index> Write(size_t bytes, Send send);
 
-  Index index() const { return progress_->get().index; }
+  Index index() const { return Abandoned() ? 0 : progress_->get().index; }
   void Close();
   bool closed() const { return closed_; }
 
  private:
-  void Demote(const RemoteNode& node);
+  static absl::Status Probe(RemoteNode& node, absl::Duration timeout);
+  void Demote(RemoteNode& node);
 
   const std::unique_ptr<AddressBook> book_;
   // Otherwise there is only ever one server, and calls take no precautions for a change.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "lib/rpc/messages.h"
 
@@ -64,6 +66,7 @@ class RemoteWatch final : public EventSource {
       : pick_(std::move(pick)), options_(std::move(options)), cursor_(options_.after) {}
 
   absl::StatusOr<StoredEvent> Next(Deadline deadline) override {
+    absl::flat_hash_set<std::string> failed;  // Each server gets one chance in a call.
     while (true) {
       absl::Status subscribed;
       if (events_ == nullptr) {
@@ -81,7 +84,10 @@ class RemoteWatch final : public EventSource {
         return absl::DeadlineExceededError("no change within the timeout");
       }
       events_.reset();
-      if (!event.ok() && !absl::IsUnavailable(event.status()) &&
+      const bool try_another = subscribed.ok() && node_->one_of_several() &&
+                               IsServerFault(event.status()) &&
+                               failed.insert(node_->address()).second;
+      if (!event.ok() && !try_another && !absl::IsUnavailable(event.status()) &&
           !absl::IsDeadlineExceeded(subscribed)) {
         return event.status();
       }
@@ -123,6 +129,18 @@ class RemoteWatch final : public EventSource {
 };
 
 }  // namespace
+
+bool IsServerFull(const absl::Status& status) {
+  // Only gRPC's own wording tells this from a write that a full disk has left in doubt.
+  return absl::IsResourceExhausted(status) && status.message() == "Server Threadpool Exhausted";
+}
+
+bool IsServerFault(const absl::Status& status) {
+  // An answer that is too large would cost every server a gigabyte to refuse.
+  if (absl::StrContains(status.message(), "1 GiB; ask for")) return false;
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
+         absl::IsDataLoss(status) || absl::IsInternal(status) || absl::IsResourceExhausted(status);
+}
 
 void RemoteNode::SendProgress(grpc::ClientContext& context, Floor floor) const {
   if (!one_of_several_) return;

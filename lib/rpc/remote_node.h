@@ -15,6 +15,11 @@
 
 namespace qs::internal {
 
+// The server had no thread for the call, and did not begin it.
+bool IsServerFull(const absl::Status& status);
+// The read failed for a reason that lies with this server, so another may answer it.
+bool IsServerFault(const absl::Status& status);
+
 // The furthest that any of a Client's servers has shown it. Thread-safe.
 class Progress {
  public:
@@ -53,6 +58,9 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   Stub& stub() { return stub_; }
   WriteStreams& writes() { return *writes_; }
+  bool one_of_several() const { return one_of_several_; }
+  // Whether it has failed in the midst of a stream since the last call of this.
+  bool TakeStreamFault() { return stream_fault_.exchange(false); }
 
   void NoteIndex(Index index) { progress_->Note({generation_, index}); }
   // Before and after a call with one reply.
@@ -93,7 +101,9 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
     using Outcome = typename ReplyStream<Reply>::Outcome;
     if (connection_->closed()) return ClosedError();
     Reply reply;
-    QS_ASSIGN_OR_RETURN(const Outcome outcome, stream.Read(reply, deadline));
+    const absl::StatusOr<Outcome> read = stream.Read(reply, deadline);
+    if (IsServerFault(read.status())) stream_fault_ = true;
+    QS_ASSIGN_OR_RETURN(const Outcome outcome, read);
     if (outcome == Outcome::kTimeout) return absl::DeadlineExceededError("no reply in time");
     if (outcome == Outcome::kEnd) return std::nullopt;
     return reply;
@@ -115,6 +125,7 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   const std::shared_ptr<WriteStreams> writes_;
   const std::shared_ptr<Progress> progress_;
   const bool one_of_several_;
+  std::atomic<bool> stream_fault_ = false;
   std::atomic<uint64_t> generation_ = 0;  // Asked for only if it is one of several.
 };
 

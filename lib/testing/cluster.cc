@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lib/api/assembly.h"
+#include "lib/base/process.h"
 #include "lib/node/node_access.h"
 #include "lib/proxy/value_cache.h"
 #include "lib/replication/follower.h"
@@ -28,6 +29,8 @@ class LocalCluster final : public Cluster {
   explicit LocalCluster(std::filesystem::path dir) : dir_(std::move(dir)) {}
 
   ~LocalCluster() override {
+    internal::LeakIfAbandoned(network_);
+    if (internal::Abandoned()) return;
     while (!members_.empty()) members_.pop_back();
     std::error_code ignored;
     std::filesystem::remove_all(dir_, ignored);
@@ -64,6 +67,7 @@ class LocalCluster final : public Cluster {
   }
 
   absl::Status Settle() override {
+    QS_RETURN_IF_ERROR(internal::CheckProcess());
     // A node may follow one that was added after it, so go round until nothing moves. Each round
     // reaches one level deeper, which bounds the rounds even while another thread is writing.
     bool moved = true;
@@ -95,12 +99,19 @@ class LocalCluster final : public Cluster {
     return Settle();
   }
 
-  void HoldAt(const Node& node, Index index) override { network_.SetHold(address(node), index); }
+  void HoldAt(const Node& node, Index index) override {
+    if (!internal::Abandoned()) network_->SetHold(address(node), index);
+  }
   void Release(const Node& node) override { HoldAt(node, UINT64_MAX); }
-  void Disconnect(const Node& node) override { network_.SetConnected(address(node), false); }
-  void Reconnect(const Node& node) override { network_.SetConnected(address(node), true); }
+  void Disconnect(const Node& node) override {
+    if (!internal::Abandoned()) network_->SetConnected(address(node), false);
+  }
+  void Reconnect(const Node& node) override {
+    if (!internal::Abandoned()) network_->SetConnected(address(node), true);
+  }
 
   absl::Status EvictAll(Proxy& proxy) override {
+    QS_RETURN_IF_ERROR(internal::CheckProcess());
     Core& core = *NodeAccess::CoreOf(proxy);
     core.Find<internal::ValueCache>()->Synchronize();
     QS_RETURN_IF_ERROR(core.Find<internal::Evictor>()->EvictAll());
@@ -123,7 +134,7 @@ class LocalCluster final : public Cluster {
                           absl::StatusOr<std::unique_ptr<T>> opened) {
     QS_RETURN_IF_ERROR(opened.status());
     T* node = opened->get();
-    network_.Serve(name, *node);
+    network_->Serve(name, *node);
     members_.push_back({name, upstreams, *std::move(opened)});
     return node;
   }
@@ -132,11 +143,12 @@ class LocalCluster final : public Cluster {
   absl::StatusOr<T*> Add(
       const char* role, Options options,
       absl::StatusOr<std::unique_ptr<T>> (*open)(const Options&, const internal::Surroundings&)) {
+    QS_RETURN_IF_ERROR(internal::CheckProcess());
     const std::string name = fmt::format("{}-{}", role, members_.size());
     options.dir = dir_ / name;
     QS_ASSIGN_OR_RETURN(T* const node,
                         Join(name, options.upstreams.size(),
-                             open(options, {&clock_, nullptr, network_.DialerFor(name)})));
+                             open(options, {&clock_, nullptr, network_->DialerFor(name)})));
     QS_RETURN_IF_ERROR(Settle());
     return node;
   }
@@ -146,22 +158,22 @@ class LocalCluster final : public Cluster {
     const Core& core = *NodeAccess::CoreOf(*member.node);
     if (member.upstreams == 0 || core.closed()) return absl::OkStatus();
     const Deadline deadline = Deadline::After(absl::Minutes(2));
-    network_.Nudge(member.name);
-    internal::Network::Progress progress = network_.AwaitProgress(member.name, 0, Deadline::Now());
+    network_->Nudge(member.name);
+    internal::Network::Progress progress = network_->AwaitProgress(member.name, 0, Deadline::Now());
     // Each upstream may be asked for the log and then for a snapshot; a further attempt shows that
     // the last of those is over.
     const uint64_t enough = progress.attempts + 2 * member.upstreams + 1;
     while (!progress.settled && progress.attempts <= enough) {
       if (deadline.passed()) return absl::DeadlineExceededError(member.name + " did not settle");
       core.Find<internal::Follower>()->RetryNow();
-      progress = network_.AwaitProgress(member.name, progress.attempts, deadline);
+      progress = network_->AwaitProgress(member.name, progress.attempts, deadline);
     }
     return absl::OkStatus();
   }
 
   const std::filesystem::path dir_;
   internal::FakeClock clock_;
-  internal::Network network_;
+  std::unique_ptr<internal::Network> network_ = std::make_unique<internal::Network>();
   std::vector<Member> members_;
   Store* root_ = nullptr;
 };
@@ -169,6 +181,7 @@ class LocalCluster final : public Cluster {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Create(StoreOptions root) {
+  QS_RETURN_IF_ERROR(internal::CheckProcess());
   std::error_code error;
   std::string dir = std::filesystem::temp_directory_path(error) / "qs-cluster-XXXXXX";
   if (error || mkdtemp(dir.data()) == nullptr) {
