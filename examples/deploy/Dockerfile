@@ -23,6 +23,7 @@ VOLUME /var/lib/qs
 EXPOSE 7400
 # The image has no settings, since they would override a mounted file's. Give it a --config, or
 # --listen 0.0.0.0:7400 and --dir /var/lib/qs/data: the volume's top level may hold lost+found.
+# For a root, first run the image once with `init --dir /var/lib/qs/data` and the same volume.
 # The server refuses to start without a token file and a certificate, or --insecure.
 # Stop it with `docker stop --time 45`, to leave room for the drain.
 ENTRYPOINT ["qs"]

@@ -26,6 +26,46 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.db }} on {{ $labels.instance }} cannot write to its disk"
+      - alert: QsDamaged
+        # A follower mends itself, perhaps in a moment, but its disk is still suspect.
+        expr: max_over_time(qs_damaged[15m]) == 1 or increase(qs_repairs_total[15m]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.db }} on {{ $labels.instance }} found damage; see its log"
+      - alert: QsStillDamaged
+        expr: qs_damaged == 1
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.db }} on {{ $labels.instance }} stays damaged; see qs status"
+      - alert: QsNotServing
+        expr: qs_serving == 0 unless on (instance) (qs_ready == 0 or qs_damaged == 1)
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} takes no calls; its /readyz says why"
+      - alert: QsRefusingConnections
+        expr: rate(qs_refused_connections_total[5m]) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "The {{ $labels.listener }} listener of {{ $labels.instance }} is at a limit"
+      - alert: QsRefusingCredentials
+        expr: rate(qs_refused_credentials_total[5m]) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing tokens or certificates; see its log"
+      - alert: QsCertificateExpiring
+        expr: qs_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.file }} on {{ $labels.instance }} expires within 14 days"
+      - alert: QsCertificateAboutToExpire
+        expr: qs_certificate_expiry_timestamp_seconds - time() < 86400
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.file }} on {{ $labels.instance }} expires within a day, or has"
       - alert: QsFetchesFailing
         expr: rate(qs_fetch_failures_total[5m]) > 0.01 * rate(qs_misses_total[5m])
         for: 5m

@@ -1,5 +1,7 @@
 # Three replicas of a root that runs elsewhere. They need a Secret named qs with the keys tokens,
 # upstream-token, tls.crt, tls.key and ca.crt. Changes to it take effect without a restart.
+# Replicas need no `qs init`. For a root, run it once as a Job on the root's volume claim: as an init
+# container, it would start an empty root whenever the claim is lost.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -47,8 +49,6 @@ spec:
     spec:
       # Longer than shutdown-drain and shutdown-grace together.
       terminationGracePeriodSeconds: 45
-      # Otherwise a Service's name turns into QS_ variables, which are not settings.
-      enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true

@@ -7,6 +7,7 @@
 #include "qs/client.h"
 #include "qs/discovery.h"
 #include "qs/history.h"
+#include "qs/listener.h"
 #include "qs/node.h"
 #include "qs/proxy.h"
 #include "qs/reader.h"

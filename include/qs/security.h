@@ -12,7 +12,8 @@
 
 namespace qs {
 
-// Files are PEM. New connections pick up changed files within a few seconds.
+// Files are PEM. New connections pick up changed files within a few seconds. While the files are
+// unusable, as when only the key has been renewed, the last usable ones stay in force.
 struct TlsOptions {
   // A server's certificate, which turns TLS on; or the one that a client presents.
   std::string cert_file = {};
@@ -37,12 +38,17 @@ struct Security {
   //   TOKEN read,write dns flags  may read and write these two
   //
   // A server accepts them all and, with a token file, takes rights from it alone. A client sends
-  // the first. Both notice a changed file within a second.
+  // the first. Both notice a changed file within a second. Off loopback, a server accepts no token
+  // of fewer than 8 characters.
   std::string token_file = {};
   TlsOptions tls = {};
   // Allows a TCP server without authentication, and plain text off loopback.
   bool insecure = false;
 };
+
+// What is unwise or wrong in a token file: a short token, a bad line, or a mode that lets every
+// user in. Never quotes a token. A Server logs these for its own file, as they arise.
+std::vector<std::string> TokenFileWarnings(const std::string& path);
 
 enum class Right : uint8_t { kRead, kWrite };
 

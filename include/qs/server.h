@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "qs/listener.h"
 #include "qs/node.h"
 #include "qs/security.h"
 
@@ -26,7 +27,8 @@ struct ServerOptions {
   Logger log = {};
 };
 
-// Thread-safe. A node that closes before its server answers Unavailable.
+// Thread-safe. A node that closes before its server answers Unavailable. Connections are limited as
+// <qs/listener.h> says.
 class Server {
  public:
   // Serves `node` as the default database. Fails if the address is in use or, as
@@ -43,8 +45,14 @@ class Server {
   // The address that was bound, in the form that clients take.
   virtual const std::string& address() const = 0;
 
-  // What the standard gRPC health service says. It starts as serving.
+  // The standard gRPC health service says "serving" while this is true, as it is at the start, and
+  // Health() is OK.
   virtual void SetServing(bool serving) = 0;
+
+  // Unavailable, with the cause, while a node is damaged, connections are being refused or
+  // `max_calls` are in progress. An upstream's outage, or a disk that takes no writes, is no cause.
+  virtual absl::Status Health() = 0;
+  virtual ListenerStats Stats() = 0;
 
   // Stops accepting calls and ends log streams, waits and watches, the last with their cursor.
   // Other calls get `grace` to finish. Blocks until all have ended.

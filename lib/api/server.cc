@@ -24,6 +24,15 @@ class ForkSafeServer final : public Server {
     if (!internal::Abandoned()) server_->SetServing(serving);
   }
 
+  absl::Status Health() override {
+    QS_RETURN_IF_ERROR(internal::CheckProcess());
+    return server_->Health();
+  }
+
+  ListenerStats Stats() override {
+    return internal::Abandoned() ? ListenerStats() : server_->Stats();
+  }
+
   void Shutdown(absl::Duration grace) override {
     if (!internal::Abandoned()) server_->Shutdown(grace);
   }

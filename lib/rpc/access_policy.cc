@@ -94,7 +94,8 @@ absl::StatusOr<std::unique_ptr<AccessPolicy>> AccessPolicy::Open(std::string_vie
   }
   std::unique_ptr<internal::TokenFile> tokens;
   if (!security.token_file.empty()) {
-    QS_ASSIGN_OR_RETURN(tokens, internal::TokenFile::Open(security.token_file));
+    const bool exposed = !address.is_local() && !security.insecure;
+    QS_ASSIGN_OR_RETURN(tokens, internal::TokenFile::Open(security.token_file, exposed));
   }
   return std::make_unique<FilePolicy>(std::move(tokens), tls);
 }

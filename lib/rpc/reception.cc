@@ -23,9 +23,15 @@ std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
 
 absl::StatusOr<Publisher*> Reception::Admit(const grpc::ServerContext& context, Right right) const {
   const std::string_view name = Metadata(context, "qs-database", kDefaultDatabase);
-  QS_RETURN_IF_ERROR(policy_->Check(
-      Metadata(context, "authorization", ""),
-      by_certificate_ ? CertificateNames(context) : std::vector<std::string>(), name, right));
+  if (absl::Status allowed = policy_->Check(
+          Metadata(context, "authorization", ""),
+          by_certificate_ ? CertificateNames(context) : std::vector<std::string>(), name, right);
+      !allowed.ok()) {
+    listener_.ReportRefusedCredentials(context.peer(), absl::IsUnauthenticated(allowed)
+                                                           ? Message(allowed)
+                                                           : "it lacks the right that it needs");
+    return allowed;
+  }
   if (const auto it = databases_.find(name); it != databases_.end()) return it->second.get();
   // Not NotFound, which a caller might take for an absent key.
   return absl::FailedPreconditionError("this server has no database " + Quote(name));
@@ -33,8 +39,10 @@ absl::StatusOr<Publisher*> Reception::Admit(const grpc::ServerContext& context, 
 
 grpc::Status Reception::Serve(const grpc::ServerContext& context, Right right,
                               absl::FunctionRef<absl::Status(Publisher&)> handler) const {
+  ++calls_;
   const absl::StatusOr<Publisher*> publisher = Admit(context, right);
   const absl::Status status = publisher.ok() ? handler(**publisher) : publisher.status();
+  --calls_;
   if (absl::IsCancelled(status)) return {grpc::UNAVAILABLE, "the node is closing"};
   constexpr size_t kMaxMessageBytes = 2000;  // It travels in metadata, which is limited.
   return {static_cast<grpc::StatusCode>(status.code()),

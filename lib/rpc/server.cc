@@ -4,26 +4,36 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <filesystem>
 #include <utility>
+#include <vector>
 
 #include "lib/base/address.h"
 #include "lib/base/logging.h"
+#include "lib/node/core.h"
 #include "lib/node/node_access.h"
 #include "lib/rpc/connection.h"
+#include "lib/rpc/listener.h"
 #include "lib/rpc/services.h"
+#include "lib/rpc/throttled_log.h"
 #include "lib/rpc/tls.h"
-#include "lib/rpc/unix_socket.h"
 
 namespace qs::internal {
 namespace {
 
+constexpr int kKeepaliveTimeoutMilliseconds = 20'000;
+
 void Tune(grpc::ServerBuilder& builder, int max_calls) {
   constexpr int kMostIdleThreads = 32;  // With fewer, a burst of calls starts and ends threads.
   builder.SetMaxReceiveMessageSize(2 * kMaxValueBytes);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Two servers would share the port.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
@@ -33,10 +43,53 @@ void Tune(grpc::ServerBuilder& builder, int max_calls) {
   builder.SetResourceQuota(quota.SetMaxThreads(max_calls + 1));  // One more to take the next.
 }
 
+// gRPC's own listener has no limit on connections, and in some versions stops for good at the first
+// shortage of descriptors. So it is handed connections, through the function that this returns.
+#if __has_include(<grpcpp/passive_listener.h>)
+// Here the older way aborts the process if the caller has already left.
+std::function<void(int)> AddEntrance(grpc::ServerBuilder& builder,
+                                     const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+  std::unique_ptr<grpc::experimental::PassiveListener> passive;
+  builder.experimental().AddPassiveListener(credentials, passive);
+  return [passive = std::shared_ptr(std::move(passive))](int socket) {
+    // After any other failure, gRPC has closed it.
+    if (absl::IsUnimplemented(passive->AcceptConnectedFd(socket))) close(socket);
+  };
+}
+#else
+std::function<void(int)> AddEntrance(grpc::ServerBuilder& builder,
+                                     const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+  const std::shared_ptr acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
+  return [acceptor](int socket) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = socket;
+    acceptor->HandleNewConnection(&connection);
+  };
+}
+#endif
+
+// By gRPC's custom, either wildcard stands for both kinds of address, or for IPv4 if that is all.
+absl::StatusOr<std::unique_ptr<Listener>> ListenForGrpc(const ServerOptions& options,
+                                                        const Address& address) {
+  ListenerOptions listener = {
+      .listen = options.listen, .tls = !options.security.tls.cert_file.empty(), .log = options.log};
+  if (address.host != "0.0.0.0" && address.host != "[::]") return OpenListener(listener);
+  listener.listen = fmt::format("[::]:{}", address.port);
+  if (auto both = OpenListener(listener); both.ok()) return both;
+  listener.listen = fmt::format("0.0.0.0:{}", address.port);
+  return OpenListener(listener);
+}
+
 class GrpcServer final : public Server {
  public:
   explicit GrpcServer(const ServerOptions& options)
-      : limiter_(options.max_snapshots, options.snapshot_bytes_per_second) {}
+      : max_calls_(options.max_calls),
+        log_(options.log),
+        warnings_(options.log),
+        limiter_(options.max_snapshots, options.snapshot_bytes_per_second),
+        health_watch_(Reception::kPatience, [this] { WatchHealth(); }),
+        token_watch_(absl::Seconds(2), [this] { WatchTokenFile(); }) {}
   ~GrpcServer() override { GrpcServer::Shutdown(absl::Seconds(1)); }
 
   absl::Status Start(const ServerOptions& options, const std::map<std::string, Node*>& nodes) {
@@ -44,51 +97,82 @@ class GrpcServer final : public Server {
     for (const auto& [name, node] : nodes) {
       QS_RETURN_IF_ERROR(ValidateDatabaseName(name));
       if (node == nullptr) return absl::InvalidArgumentError("no node for database " + name);
-      databases[name] = std::make_unique<Publisher>(NodeAccess::CoreOf(*node), limiter_);
+      cores_[name] = NodeAccess::CoreOf(*node);
+      databases[name] = std::make_unique<Publisher>(cores_[name], limiter_);
     }
     QS_ASSIGN_OR_RETURN(auto policy, AccessPolicy::Open(options.listen, options.security));
-    reception_.emplace(std::move(policy), !options.security.tls.client_ca_file.empty(),
+    QS_ASSIGN_OR_RETURN(Address address, Address::Parse(options.listen));
+    QS_ASSIGN_OR_RETURN(listener_, ListenForGrpc(options, address));
+    QS_ASSIGN_OR_RETURN(const Address bound, Address::Parse(listener_->address()));
+    address.port = bound.port;
+    address_ = address.ToString();
+    reception_.emplace(*listener_, std::move(policy), !options.security.tls.client_ca_file.empty(),
                        std::move(databases));
-    PrepareGrpc();
-    data_ = NewDataService(*reception_);
-    replication_ = NewReplicationService(*reception_);
-    QS_RETURN_IF_ERROR(Listen(options));
-    for (const auto& [name, node] : nodes) NodeAccess::CoreOf(*node)->Served(address_, name);
-    Log(options.log, LogLevel::kInfo, "serving gRPC on " + address_);
+    QS_RETURN_IF_ERROR(Serve(options.security.tls));
+    for (const auto& [name, core] : cores_) core->Served(address_, name);
+    Log(log_, LogLevel::kInfo, "serving gRPC on " + address_);
+    health_watch_.Request();
+    if (log_ && !options.security.token_file.empty()) {
+      std::error_code ignored;
+      token_file_ = std::filesystem::absolute(options.security.token_file, ignored);
+      WatchTokenFile();
+      token_watch_.Request();
+    }
     return absl::OkStatus();
   }
 
   const std::string& address() const override { return address_; }
 
   void SetServing(bool serving) override {
-    MutexLock lock(mu_);
-    if (server_ != nullptr) server_->GetHealthCheckService()->SetServingStatus(serving);
+    serving_ = serving;
+    PublishHealth().IgnoreError();
   }
 
+  absl::Status Health() override {
+    for (const auto& [name, core] : cores_) {
+      if (!core->position().damaged) continue;
+      return absl::UnavailableError(
+          fmt::format("the database {} is damaged; its log and its status say how", name));
+    }
+    if (reception_->calls() >= max_calls_) {
+      return absl::UnavailableError(fmt::format(
+          "{} is refusing calls: it is at its limit of {} (max_calls)", address_, max_calls_));
+    }
+    return listener_->Health();
+  }
+
+  ListenerStats Stats() override { return listener_->Stats(); }
+
   void Shutdown(absl::Duration grace) override {
+    health_watch_.Stop();
+    token_watch_.Stop();
     MutexLock lock(mu_);
-    if (server_ == nullptr) return;
-    reception_->BeginShutdown();
-    server_->GetHealthCheckService()->Shutdown();
-    server_->Shutdown(ToGrpc(Deadline::After(grace)));
-    server_.reset();
-    socket_.reset();
+    if (server_ != nullptr) {
+      listener_->Stop();
+      reception_->BeginShutdown();
+      server_->GetHealthCheckService()->Shutdown();
+      server_->Shutdown(ToGrpc(Deadline::After(grace)));
+      server_.reset();
+    }
+    gate_.Close();
   }
 
  private:
-  absl::Status Listen(const ServerOptions& options) {
-    QS_ASSIGN_OR_RETURN(Address address, Address::Parse(options.listen));
-    QS_ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(options.security.tls));
+  absl::Status Serve(const TlsOptions& tls) {
+    PrepareGrpc();
+    data_ = NewDataService(*reception_);
+    replication_ = NewReplicationService(*reception_);
+    const Logger log = gate_.Wrap(
+        [this](LogLevel level, std::string_view line) { Log(log_, level, std::string(line)); });
+    const RefusalReporter report =
+        gate_.Wrap(std::bind_front(&Listener::ReportRefusedCredentials, listener_.get()));
+    QS_ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(tls, log, report));
     MutexLock lock(mu_);
-    if (address.is_unix()) {
-      QS_ASSIGN_OR_RETURN(socket_, UnixSocket::Prepare(address.path));
-    }
     grpc::ServerBuilder builder;
-    Tune(builder, options.max_calls);
+    Tune(builder, max_calls_);
     builder.RegisterService(data_.get());
     builder.RegisterService(replication_.get());
-    builder.AddListeningPort(socket_ ? "unix:" + socket_->bind_path() : address.ToString(),
-                             credentials, &address.port);
+    const std::function<void(int)> enter = AddEntrance(builder, credentials);
     {
       // The switch is one for the whole process, and the host's own servers must not inherit it.
       static Mutex health_switch;
@@ -98,23 +182,67 @@ class GrpcServer final : public Server {
       server_ = builder.BuildAndStart();
       grpc::EnableDefaultHealthCheckService(was_enabled);
     }
-    if (server_ == nullptr) {
-      return absl::FailedPreconditionError(fmt::format(
-          "cannot listen on {}: the address is in use, is not this machine's, or is not permitted",
-          options.listen));
-    }
-    address_ = address.ToString();
-    return socket_ ? socket_->Publish() : absl::OkStatus();
+    if (server_ == nullptr) return absl::InternalError("gRPC cannot start a server");
+    return listener_->Start([enter](int socket, const std::string&) {
+      // Keepalive alone does not notice a dead peer while a write to it is blocked.
+      setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveTimeoutMilliseconds,
+                 sizeof(kKeepaliveTimeoutMilliseconds));
+      enter(socket);
+    });
   }
 
+  absl::Status PublishHealth() {
+    MutexLock lock(mu_);
+    if (server_ == nullptr) return absl::OkStatus();
+    absl::Status health = Health();
+    const bool serving = serving_ && health.ok();
+    if (std::exchange(published_serving_, serving) != serving) {
+      server_->GetHealthCheckService()->SetServingStatus(serving);
+    }
+    return health;
+  }
+
+  // The health service has no place for a cause, so the log gives it.
+  void WatchHealth() {
+    const absl::Status health = PublishHealth();
+    if (health == logged_health_) return;
+    if (health.ok()) {
+      Log(log_, LogLevel::kInfo, address_ + " is healthy again");
+    } else if (!warnings_.Warn(Message(health), "not healthy: " + Message(health))) {
+      return;
+    }
+    logged_health_ = health;
+  }
+
+  void WatchTokenFile() {
+    std::vector<std::string> warnings = TokenFileWarnings(token_file_);
+    for (const std::string& warning : warnings) {
+      if (std::ranges::count(token_warnings_, warning) == 0) Log(log_, LogLevel::kWarning, warning);
+    }
+    token_warnings_ = std::move(warnings);
+  }
+
+  const int max_calls_;
+  const Logger log_;
+  ThrottledLog warnings_;
   SnapshotLimiter limiter_;
+  std::map<std::string, std::shared_ptr<Core>> cores_;
+  std::unique_ptr<Listener> listener_;
   std::optional<Reception> reception_;
   std::unique_ptr<grpc::Service> data_;
   std::unique_ptr<grpc::Service> replication_;
   std::string address_;
+  std::string token_file_;
+  Gate gate_;
+  std::atomic<bool> serving_ = true;
   Mutex mu_;
-  std::unique_ptr<UnixSocket> socket_ ABSL_GUARDED_BY(mu_);
+  bool published_serving_ ABSL_GUARDED_BY(mu_) = true;
   std::unique_ptr<grpc::Server> server_ ABSL_GUARDED_BY(mu_);
+  // Each of these two belongs to the job after it.
+  absl::Status logged_health_;
+  Job health_watch_;
+  std::vector<std::string> token_warnings_;
+  Job token_watch_;
 };
 
 }  // namespace

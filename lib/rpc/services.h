@@ -12,6 +12,7 @@
 
 #include "lib/base/executor.h"
 #include "lib/replication/publisher.h"
+#include "qs/listener.h"
 #include "qs/security.h"
 
 namespace grpc {
@@ -26,9 +27,10 @@ class Reception {
   // How long a call that waits may go without a look at whether it should still be running.
   static constexpr absl::Duration kPatience = absl::Milliseconds(200);
 
-  Reception(std::unique_ptr<AccessPolicy> policy, bool by_certificate,
+  Reception(Listener& listener, std::unique_ptr<AccessPolicy> policy, bool by_certificate,
             std::map<std::string, std::unique_ptr<Publisher>, std::less<>> databases)
-      : policy_(std::move(policy)),
+      : listener_(listener),
+        policy_(std::move(policy)),
         by_certificate_(by_certificate),
         databases_(std::move(databases)) {}
 
@@ -44,11 +46,16 @@ class Reception {
   bool AwaitCaller(grpc::ServerContext& context, absl::FunctionRef<bool()> read) const;
   void BeginShutdown();
 
+  // How many calls are in Serve.
+  int calls() const { return calls_; }
+
  private:
+  Listener& listener_;
   const std::unique_ptr<AccessPolicy> policy_;
   const bool by_certificate_;
   const std::map<std::string, std::unique_ptr<Publisher>, std::less<>> databases_;
   std::atomic<bool> shutting_down_ = false;
+  mutable std::atomic<int> calls_ = 0;
   mutable Mutex mu_;
   mutable std::set<grpc::ServerContext*> idle_calls_ ABSL_GUARDED_BY(mu_);
 };

@@ -3,13 +3,12 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/security/tls_certificate_provider.h>
+#include <grpcpp/security/tls_certificate_verifier.h>
 #include <grpcpp/security/tls_credentials_options.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
-
-#include <array>
 
 #include "lib/base/status.h"
+#include "lib/rpc/client_certificates.h"
+#include "lib/rpc/tls_files.h"
 
 // Newer gRPC deprecates these ways to set a provider, and Debian 12's has no others.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -19,43 +18,64 @@ namespace {
 
 namespace experimental = grpc::experimental;
 
-absl::Status Unusable(std::string_view what, const std::string& path) {
-  std::array<char, 256> reason{};
-  ERR_error_string_n(ERR_get_error(), reason.data(), reason.size());
-  ERR_clear_error();
-  return absl::InvalidArgumentError(
-      fmt::format("cannot use {} as a TLS {}: {}", Quote(path), what, reason.data()));
+using Provider = experimental::FileWatcherCertificateProvider;
+using Request = experimental::TlsCustomVerificationCheckRequest;
+
+// Judges the other side, once the handshake is done.
+using PeerCheck = std::function<grpc::Status(const TlsFiles&, Request&)>;
+
+// The only object of ours that gRPC keeps for just as long as it reads the files. So it owns them.
+class Verifier final : public experimental::ExternalCertificateVerifier {
+ public:
+  Verifier(std::unique_ptr<TlsFiles> files, std::shared_ptr<Provider> provider, PeerCheck check)
+      : files_(std::move(files)), provider_(std::move(provider)), check_(std::move(check)) {}
+
+  bool Verify(Request* request, std::function<void(grpc::Status)>, grpc::Status* status) override {
+    *status = check_(*files_, *request);
+    return true;
+  }
+  void Cancel(Request*) override {}
+
+ private:
+  const std::unique_ptr<TlsFiles> files_;
+  const std::shared_ptr<Provider> provider_;  // It must stop before the files go.
+  const PeerCheck check_;
+};
+
+std::shared_ptr<Provider> NewProvider(const TlsFiles& files) {
+  constexpr unsigned kRefreshSeconds = 1;
+  return std::make_shared<Provider>(files.identity_path(), files.identity_path(),
+                                    files.authorities_path(), kRefreshSeconds);
 }
 
-// gRPC accepts any files, and then fails every handshake without saying why.
-absl::Status CheckFiles(const TlsOptions& tls, const std::string& authorities) {
-  if (tls.cert_file.empty() != tls.key_file.empty()) {
-    return absl::InvalidArgumentError("a TLS certificate and its key must be given together");
-  }
-  const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> context(SSL_CTX_new(TLS_method()),
-                                                                  SSL_CTX_free);
-  if (context == nullptr) return absl::InternalError("OpenSSL cannot start");
-  // OpenSSL would otherwise ask on the host's terminal for an encrypted key's password.
-  SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return 0; });
-  if (!authorities.empty() && SSL_CTX_load_verify_file(context.get(), authorities.c_str()) != 1) {
-    return Unusable("certificate authority", authorities);
-  }
-  if (tls.cert_file.empty()) return absl::OkStatus();
-  if (SSL_CTX_use_certificate_chain_file(context.get(), tls.cert_file.c_str()) != 1) {
-    return Unusable("certificate", tls.cert_file);
-  }
-  if (SSL_CTX_use_PrivateKey_file(context.get(), tls.key_file.c_str(), SSL_FILETYPE_PEM) != 1 ||
-      SSL_CTX_check_private_key(context.get()) != 1) {
-    return Unusable("key for that certificate", tls.key_file);
-  }
-  return absl::OkStatus();
+void Configure(experimental::TlsCredentialsOptions& options, std::unique_ptr<TlsFiles> files,
+               const std::shared_ptr<Provider>& provider, PeerCheck check) {
+  if (!files->identity_path().empty()) options.watch_identity_key_cert_pairs();
+  if (!files->authorities_path().empty()) options.watch_root_certs();
+  options.set_certificate_verifier(
+      Verifier::Create<Verifier>(std::move(files), provider, std::move(check)));
 }
 
-std::shared_ptr<experimental::CertificateProviderInterface> Provider(
-    const TlsOptions& tls, const std::string& authorities) {
-  constexpr unsigned kRefreshSeconds = 2;
-  return std::make_shared<experimental::FileWatcherCertificateProvider>(
-      tls.key_file, tls.cert_file, authorities, kRefreshSeconds);
+// What gRPC does for a client that has no verifier. It has checked the chain already.
+grpc::Status CheckServerName(const TlsFiles&, Request& request) {
+  grpc::Status status;
+  const bool done = experimental::HostNameCertificateVerifier().Verify(
+      &request, [](const grpc::Status&) {}, &status);
+  return done ? status : grpc::Status(grpc::INTERNAL, "the server's name went unchecked");
+}
+
+PeerCheck ClientCheck(RefusalReporter report) {
+  return [report = std::move(report), certificates = std::make_shared<ClientCertificates>()](
+             const TlsFiles& files, Request& request) {
+    const auto view = [](grpc::string_ref text) {
+      return std::string_view(text.data(), text.size());
+    };
+    const auto refusal = certificates->Verify(*files.context(), view(request.peer_cert()),
+                                              view(request.peer_cert_full_chain()));
+    if (!refusal) return grpc::Status();
+    report(refusal->caller, refusal->cause);
+    return grpc::Status(grpc::UNAUTHENTICATED, refusal->cause);
+  };
 }
 
 }  // namespace
@@ -69,23 +89,28 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ClientCredentials(cons
         "a client with TLS settings needs the authority (CA file) that signs the servers' "
         "certificates");
   }
-  QS_RETURN_IF_ERROR(CheckFiles(tls, tls.ca_file));
+  QS_ASSIGN_OR_RETURN(auto files, TlsFiles::Open(tls, tls.ca_file, {}));
+  const std::shared_ptr<Provider> provider = NewProvider(*files);
   experimental::TlsChannelCredentialsOptions options;
-  options.set_certificate_provider(Provider(tls, tls.ca_file));
-  options.watch_root_certs();
-  if (!tls.cert_file.empty()) options.watch_identity_key_cert_pairs();
+  options.set_certificate_provider(provider);
+  Configure(options, std::move(files), provider, CheckServerName);
   return experimental::TlsCredentials(options);
 }
 
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(const TlsOptions& tls) {
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(const TlsOptions& tls,
+                                                                           Logger log,
+                                                                           RefusalReporter report) {
   if (tls.cert_file.empty()) return grpc::InsecureServerCredentials();
-  QS_RETURN_IF_ERROR(CheckFiles(tls, tls.client_ca_file));
-  experimental::TlsServerCredentialsOptions options(Provider(tls, tls.client_ca_file));
-  options.watch_identity_key_cert_pairs();
+  QS_ASSIGN_OR_RETURN(auto files, TlsFiles::Open(tls, tls.client_ca_file, std::move(log)));
+  const std::shared_ptr<Provider> provider = NewProvider(*files);
+  experimental::TlsServerCredentialsOptions options(provider);
+  PeerCheck check = [](const TlsFiles&, Request&) { return grpc::Status(); };
   if (!tls.client_ca_file.empty()) {
-    options.watch_root_certs();
-    options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    // The check requires a certificate and verifies it, before any call can arrive.
+    options.set_cert_request_type(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_BUT_DONT_VERIFY);
+    check = ClientCheck(std::move(report));
   }
+  Configure(options, std::move(files), provider, std::move(check));
   return experimental::TlsServerCredentials(options);
 }
 

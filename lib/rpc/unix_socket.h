@@ -7,11 +7,12 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "lib/base/descriptor.h"
 
 namespace qs::internal {
 
-// gRPC would take the path from a running server, and create the socket under the host's umask.
-// So it binds inside a private directory, and the socket is moved out once it is owner-only.
+// A socket that is bound but not yet listening looks abandoned to another server, and has the
+// host's umask. So it is made inside a private directory, and moved out once it is ready.
 class UnixSocket {
  public:
   // Fails if a server is listening at `path`, or if something other than a socket is there.
@@ -19,16 +20,15 @@ class UnixSocket {
   // Removes the socket, unless another server has replaced it.
   ~UnixSocket();
 
-  std::string bind_path() const;
-  absl::Status Publish();
+  // Call it once. The socket does not block, and only its owner can connect.
+  absl::StatusOr<Descriptor> Listen();
 
  private:
-  UnixSocket(std::string path, std::string staging, int staging_fd)
-      : path_(std::move(path)), staging_(std::move(staging)), staging_fd_(staging_fd) {}
+  UnixSocket(std::string path, std::string staging)
+      : path_(std::move(path)), staging_(std::move(staging)) {}
 
   const std::string path_;
   const std::string staging_;
-  const int staging_fd_;
   ino_t published_inode_ = 0;
 };
 

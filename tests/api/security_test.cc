@@ -1,4 +1,7 @@
 // Who may connect, read and write. No test here listens or sends beyond loopback.
+#include <algorithm>
+#include <filesystem>
+
 #include "tests/api/certificates.h"
 #include "tests/api/common.h"
 
@@ -201,6 +204,50 @@ TEST_F(SecurityTest, AnUnusableFileIsNamedAndNeverQuoted) {
     EXPECT_THAT(Server::Start({.listen = port_.address(), .security = security}, *store_), named);
     EXPECT_THAT(Client::Connect({.address = port_.address(), .security = security}), named);
   }
+}
+
+TEST_F(SecurityTest, RightsWithoutTheirCommaAreNotTakenForADatabase) {
+  for (const char* rights : {" read write", " write READ dns"}) {
+    EXPECT_THAT(AccessPolicy::Open("127.0.0.1:0", Tokens(token_ + rights)),
+                FailsWith(HasSubstr("read,write")));
+  }
+  for (const char* rights : {" read dns write", " read,write write"}) {
+    EXPECT_OK(Must(AccessPolicy::Open("127.0.0.1:0", Tokens(token_ + rights)))
+                  ->Check("Bearer " + token_, {}, "write", Right::kRead));
+  }
+}
+
+// AccessPolicy only judges the address; it opens no socket.
+TEST_F(SecurityTest, ATokenThatIsEasyToGuessWorksOnlyOnLoopback) {
+  Security security = Tokens("abc");
+  security.tls = server_tls_;
+  EXPECT_OK(AccessPolicy::Open("127.0.0.1:0", security));
+  EXPECT_THAT(TokenFileWarnings(security.token_file), ElementsAre(HasSubstr("guessed")));
+  EXPECT_THAT(AccessPolicy::Open("0.0.0.0:0", security), FailsWith(HasSubstr("guessed")));
+
+  WriteFile(security.token_file, GenerateToken());
+  const auto policy = Must(AccessPolicy::Open("0.0.0.0:0", security));
+  WriteFile(security.token_file, "abc\n" + token_);
+  EXPECT_TRUE(
+      Eventually([&] { return policy->Check("Bearer " + token_, {}, "a", Right::kRead).ok(); }));
+  EXPECT_THAT(policy->Check("Bearer abc", {}, "a", Right::kRead), StatusIs(kUnauthenticated));
+}
+
+TEST_F(SecurityTest, TlsClientsGiveTheirDescriptorsBack) {
+  const auto copies = [] {
+    std::error_code gone;
+    return std::ranges::count_if(
+        std::filesystem::directory_iterator("/proc/self/fd"), [&](const auto& fd) {
+          return std::filesystem::read_symlink(fd, gone).string().starts_with("/memfd:qs-tls");
+        });
+  };
+  Security mutual = {.tls = server_tls_};
+  mutual.tls.client_ca_file = authority_.ca_file();
+  Serve(mutual);
+  for (int i = 0; i < 5; ++i) EXPECT_OK(TryRead(Trusting(authority_.Issue("client"))));
+  EXPECT_GT(copies(), 0);
+  server_.reset();
+  EXPECT_TRUE(Eventually([&] { return copies() == 0; }));
 }
 
 TEST_F(SecurityTest, TokensRotateWithoutARestart) {

@@ -101,6 +101,24 @@ def test_etag(qs, root, page):
     assert root.get(page, {"If-Range": etag, "Range": "bytes=0-0"}).body == b"new"
 
 
+def test_if_match_keeps_a_resumed_download_to_one_value(qs, root, page):
+    etag = root.get(page).headers["ETag"]
+    for condition, status in [(etag, 206), (f'"a", {etag}', 206), ("*", 206), (f"W/{etag}", 412)]:
+        assert root.get(page, {"If-Match": condition, "Range": "bytes=5-"}).status == status
+    qs("put", *root.target, "page", "-", stdin=PAGE.upper())
+    for headers in [{"Range": "bytes=5-"}, {"If-None-Match": "*"}, {"Accept-Encoding": "zstd"}]:
+        reply = root.get(page, {"If-Match": etag} | headers)
+        assert (reply.status, reply.headers["Content-Encoding"]) == (412, None)
+        assert b"If-Match" in reply.body
+
+
+def test_a_target_may_be_a_whole_url(root, page):
+    for target in (f"http://qs.test{page}", "HTTPS://[::1]:7401/v1/kv?key=page"):
+        assert root.get(target).body == PAGE
+    assert root.get(f"http://qs.test?key={page}").status == 400
+    assert root.admin("http://qs.test/healthz").status == 200
+
+
 def test_range(root, page):
     for header, status, content_range, body in [
         ("bytes=1-6", 206, "bytes 1-6/25000", b"script"),
@@ -279,6 +297,7 @@ def test_slow_clients_hold_only_so_much_memory(qs, limit, held, leave):
 
 def test_a_unix_socket_is_private_and_survives_a_crash(qs):
     qs("put", "--dir", "root", "k", "v")
+    qs("init", "--dir=rival")
     sockets = {"listen": "unix:qs.sock", "http_listen": "unix:http.sock", "token_file": None}
     for _ in range(2):
         server = qs.serve("root", **sockets)

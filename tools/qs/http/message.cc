@@ -42,6 +42,15 @@ absl::StatusOr<std::string> PercentDecode(std::string_view text) {
   return bytes;
 }
 
+// A request that was meant for a proxy has "http://HOST" before its path.
+std::string_view WithoutOrigin(std::string_view target) {
+  for (const std::string_view scheme : {"http://", "https://"}) {
+    if (!EqualsIgnoreCase(target.substr(0, scheme.size()), scheme)) continue;
+    return target.substr(std::min(target.find_first_of("/?", scheme.size()), target.size()));
+  }
+  return target;
+}
+
 std::string_view Find(const std::map<std::string, std::string>& map, const std::string& name) {
   const auto found = map.find(name);
   return found == map.end() ? std::string_view() : found->second;
@@ -68,7 +77,7 @@ std::string_view HttpRequest::Header(const std::string& lowercase_name) const {
 std::string_view HttpRequest::Parameter(const std::string& name) const { return Find(query, name); }
 
 absl::Status HttpRequest::SetTarget(std::string_view target) {
-  const auto [encoded_path, parameters] = Cut(target, '?');
+  const auto [encoded_path, parameters] = Cut(WithoutOrigin(target), '?');
   ASSIGN_OR_RETURN(path, PercentDecode(encoded_path));
   for (const std::string& pair : Split(absl::StrReplaceAll(Absl(parameters), {{"+", " "}}), '&')) {
     ASSIGN_OR_RETURN(const std::string name, PercentDecode(Cut(pair, '=').first));
@@ -150,6 +159,13 @@ std::string HttpDate(absl::Time time) {
 void ApplyConditionsAndRange(const HttpRequest& request, const std::string& etag,
                              HttpResponse& response) {
   response.Set("ETag", etag).Set("Accept-Ranges", "bytes");
+  if (request.headers.contains("if-match") && !request.Lists("if-match", etag) &&
+      !request.Lists("if-match", "*")) {
+    // Anew, since headers such as Content-Encoding do not describe this body.
+    response = TextResponse(412, "the value does not have an ETag that If-Match lists");
+    response.Set("ETag", etag);
+    return;
+  }
   if (request.Lists("if-none-match", etag) || request.Lists("if-none-match", "W/" + etag) ||
       request.Lists("if-none-match", "*")) {
     response.status = 304;

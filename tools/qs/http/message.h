@@ -67,7 +67,7 @@ std::string HttpDate(absl::Time time);
 // None for a header to ignore: a malformed one, or one with several ranges.
 std::optional<ByteRange> ParseRange(std::string_view header, uint64_t size);
 
-// Narrows a 200 with the whole body to what If-None-Match, If-Range and Range ask for.
+// Narrows a 200 with the whole body to what If-Match, If-None-Match, If-Range and Range ask for.
 void ApplyConditionsAndRange(const HttpRequest& request, const std::string& etag,
                              HttpResponse& response);
 

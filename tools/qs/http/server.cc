@@ -1,15 +1,13 @@
 // The only file that includes Asio and Beast, which compile slowly.
 #include "http/server.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
-#include <boost/asio/basic_socket_acceptor.hpp>
+#include <boost/asio/basic_stream_socket.hpp>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -39,7 +37,6 @@ using ErrorCode = boost::system::error_code;
 using Protocol = asio::generic::stream_protocol;
 using Executor = asio::io_context::executor_type;
 using Socket = asio::basic_stream_socket<Protocol, Executor>;
-using Acceptor = asio::basic_socket_acceptor<Protocol, Executor>;
 
 // Room for two of the longest keys, fully percent-encoded.
 constexpr size_t kMaxHeadBytes = size_t{32} << 10;
@@ -50,14 +47,13 @@ constexpr absl::Duration kIdleTimeout = absl::Seconds(75);
 constexpr absl::Duration kLingerTimeout = absl::Seconds(1);
 // A client that takes its response more slowly than this is cut off.
 constexpr int64_t kSlowestBytesPerSecond = int64_t{64} << 10;
-constexpr std::string_view kUnixScheme = "unix:";
 
 class Connection;
 
 // What the connections of one server share. Only its thread touches this.
 struct Shared {
   HttpServerOptions options;
-  std::string address;  // Set before the thread starts.
+  std::unique_ptr<Listener> listener;
   HttpHandler handler;
   size_t unsent_bytes = 0;  // Of large bodies. Before `io`, whose handlers own connections.
   asio::io_context io{1};
@@ -70,7 +66,7 @@ struct Shared {
 void Warn(Shared& shared, std::string_view message) {
   if (absl::Now() - shared.warned < absl::Seconds(10)) return;
   shared.warned = absl::Now();
-  Log(LogLevel::kWarning, fmt::format("{}: {}", shared.address, message));
+  Log(LogLevel::kWarning, fmt::format("{}: {}", shared.listener->address(), message));
 }
 
 std::string ResponseHead(const HttpResponse& response, bool keep_alive) {
@@ -93,8 +89,8 @@ std::string ResponseHead(const HttpResponse& response, bool keep_alive) {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   // Takes over `tls`, which is null for plain text.
-  Connection(Shared& shared, Socket socket, SSL* tls)
-      : shared_(shared), socket_(std::move(socket)), timer_(shared.io) {
+  Connection(Shared& shared, Socket socket, std::string peer, SSL* tls)
+      : shared_(shared), peer_(std::move(peer)), socket_(std::move(socket)), timer_(shared.io) {
     if (tls != nullptr) tls_.emplace(socket_, tls);
   }
   Connection(const Connection&) = delete;
@@ -104,9 +100,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Start() {
     CloseAfter(shared_.options.request_timeout);
     if (!tls_) return Parse();
-    tls_->async_handshake(
-        asio::ssl::stream_base::server,
-        [self = shared_from_this()](ErrorCode error) { error ? self->Close() : self->Parse(); });
+    tls_->async_handshake(asio::ssl::stream_base::server,
+                          [self = shared_from_this()](ErrorCode error) {
+                            error ? self->FailHandshake(error) : self->Parse();
+                          });
   }
 
   bool idle() const { return idle_; }
@@ -121,6 +118,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   using Step = void (Connection::*)(size_t bytes);
+
+  void FailHandshake(ErrorCode error) {
+    // Any other error is a caller that left, as a load balancer's check does.
+    if (error.category() == asio::error::get_ssl_category()) {
+      shared_.listener->ReportRefusedCredentials(
+          peer_, HandshakeFailure(tls_->native_handle(), error.value()));
+    }
+    Close();
+  }
 
   // A completion handler that goes on with `step`, or closes on an error.
   auto Then(Step step) {
@@ -210,6 +216,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void Send(HttpResponse response) {
+    if (response.status == 401 || response.status == 403) {
+      shared_.listener->ReportRefusedCredentials(peer_, response.status == 401
+                                                            ? "it has no valid token"
+                                                            : "it lacks the right that it needs");
+    }
     if (!head_only_ && !Reserve(response.body.size())) {
       const std::string cause = fmt::format("refusing large responses beyond {} unsent",
                                             ExactSize(shared_.options.max_unsent_bytes));
@@ -248,6 +259,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Shared& shared_;
+  const std::string peer_;
   Socket socket_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
   asio::steady_timer timer_;
@@ -263,31 +275,39 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class AsioServer final : public HttpServer {
  public:
-  AsioServer(const HttpServerOptions& options, HttpHandler handler, std::unique_ptr<TlsContext> tls)
-      : tls_(std::move(tls)), acceptor_(shared_.io), pause_(shared_.io) {
+  AsioServer(const HttpServerOptions& options, HttpHandler handler,
+             std::unique_ptr<Listener> listener, std::unique_ptr<TlsContext> tls)
+      : tls_(std::move(tls)), cutoff_(shared_.io) {
     shared_.options = options;
+    shared_.listener = std::move(listener);
     shared_.handler = std::move(handler);
+    thread_ = std::thread([this] {
+      const auto even_when_idle = asio::make_work_guard(shared_.io);
+      shared_.io.run();
+    });
   }
 
   ~AsioServer() override { FinishShutdown(absl::InfinitePast()); }
 
-  // Throws boost::system::system_error.
-  void Listen() {
-    const std::string& listen = shared_.options.listen;
-    listen.starts_with(kUnixScheme) ? BindUnix(listen.substr(kUnixScheme.size())) : BindTcp(listen);
-    acceptor_.listen();
-    Accept();
-    thread_ = std::thread([this] { shared_.io.run(); });
+  absl::Status Listen() {
+    return shared_.listener->Start([this](int descriptor, const std::string& peer) {
+      Socket socket(shared_.io);
+      ErrorCode error;
+      socket.assign(Protocol(AF_UNSPEC, 0), descriptor, error);
+      if (error) return static_cast<void>(close(descriptor));
+      asio::post(shared_.io, [this, socket = std::move(socket), peer]() mutable {
+        Admit(std::move(socket), peer);
+      });
+    });
   }
 
-  const std::string& address() const override { return shared_.address; }
+  const std::string& address() const override { return shared_.listener->address(); }
+  Listener& listener() override { return *shared_.listener; }
 
   void BeginShutdown() override {
+    shared_.listener->Stop();
     asio::post(shared_.io, [this] {
       if (std::exchange(shared_.draining, true)) return;
-      ErrorCode ignored;
-      acceptor_.close(ignored);
-      if (!socket_path_.empty()) unlink(socket_path_.c_str());
       // A copy, since closing changes the set.
       for (const auto& connection : std::unordered_set(shared_.connections)) {
         if (connection->idle()) connection->Close();
@@ -300,84 +320,26 @@ class AsioServer final : public HttpServer {
     if (!thread_.joinable()) return;
     BeginShutdown();
     asio::post(shared_.io, [this, deadline] {
-      pause_.expires_after(
+      cutoff_.expires_after(
           absl::ToChronoMilliseconds(std::max(deadline - absl::Now(), absl::ZeroDuration())));
-      pause_.async_wait([this](ErrorCode) { shared_.io.stop(); });
+      cutoff_.async_wait([this](ErrorCode) { shared_.io.stop(); });
     });
     thread_.join();
     while (!shared_.connections.empty()) std::shared_ptr(*shared_.connections.begin())->Close();
   }
 
  private:
-  void BindTcp(const std::string& listen) {
-    const size_t colon = listen.rfind(':');
-    const std::string host = listen.substr(0, colon);
-    const std::string bare = host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
-    asio::ip::tcp::resolver resolver(shared_.io);
-    const auto found =
-        resolver.resolve(bare, listen.substr(colon + 1), asio::ip::tcp::resolver::numeric_service);
-    asio::ip::tcp::acceptor bound(shared_.io);
-    const asio::ip::tcp::endpoint endpoint = *found.begin();
-    bound.open(endpoint.protocol());
-    bound.set_option(Acceptor::reuse_address(true));
-    bound.set_option(asio::ip::tcp::no_delay(true));  // Connections inherit it.
-    bound.bind(endpoint);
-    shared_.address = fmt::format("{}:{}", host, bound.local_endpoint().port());
-    acceptor_.assign(endpoint.protocol(), bound.release());
-  }
-
-  void BindUnix(const std::string& path) {
-    const Protocol::endpoint endpoint = asio::local::stream_protocol::endpoint(path);
-    // A socket that refuses connections was left by a crash.
-    ErrorCode error;
-    Socket(shared_.io).connect(endpoint, error);
-    struct stat info = {};
-    if (error == asio::error::connection_refused && lstat(path.c_str(), &info) == 0 &&
-        S_ISSOCK(info.st_mode)) {
-      unlink(path.c_str());
-    }
-    acceptor_.open(endpoint.protocol());
-    acceptor_.bind(endpoint);
-    // Nobody can connect before listen(), so there is no moment at which others could.
-    if (chmod(path.c_str(), S_IRUSR | S_IWUSR) != 0) {
-      throw boost::system::system_error(errno, boost::system::system_category());
-    }
-    socket_path_ = path;
-    shared_.address = shared_.options.listen;
-  }
-
-  void Accept() {
-    acceptor_.async_accept([this](ErrorCode error, Socket socket) {
-      if (shared_.draining) return;
-      if (!error) {
-        Admit(std::move(socket));
-        return Accept();
-      }
-      Warn(shared_, "cannot accept a connection: " + error.message());
-      pause_.expires_after(std::chrono::milliseconds(100));
-      pause_.async_wait([this](ErrorCode) {
-        if (!shared_.draining) Accept();
-      });
-    });
-  }
-
-  void Admit(Socket socket) {
-    if (shared_.connections.size() >= shared_.options.max_connections) {
-      return Warn(shared_,
-                  fmt::format("refusing connections beyond {}", shared_.options.max_connections));
-    }
+  void Admit(Socket socket, const std::string& peer) {
     SSL* const tls = tls_ ? tls_->NewConnection() : nullptr;
     if (tls_ && tls == nullptr) return Warn(shared_, "cannot start TLS on a connection");
-    const auto connection = std::make_shared<Connection>(shared_, std::move(socket), tls);
+    const auto connection = std::make_shared<Connection>(shared_, std::move(socket), peer, tls);
     shared_.connections.insert(connection);
     connection->Start();
   }
 
   Shared shared_;
   std::unique_ptr<TlsContext> tls_;
-  Acceptor acceptor_;
-  asio::steady_timer pause_;
-  std::string socket_path_;
+  asio::steady_timer cutoff_;
   std::thread thread_;
 };
 
@@ -389,13 +351,19 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HttpServerOp
   if (!options.tls.cert_file.empty()) {
     ASSIGN_OR_RETURN(tls, TlsContext::Open(options.tls));
   }
+  ASSIGN_OR_RETURN(auto listener, Listener::Open({.listen = options.listen,
+                                                  .tls = tls != nullptr,
+                                                  .max_connections = options.max_connections,
+                                                  .for_probes = options.for_probes,
+                                                  .log = Log}));
   try {
-    auto server = std::make_unique<AsioServer>(options, std::move(handler), std::move(tls));
-    server->Listen();
+    auto server = std::make_unique<AsioServer>(options, std::move(handler), std::move(listener),
+                                               std::move(tls));
+    RETURN_IF_ERROR(server->Listen());
     return server;
-  } catch (const boost::system::system_error& error) {
-    return absl::FailedPreconditionError(
-        fmt::format("cannot listen on {}: {}", options.listen, error.code().message()));
+  } catch (const std::runtime_error& error) {  // There is no descriptor or thread for Asio.
+    return absl::ResourceExhaustedError(
+        fmt::format("cannot serve {}: {}", options.listen, error.what()));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "http/message.h"
+#include "qs/listener.h"
 #include "qs/security.h"
 
 namespace qs::program {
@@ -19,6 +20,7 @@ struct HttpServerOptions {
   absl::Duration request_timeout = absl::Seconds(5);
   // Beyond this, connections are closed as they arrive.
   size_t max_connections = 1024;
+  bool for_probes = false;  // As in ListenerOptions.
   // Of large bodies that clients have yet to take. One that would pass it becomes a 503, unless it
   // is the only one.
   size_t max_unsent_bytes = size_t{128} << 20;
@@ -34,6 +36,8 @@ class HttpServer {
 
   // The address that was bound.
   virtual const std::string& address() const = 0;
+  // For its health and its figures.
+  virtual Listener& listener() = 0;
 
   // Stops accepting and closes idle connections. The others close after their response.
   virtual void BeginShutdown() = 0;

@@ -50,7 +50,7 @@ absl::StatusOr<std::unique_ptr<TlsContext>> TlsContext::Open(const TlsOptions& o
 }
 
 absl::Status TlsContext::Load() {
-  file_versions_ = FileVersions(options_);
+  const std::string versions = FileVersions(options_);
   const std::shared_ptr<SSL_CTX> loaded(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
   SSL_CTX* const context = loaded.get();
   if (context == nullptr) return absl::ResourceExhaustedError("cannot start OpenSSL");
@@ -76,6 +76,7 @@ absl::Status TlsContext::Load() {
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   }
   context_ = loaded;
+  file_versions_ = versions;
   return absl::OkStatus();
 }
 
@@ -83,13 +84,28 @@ SSL* TlsContext::NewConnection() {
   if (const absl::Time now = absl::Now(); absl::AbsDuration(now - checked_) >= absl::Seconds(1)) {
     checked_ = now;
     if (FileVersions(options_) != file_versions_) {
+      // A failure is tried again, since its cause may be a shortage and not the files.
       const absl::Status loaded = Load();
-      Log(loaded.ok() ? LogLevel::kInfo : LogLevel::kWarning,
-          loaded.ok() ? "reloaded the HTTPS certificate"
-                      : "keeping the old HTTPS certificate: " + Message(loaded));
+      if (loaded.ok()) Log(LogLevel::kInfo, "reloaded the HTTPS certificate");
+      if (std::exchange(last_load_, loaded) != loaded && !loaded.ok()) {
+        Log(LogLevel::kWarning, "keeping the old HTTPS certificate: " + Message(loaded));
+      }
     }
   }
   return SSL_new(context_.get());
+}
+
+std::string HandshakeFailure(const SSL* connection, int error) {
+  if (const auto result = SSL_get_verify_result(connection); result != X509_V_OK) {
+    return fmt::format("its certificate failed verification: {}",
+                       X509_verify_cert_error_string(result));
+  }
+  if (ERR_GET_REASON(error) == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE) {
+    return "it presented no certificate";
+  }
+  const char* reason = ERR_reason_error_string(error);
+  return fmt::format("the TLS handshake failed: {}",
+                     reason != nullptr ? reason : "no reason given");
 }
 
 std::vector<std::string> PeerNames(const SSL* connection) {

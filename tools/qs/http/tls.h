@@ -29,9 +29,13 @@ class TlsContext {
 
   TlsOptions options_;
   std::shared_ptr<SSL_CTX> context_;
-  std::string file_versions_;
+  std::string file_versions_;  // Of the files in `context_`.
+  absl::Status last_load_;
   absl::Time checked_ = absl::InfinitePast();
 };
+
+// Why the handshake on `connection` ended with OpenSSL's `error`.
+std::string HandshakeFailure(const SSL* connection, int error);
 
 // The subject alternative and common names of a client certificate that the handshake verified.
 std::vector<std::string> PeerNames(const SSL* connection);

@@ -64,6 +64,8 @@ void AddNode(const std::string& database, const NodeStats& stats, Scrape& scrape
                !stats.upstream_error.empty());
   scrape.Gauge("storage_failing", "1 if the last write to disk failed.", db,
                !stats.storage_error.empty());
+  scrape.Gauge("damaged", "1 while the database's data is damaged.", db,
+               position.damaged || !stats.damage.empty());
   for (const StatField& field : StatFields()) {
     if (field.counter) {
       scrape.Counter(field.name, field.help, db, stats.*field.member);
@@ -83,6 +85,15 @@ void AddNode(const std::string& database, const NodeStats& stats, Scrape& scrape
     scrape.Counter("replica_errors", "Fetch calls to the replica that failed.", labels,
                    replica.errors);
   }
+}
+
+void AddConnections(const std::string& listener, const ListenerStats& stats, Scrape& scrape) {
+  const Labels labels = {{"listener", listener}};
+  scrape.Gauge("connections", "Connections that are open.", labels, stats.connections);
+  scrape.Counter("refused_connections", "Connections closed on arrival, at a limit.", labels,
+                 stats.refused_connections);
+  scrape.Counter("refused_credentials", "Tokens, certificates and plain text that were refused.",
+                 labels, stats.refused_credentials);
 }
 
 void AddCache(const ArchiveCacheStats& stats, Scrape& scrape) {
@@ -118,6 +129,8 @@ absl::Status AdminRoutes::Readiness() {
   const std::lock_guard lock(mu_);
   if (draining_) return absl::UnavailableError("shutting down");
   if (nodes_.empty() && cache_ == nullptr) return absl::UnavailableError("starting");
+  // First, since a damaged follower also has to catch up again.
+  for (const WatchedListener& listener : listeners_) RETURN_IF_ERROR(listener.health());
   for (const auto& [name, node] : nodes_) {
     if (!node->position().ready) {
       return absl::UnavailableError(fmt::format("the database {} has not caught up yet", name));
@@ -136,6 +149,12 @@ void AdminRoutes::Observe(std::string_view route, int status, absl::Duration too
 
 std::string AdminRoutes::Metrics() {
   Scrape scrape;
+  scrape.Gauge("serving", "1 while /readyz succeeds.", {}, Readiness().ok());
+  for (const auto& [path, file] : certificates_.Read()) {
+    scrape.Gauge("certificate_expiry_timestamp_seconds", "When the certificate in force expires.",
+                 {{"setting", file.setting}, {"file", path}},
+                 absl::ToDoubleSeconds(file.expiry - absl::UnixEpoch()));
+  }
   std::unique_lock lock(mu_);
   for (const auto& [kind, histogram] : latencies_) {
     ClientMetric metric = histogram.Collect();
@@ -146,7 +165,10 @@ std::string AdminRoutes::Metrics() {
   const Nodes nodes = nodes_;
   DataRoutes* const data = data_;
   ArchiveCache* const cache = cache_;
+  const std::vector<WatchedListener> listeners = listeners_;
   lock.unlock();
+  for (const WatchedListener& listener : listeners)
+    AddConnections(listener.name, listener.stats(), scrape);
   if (cache != nullptr) AddCache(cache->Stats(), scrape);
   for (const auto& [name, node] : nodes) {
     if (const absl::StatusOr<NodeStats> stats = node->Stats(); stats.ok()) {
@@ -161,6 +183,7 @@ std::string AdminRoutes::Metrics() {
 }
 
 void AdminRoutes::Handle(const HttpRequest& request, HttpResponder respond) {
+  // Shortages and damage pass by themselves or need an operator, and a restart helps with neither.
   if (request.path == "/healthz") return respond(TextResponse(200, "ok"));
   if (request.path == "/readyz") {
     const absl::Status readiness = Readiness();

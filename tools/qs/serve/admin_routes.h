@@ -1,18 +1,22 @@
 // The admin listener: /healthz, /readyz and /metrics.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "http/message.h"
 #include "prometheus/histogram.h"
 #include "qs/archive_cache.h"
+#include "qs/listener.h"
+#include "serve/credentials.h"
 #include "serve/data_routes.h"
 #include "util/worker_pool.h"
 
@@ -21,6 +25,19 @@ namespace qs::program {
 // It answers from before the databases open until they close. Thread-safe.
 class AdminRoutes {
  public:
+  explicit AdminRoutes(const ResolvedSettings& resolved) : certificates_(resolved) {}
+
+  // `source` is a Server or a Listener, which must stay alive while requests can arrive. Unless it
+  // is `for_probes`, the process is ready only while it is healthy.
+  template <typename Source>
+  void AddListener(std::string name, Source& source, bool for_probes = false) {
+    const std::lock_guard lock(mu_);
+    listeners_.push_back(
+        {std::move(name),
+         [&source, for_probes] { return for_probes ? absl::OkStatus() : source.Health(); },
+         [&source] { return source.Stats(); }});
+  }
+
   // Both must stay alive while requests can arrive. `data` is null without an HTTP listener.
   void SetServing(const Nodes& nodes, DataRoutes* data);
   void SetServing(ArchiveCache& cache);
@@ -39,9 +56,17 @@ class AdminRoutes {
   void Stop() { scrapes_.reset(); }
 
  private:
+  struct WatchedListener {
+    std::string name;
+    std::function<absl::Status()> health;
+    std::function<ListenerStats()> stats;
+  };
+
   std::string Metrics();
 
+  CertificateExpiries certificates_;  // Only the one thread for scrapes uses it.
   std::mutex mu_;
+  std::vector<WatchedListener> listeners_;
   Nodes nodes_;
   DataRoutes* data_ = nullptr;
   ArchiveCache* cache_ = nullptr;

@@ -22,6 +22,7 @@
 #include "serve/access_log.h"
 #include "serve/admin_routes.h"
 #include "serve/cache_routes.h"
+#include "serve/credentials.h"
 #include "serve/data_routes.h"
 #include "serve/nodes.h"
 #include "util/io.h"
@@ -32,18 +33,18 @@
 namespace qs::program {
 namespace {
 
-// Raises the limit on open files as far as is allowed, and returns it.
-uint64_t RaiseFileLimit() {
+void RaiseFileLimit() {
   rlimit limit = {};
   getrlimit(RLIMIT_NOFILE, &limit);
-  const rlimit raised = {.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
-  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 // Notified by the first SIGTERM or SIGINT. The second ends the process.
 absl::Notification& WatchSignals() {
   (void)std::signal(SIGPIPE, SIG_IGN);
-  (void)std::signal(SIGHUP, SIG_IGN);  // Habit sends it to reload, which happens unasked.
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // A write past a limit on file sizes then only fails.
+  (void)std::signal(SIGHUP, SIG_IGN);   // Habit sends it to reload, which happens unasked.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
@@ -65,28 +66,23 @@ absl::Notification& WatchSignals() {
 absl::StatusOr<std::unique_ptr<HttpServer>> StartAdmin(const Settings& settings,
                                                        AdminRoutes& admin) {
   if (settings.admin_listen.empty()) return nullptr;
-  ASSIGN_OR_RETURN(auto server,
-                   HttpServer::Start({.listen = settings.admin_listen, .max_connections = 128},
-                                     std::bind_front(&AdminRoutes::Handle, &admin)));
+  ASSIGN_OR_RETURN(auto server, HttpServer::Start({.listen = settings.admin_listen,
+                                                   .max_connections = 128,
+                                                   .for_probes = true},
+                                                  std::bind_front(&AdminRoutes::Handle, &admin)));
+  admin.AddListener("admin", server->listener(), /*for_probes=*/true);
   Log(LogLevel::kInfo, "admin listening on " + server->address());
   return server;
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpServer(const Settings& settings,
                                                             const std::string& listen,
-                                                            uint64_t file_limit,
                                                             HttpHandler handler) {
-  // Connections must not take the files that the databases need.
-  const uint64_t most = std::min(settings.http_max_connections, file_limit / 4 * 3);
-  if (most < settings.http_max_connections) {
-    Log(LogLevel::kInfo,
-        fmt::format("the limit of {} open files allows {} HTTP connections", file_limit, most));
-  }
   ASSIGN_OR_RETURN(auto server,
                    HttpServer::Start({.listen = listen,
                                       .tls = ListenerSecurity(settings).tls,
                                       .request_timeout = settings.http_request_timeout,
-                                      .max_connections = most,
+                                      .max_connections = settings.http_max_connections,
                                       .max_unsent_bytes = settings.http_unsent_limit_bytes},
                                      std::move(handler)));
   Log(LogLevel::kInfo, "HTTP listening on " + server->address());
@@ -105,7 +101,7 @@ absl::Time AwaitDrain(const Settings& settings) {
 class Process {
  public:
   explicit Process(const ResolvedSettings& resolved)
-      : resolved_(resolved), settings_(resolved.process) {}
+      : resolved_(resolved), settings_(resolved.process), admin_(resolved) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
@@ -121,11 +117,10 @@ class Process {
   }
 
   absl::Status Start() {
-    const uint64_t file_limit = RaiseFileLimit();
     // First, so that liveness probes pass while large databases open.
     ASSIGN_OR_RETURN(admin_server_, StartAdmin(settings_, admin_));
     RETURN_IF_ERROR(OpenDatabases());
-    if (!settings_.http_listen.empty()) RETURN_IF_ERROR(StartHttp(file_limit));
+    if (!settings_.http_listen.empty()) RETURN_IF_ERROR(StartHttp());
     ASSIGN_OR_RETURN(
         server_, Server::Start({.listen = settings_.listen,
                                 .security = ListenerSecurity(settings_),
@@ -134,6 +129,7 @@ class Process {
                                 .max_calls = static_cast<int>(settings_.max_calls),
                                 .log = Log},
                                nodes_));
+    admin_.AddListener("grpc", *server_);
     admin_.SetServing(nodes_, data_.get());
     server_->SetServing(admin_.Readiness().ok());
     if (!settings_.register_as.empty()) {
@@ -150,10 +146,9 @@ class Process {
   // Call it a few times a second.
   void Tick() {
     const bool ready = admin_.Readiness().ok();
-    if (std::exchange(was_ready_, ready) != ready) {
-      server_->SetServing(ready);
-      if (ready) Log(LogLevel::kInfo, "ready");
-    }
+    server_->SetServing(ready);
+    // Only once: the listeners log what comes and goes later, at a limited rate.
+    if (ready && !std::exchange(has_been_ready_, true)) Log(LogLevel::kInfo, "ready");
     if (registration_) {
       const absl::Status status = registration_->status();
       if (std::exchange(last_registration_, status) != status) {
@@ -216,14 +211,15 @@ class Process {
     return absl::OkStatus();
   }
 
-  absl::Status StartHttp(uint64_t file_limit) {
+  absl::Status StartHttp() {
     const Security security = ListenerSecurity(settings_);
     ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(settings_.http_listen, security));
     data_ = std::make_unique<DataRoutes>(nodes_, std::move(access), settings_.http_read_timeout,
                                          std::bind_front(&AdminRoutes::Observe, &admin_));
     ASSIGN_OR_RETURN(http_server_,
-                     StartHttpServer(settings_, settings_.http_listen, file_limit,
+                     StartHttpServer(settings_, settings_.http_listen,
                                      std::bind_front(&DataRoutes::Handle, data_.get())));
+    admin_.AddListener("http", http_server_->listener());
     return absl::OkStatus();
   }
 
@@ -248,14 +244,13 @@ class Process {
   std::unique_ptr<Server> server_;
   std::unique_ptr<ConsulRegistration> registration_;
   absl::Status last_registration_;
-  bool was_ready_ = false;
+  bool has_been_ready_ = false;
 };
 
 // Serves an archive's cache until `stop`. It speaks HTTP on both of the listeners.
 absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notification& stop) {
   const Settings& settings = resolved.databases.begin()->second;
-  const uint64_t file_limit = RaiseFileLimit();
-  AdminRoutes admin;
+  AdminRoutes admin(resolved);
   std::unique_ptr<HttpServer> admin_server;
   std::vector<std::unique_ptr<HttpServer>> servers;
   std::unique_ptr<ArchiveCache> cache;
@@ -279,9 +274,10 @@ absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notificati
     ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(listen, ListenerSecurity(settings)));
     routes.emplace_back(*cache, settings.archive, std::move(access),
                         std::bind_front(&AdminRoutes::Observe, &admin));
-    ASSIGN_OR_RETURN(auto server,
-                     StartHttpServer(settings, listen, file_limit,
-                                     std::bind_front(&CacheRoutes::Handle, &routes.back())));
+    ASSIGN_OR_RETURN(
+        auto server,
+        StartHttpServer(settings, listen, std::bind_front(&CacheRoutes::Handle, &routes.back())));
+    admin.AddListener(servers.empty() ? "cache" : "http", server->listener());
     servers.push_back(std::move(server));
   }
   admin.SetServing(*cache);
@@ -310,14 +306,30 @@ Outcome RunServe(const ServeArgs& args) {
   ASSIGN_OR_RETURN(const ResolvedSettings resolved, ResolveSettings(args.flags, args.config_file));
   SetLogLevel(resolved.process.log_level);
   for (const std::string& warning : resolved.warnings) Log(LogLevel::kWarning, warning);
+  for (const auto& [name, settings] : resolved.databases) {
+    const absl::Status exists = Within("database " + name, CheckRootExists(name, settings));
+    // Settings are often checked away from the data.
+    if (!args.check) RETURN_IF_ERROR(exists);
+    if (!exists.ok()) Log(LogLevel::kWarning, Message(exists));
+  }
   if (args.check) {
     RETURN_IF_ERROR(Check(resolved));
+    RETURN_IF_ERROR(CertificateExpiries(resolved).Check());
+    LogTokenWarnings(resolved, "");
     RETURN_IF_ERROR(Print(resolved.yaml));
     return Exit::kSuccess;
   }
 
   const absl::Notification& stop = WatchSignals();
+  RaiseFileLimit();
   RETURN_IF_ERROR(Check(resolved));
+  // It starts all the same: not every listener needs each certificate, and a renewal needs no
+  // restart.
+  if (const absl::Status valid = CertificateExpiries(resolved).Check(); !valid.ok()) {
+    Log(LogLevel::kError, Message(valid));
+  }
+  // The gRPC server watches its own file.
+  LogTokenWarnings(resolved, resolved.is_cache ? "" : resolved.process.token_file);
   if (resolved.is_cache) {
     RETURN_IF_ERROR(ServeCache(resolved, stop));
   } else {

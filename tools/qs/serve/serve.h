@@ -9,7 +9,7 @@
 namespace qs::program {
 
 struct ServeArgs {
-  Layer flags;
+  Layer flags;  // With the variables that stand in for them.
   std::string config_file;
   bool check = false;
   bool list_settings = false;

@@ -1,0 +1,44 @@
+// Keeps connections from taking the descriptors that storage and health probes need.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "lib/base/mutex.h"
+
+namespace qs::internal {
+
+// One listener's part in the limits that <qs/listener.h> states. Thread-safe.
+//
+// gRPC does not say when it closes a connection. So sockets stay counted until a limit is reached,
+// and only then is each descriptor asked whether it is still the same socket.
+class ConnectionLimit {
+ public:
+  ConnectionLimit(size_t max_connections, bool for_probes);
+  ConnectionLimit(const ConnectionLimit&) = delete;
+  ConnectionLimit& operator=(const ConnectionLimit&) = delete;
+  ~ConnectionLimit();
+
+  // Unavailable if there is no room for another connection.
+  absl::Status Check();
+  // Counts `socket` until it is closed, if there is room for it.
+  absl::Status Admit(int socket);
+  size_t Count();
+
+ private:
+  struct Process;
+
+  void ForgetClosed();
+  absl::Status CheckLocked();
+
+  const size_t max_connections_;
+  const bool for_probes_;
+  // These two are guarded by the process's lock.
+  absl::flat_hash_map<int, ino_t> sockets_;
+  Deadline look_again_at_ = Deadline::Now();
+};
+
+}  // namespace qs::internal
