@@ -1,7 +1,5 @@
 #include "lib/archive/archive_link.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <deque>
 #include <future>
@@ -9,6 +7,7 @@
 #include <utility>
 
 #include "lib/archive/retention.h"
+#include "lib/archive/thread.h"
 #include "lib/base/coding.h"
 #include "lib/base/executor.h"
 #include "lib/base/hash.h"
@@ -65,14 +64,14 @@ class ArchiveStream final : public FrameStream {
         request_(request),
         until_(until),
         halt_(std::move(halt)),
-        position_(request.snapshot() ? 0 : request.after()),
-        thread_([this] {
-          pthread_setname_np(pthread_self(), "qs-archive");
-          absl::Status status = Run();
-          MutexLock lock(mu_);
-          ended_ = std::move(status);
-          changed_.NotifyAll();
-        }) {}
+        position_(request.snapshot() ? 0 : request.after()) {
+    absl::StatusOr<std::thread> thread = StartArchiveThread("qs-archive", [this] { End(Run()); });
+    if (thread.ok()) {
+      thread_ = *std::move(thread);
+    } else {
+      End(thread.status());
+    }
+  }
 
   ~ArchiveStream() override {
     halt_->Now();
@@ -80,7 +79,7 @@ class ArchiveStream final : public FrameStream {
       MutexLock lock(mu_);
       changed_.NotifyAll();
     }
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
   }
 
   absl::StatusOr<bool> Read(v1::Frame& frame, Deadline deadline) override {
@@ -114,6 +113,12 @@ class ArchiveStream final : public FrameStream {
     absl::Duration fresh_at;
   };
 
+  void End(absl::Status status) {
+    MutexLock lock(mu_);
+    ended_ = std::move(status);
+    changed_.NotifyAll();
+  }
+
   absl::Status Send(v1::Frame frame) {
     MutexLock lock(mu_);
     while (offered_ && !halt_->reached()) changed_.Wait(mu_);
@@ -137,8 +142,9 @@ class ArchiveStream final : public FrameStream {
 
     while (true) {
       const absl::Status status = SendLog(shown);
-      const bool lost = absl::IsNotFound(status) || absl::IsDataLoss(status);
-      if (lost && shown.snapshot.index > position_) return absl::OutOfRangeError(status.message());
+      if (IsLost(status) && shown.snapshot.index > position_) {
+        return absl::OutOfRangeError(status.message());
+      }
       QS_RETURN_IF_ERROR(status);
       if (until_) return absl::UnavailableError("the archive has been read");
       do {
@@ -226,24 +232,11 @@ class ArchiveStream final : public FrameStream {
     return Send(std::move(end));
   }
 
-  // The segments that hold the entries after `position_`.
-  absl::StatusOr<std::deque<ObjectId>> FindLog(Manifest page) {
-    std::deque<ObjectId> ids;
-    while (true) {
-      for (auto id = page.log.rbegin(); id != page.log.rend() && id->index > position_; ++id) {
-        ids.push_front(*id);
-      }
-      if (page.after <= position_) return ids;
-      if (!page.continues) {
-        return absl::NotFoundError(fmt::format("the archive's log starts at {}", page.after + 1));
-      }
-      QS_ASSIGN_OR_RETURN(page, ReadPage(*page.previous));
-    }
-  }
-
   absl::Status SendLog(const Manifest& manifest) {
     constexpr size_t kShortBacklog = 8;
-    QS_ASSIGN_OR_RETURN(std::deque<ObjectId> ids, FindLog(manifest));
+    QS_ASSIGN_OR_RETURN(
+        std::deque<ObjectId> ids,
+        FindLog(manifest, position_, [this](const ObjectId& id) { return ReadPage(id); }));
     if (ids.size() > kShortBacklog && !pin_) pin_.emplace(source_->bucket(), position_);
     const bool short_backlog = ids.size() <= kShortBacklog;
     for (ReadAhead segments(*source_, std::move(ids), *halt_);

@@ -1,13 +1,13 @@
 #include "lib/archive/archiver.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <map>
 #include <thread>
 #include <utility>
 
+#include "lib/archive/current_tracker.h"
+#include "lib/archive/thread.h"
 #include "lib/archive/upkeep.h"
 #include "lib/base/coding.h"
 #include "lib/base/status.h"
@@ -23,6 +23,7 @@ constexpr uint64_t kRequestCost = uint64_t{32} << 10;
 constexpr uint64_t kLeastLogCostForSnapshot = uint64_t{4} << 20;
 constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
 constexpr absl::Duration kPauseWhileClosing = absl::Milliseconds(200);
+constexpr absl::Duration kPauseWithoutThread = absl::Milliseconds(250);
 
 // What the node holds at the start of a round.
 struct Holding {
@@ -41,22 +42,27 @@ class Archiver final : public Component {
         bucket_(std::move(bucket)),
         options_(std::move(options)),
         trouble_(core, "publishing to " + options_.url),
+        damage_trouble_(core, "restoring from " + options_.url),
+        current_(*bucket_),
         upkeep_(core, bucket_, options_, [this] {
           MutexLock lock(mu_);
-          snapshot_arrived_ = true;
+          news_ = true;
           changed_.NotifyAll();
         }) {}
 
   void Start() override {
-    upkeep_.Start();
-    thread_ = std::thread([this] {
-      pthread_setname_np(pthread_self(), "qs-archiver");
-      Run();
-    });
+    absl::StatusOr<std::thread> thread = StartArchiveThread("qs-archiver", [this] { Run(); });
+    if (thread.ok()) {
+      thread_ = *std::move(thread);
+      return;
+    }
+    trouble_.Note(thread.status());
+    RunAt(Deadline::After(kPauseWithoutThread), starting_.Wrap([this] { Start(); }));
   }
 
   void Stop() override {
-    if (!thread_.joinable()) return;
+    starting_.Close();
+    if (!thread_.joinable() && !trouble_.failing()) return;  // It was never started.
     // Waits for a commit that began before the core closed.
     core_.AwaitCommit();
     {
@@ -65,7 +71,7 @@ class Archiver final : public Component {
       halt_.At(*close_by_);
       changed_.NotifyAll();
     }
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
     upkeep_.Stop();
     if (core_.ready() && archived_ < core_.index()) {
       core_.Log(LogLevel::kError,
@@ -79,6 +85,7 @@ class Archiver final : public Component {
         stats.position.index - std::min(stats.archive_index, stats.position.index);
     stats.archive_bytes = bytes_;
     trouble_.Report(stats);
+    damage_trouble_.Report(stats);
     upkeep_.Report(stats);
   }
 
@@ -100,7 +107,8 @@ class Archiver final : public Component {
       const absl::StatusOr<Outcome> outcome = PublishDespiteRivals();
       trouble_.Note(outcome.status());
       const auto is = [&outcome](Outcome one) { return outcome.ok() && *outcome == one; };
-      upkeep_.AllowExpiry(!close_by && (is(Outcome::kDone) || is(Outcome::kMore)));
+      const bool accepted = is(Outcome::kDone) || is(Outcome::kMore);
+      upkeep_.SetPublished(accepted && !close_by ? current_.newest() : std::nullopt);
       backoff = outcome.ok() ? absl::ZeroDuration()
                              : std::min(std::max(2 * backoff, options_.interval), kLongestBackoff);
       if (is(Outcome::kMore)) continue;
@@ -119,7 +127,7 @@ class Archiver final : public Component {
       const Deadline next = Deadline::After(
           std::max({options_.interval - took, backoff, outcome.ok() ? -took : took}));
       MutexLock lock(mu_);
-      while (!close_by_ && !std::exchange(snapshot_arrived_, false) && changed_.Wait(mu_, next)) {
+      while (!close_by_ && !std::exchange(news_, false) && changed_.Wait(mu_, next)) {
       }
       close_by = close_by_;
     }
@@ -138,16 +146,16 @@ class Archiver final : public Component {
 
   absl::StatusOr<Outcome> Publish() {
     if (!core_.ready()) return Outcome::kNothingYet;
-    const absl::StatusOr<Bucket::Object> stored = bucket_->Get(kCurrent, std::nullopt, {halt_});
-    Manifest old;
-    // The latest that its freshness can be by this node's clock; another clock may have written it.
-    absl::Time fresh_by = absl::InfinitePast();
-    if (!absl::IsNotFound(stored.status())) {
-      QS_RETURN_IF_ERROR(stored.status());
-      QS_ASSIGN_OR_RETURN(old, Manifest::Unseal(stored->bytes));
-      fresh_by = core_.clock().Wall() - stored->unchanged_for - old.AgeWhenWritten();
-    }
+    QS_RETURN_IF_ERROR(upkeep_.Start());
+    QS_ASSIGN_OR_RETURN(const std::optional<Bucket::Object> stored, current_.Fetch({halt_}));
     QS_ASSIGN_OR_RETURN(const Holding ours, Hold());
+    QS_ASSIGN_OR_RETURN(
+        const CurrentTracker::Basis basis,
+        current_.BasisFor(stored, {*ours.lineage, ours.index}, *ours.database, {halt_}));
+    const Manifest& old = basis.manifest;
+    NoteDamage(basis.damage, old);
+    // The latest that its freshness can be by this node's clock; another clock may have written it.
+    const absl::Time fresh_by = core_.clock().Wall() - basis.unchanged_for - old.AgeWhenWritten();
     const absl::StatusOr<Verdict> verdict =
         Judge({old.lineage, old.index}, {*ours.lineage, ours.index}, core_.sole_root());
     QS_RETURN_IF_ERROR(Annotate(verdict.status(), "the archive refuses this node as its upstream"));
@@ -166,21 +174,37 @@ class Archiver final : public Component {
     // The bucket's clock is coarse, so taking `fresh_by` alone would gain time in every round.
     next.fresh_at = std::min(next.fresh_at, fresh_by);
     if (next.index >= ours.index) next.fresh_at = std::max(next.fresh_at, ours.fresh_at);
-    if (next.index != old.index || next.snapshot.nonce != old.snapshot.nonce ||
+    if (!basis.damage.ok() || next.index != old.index ||
+        next.snapshot.nonce != old.snapshot.nonce ||
         next.lineage.generation() != old.lineage.generation() ||
         next.fresh_at < old.fresh_at - options_.interval / 2 ||
         next.fresh_at > old.fresh_at + options_.interval / 2) {
-      // A CURRENT that is begun anew must outrank the copies of the one that was deleted.
-      if (next.sequence == 0)
-        next.sequence = std::max<int64_t>(absl::ToUnixMicros(next.written_at), 0);
-      ++next.sequence;
-      QS_RETURN_IF_ERROR(
-          bucket_->Put(kCurrent, next.Seal(), stored.ok() ? stored->etag : "", {halt_}));
+      // It must outrank the copies of any later CURRENT that has been lost.
+      const uint64_t micros = std::max<int64_t>(absl::ToUnixMicros(next.written_at), 0);
+      next.sequence = std::max(next.sequence + 1, micros);
+      QS_RETURN_IF_ERROR(bucket_->Put(kCurrent, next.Seal(), basis.etag, {halt_}));
+      current_.NoteWritten(next);
+      // Whatever took CURRENT may have taken more, so the old snapshot is no longer trusted.
+      if (!basis.damage.ok() && old.sequence > 0)
+        damage_ = {basis.damage, old.snapshot, old.snapshot};
+      NoteDamage(absl::OkStatus(), next);
       archived_ = next.index;
       unlisted_segments_.clear();
       last_page_.reset();
     }
     return next.index < ours.index ? Outcome::kMore : Outcome::kDone;
+  }
+
+  // Keeps damage on show until CURRENT is whole and has a snapshot that leads round it.
+  void NoteDamage(const absl::Status& of_current, const Manifest& manifest) {
+    if (std::optional<Damage> found = upkeep_.TakeDamage();
+        found && found->Affects(manifest.snapshot)) {
+      damage_ = std::move(found);
+    }
+    if (damage_ && (manifest.sequence == 0 || !damage_->Affects(manifest.snapshot)))
+      damage_.reset();
+    const absl::Status& cause = of_current.ok() && damage_ ? damage_->status : of_current;
+    damage_trouble_.Note(Annotate(cause, "writing a new snapshot because of damage"));
   }
 
   // In this order, each holds of the next: the index has all that the time promises, and the
@@ -203,16 +227,19 @@ class Archiver final : public Component {
     if (snapshot) {
       const Index beyond =
           broken || snapshot->order.base ? manifest.index : manifest.snapshot.index;
+      const bool mends = damage_ && !broken && !damage_->Affects(snapshot->id) &&
+                         snapshot->id.index >= manifest.snapshot.index;
       if (snapshot->order.generation != generation ||
           snapshot->epoch != ours.lineage->EpochAt(snapshot->id.index) ||
-          (!diverged && snapshot->id.index <= beyond)) {
+          (!diverged && !mends && snapshot->id.index <= beyond)) {
         upkeep_.DropUploaded();
         snapshot.reset();
       }
     }
     if (!snapshot) {
       // Expiry takes a snapshot to supersede every object of an earlier generation.
-      if (broken || (manifest.lineage.generation() == generation && SnapshotDue(manifest))) {
+      if (broken ||
+          (manifest.lineage.generation() == generation && (damage_ || SnapshotDue(manifest)))) {
         upkeep_.Order({broken, generation, manifest.log_cost});
       }
       return !broken;
@@ -307,19 +334,24 @@ class Archiver final : public Component {
   const ArchiveOptions options_;
   Halt halt_;
   Trouble trouble_;
+  Trouble damage_trouble_;
   std::atomic<Index> archived_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
 
-  // What rounds that then failed have uploaded, for the next to use. Only the thread touches these.
+  // Only the thread touches these.
+  CurrentTracker current_;
+  std::optional<Damage> damage_;
+  // What rounds that then failed have uploaded, for the next to use.
   std::map<Index, Segment> unlisted_segments_;  // By the index that each follows.
   std::optional<std::pair<std::string, ObjectId>> last_page_;
 
   Mutex mu_;
   CondVar changed_;
   std::optional<Deadline> close_by_ ABSL_GUARDED_BY(mu_);
-  bool snapshot_arrived_ ABSL_GUARDED_BY(mu_) = false;
+  bool news_ ABSL_GUARDED_BY(mu_) = false;
 
   Upkeep upkeep_;
+  Gate starting_;
   std::thread thread_;
 };
 

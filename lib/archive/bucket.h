@@ -29,6 +29,11 @@ class Bucket {
   struct Listed {
     std::string name;
     absl::Time modified;  // By the bucket's own clock.
+    uint64_t size = 0;
+  };
+  struct Names {
+    std::string prefix = {};
+    std::string after = {};  // Only those that sort after this.
   };
 
   // Does no I/O.
@@ -45,8 +50,8 @@ class Bucket {
                            const std::optional<std::string>& replaces,
                            const Patience& patience) = 0;
   virtual absl::Status Delete(const std::string& name, const Patience& patience) = 0;
-  // The names that start with `prefix`, without the objects of databases nested under this one.
-  virtual absl::StatusOr<std::vector<Listed>> List(const std::string& prefix,
+  // Without the objects of databases nested under this one.
+  virtual absl::StatusOr<std::vector<Listed>> List(const Names& names,
                                                    const Patience& patience) = 0;
 };
 

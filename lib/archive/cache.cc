@@ -18,6 +18,7 @@ namespace {
 constexpr uint64_t kCacheChunkBytes = uint64_t{128} << 10;
 constexpr uint64_t kChunksPerFlight = (uint64_t{4} << 20) / kCacheChunkBytes;
 constexpr int kMostFlights = 16;
+constexpr int kMostLooksAtDisk = 4;
 constexpr uint64_t kMostWaitingBytes = uint64_t{2} << 30;
 
 using Done = std::function<void(absl::StatusOr<ArchiveCache::Bytes>)>;
@@ -80,7 +81,8 @@ class DiskCache final : public ArchiveCache {
       databases_[name] = {
           prefix, bucket,
           std::make_unique<CurrentCopy>(
-              bucket, store_->folder(), fmt::format("CURRENT-{:016x}", Hash(prefix)),
+              bucket, store_->folder(),
+              fmt::format("{}{:016x}", ChunkStore::kCurrentPrefix, Hash(prefix)),
               options.poll_interval, [this, name = name](const absl::Status& status) {
                 // A database may be configured before anything has published it.
                 if (!absl::IsNotFound(status)) NoteBucket(Annotate(status, "polling " + name));
@@ -127,7 +129,8 @@ class DiskCache final : public ArchiveCache {
     for (uint64_t chunk = read.offset / kCacheChunkBytes; chunk * kCacheChunkBytes < end; ++chunk) {
       missing.push_back(chunk);
     }
-    do {
+    // A chunk that is held but cannot be read must not keep this looking at the disk.
+    for (int looks = 1;; ++looks) {
       std::erase_if(missing, [&](uint64_t chunk) {
         std::optional<std::string> bytes = store_->Get(object->KeyOf(chunk));
         if (!bytes) return false;
@@ -138,7 +141,9 @@ class DiskCache final : public ArchiveCache {
         ++hits_;
         return request->Finish(/*hit=*/true);
       }
-    } while (!Await(*object, missing, read.store, request));
+      if (Await(*object, missing, read.store, /*look_again=*/looks < kMostLooksAtDisk, request))
+        return;
+    }
   }
 
   ArchiveCacheStats Stats() override {
@@ -164,14 +169,15 @@ class DiskCache final : public ArchiveCache {
     return absl::NotFoundError(Quote(name) + " is not the name of an immutable object");
   }
 
-  // Joins or starts the flights of the missing chunks. False if one has meanwhile reached the disk.
+  // Joins or starts the flights of the missing chunks. With `look_again`, returns false instead
+  // if one has meanwhile reached the disk.
   bool Await(const Object& object, const std::vector<uint64_t>& missing, bool store,
-             const std::shared_ptr<Request>& request) {
+             bool look_again, const std::shared_ptr<Request>& request) {
     {
       MutexLock lock(mu_);
       for (const uint64_t chunk : missing) {
         const std::string key = object.KeyOf(chunk);
-        if (!flights_.contains(key) && store_->Has(key)) return false;
+        if (look_again && !flights_.contains(key) && store_->Has(key)) return false;
       }
       ++misses_;
       if (waiting_bytes_ + (request->end - request->begin) <= kMostWaitingBytes) {

@@ -18,6 +18,18 @@ constexpr const char* kMarkerName = "QS-CACHE";
 
 std::string NameOf(uint64_t id) { return fmt::format("{:016x}", id); }
 
+std::optional<uint64_t> IdOf(const std::string& name) {
+  uint64_t id = 0;
+  return absl::SimpleHexAtoi(name, &id) && NameOf(id) == name ? std::optional(id) : std::nullopt;
+}
+
+// A saved CURRENT will do if the marker has been lost.
+bool MarksACache(const FileInfo& file) {
+  const std::string_view saved = ChunkStore::kCurrentPrefix;
+  return file.name == kMarkerName ||
+         (file.name.starts_with(saved) && IdOf(file.name.substr(saved.size())));
+}
+
 // Another hash of the key than the one that names the file, so a collision reads as damage.
 uint64_t ChecksumOf(std::string_view key, std::string_view bytes) {
   return Hash(bytes, Hash(key, 1));
@@ -37,7 +49,7 @@ absl::StatusOr<std::unique_ptr<ChunkStore>> ChunkStore::Open(const std::string& 
   const std::string folder = std::filesystem::absolute(dir, ignored).string() + "/";
   QS_RETURN_IF_ERROR(CreateFolder(folder));
   QS_ASSIGN_OR_RETURN(std::vector<FileInfo> files, ListFiles(folder));
-  if (!files.empty() && std::ranges::count(files, kMarkerName, &FileInfo::name) == 0) {
+  if (!files.empty() && std::ranges::none_of(files, MarksACache)) {
     return absl::FailedPreconditionError(
         fmt::format("{} is not a cache's directory: it holds {}; choose an empty one", Quote(dir),
                     Quote(files[0].name)));
@@ -54,9 +66,9 @@ absl::StatusOr<std::unique_ptr<ChunkStore>> ChunkStore::Open(const std::string& 
   std::ranges::sort(files, {}, &FileInfo::modified);
   MutexLock lock(self.mu_);
   for (const FileInfo& file : files) {
-    uint64_t id = 0;
-    if (!absl::SimpleHexAtoi(file.name, &id) || NameOf(id) != file.name) continue;
-    self.by_id_[id] = self.by_use_.insert(self.by_use_.end(), {id, DiskBytes(file.size)});
+    const std::optional<uint64_t> id = IdOf(file.name);
+    if (!id) continue;
+    self.by_id_[*id] = self.by_use_.insert(self.by_use_.end(), {*id, DiskBytes(file.size)});
     self.used_bytes_ += DiskBytes(file.size);
   }
   self.Reserve(0);  // The limit may have been lowered.
@@ -84,7 +96,10 @@ std::optional<std::string> ChunkStore::Get(std::string_view key) {
     if (found == by_id_.end()) return std::nullopt;
     by_use_.splice(by_use_.end(), by_use_, found->second);
   }
-  if (const absl::StatusOr<File> file = File::Open(PathOf(id), O_RDONLY); file.ok()) {
+  const absl::StatusOr<File> file = File::Open(PathOf(id), O_RDONLY);
+  // A want of descriptors says nothing about the file, and must not empty the cache.
+  if (absl::IsUnavailable(file.status())) return std::nullopt;
+  if (file.ok()) {
     const std::string contents = file->Read(0, kMaxFileBytes).value_or("");
     ByteReader reader(contents);
     const auto checksum = reader.Fixed<uint64_t>();

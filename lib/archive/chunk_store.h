@@ -18,10 +18,14 @@ namespace qs::internal {
 // reads as missing, so no write needs to be synced.
 class ChunkStore {
  public:
+  // With 16 hexadecimal digits, it names a copy of CURRENT in the same folder.
+  static constexpr std::string_view kCurrentPrefix = "CURRENT-";
+
   static absl::StatusOr<std::unique_ptr<ChunkStore>> Open(const std::string& dir,
                                                           uint64_t limit_bytes);
 
   bool Has(std::string_view key) const;
+  // While a file cannot be opened, this gives nothing although Has is true.
   std::optional<std::string> Get(std::string_view key);
   absl::Status Put(std::string_view key, std::string_view bytes);
 

@@ -1,13 +1,21 @@
 #include <fcntl.h>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "lib/archive/bucket.h"
 #include "lib/archive/files.h"
+#include "lib/base/backoff.h"
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
 namespace {
+
+bool MayPass(const absl::Status& status) { return absl::IsUnavailable(status); }
+template <typename T>
+bool MayPass(const absl::StatusOr<T>& result) {
+  return MayPass(result.status());
+}
 
 class FileBucket final : public Bucket {
  public:
@@ -15,8 +23,42 @@ class FileBucket final : public Bucket {
 
   absl::StatusOr<Object> Get(const std::string& name, std::optional<Range> range,
                              const Patience& patience) override {
+    return Retry<absl::StatusOr<Object>>(patience, [&] { return Read(name, range); });
+  }
+
+  absl::Status Put(const std::string& name, std::string_view bytes,
+                   const std::optional<std::string>& replaces, const Patience& patience) override {
+    return Retry<absl::Status>(patience, [&] { return Write(name, bytes, replaces); });
+  }
+
+  absl::Status Delete(const std::string& name, const Patience& patience) override {
+    return Retry<absl::Status>(patience, [&] { return RemoveFile(folder_ + name); });
+  }
+
+  absl::StatusOr<std::vector<Listed>> List(const Names& names, const Patience& patience) override {
+    const auto files = Retry<absl::StatusOr<std::vector<FileInfo>>>(
+        patience, [&] { return ListFiles(folder_, names.prefix); });
+    std::vector<Listed> all;
+    if (absl::IsNotFound(files.status())) return all;
+    QS_RETURN_IF_ERROR(files.status());
+    for (const FileInfo& file : *files) {
+      if (file.name > names.after) all.push_back({file.name, file.modified, file.size});
+    }
+    return all;
+  }
+
+ private:
+  template <typename Result>
+  static Result Retry(const Patience& patience, absl::FunctionRef<Result()> attempt) {
+    if (patience.halt.reached()) return absl::CancelledError("the request was given up");
+    for (Backoff backoff(patience);;) {
+      Result result = attempt();
+      if (!MayPass(result) || !backoff.Pause()) return result;
+    }
+  }
+
+  absl::StatusOr<Object> Read(const std::string& name, std::optional<Range> range) const {
     constexpr Range kSmallObject{0, uint64_t{16} << 20};
-    QS_RETURN_IF_ERROR(CheckHalt(patience));
     QS_ASSIGN_OR_RETURN(const File file, File::Open(folder_ + name, O_RDONLY));
     QS_ASSIGN_OR_RETURN(const FileInfo info, file.Info());
     const auto [offset, length] = range.value_or(kSmallObject);
@@ -26,40 +68,18 @@ class FileBucket final : public Bucket {
                   std::max(absl::Now() - info.modified, absl::ZeroDuration())};
   }
 
-  absl::Status Put(const std::string& name, std::string_view bytes,
-                   const std::optional<std::string>& replaces, const Patience& patience) override {
-    QS_RETURN_IF_ERROR(CheckHalt(patience));
+  absl::Status Write(const std::string& name, std::string_view bytes,
+                     const std::optional<std::string>& replaces) const {
     QS_RETURN_IF_ERROR(CreateFolder(folder_));
     if (!replaces) return ReplaceFile(folder_, name, bytes);
 
     // A file, since over NFS a folder's lock binds only its own host.
     QS_ASSIGN_OR_RETURN(const File lock, File::Open(folder_ + "+lock", O_RDWR | O_CREAT));
     QS_RETURN_IF_ERROR(lock.TryLock());
-    const absl::StatusOr<Object> old = Get(name, std::nullopt, patience);
+    const absl::StatusOr<Object> old = Read(name, std::nullopt);
     if (!absl::IsNotFound(old.status())) QS_RETURN_IF_ERROR(old.status());
     if (*replaces != (old.ok() ? old->etag : "")) return absl::AbortedError(name + " has changed");
     return ReplaceFile(folder_, name, bytes);
-  }
-
-  absl::Status Delete(const std::string& name, const Patience& patience) override {
-    QS_RETURN_IF_ERROR(CheckHalt(patience));
-    return RemoveFile(folder_ + name);
-  }
-
-  absl::StatusOr<std::vector<Listed>> List(const std::string& prefix,
-                                           const Patience& /*patience*/) override {
-    QS_ASSIGN_OR_RETURN(const std::vector<FileInfo> files, ListFiles(folder_));
-    std::vector<Listed> all;
-    for (const FileInfo& file : files) {
-      if (file.name.starts_with(prefix)) all.push_back({file.name, file.modified});
-    }
-    return all;
-  }
-
- private:
-  static absl::Status CheckHalt(const Patience& patience) {
-    return patience.halt.reached() ? absl::CancelledError("the request was given up")
-                                   : absl::OkStatus();
   }
 
   const std::string folder_;

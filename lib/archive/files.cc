@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -17,13 +18,20 @@
 namespace qs::internal {
 namespace {
 
+absl::StatusCode CodeOf(int error) {
+  constexpr std::array kPassing = {EAGAIN, EINTR,  EIO,    EMFILE,   ENFILE,
+                                   ENOLCK, ENOMEM, ESTALE, ETIMEDOUT};
+  if (error == ENOENT) return absl::StatusCode::kNotFound;
+  return std::ranges::count(kPassing, error) > 0 ? absl::StatusCode::kUnavailable
+                                                 : absl::StatusCode::kFailedPrecondition;
+}
+
 // Reads errno unless `succeeded`.
 absl::Status Check(bool succeeded, std::string_view action, const std::string& path) {
   if (succeeded) return absl::OkStatus();
   const int error = errno;
-  return {
-      error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kFailedPrecondition,
-      fmt::format("cannot {} {}: {}", action, Quote(path), std::generic_category().message(error))};
+  return {CodeOf(error), fmt::format("cannot {} {}: {}", action, Quote(path),
+                                     std::generic_category().message(error))};
 }
 
 FileInfo ToInfo(std::string name, const struct stat& info) {
@@ -99,16 +107,18 @@ absl::Status CreateFolder(const std::string& path) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<FileInfo>> ListFiles(const std::string& folder) {
+absl::StatusOr<std::vector<FileInfo>> ListFiles(const std::string& folder,
+                                                std::string_view prefix) {
   const std::unique_ptr<DIR, int (*)(DIR*)> dir(opendir(folder.c_str()), closedir);
   QS_RETURN_IF_ERROR(Check(dir != nullptr, "list", folder));
   std::vector<FileInfo> files;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream.
   for (errno = 0; const dirent* entry = readdir(dir.get()); errno = 0) {
+    if (!std::string_view(entry->d_name).starts_with(prefix)) continue;
     struct stat info = {};
-    if (fstatat(dirfd(dir.get()), entry->d_name, &info, 0) == 0 && S_ISREG(info.st_mode)) {
-      files.push_back(ToInfo(entry->d_name, info));
-    }
+    const bool examined = fstatat(dirfd(dir.get()), entry->d_name, &info, 0) == 0;
+    QS_RETURN_IF_ERROR(Check(examined || errno == ENOENT, "list", folder));
+    if (examined && S_ISREG(info.st_mode)) files.push_back(ToInfo(entry->d_name, info));
   }
   QS_RETURN_IF_ERROR(Check(errno == 0, "list", folder));
   return files;

@@ -1,4 +1,5 @@
-// The file operations that a directory archive and the read cache share.
+// The file operations that a directory archive and the read cache share. An error that may
+// pass by itself, such as a want of descriptors, is Unavailable.
 #pragma once
 
 #include <cstdint>
@@ -43,8 +44,9 @@ class File {
 
 // With its parents, durably.
 absl::Status CreateFolder(const std::string& path);
-// Regular files only.
-absl::StatusOr<std::vector<FileInfo>> ListFiles(const std::string& folder);
+// The regular files whose names start with `prefix`: all of them, or an error.
+absl::StatusOr<std::vector<FileInfo>> ListFiles(const std::string& folder,
+                                                std::string_view prefix = "");
 // Atomically and durably, by way of NAME.tmp.
 absl::Status ReplaceFile(const std::string& folder, const std::string& name,
                          std::string_view bytes);

@@ -76,8 +76,11 @@ std::optional<ObjectId> ObjectId::Parse(std::string_view name) {
 }
 
 std::string ObjectId::Name() const {
-  return fmt::format("{}-{}-{:012}-{:016x}-{}", kKindNames[static_cast<size_t>(kind)], generation,
-                     index, nonce, size);
+  return fmt::format("{}{:012}-{:016x}-{}", SeriesPrefix(), index, nonce, size);
+}
+
+std::string ObjectId::SeriesPrefix() const {
+  return fmt::format("{}-{}-", kKindNames[static_cast<size_t>(kind)], generation);
 }
 
 absl::StatusOr<Manifest> Manifest::Decode(std::string_view encoded) {
@@ -131,6 +134,22 @@ absl::StatusOr<Manifest> Manifest::Unseal(std::string_view object) {
 }
 
 std::string Manifest::Seal() const { return WithChecksum(kCurrent, Pack(Encode())); }
+
+absl::StatusOr<std::deque<ObjectId>> FindLog(
+    Manifest page, Index position,
+    absl::FunctionRef<absl::StatusOr<Manifest>(const ObjectId&)> read_page) {
+  std::deque<ObjectId> ids;
+  while (true) {
+    for (auto id = page.log.rbegin(); id != page.log.rend() && id->index > position; ++id) {
+      ids.push_front(*id);
+    }
+    if (page.after <= position) return ids;
+    if (!page.continues) {
+      return absl::NotFoundError(fmt::format("the archive's log starts at {}", page.after + 1));
+    }
+    QS_ASSIGN_OR_RETURN(page, read_page(*page.previous));
+  }
+}
 
 absl::StatusOr<SnapshotIndex> SnapshotIndex::Decode(std::string_view encoded) {
   ByteReader reader(encoded);

@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "lib/archive/bucket.h"
@@ -33,6 +35,8 @@ struct ObjectId {
   // Accepts only what Name gives.
   static std::optional<ObjectId> Parse(std::string_view name);
   std::string Name() const;
+  // How the names of its kind and generation begin. They sort by index.
+  std::string SeriesPrefix() const;
 };
 
 // What CURRENT holds, and each page, which is an earlier CURRENT.
@@ -70,6 +74,11 @@ struct Manifest {
   auto order() const { return std::tuple(lineage.generation(), index, sequence); }
 };
 
+// The segments that hold the entries after `position`. NotFound if the log starts later.
+absl::StatusOr<std::deque<ObjectId>> FindLog(
+    Manifest page, Index position,
+    absl::FunctionRef<absl::StatusOr<Manifest>(const ObjectId&)> read_page);
+
 // What a snapshot object holds.
 struct SnapshotIndex {
   struct Part {
@@ -98,6 +107,11 @@ absl::StatusOr<std::string> JoinValues(std::string_view keys, std::string_view v
 absl::Status CheckObject(const std::string& name, std::string_view object);
 // Checks it and returns its contents.
 absl::StatusOr<std::string> UnsealObject(const std::string& name, std::string_view object);
+
+// Whether reading an object failed because it is missing or damaged.
+inline bool IsLost(const absl::Status& status) {
+  return absl::IsNotFound(status) || absl::IsDataLoss(status);
+}
 
 // `id` gets its nonce and size here.
 absl::StatusOr<ObjectId> WriteObject(Bucket& bucket, ObjectId id, std::string_view contents,

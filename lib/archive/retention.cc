@@ -28,8 +28,11 @@ absl::StatusOr<std::optional<ObjectId>> FindFloor(Bucket& bucket, Manifest page,
     const auto found = written.find(page.snapshot.Name());
     if (found != written.end() && found->second <= cutoff) return page.snapshot;
     if (!page.previous || !written.contains(page.previous->Name())) return std::nullopt;
-    QS_ASSIGN_OR_RETURN(const std::string contents, ReadObject(bucket, *page.previous, patience));
-    QS_ASSIGN_OR_RETURN(page, Manifest::Decode(contents));
+    const absl::StatusOr<std::string> contents = ReadObject(bucket, *page.previous, patience);
+    // What lies beyond a lost page goes when a snapshot on this side of it is old enough.
+    if (IsLost(contents.status())) return std::nullopt;
+    QS_RETURN_IF_ERROR(contents.status());
+    QS_ASSIGN_OR_RETURN(page, Manifest::Decode(*contents));
   }
 }
 
@@ -39,9 +42,9 @@ std::optional<ObjectId> IdOf(const std::string& name) {
 }
 
 absl::StatusOr<Index> LowestPin(Bucket& bucket, absl::Time now, const Patience& patience) {
-  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> pins, bucket.List("pin-", patience));
+  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> pins, bucket.List({"pin-"}, patience));
   Index lowest = UINT64_MAX;
-  for (const auto& [name, modified] : pins) {
+  for (const auto& [name, modified, size] : pins) {
     const std::optional<ObjectId> id = IdOf(name);
     if (id && now - modified < kPinTerm) lowest = std::min(lowest, id->index);
   }
@@ -52,17 +55,20 @@ absl::StatusOr<Index> LowestPin(Bucket& bucket, absl::Time now, const Patience& 
 
 absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
                                        const Patience& patience) {
-  QS_ASSIGN_OR_RETURN(const Bucket::Object current, bucket.Get(kCurrent, std::nullopt, patience));
-  QS_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Unseal(current.bytes));
-  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> listed, bucket.List("", patience));
+  const absl::StatusOr<Bucket::Object> current = bucket.Get(kCurrent, std::nullopt, patience);
+  absl::StatusOr<Manifest> manifest =
+      current.ok() ? Manifest::Unseal(current->bytes) : current.status();
+  if (IsLost(manifest.status())) return 0;  // Publishing reports and mends that.
+  QS_RETURN_IF_ERROR(manifest.status());
+  QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> listed, bucket.List({}, patience));
   Times written;
-  for (const auto& [name, modified] : listed) written[name] = modified;
+  for (const auto& [name, modified, size] : listed) written[name] = modified;
   const absl::Time now = written[kCurrent];
   QS_ASSIGN_OR_RETURN(const std::optional<ObjectId> floor,
-                      FindFloor(bucket, std::move(manifest), written, now - retention, patience));
+                      FindFloor(bucket, *std::move(manifest), written, now - retention, patience));
 
   std::vector<std::pair<Index, std::string>> expired;
-  for (const auto& [name, modified] : listed) {
+  for (const auto& [name, modified, size] : listed) {
     const std::optional<ObjectId> id = IdOf(name);
     if (!id) continue;
     if (id->kind != ObjectKind::kPin) {

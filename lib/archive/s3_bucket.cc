@@ -93,15 +93,15 @@ class S3Bucket final : public Bucket {
     return Send({"DELETE", UrlOf(name)}, patience).status();
   }
 
-  absl::StatusOr<std::vector<Listed>> List(const std::string& prefix,
-                                           const Patience& patience) override {
+  absl::StatusOr<std::vector<Listed>> List(const Names& names, const Patience& patience) override {
     std::vector<Listed> all;
     for (std::string token;;) {
       // Sorted, since libcurl signs the query as it stands.
-      const std::string url =
-          fmt::format("{}?{}delimiter=%2F&list-type=2&prefix={}", root_,
-                      token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&",
-                      UrlEscape(folder_ + prefix));
+      const std::string url = fmt::format(
+          "{}?{}delimiter=%2F&list-type=2&prefix={}{}", root_,
+          token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&",
+          UrlEscape(folder_ + names.prefix),
+          names.after.empty() ? "" : "&start-after=" + UrlEscape(folder_ + names.after));
       QS_ASSIGN_OR_RETURN(const HttpReply reply, Send({.url = url}, patience));
       const std::vector<absl::string_view> items = absl::StrSplit(reply.body, "<Contents>");
       bool intact = absl::StrContains(reply.body, "</ListBucketResult>");
@@ -109,7 +109,8 @@ class S3Bucket final : public Bucket {
         const std::string key = Element(items[i], "Key");
         Listed& listed = all.emplace_back(Listed{key.substr(key.rfind('/') + 1), {}});
         intact &= absl::ParseTime(absl::RFC3339_full, Element(items[i], "LastModified"),
-                                  &listed.modified, nullptr);
+                                  &listed.modified, nullptr) &&
+                  absl::SimpleAtoi(Element(items[i], "Size"), &listed.size);
       }
       if (intact && Element(reply.body, "IsTruncated") == "false") return all;
       const std::string next = Element(reply.body, "NextContinuationToken");

@@ -1,11 +1,10 @@
 #include "lib/archive/upkeep.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "lib/archive/retention.h"
+#include "lib/archive/thread.h"
 #include "lib/base/status.h"
 #include "lib/replication/snapshot.h"
 #include "qs/v1/replication.pb.h"
@@ -23,28 +22,29 @@ void Trouble::Note(const absl::Status& status) {
 
 void Trouble::Report(NodeStats& stats) const {
   stats.archive_failures += failures_;
-  if (last_ != absl::StatusCode::kOk) stats.archive_failing = 1;
+  if (failing()) stats.archive_failing = 1;
 }
 
 Upkeep::Upkeep(Core& core, std::shared_ptr<Bucket> bucket, const ArchiveOptions& options,
-               std::function<void()> on_uploaded)
+               std::function<void()> on_news)
     : core_(core),
       bucket_(std::move(bucket)),
       options_(options),
-      on_uploaded_(std::move(on_uploaded)),
+      on_news_(std::move(on_news)),
       upload_trouble_(core, "uploading a snapshot to " + options.url),
-      expiry_trouble_(core, "expiring objects in " + options.url) {}
+      audit_trouble_(core, "checking " + options.url),
+      expiry_trouble_(core, "expiring objects in " + options.url),
+      auditor_(*bucket_) {}
 
-void Upkeep::Start() {
-  thread_ = std::thread([this] {
-    pthread_setname_np(pthread_self(), "qs-upkeep");
-    Run();
-  });
+absl::Status Upkeep::Start() {
+  if (thread_.joinable()) return absl::OkStatus();
+  QS_ASSIGN_OR_RETURN(thread_, StartArchiveThread("qs-upkeep", [this] { Run(); }));
+  return absl::OkStatus();
 }
 
 void Upkeep::Stop() {
   halt_.Now();
-  AllowExpiry(false);  // Wakes the thread.
+  SetPublished(std::nullopt);  // Wakes the thread.
   if (thread_.joinable()) thread_.join();
 }
 
@@ -53,6 +53,7 @@ void Upkeep::Report(NodeStats& stats) const {
   stats.archive_snapshots = snapshots_;
   stats.archive_expired_objects = expired_;
   upload_trouble_.Report(stats);
+  audit_trouble_.Report(stats);
   expiry_trouble_.Report(stats);
 }
 
@@ -79,51 +80,83 @@ bool Upkeep::AwaitUploaded(Deadline deadline) const {
   return uploaded_.has_value();
 }
 
-void Upkeep::AllowExpiry(bool allowed) {
+void Upkeep::SetPublished(std::optional<Manifest> manifest) {
   MutexLock lock(mu_);
-  may_expire_ = allowed;
+  published_ = std::move(manifest);
   changed_.NotifyAll();
+}
+
+std::optional<Damage> Upkeep::TakeDamage() {
+  MutexLock lock(mu_);
+  return std::exchange(damage_, std::nullopt);
 }
 
 void Upkeep::Run() {
   // The many requests of one job must all succeed, so each is tried for longer.
   const Patience patience{halt_, 8};
   Deadline upload_at = Deadline::Now();
+  Deadline audit_at = Deadline::Now();
   Deadline expire_at = Deadline::Now();
   while (true) {
     std::optional<SnapshotOrder> order;
+    std::optional<Manifest> published;
     {
       MutexLock lock(mu_);
-      while (!halt_.reached() &&
-             changed_.Wait(mu_, std::min(order_ ? upload_at : Deadline::Never(),
-                                         may_expire_ ? expire_at : Deadline::Never()))) {
-      }
+      const Deadline chore_at = published_ ? std::min(audit_at, expire_at) : Deadline::Never();
+      const Deadline due = order_ ? std::min(upload_at, chore_at) : chore_at;
       if (halt_.reached()) return;
-      if (order_ && upload_at.passed() && (!may_expire_ || upload_at <= expire_at)) order = order_;
-      if (!order && !may_expire_) continue;
+      if (!due.passed()) {
+        changed_.Wait(mu_, due);
+        continue;
+      }
+      if (upload_at <= chore_at) order = order_;
+      published = published_;
     }
-    const Deadline start = Deadline::Now();
-    if (!order) {
-      const absl::StatusOr<uint64_t> deleted =
-          ExpireObjects(*bucket_, options_.retention, patience);
-      expiry_trouble_.Note(deleted.status());
-      expired_ += deleted.value_or(0);
-      expire_at = Deadline::After(
-          std::min(options_.retention / 4, deleted.ok() ? absl::Hours(1) : absl::Minutes(1)));
-      continue;
+    if (order) {
+      upload_at = Deadline::After(Fulfil(*order, patience));
+    } else if (published && audit_at <= expire_at) {
+      audit_at = Deadline::After(Audit(*published, patience));
+    } else {
+      expire_at = Deadline::After(Expire(patience));
     }
-    const absl::StatusOr<UploadedSnapshot> snapshot = Upload(*order, patience);
-    upload_trouble_.Note(snapshot.status());
-    // A fault that takes long to reach must not keep the disk and the network busy.
-    upload_at = Deadline::After(snapshot.ok() ? absl::ZeroDuration() : start.elapsed());
+  }
+}
+
+absl::Duration Upkeep::Fulfil(const SnapshotOrder& order, const Patience& patience) {
+  const Deadline start = Deadline::Now();
+  const absl::StatusOr<UploadedSnapshot> snapshot = Upload(order, patience);
+  upload_trouble_.Note(snapshot.status());
+  {
+    MutexLock lock(mu_);
+    order_.reset();
+    if (snapshot.ok()) uploaded_ = *snapshot;
+    changed_.NotifyAll();
+  }
+  // A fault that takes long to reach must not keep the disk and the network busy.
+  if (!snapshot.ok()) return start.elapsed();
+  on_news_();
+  return absl::ZeroDuration();
+}
+
+absl::Duration Upkeep::Audit(const Manifest& manifest, const Patience& patience) {
+  constexpr int kRoundsPerAudit = 60;
+  const absl::StatusOr<std::optional<Damage>> damage = auditor_.Check(manifest, patience);
+  audit_trouble_.Note(damage.status());
+  if (damage.ok() && *damage) {
     {
       MutexLock lock(mu_);
-      order_.reset();
-      if (snapshot.ok()) uploaded_ = *snapshot;
-      changed_.NotifyAll();
+      damage_ = *damage;
     }
-    if (snapshot.ok()) on_uploaded_();
+    on_news_();
   }
+  return std::min(kRoundsPerAudit * options_.interval, options_.retention / 4);
+}
+
+absl::Duration Upkeep::Expire(const Patience& patience) {
+  const absl::StatusOr<uint64_t> deleted = ExpireObjects(*bucket_, options_.retention, patience);
+  expiry_trouble_.Note(deleted.status());
+  expired_ += deleted.value_or(0);
+  return std::min(options_.retention / 4, deleted.ok() ? absl::Hours(1) : absl::Minutes(1));
 }
 
 absl::StatusOr<UploadedSnapshot> Upkeep::Upload(const SnapshotOrder& order,

@@ -1,5 +1,5 @@
-// A publisher's long jobs, which must not hold up its log: uploading snapshots and expiring
-// objects.
+// A publisher's long jobs, which must not hold up its log: uploading snapshots, checking
+// the archive for damage and expiring objects.
 #pragma once
 
 #include <atomic>
@@ -10,7 +10,7 @@
 #include <string>
 #include <thread>
 
-#include "lib/archive/format.h"
+#include "lib/archive/audit.h"
 #include "lib/node/core.h"
 #include "qs/archive.h"
 
@@ -22,6 +22,7 @@ class Trouble {
   Trouble(const Core& core, std::string activity) : core_(core), activity_(std::move(activity)) {}
 
   void Note(const absl::Status& status);
+  bool failing() const { return last_ != absl::StatusCode::kOk; }
   void Report(NodeStats& stats) const;
 
  private:
@@ -50,10 +51,12 @@ struct UploadedSnapshot {
 // Thread-safe.
 class Upkeep {
  public:
+  // `on_news` is called when a snapshot has been uploaded or damage has been found.
   Upkeep(Core& core, std::shared_ptr<Bucket> bucket, const ArchiveOptions& options,
-         std::function<void()> on_uploaded);
+         std::function<void()> on_news);
 
-  void Start();
+  // Does nothing once it has succeeded. Not at the same time as Stop.
+  absl::Status Start();
   void Stop();
   void Report(NodeStats& stats) const;
 
@@ -64,27 +67,37 @@ class Upkeep {
   // Whether there is one, once the order in progress has ended.
   bool AwaitUploaded(Deadline deadline) const;
 
-  // Only a node that the archive accepts as its publisher may expire objects.
-  void AllowExpiry(bool allowed);
+  // The newest CURRENT, or nothing unless the archive accepts this node as its publisher. Only then
+  // are objects checked and expired.
+  void SetPublished(std::optional<Manifest> manifest);
+  // What a check has found since the last call.
+  std::optional<Damage> TakeDamage();
 
  private:
   void Run();
+  // Each does one job, and returns the pause before the next of its kind.
+  absl::Duration Fulfil(const SnapshotOrder& order, const Patience& patience);
+  absl::Duration Audit(const Manifest& manifest, const Patience& patience);
+  absl::Duration Expire(const Patience& patience);
   absl::StatusOr<UploadedSnapshot> Upload(const SnapshotOrder& order, const Patience& patience);
 
   Core& core_;
   const std::shared_ptr<Bucket> bucket_;
   const ArchiveOptions options_;
-  const std::function<void()> on_uploaded_;
+  const std::function<void()> on_news_;
   Halt halt_;
   Trouble upload_trouble_;
+  Trouble audit_trouble_;
   Trouble expiry_trouble_;
+  Auditor auditor_;  // Only the thread touches it.
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> snapshots_ = 0;
   std::atomic<uint64_t> expired_ = 0;
 
   mutable Mutex mu_;
   mutable CondVar changed_;
-  bool may_expire_ ABSL_GUARDED_BY(mu_) = false;
+  std::optional<Manifest> published_ ABSL_GUARDED_BY(mu_);
+  std::optional<Damage> damage_ ABSL_GUARDED_BY(mu_);
   std::optional<SnapshotOrder> order_ ABSL_GUARDED_BY(mu_);
   std::optional<UploadedSnapshot> uploaded_ ABSL_GUARDED_BY(mu_);
   std::thread thread_;

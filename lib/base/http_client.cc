@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
-#include "lib/base/hash.h"
+#include "lib/base/backoff.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
@@ -102,15 +102,9 @@ HttpClient::~HttpClient() {
 }
 
 absl::StatusOr<HttpReply> HttpClient::Send(const HttpCall& call, const Patience& patience) {
-  absl::Duration pause = absl::Milliseconds(25);
-  for (int attempt = 1;; ++attempt, pause *= 2) {
+  for (Backoff backoff(patience);;) {
     absl::StatusOr<HttpReply> reply = SendOnce(call, patience);
-    const Deadline retry_at =
-        Deadline::After(pause + pause * static_cast<int64_t>(RandomId() % 100) / 100);
-    if (!MayPass(reply) || attempt >= patience.attempts || retry_at > patience.deadline ||
-        !patience.halt.SleepUntil(retry_at)) {
-      return reply;
-    }
+    if (!MayPass(reply) || !backoff.Pause()) return reply;
   }
 }
 
@@ -123,7 +117,7 @@ absl::StatusOr<HttpReply> HttpClient::SendOnce(const HttpCall& call, const Patie
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> owner(curl_easy_init(),
                                                                   curl_easy_cleanup);
   CURL* const easy = owner.get();
-  if (easy == nullptr) return absl::InternalError("libcurl did not start");
+  if (easy == nullptr) return absl::UnavailableError("libcurl did not start");
   Configure(easy, options_);
   curl_easy_setopt(easy, CURLOPT_URL, call.url.c_str());
   curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call.method);
@@ -140,10 +134,13 @@ absl::StatusOr<HttpReply> HttpClient::SendOnce(const HttpCall& call, const Patie
   CURLM* multi = nullptr;
   {
     MutexLock lock(mu_);
-    if (idle_.empty()) idle_.push_back(curl_multi_init());
-    multi = idle_.back();
-    idle_.pop_back();
+    if (!idle_.empty()) {
+      multi = idle_.back();
+      idle_.pop_back();
+    }
   }
+  if (multi == nullptr) multi = curl_multi_init();
+  if (multi == nullptr) return absl::UnavailableError("libcurl lacks memory or descriptors");
   curl_multi_add_handle(multi, easy);
   const absl::StatusOr<CURLcode> result = Transfer(multi, patience);
   curl_multi_remove_handle(multi, easy);

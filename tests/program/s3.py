@@ -201,6 +201,8 @@ class Bucket(Forwarder):
         self.qs("put", *root.target, "after", "the snapshot")
         held = digest(self.qs, *root.target)
         root.stop()
+        # The publisher's checks for damage are not what tests count.
+        self.log[:] = [exchange for exchange in self.log if exchange.method != "GET"]
         return held
 
     def object_reads(self):

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import shutil
 
 import pytest
@@ -154,6 +155,34 @@ def test_damaged_objects_are_named(qs, bucket):
     assert restored(qs, bucket) == expected
 
 
+@pytest.mark.parametrize("victim", ["values", "log", "CURRENT"])
+def test_an_idle_publisher_mends_what_is_lost_or_cut(qs, bucket, victim):
+    expected = bucket.fill(0.1)
+    root = qs.serve("root", archive=bucket.url, archive_interval="10ms")
+    archived(root, int(expected[2]))
+    for mended, damage in enumerate((("-X", "DELETE"), ("-X", "PUT", "--data-binary", "")), 1):
+        if victim == "log":
+            archived(root, int(qs("put", *root.target, "after", "the snapshot")))
+        written = [e.path for e in bucket.log if e.method == "PUT" and e.name.startswith(victim)]
+        bucket.minio.curl(written[-1], *damage)
+        eventually(lambda n=mended: len(re.findall("restoring from .* again", root.log())) == n)
+        assert restored(qs, bucket, dir=f"restored{mended}") == digest(qs, *root.target)
+
+
+def test_a_check_for_damage_takes_a_few_requests(qs, bucket):
+    bucket.fill(7)
+    root = qs.serve("root", archive=bucket.url, archive_interval="10ms")
+    for _ in range(20):
+        archived(root, int(qs("put", *root.target, "key", "value")))
+    bucket.log.clear()
+    eventually(lambda: sum("%2Fkeys-" in e.path for e in bucket.log) >= 5)
+    root.stop()
+    checks = sum("%2Fkeys-" in e.path for e in bucket.log) + 1
+    assert sum("list-type" in e.path for e in bucket.log) <= 5 * checks
+    assert 0 < len(bucket.object_reads()) <= 4 * checks
+    assert root.log().count("restoring from") == 0
+
+
 def test_expiry_pages_through_listings_and_spares_a_reader(qs, bucket):
     bucket.fill(1)
     old = {e.name for e in bucket.log if e.name.startswith(("keys", "values", "snapshot"))}
@@ -161,7 +190,10 @@ def test_expiry_pages_through_listings_and_spares_a_reader(qs, bucket):
     bucket.minio.curl(
         f"{bucket.folder}/default/A[1-1000]", "-X", "PUT", "-Z", "--no-progress-meter"
     )
-    gate, held = bucket.hold(lambda e: e.method == "GET" and e.name.startswith("values"))
+    count = itertools.count()  # Only the reader is held, not the publisher's checks.
+    gate, held = bucket.hold(
+        lambda e: e.method == "GET" and e.name.startswith("values") and not next(count)
+    )
     reader = bucket.follower("reader")
     eventually(lambda: held and any(e.name.startswith("pin") for e in bucket.log))
 
