@@ -1,7 +1,8 @@
 // A copy of a database in object storage, which outlives every node. See docs/archive.md.
 //
 // An archive's URL is "s3://BUCKET/PREFIX" or "file:///DIR". It holds any number of databases, by
-// name. S3's credentials, region and endpoint come from the AWS environment variables alone.
+// name. S3's credentials, region and endpoint come from AWS's environment variables and shared
+// profile files, and credentials are renewed before they expire.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,8 @@
 namespace qs {
 
 // How a root or replica publishes. Several may publish one database to one archive. A failing
-// archive delays no write; it is logged, and shows in NodeStats.
+// archive delays no write; it is logged, and shows in NodeStats. So does damage to the archive,
+// until a new snapshot has mended it.
 struct ArchiveOptions {
   std::string url = {};       // Empty for no archive.
   std::string database = {};  // Defaults to a replica's own `database`, or to kDefaultDatabase.
@@ -31,7 +33,7 @@ struct ArchiveOptions {
 // Whether an upstream's address is meant as an archive's URL.
 bool IsArchiveUrl(std::string_view address);
 
-// Checks the URL and the environment, without using the network.
+// Checks the URL, the environment and the profile, without using the network.
 absl::Status ValidateArchiveUrl(const std::string& url);
 
 struct ArchiveRestoreOptions {

@@ -55,10 +55,10 @@ class ConsulRegistration {
  public:
   // `address` is the "host:port" that peers should use. `healthy` is asked every second, on one of
   // the library's threads. Never waits for the agent, and outlasts the agent's restarts.
-  static absl::StatusOr<std::unique_ptr<ConsulRegistration>> Start(const ConsulOptions& consul,
-                                                                   const std::string& service,
-                                                                   const std::string& address,
-                                                                   std::function<bool()> healthy);
+  // With a `wan_address`, peers in other datacenters use that one.
+  static absl::StatusOr<std::unique_ptr<ConsulRegistration>> Start(
+      const ConsulOptions& consul, const std::string& service, const std::string& address,
+      std::function<bool()> healthy, const std::string& wan_address = "");
   virtual ~ConsulRegistration() = default;
 
   // How the last exchange with the agent went.

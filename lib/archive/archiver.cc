@@ -174,11 +174,11 @@ class Archiver final : public Component {
     // The bucket's clock is coarse, so taking `fresh_by` alone would gain time in every round.
     next.fresh_at = std::min(next.fresh_at, fresh_by);
     if (next.index >= ours.index) next.fresh_at = std::max(next.fresh_at, ours.fresh_at);
-    if (!basis.damage.ok() || next.index != old.index ||
-        next.snapshot.nonce != old.snapshot.nonce ||
-        next.lineage.generation() != old.lineage.generation() ||
-        next.fresh_at < old.fresh_at - options_.interval / 2 ||
-        next.fresh_at > old.fresh_at + options_.interval / 2) {
+    const bool has_news = !basis.damage.ok() || next.index != old.index ||
+                          next.snapshot.nonce != old.snapshot.nonce ||
+                          next.lineage.generation() != old.lineage.generation();
+    if (has_news || next.fresh_at < old.fresh_at - options_.interval / 2 ||
+        (next.fresh_at > old.fresh_at + options_.interval / 2 && heartbeat_at_.passed())) {
       // It must outrank the copies of any later CURRENT that has been lost.
       const uint64_t micros = std::max<int64_t>(absl::ToUnixMicros(next.written_at), 0);
       next.sequence = std::max(next.sequence + 1, micros);
@@ -191,8 +191,26 @@ class Archiver final : public Component {
       archived_ = next.index;
       unlisted_segments_.clear();
       last_page_.reset();
+      if (!has_news && stored && !stored->version.empty()) DeleteReplaced(*stored);
     }
     return next.index < ours.index ? Outcome::kMore : Outcome::kDone;
+  }
+
+  // A versioned bucket would keep a CURRENT for every idle round, and throttles an object that has
+  // millions. One that differs from its successor only in its times is of no use to anyone.
+  void DeleteReplaced(const Bucket::Object& replaced) {
+    constexpr int kRoundsPerKeptHeartbeat = 60;
+    const absl::Status status = bucket_->DeleteVersion(kCurrent, replaced, {halt_});
+    if (absl::IsUnavailable(status) || absl::IsCancelled(status)) return;
+    const absl::Duration pause =
+        status.ok() ? absl::ZeroDuration() : kRoundsPerKeptHeartbeat * options_.interval;
+    heartbeat_at_ = Deadline::After(pause);
+    if (std::exchange(versions_stay_, !status.ok()) || status.ok()) return;
+    core_.Log(
+        LogLevel::kWarning,
+        fmt::format("cannot delete old versions of CURRENT in {}, so while idle it is written "
+                    "only every {}, and its followers look up to that old: {}",
+                    options_.url, absl::FormatDuration(pause), Message(status)));
   }
 
   // Keeps damage on show until CURRENT is whole and has a snapshot that leads round it.
@@ -341,6 +359,8 @@ class Archiver final : public Component {
   // Only the thread touches these.
   CurrentTracker current_;
   std::optional<Damage> damage_;
+  bool versions_stay_ = false;
+  Deadline heartbeat_at_ = Deadline::Now();  // The earliest for a CURRENT without news.
   // What rounds that then failed have uploaded, for the next to use.
   std::map<Index, Segment> unlisted_segments_;  // By the index that each follows.
   std::optional<std::pair<std::string, ObjectId>> last_page_;

@@ -43,7 +43,8 @@ absl::StatusOr<std::shared_ptr<Bucket>> Bucket::Open(const std::string& url,
     // What comes before an @ is probably a secret.
     return absl::InvalidArgumentError(
         absl::StrContains(url, '@')
-            ? "an archive's URL takes no credentials; use the AWS environment variables"
+            ? "an archive's URL takes no credentials; use the AWS environment variables or a "
+              "profile"
             : Quote(url) + " is not an archive; write s3://BUCKET/PREFIX or file:///DIR");
   }
   parts.push_back(database + "/");

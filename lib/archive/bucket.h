@@ -25,6 +25,7 @@ class Bucket {
     uint64_t size = 0;  // Of the whole object.
     std::string etag;
     absl::Duration unchanged_for;  // At least, by the bucket's own clock.
+    std::string version = {};      // Empty unless the bucket keeps what is replaced.
   };
   struct Listed {
     std::string name;
@@ -36,7 +37,7 @@ class Bucket {
     std::string after = {};  // Only those that sort after this.
   };
 
-  // Does no I/O.
+  // Does not use the network.
   static absl::StatusOr<std::shared_ptr<Bucket>> Open(const std::string& url,
                                                       const std::string& database);
   virtual ~Bucket() = default;
@@ -50,6 +51,11 @@ class Bucket {
                            const std::optional<std::string>& replaces,
                            const Patience& patience) = 0;
   virtual absl::Status Delete(const std::string& name, const Patience& patience) = 0;
+  // For good, of an object that has since been replaced.
+  virtual absl::Status DeleteVersion(const std::string& /*name*/, const Object& /*replaced*/,
+                                     const Patience& /*patience*/) {
+    return absl::UnimplementedError("this bucket keeps no versions");
+  }
   // Without the objects of databases nested under this one.
   virtual absl::StatusOr<std::vector<Listed>> List(const Names& names,
                                                    const Patience& patience) = 0;

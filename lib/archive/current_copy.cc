@@ -22,12 +22,9 @@ CurrentCopy::CurrentCopy(std::shared_ptr<Bucket> bucket, std::string folder, std
       folder_(std::move(folder)),
       name_(std::move(name)),
       poll_(interval, [this, on_poll = std::move(on_poll)] { on_poll(Refresh()); }) {
-  if (const absl::StatusOr<File> file = File::Open(folder_ + name_, O_RDONLY); file.ok()) {
-    const std::string bytes = file->Read(0, uint64_t{16} << 20).value_or("");
-    if (const absl::StatusOr<Manifest> manifest = Manifest::Unseal(bytes); manifest.ok()) {
-      copy_ = {bytes, *manifest, -absl::InfiniteDuration(), Uptime()};
-      saved_ = *manifest;
-    }
+  const std::string bytes = ReadSaved();
+  if (const absl::StatusOr<Manifest> manifest = Manifest::Unseal(bytes); manifest.ok()) {
+    copy_ = {bytes, *manifest, -absl::InfiniteDuration(), Uptime()};
   }
   poll_.Request();
 }
@@ -58,7 +55,9 @@ absl::Status CurrentCopy::Refresh() {
     }
   }
   // First, so that a restart takes back nothing that was served. A failing disk stops no serving.
-  absl::Status saved = Save(manifest, object->bytes);
+  // Comparing with the file itself also mends one that has been damaged.
+  absl::Status saved =
+      ReadSaved() == object->bytes ? absl::OkStatus() : ReplaceFile(folder_, name_, object->bytes);
   {
     MutexLock lock(mu_);
     copy_ = {object->bytes, manifest, asked_at, written_by};
@@ -67,13 +66,9 @@ absl::Status CurrentCopy::Refresh() {
   return saved;
 }
 
-absl::Status CurrentCopy::Save(const Manifest& manifest, std::string_view bytes) {
-  if (saved_ && saved_->order() == manifest.order() && saved_->lineage == manifest.lineage) {
-    return absl::OkStatus();
-  }
-  QS_RETURN_IF_ERROR(ReplaceFile(folder_, name_, bytes));
-  saved_ = manifest;
-  return absl::OkStatus();
+std::string CurrentCopy::ReadSaved() const {
+  const absl::StatusOr<File> file = File::Open(folder_ + name_, O_RDONLY);
+  return file.ok() ? file->Read(0, uint64_t{16} << 20).value_or("") : "";
 }
 
 absl::StatusOr<ArchiveCache::Current> CurrentCopy::Answer() const {

@@ -44,7 +44,7 @@ class CurrentCopy {
   };
 
   absl::Status Refresh();
-  absl::Status Save(const Manifest& manifest, std::string_view bytes);
+  std::string ReadSaved() const;  // Empty if it cannot be read.
   absl::StatusOr<ArchiveCache::Current> Answer() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Answers one long poll, or all.
   void Finish(std::optional<uint64_t> id);
@@ -54,7 +54,6 @@ class CurrentCopy {
   const std::string name_;
   Halt halt_;
   Gate gate_;
-  std::optional<Manifest> saved_;  // Only the job touches it, once that has started.
 
   mutable Mutex mu_;
   std::optional<Copy> copy_ ABSL_GUARDED_BY(mu_);

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -50,6 +51,13 @@ absl::StatusOr<File> File::Open(const std::string& path, int flags) {
   const int fd = open(path.c_str(), flags | O_CLOEXEC, 0666);
   QS_RETURN_IF_ERROR(Check(fd >= 0, "open", path));
   return File(path, fd);
+}
+
+absl::StatusOr<File> File::InMemory() {
+  const std::string name = "a file in memory";
+  const int fd = memfd_create("qs", MFD_CLOEXEC);
+  QS_RETURN_IF_ERROR(Check(fd >= 0, "create", name));
+  return File(name, fd);
 }
 
 // Unlocks explicitly, since a child that the host has forked may share the descriptor.

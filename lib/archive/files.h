@@ -23,6 +23,8 @@ class File {
  public:
   // `flags` as for open(2). NotFound if it is missing.
   static absl::StatusOr<File> Open(const std::string& path, int flags);
+  // An empty one that has no name and no disk.
+  static absl::StatusOr<File> InMemory();
   File(File&& other) noexcept : path_(std::move(other.path_)), fd_(std::exchange(other.fd_, -1)) {}
   ~File();
 
@@ -34,6 +36,7 @@ class File {
   // Until this is destroyed. Aborted if another holds the lock.
   absl::Status TryLock() const;
   void Touch() const;
+  int descriptor() const { return fd_; }
 
  private:
   File(std::string path, int fd) : path_(std::move(path)), fd_(fd) {}

@@ -1,64 +1,77 @@
-#include <openssl/sha.h>
+#include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+#include <atomic>
 #include <initializer_list>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "lib/archive/aws_credentials.h"
 #include "lib/archive/bucket.h"
-#include "lib/base/address.h"
-#include "lib/base/http_client.h"
+#include "lib/base/backoff.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
 namespace {
 
-// The first that is set. A secret that was read from a file often ends with a newline.
-std::string Environment(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): libcurl does too.
-    if (value != nullptr && *value != 0) return std::string(absl::StripAsciiWhitespace(value));
-  }
-  return "";
+// Empty if OpenSSL's configuration forbids the algorithm.
+std::string DigestOf(std::string_view bytes, const EVP_MD* algorithm) {
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest = {};
+  unsigned size = 0;
+  if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), &size, algorithm, nullptr) != 1)
+    return "";
+  return {reinterpret_cast<const char*>(digest.data()), size};
 }
 
-std::string Sha256(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest = {};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), digest.size()});
+// Object Lock refuses a write without one. Every server knows MD5, but FIPS mode lacks it.
+std::string ChecksumHeader(std::string_view bytes) {
+  const std::string md5 = DigestOf(bytes, EVP_md5());
+  return md5.empty() ? "x-amz-checksum-sha256: " + absl::Base64Escape(DigestOf(bytes, EVP_sha256()))
+                     : "Content-MD5: " + absl::Base64Escape(md5);
 }
 
-// The text of the first such element. What is read this way holds no markup and no entity.
-std::string Element(absl::string_view xml, const std::string& tag) {
-  const std::pair<absl::string_view, absl::string_view> halves =
-      absl::StrSplit(xml, absl::MaxSplits("<" + tag + ">", 1));
-  return std::string(halves.second.substr(0, halves.second.find('<')));
+bool HasCode(const HttpReply& reply, std::initializer_list<std::string_view> codes) {
+  return reply.status / 100 != 2 && std::ranges::count(codes, XmlElement(reply.body, "Code")) > 0;
 }
 
-absl::Status ToStatus(const HttpReply& reply) {
+bool RefusesKeys(const HttpReply& reply) {
+  return HasCode(reply, {"ExpiredToken", "InvalidToken", "TokenRefreshRequired",
+                         "InvalidAccessKeyId", "SignatureDoesNotMatch"});
+}
+
+absl::Status ToStatus(const HttpReply& reply, std::string_view permission) {
   using enum absl::StatusCode;
   if (reply.status / 100 == 2) return absl::OkStatus();
-  const std::string error = Element(reply.body, "Code");
   absl::StatusCode code = kFailedPrecondition;
-  if (reply.transient()) code = kUnavailable;
+  // These have the status 400, but only say that the request's body was slow or spoilt on its way.
+  if (reply.transient() || HasCode(reply, {"RequestTimeout", "IncompleteBody", "BadDigest",
+                                           "XAmzContentSHA256Mismatch"})) {
+    code = kUnavailable;
+  }
   if (reply.status == 401 || reply.status == 403) code = kPermissionDenied;
   if (reply.status == 409 || reply.status == 412) code = kAborted;
   if (reply.status == 416) code = kDataLoss;
-  if (reply.status == 404 && error == "NoSuchKey") code = kNotFound;
-  return {code, fmt::format("the bucket answered {} {}", reply.status,
-                            Quote(error + ": " + Element(reply.body, "Message")))};
+  if (reply.status == 404 && HasCode(reply, {"NoSuchKey"})) code = kNotFound;
+  std::string message =
+      fmt::format("the bucket answered {} {}", reply.status,
+                  Quote(XmlElement(reply.body, "Code") + ": " + XmlElement(reply.body, "Message")));
+  if (reply.status == 403 && HasCode(reply, {"AccessDenied", ""})) {
+    message += fmt::format("; this needs the permission {}", permission);
+  }
+  return {code, message};
 }
 
 class S3Bucket final : public Bucket {
  public:
-  S3Bucket(HttpOptions options, std::string root, std::string folder)
-      : http_(std::move(options)), root_(std::move(root)), folder_(std::move(folder)) {}
+  S3Bucket(const AwsConfig& config, std::string root, std::string folder)
+      : http_(config.s3_http),
+        credentials_(config),
+        region_(config.region),
+        root_(std::move(root)),
+        folder_(std::move(folder)) {}
 
   absl::StatusOr<Object> Get(const std::string& name, std::optional<Range> range,
                              const Patience& patience) override {
@@ -68,7 +81,9 @@ class S3Bucket final : public Bucket {
           fmt::format("Range: bytes={}-{}", range->offset, range->offset + range->length - 1)};
       call.max_reply_bytes = range->length;
     }
-    QS_ASSIGN_OR_RETURN(HttpReply reply, Send(std::move(call), patience));
+    QS_ASSIGN_OR_RETURN(HttpReply reply,
+                        Send(std::move(call),
+                             "s3:GetObject, and s3:ListBucket if the object is missing", patience));
     uint64_t size = reply.body.size();
     const std::string part = reply.Header("content-range");
     const uint64_t offset = range ? range->offset : 0;
@@ -77,20 +92,39 @@ class S3Bucket final : public Bucket {
                             : offset != 0) {
       return absl::DataLossError("the bucket sent another range than was asked for");
     }
-    return Object{std::move(reply.body), size, reply.Header("etag"), reply.UnchangedFor()};
+    const std::string version = reply.Header("x-amz-version-id");
+    return Object{std::move(reply.body), size, reply.Header("etag"), reply.UnchangedFor(),
+                  version == "null" ? "" : version};
   }
 
   absl::Status Put(const std::string& name, std::string_view bytes,
                    const std::optional<std::string>& replaces, const Patience& patience) override {
-    HttpCall call{"PUT", UrlOf(name), {"Content-Type: application/octet-stream"}, bytes};
+    HttpCall call{"PUT",
+                  UrlOf(name),
+                  {"Content-Type: application/octet-stream", ChecksumHeader(bytes)},
+                  bytes};
     if (replaces) {
       call.headers.push_back(replaces->empty() ? "If-None-Match: *" : "If-Match: " + *replaces);
     }
-    return Send(std::move(call), patience).status();
+    const absl::Status status = Send(std::move(call), "s3:PutObject", patience).status();
+    // That is how S3 fails If-Match on a deleted object.
+    return absl::IsNotFound(status) ? absl::AbortedError(status.message()) : status;
   }
 
   absl::Status Delete(const std::string& name, const Patience& patience) override {
-    return Send({"DELETE", UrlOf(name)}, patience).status();
+    return Send({"DELETE", UrlOf(name)}, "s3:DeleteObject", patience).status();
+  }
+
+  absl::Status DeleteVersion(const std::string& name, const Object& replaced,
+                             const Patience& patience) override {
+    const std::string url = UrlOf(name) + "?versionId=" + UrlEscape(replaced.version);
+    // A server that names versions but ignores them in requests would delete the object itself.
+    if (!knows_versions_) {
+      QS_ASSIGN_OR_RETURN(const HttpReply old, Send({.url = url}, "s3:GetObjectVersion", patience));
+      if (old.body != replaced.bytes) return absl::UnimplementedError("it ignores versions");
+      knows_versions_ = true;
+    }
+    return Send({"DELETE", url}, "s3:DeleteObjectVersion", patience).status();
   }
 
   absl::StatusOr<std::vector<Listed>> List(const Names& names, const Patience& patience) override {
@@ -102,18 +136,18 @@ class S3Bucket final : public Bucket {
           token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&",
           UrlEscape(folder_ + names.prefix),
           names.after.empty() ? "" : "&start-after=" + UrlEscape(folder_ + names.after));
-      QS_ASSIGN_OR_RETURN(const HttpReply reply, Send({.url = url}, patience));
+      QS_ASSIGN_OR_RETURN(const HttpReply reply, Send({.url = url}, "s3:ListBucket", patience));
       const std::vector<absl::string_view> items = absl::StrSplit(reply.body, "<Contents>");
       bool intact = absl::StrContains(reply.body, "</ListBucketResult>");
       for (size_t i = 1; i < items.size(); ++i) {
-        const std::string key = Element(items[i], "Key");
+        const std::string key = XmlElement(items[i], "Key");
         Listed& listed = all.emplace_back(Listed{key.substr(key.rfind('/') + 1), {}});
-        intact &= absl::ParseTime(absl::RFC3339_full, Element(items[i], "LastModified"),
+        intact &= absl::ParseTime(absl::RFC3339_full, XmlElement(items[i], "LastModified"),
                                   &listed.modified, nullptr) &&
-                  absl::SimpleAtoi(Element(items[i], "Size"), &listed.size);
+                  absl::SimpleAtoi(XmlElement(items[i], "Size"), &listed.size);
       }
-      if (intact && Element(reply.body, "IsTruncated") == "false") return all;
-      const std::string next = Element(reply.body, "NextContinuationToken");
+      if (intact && XmlElement(reply.body, "IsTruncated") == "false") return all;
+      const std::string next = XmlElement(reply.body, "NextContinuationToken");
       if (!intact || next.empty() || std::exchange(token, next) == next) {
         return absl::DataLossError("the bucket sent a damaged listing");
       }
@@ -125,64 +159,55 @@ class S3Bucket final : public Bucket {
     return root_ + absl::StrReplaceAll(UrlEscape(folder_ + name), {{"%2F", "/"}});
   }
 
-  absl::StatusOr<HttpReply> Send(HttpCall call, const Patience& patience) {
-    call.headers.push_back("x-amz-content-sha256: " + Sha256(call.body.value_or("")));
-    if (!session_token_.empty()) call.headers.push_back("x-amz-security-token: " + session_token_);
+  absl::StatusOr<HttpReply> Send(HttpCall call, std::string_view permission,
+                                 const Patience& patience) {
+    call.region = region_;
+    call.headers.push_back("x-amz-content-sha256: " +
+                           absl::BytesToHexString(DigestOf(call.body.value_or(""), EVP_sha256())));
+    for (Backoff backoff(patience);;) {
+      absl::StatusOr<HttpReply> reply = SignAndSend(call, {patience.halt, 1, patience.deadline});
+      const absl::Status status = reply.ok() ? ToStatus(*reply, permission) : reply.status();
+      if (status.ok()) return reply;
+      const bool may_pass = absl::IsUnavailable(status) ||
+                            (reply.ok() && RefusesKeys(*reply) && credentials_.NoteRefused());
+      if (!may_pass || !backoff.Pause()) return status;
+    }
+  }
+
+  absl::StatusOr<HttpReply> SignAndSend(HttpCall call, const Patience& patience) {
+    QS_ASSIGN_OR_RETURN(AwsKeys keys, credentials_.Get(patience));
+    call.access_key = std::move(keys.id);
+    call.secret_key = std::move(keys.secret);
+    if (!keys.session_token.empty())
+      call.headers.push_back("x-amz-security-token: " + keys.session_token);
     absl::StatusOr<HttpReply> reply = http_.Send(call, patience);
-    QS_RETURN_IF_ERROR(reply.ok() ? ToStatus(*reply) : Annotate(reply.status(), root_));
+    QS_RETURN_IF_ERROR(Annotate(reply.status(), root_));
     return reply;
   }
 
   HttpClient http_;
+  AwsCredentials credentials_;
+  const std::string region_;
   const std::string root_;  // The bucket's URL, with a slash at the end.
   const std::string folder_;
-  const std::string session_token_ = Environment({"AWS_SESSION_TOKEN"});
+  std::atomic<bool> knows_versions_ = false;
 };
-
-// The host of an endpoint such as "https://host:9000".
-absl::StatusOr<Address> EndpointAddress(absl::string_view endpoint) {
-  if (absl::ConsumePrefix(&endpoint, "https://") || absl::ConsumePrefix(&endpoint, "http://")) {
-    const std::string authority(endpoint.substr(0, endpoint.find('/')));
-    for (const char* port : {"", ":0"}) {
-      absl::StatusOr<Address> address = Address::Parse(authority + port);
-      if (address.ok() && !address->is_unix()) return address;
-    }
-  }
-  return absl::InvalidArgumentError(
-      "AWS_ENDPOINT_URL must be http://HOST[:PORT] or https://HOST[:PORT]");
-}
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Bucket>> OpenS3Bucket(const std::string& bucket,
                                                      std::string folder) {
-  HttpOptions options{.ca_file = Environment({"AWS_CA_BUNDLE"}),
-                      .use_proxy = true,
-                      .region = Environment({"AWS_REGION", "AWS_DEFAULT_REGION"}),
-                      .access_key = Environment({"AWS_ACCESS_KEY_ID"}),
-                      .secret_key = Environment({"AWS_SECRET_ACCESS_KEY"})};
-  if (options.access_key.empty() || options.secret_key.empty()) {
-    return absl::FailedPreconditionError(
-        "an s3:// archive needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the environment");
-  }
-  if (options.region.empty()) options.region = "us-east-1";
-  if (!std::ranges::all_of(options.region,
-                           [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; })) {
-    return absl::InvalidArgumentError("AWS_REGION is not a region: " + Quote(options.region));
-  }
-
-  const std::string endpoint = Environment({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"});
+  QS_ASSIGN_OR_RETURN(const AwsConfig config, AwsConfig::Load());
+  const std::string amazon = AwsHost("s3", config.region);
   std::string root;
-  if (!endpoint.empty()) {
-    QS_ASSIGN_OR_RETURN(const Address address, EndpointAddress(endpoint));
-    options.use_proxy = !address.is_local();
-    root = fmt::format("{}/{}/", endpoint.substr(0, endpoint.find_last_not_of('/') + 1), bucket);
+  if (!config.s3_endpoint.empty()) {
+    root = fmt::format("{}/{}/", config.s3_endpoint, bucket);
   } else if (absl::StrContains(bucket, '.')) {  // Amazon's certificate covers one label only.
-    root = fmt::format("https://s3.{}.amazonaws.com/{}/", options.region, bucket);
+    root = fmt::format("https://{}/{}/", amazon, bucket);
   } else {
-    root = fmt::format("https://{}.s3.{}.amazonaws.com/", bucket, options.region);
+    root = fmt::format("https://{}.{}/", bucket, amazon);
   }
-  return std::make_shared<S3Bucket>(std::move(options), std::move(root), std::move(folder));
+  return std::make_shared<S3Bucket>(config, std::move(root), std::move(folder));
 }
 
 }  // namespace qs::internal

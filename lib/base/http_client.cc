@@ -44,7 +44,7 @@ size_t OnHeader(char* data, size_t /*one*/, size_t size, void* context) {
   return headers.size() > kMaxHeaders ? 0 : size;
 }
 
-void Configure(CURL* easy, const HttpOptions& options) {
+void Configure(CURL* easy, const HttpOptions& options, const HttpCall& call) {
   const auto set_if_given = [easy](CURLoption option, const std::string& text) {
     if (!text.empty()) curl_easy_setopt(easy, option, text.c_str());
   };
@@ -52,9 +52,9 @@ void Configure(CURL* easy, const HttpOptions& options) {
   set_if_given(CURLOPT_SSLCERT, options.cert_file);
   set_if_given(CURLOPT_SSLKEY, options.key_file);
   set_if_given(CURLOPT_UNIX_SOCKET_PATH, options.unix_socket);
-  set_if_given(CURLOPT_USERNAME, options.access_key);
-  set_if_given(CURLOPT_PASSWORD, options.secret_key);
-  if (!options.region.empty()) set_if_given(CURLOPT_AWS_SIGV4, "aws:amz:" + options.region + ":s3");
+  set_if_given(CURLOPT_USERNAME, call.access_key);
+  set_if_given(CURLOPT_PASSWORD, call.secret_key);
+  if (!call.region.empty()) set_if_given(CURLOPT_AWS_SIGV4, "aws:amz:" + call.region + ":s3");
   // The authorities that were named are the only ones.
   if (!options.ca_file.empty()) curl_easy_setopt(easy, CURLOPT_CAPATH, nullptr);
   if (!options.use_proxy) curl_easy_setopt(easy, CURLOPT_PROXY, "");
@@ -118,7 +118,7 @@ absl::StatusOr<HttpReply> HttpClient::SendOnce(const HttpCall& call, const Patie
                                                                   curl_easy_cleanup);
   CURL* const easy = owner.get();
   if (easy == nullptr) return absl::UnavailableError("libcurl did not start");
-  Configure(easy, options_);
+  Configure(easy, options_, call);
   curl_easy_setopt(easy, CURLOPT_URL, call.url.c_str());
   curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call.method);
   curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers.get());

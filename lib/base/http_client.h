@@ -22,10 +22,6 @@ struct HttpOptions {
   std::string connect_to = {};  // "host:port", if not that of the URL.
   bool use_proxy = false;       // The one that the environment names.
   absl::Duration stall_timeout = absl::Seconds(10);
-  // With a region, requests are signed for S3.
-  std::string region = {};
-  std::string access_key = {};
-  std::string secret_key = {};
 };
 
 struct HttpCall {
@@ -34,6 +30,10 @@ struct HttpCall {
   std::vector<std::string> headers = {};
   std::optional<std::string_view> body = {};
   uint64_t max_reply_bytes = uint64_t{16} << 20;
+  // With a region, it is signed for S3.
+  std::string region = {};
+  std::string access_key = {};
+  std::string secret_key = {};
 };
 
 struct HttpReply {

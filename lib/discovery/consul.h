@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lib/base/http_client.h"
@@ -11,11 +12,12 @@
 
 namespace qs::internal {
 
+class ConsulSearch;
 class TokenFile;
 
 absl::Status ValidateServiceName(const std::string& name);
 
-// Send is thread-safe. LookUp is for one service, one call at a time.
+// Send is thread-safe. LookUp is for one call at a time.
 class Consul {
  public:
   // Checks the options and does not wait for the network.
@@ -25,16 +27,18 @@ class Consul {
   // The passing instances in this datacenter and the nearest others that have any.
   absl::StatusOr<std::vector<Endpoint>> LookUp(const std::string& service, int max_sites,
                                                const Halt& halt);
-  // Returns the reply's body if it reports success.
-  absl::StatusOr<std::string> Send(HttpCall call, const Halt& halt);
+  // Returns the reply if it reports success.
+  absl::StatusOr<HttpReply> Send(HttpCall call, const Halt& halt);
 
  private:
   Consul(const ConsulOptions& options, std::unique_ptr<TokenFile> token);
 
   const std::string url_;
+  const std::string identity_;  // Equal for two that get the same answers.
   const std::unique_ptr<TokenFile> token_;
   HttpClient http_;
-  std::map<std::string, std::vector<Endpoint>> last_found_;  // By datacenter.
+  // With the number of the last answer that each gave here.
+  std::map<std::string, std::pair<std::shared_ptr<ConsulSearch>, uint64_t>> searches_;
 };
 
 }  // namespace qs::internal

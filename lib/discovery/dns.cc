@@ -11,7 +11,9 @@
 #include <array>
 #include <deque>
 #include <memory>
+#include <set>
 
+#include "absl/functional/function_ref.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
@@ -22,7 +24,7 @@ struct Target {
   int port = 0;
   int priority = 0;
   int status = ARES_SUCCESS;
-  std::vector<std::string> ips = {};
+  std::set<std::string> ips = {};  // Consul repeats an IPv4 address when asked for IPv6.
 };
 
 struct SrvAnswer {
@@ -43,8 +45,7 @@ void OnAddresses(void* context, int status, int /*timeouts*/, ares_addrinfo* ans
     std::array<char, NI_MAXHOST> ip{};
     if (getnameinfo(node->ai_addr, node->ai_addrlen, ip.data(), ip.size(), nullptr, 0,
                     NI_NUMERICHOST) == 0) {
-      target.ips.push_back(node->ai_family == AF_INET6 ? fmt::format("[{}]", ip.data())
-                                                       : ip.data());
+      target.ips.insert(node->ai_family == AF_INET6 ? fmt::format("[{}]", ip.data()) : ip.data());
     }
   }
   ares_freeaddrinfo(answer);
@@ -62,16 +63,17 @@ void OnSrv(void* context, int status, int /*timeouts*/, unsigned char* packet, i
 
 class Channel {
  public:
-  static absl::StatusOr<std::unique_ptr<Channel>> Open(const std::string& server) {
+  static absl::StatusOr<std::unique_ptr<Channel>> Open(const std::string& server, bool tcp) {
     [[maybe_unused]] static const int initialised = ares_library_init(ARES_LIB_INIT_ALL);
     ares_options options{};
-    // Over TCP, since Consul cuts a UDP answer to three records without saying so.
-    options.flags = ARES_FLAG_USEVC;
+    options.flags = tcp ? ARES_FLAG_USEVC : ARES_FLAG_EDNS;
     options.timeout = 1500;
-    options.tries = 2;
+    options.tries = tcp ? 1 : 2;
+    options.ednspsz = 4096;  // The most that c-ares 1.18 reads.
     auto channel = std::make_unique<Channel>();
-    int status = ares_init_options(&channel->channel_, &options,
-                                   ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES);
+    int status =
+        ares_init_options(&channel->channel_, &options,
+                          ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_EDNSPSZ);
     if (status == ARES_SUCCESS && !server.empty()) {
       status = ares_set_servers_ports_csv(channel->channel_, server.c_str());
     }
@@ -141,20 +143,40 @@ class Channel {
   ares_channel channel_ = nullptr;
 };
 
-}  // namespace
+using Endpoints = absl::StatusOr<std::vector<Endpoint>>;
 
-absl::StatusOr<std::vector<Endpoint>> LookUpHost(const std::string& host, int port,
-                                                 const std::string& server, const Halt& halt) {
-  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Channel> channel, Channel::Open(server));
-  return channel->FindAddresses({{host, port}}, halt);
+// TCP comes first, since Consul cuts a UDP answer without saying so: to three records, or with EDNS
+// to the size offered. Any failure leads to UDP, as c-ares may report a refused connection as an
+// unknown name once it has also tried the hosts file.
+Endpoints OverTcpOrUdp(const std::string& server, const Halt& halt,
+                       absl::FunctionRef<Endpoints(Channel&)> look_up) {
+  const auto over = [&](bool tcp) -> Endpoints {
+    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Channel> channel, Channel::Open(server, tcp));
+    return look_up(*channel);
+  };
+  Endpoints by_tcp = over(/*tcp=*/true);
+  if (by_tcp.ok() || halt.reached()) return by_tcp;
+  Endpoints by_udp = over(/*tcp=*/false);
+  if (by_udp.ok() || by_udp.status() == by_tcp.status()) return by_udp;
+  return absl::UnavailableError(fmt::format("over TCP, {}; over UDP, {}", Message(by_tcp.status()),
+                                            Message(by_udp.status())));
 }
 
-absl::StatusOr<std::vector<Endpoint>> LookUpSrv(const std::string& name, const std::string& server,
-                                                const Halt& halt) {
-  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Channel> channel, Channel::Open(server));
-  SrvAnswer answer = channel->FindTargets(name, halt);
-  if (answer.status != ARES_SUCCESS) return LookUpError(name, answer.status);
-  return channel->FindAddresses(std::move(answer.targets), halt);
+}  // namespace
+
+Endpoints LookUpHost(const std::string& host, int port, const std::string& server,
+                     const Halt& halt) {
+  return OverTcpOrUdp(server, halt, [&](Channel& channel) {
+    return channel.FindAddresses({{host, port}}, halt);
+  });
+}
+
+Endpoints LookUpSrv(const std::string& name, const std::string& server, const Halt& halt) {
+  return OverTcpOrUdp(server, halt, [&](Channel& channel) -> Endpoints {
+    SrvAnswer answer = channel.FindTargets(name, halt);
+    if (answer.status != ARES_SUCCESS) return LookUpError(name, answer.status);
+    return channel.FindAddresses(std::move(answer.targets), halt);
+  });
 }
 
 }  // namespace qs::internal

@@ -240,16 +240,16 @@ TEST_F(ArchiveDamage, ACacheServesOnlyRightBytes) {
     for (const Harm harm : kHarms) {
       for (const fs::path& file : files) {
         SCOPED_TRACE(::testing::Message() << file << running << int(harm));
-        if (!fs::exists(file)) {  // Only a restart brings back the marker or an unchanged CURRENT.
-          cache.reset();
-          cache = Must(ArchiveCache::Open(options));
-          check();
-        }
+        if (!fs::exists(file)) continue;  // Only a start brings back the marker.
         if (!running) cache.reset();
         const bool current = file.filename().string().starts_with("CURRENT");
         Inflict(harm, file, current ? older_current : ReadFile(files[random_() % 3]));
         if (!running) cache = Must(ArchiveCache::Open(options));
         check();
+        if (current) {
+          ASSERT_TRUE(Eventually(
+              [&] { return fs::exists(file) && ReadFile(file) == ReadFile(folder_ + "CURRENT"); }));
+        }
       }
     }
   }

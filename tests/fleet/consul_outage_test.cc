@@ -29,9 +29,9 @@ TEST_F(ConsulOutage, ASiteKeepsItsEndpointsWhileItsConsulIsDown) {
 
   there.Kill();
   local = Register(here, "qs", replacement.address());
-  // One that never saw the site shows that Consul no longer answers for it.
-  EXPECT_TRUE(
-      Lists(*Must(internal::Consul::Open(here.discovery().consul)), {{replacement.address()}}));
+  // Past the agent's cache, Consul no longer answers for the site.
+  EXPECT_TRUE(Eventually(
+      [&] { return !consul->Send({.url = "/v1/health/service/qs?dc=b"}, internal::Halt()).ok(); }));
   for (int look_ups = 0; look_ups < 2; ++look_ups) {
     EXPECT_TRUE(Lists(*consul, {{replacement.address()}, {far.address(), /*remote=*/true}}));
   }

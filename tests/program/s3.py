@@ -9,7 +9,7 @@ import secrets
 import socket
 import subprocess
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 from harness import PATIENCE, eventually, json_lines, request
@@ -69,10 +69,15 @@ class Exchange:
     status: int | None = None  # If set before forwarding, the request is not forwarded.
     body: bytes = b""
     truncated: bool = False
+    headers: dict = field(default_factory=dict)  # Of the request, as is `content`.
+    content: bytes = b""
 
     @property
     def name(self):
         return self.path.partition("?")[0].rpartition("/")[2]
+
+    def refuse(self, status, code):
+        self.status, self.body = status, f"<Error><Code>{code}</Code></Error>".encode()
 
     def flip(self):
         self.body = self.body[:-1] + bytes([self.body[-1] ^ 1])
@@ -129,6 +134,7 @@ class Relay(http.server.BaseHTTPRequestHandler):
             self.close_connection = True
             return
         exchange = Exchange(self.command, self.path, self.headers.get("Range"))
+        exchange.headers, exchange.content = dict(self.headers), content
         self.server.before(exchange)
         headers = []
         if exchange.status is None:
@@ -149,7 +155,7 @@ class Relay(http.server.BaseHTTPRequestHandler):
         self.wfile.write(exchange.body[: len(exchange.body) // 2 if exchange.truncated else None])
         self.close_connection = exchange.truncated
 
-    do_PUT = do_DELETE = do_GET
+    do_PUT = do_POST = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass
@@ -173,7 +179,8 @@ class Bucket(Forwarder):
         qs.environment |= {
             "AWS_ACCESS_KEY_ID": minio.user,
             "AWS_SECRET_ACCESS_KEY": minio.password,
-            "AWS_ENDPOINT_URL": f"http://{self.address}",
+            "AWS_ENDPOINT_URL": f"http://{self.address}",  # For STS too.
+            "HOME": str(qs.directory),  # No test may read the machine's own ~/.aws.
             # It refuses connections, so a request that used it would fail.
             "http_proxy": f"http://127.0.0.1:{self.refusing_port()}",
         }

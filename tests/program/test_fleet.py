@@ -1,5 +1,6 @@
 """Discovery, relays and the topology, as an operator uses them."""
 
+import itertools
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 from harness import eventually, request
+from s3 import Forwarder
 
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
@@ -64,6 +66,40 @@ def test_servers_register_are_found_and_deregister_when_draining(qs, consul):
     replica.process.send_signal(signal.SIGTERM)
     eventually(lambda: instances() == {root.address})
     assert replica.process.poll() is None
+
+
+def test_a_hundred_datacenters_cost_a_few_cached_requests(qs, root, request):
+    host, port = root.address.split(":")
+    # As an agent with translate_wan_addrs shows an instance that has its remote node's address.
+    instance = {
+        "Node": {"Address": host, "TaggedAddresses": {"lan": "127.0.0.9", "wan": host}},
+        "Service": {"Address": "127.0.0.9", "Port": int(port)},
+        "Checks": [{"Status": "passing"}],
+    }
+
+    def answer(exchange):
+        found = [instance] if exchange.path.endswith("dc=dc99") else []
+        sites = [f"dc{i}" for i in range(100)]
+        exchange.status = 200
+        exchange.body = json.dumps(sites if exchange.name == "datacenters" else found).encode()
+
+    agent = Forwarder(None)
+    request.addfinalizer(agent.close)
+    agent.before = answer
+    proxy = qs.serve(
+        "proxy",
+        role="proxy",
+        upstream="consul://qs",
+        consul=f"http://{agent.address}",
+        discovery_refresh="100ms",
+    ).wait_until_ready()
+    eventually(lambda: sum(e.name == "datacenters" for e in agent.log) > 16)
+    proxy.stop()
+    assert all("?cached" in exchange.path for exchange in agent.log)
+    starts = [i for i, exchange in enumerate(agent.log) if exchange.name == "datacenters"]
+    assert starts[1] == 101
+    assert max(b - a for a, b in itertools.pairwise(starts[1:])) <= 11
+    assert len({exchange.path for exchange in agent.log[starts[1] :]}) == 101
 
 
 def test_topology_draws_the_tree_and_keeps_names_as_text(qs):
