@@ -149,7 +149,8 @@ absl::Duration Upkeep::Audit(const Manifest& manifest, const Patience& patience)
     }
     on_news_();
   }
-  return std::min(kRoundsPerAudit * options_.interval, options_.retention / 4);
+  return std::min({kRoundsPerAudit * options_.interval, options_.retention / 4,
+                   damage.ok() ? absl::InfiniteDuration() : absl::Minutes(1)});
 }
 
 absl::Duration Upkeep::Expire(const Patience& patience) {

@@ -164,7 +164,16 @@ def test_an_idle_publisher_mends_what_is_lost_or_cut(qs, bucket, victim):
         if victim == "log":
             archived(root, int(qs("put", *root.target, "after", "the snapshot")))
         written = [e.path for e in bucket.log if e.method == "PUT" and e.name.startswith(victim)]
+        # MinIO lets If-Match write a deleted object, which would undo the damage unseen.
+        paused, rewrites = bucket.hold(lambda e: (e.method, e.name) == ("PUT", "CURRENT"))
+        eventually(lambda rewrites=rewrites: rewrites)[0].status = 412
+        gate, held = bucket.hold(lambda e: e.method == "PUT" and e.name.startswith("snapshot"))
         bucket.minio.curl(written[-1], *damage)
+        paused.set()
+        eventually(lambda held=held: held)
+        assert root.metric("qs_archive_failing") == 1
+        assert written[-1].rpartition("/")[2] in root.log()
+        gate.set()
         eventually(lambda n=mended: len(re.findall("restoring from .* again", root.log())) == n)
         assert restored(qs, bucket, dir=f"restored{mended}") == digest(qs, *root.target)
 
