@@ -1,6 +1,8 @@
 // Accepting connections in a host that runs short of descriptors, or forks.
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -65,6 +67,26 @@ TEST(Listener, ANameIsServedAndHeldOnAllItsAddresses) {
   EXPECT_EQ(server->address(), "localhost" + port);
   EXPECT_OK(deployment.Connect("127.0.0.1" + port)->Get("k"));
   EXPECT_THAT(Listener::Open({.listen = "localhost" + port}), FailsWith(HasSubstr("in use")));
+}
+
+// One way to hand newer gRPC a connection aborts if the caller has already left.
+TEST(Listener, CallersThatResetAtOnceDoNoHarm) {
+  Deployment deployment;
+  RootHost& root = deployment.root();
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_port = htons(root.port());
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  for (int i = 0; i < 200; ++i) {
+    const int caller = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const linger reset = {.l_onoff = 1, .l_linger = 0};
+    setsockopt(caller, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    EXPECT_EQ(connect(caller, reinterpret_cast<sockaddr*>(&address), sizeof(address)), 0);
+    close(caller);
+  }
+  const auto client = deployment.Connect(root.address());
+  EXPECT_OK(client->Get("k", kPatiently));
+  EXPECT_TRUE(Eventually([&] { return root.server().Stats().connections == 1; }));
 }
 
 TEST(Listener, AForkedChildLeavesItsParentsSocketAlone) {

@@ -12,6 +12,7 @@ from harness import PATIENCE, READER, eventually, receive
 from test_grpc import NOT_SERVING, SERVING, channel, health
 
 FILES = resource.RLIMIT_NOFILE
+HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
 
 
 def open_socket(address):
@@ -65,7 +66,10 @@ def test_connections_leave_room_for_storage_and_probes(qs, flooded):
         check = early.unary_unary("/grpc.health.v1.Health/Check")
         assert check(b"", timeout=PATIENCE) == SERVING
         for _ in range(300):
-            flood.enter_context(open_socket(addresses[flooded]))
+            connection = flood.enter_context(open_socket(addresses[flooded]))
+            if flooded == "grpc":  # It soon drops a caller that says nothing.
+                with contextlib.suppress(ConnectionError):
+                    connection.sendall(HTTP2_GREETING)
         assert b"160 connections that its limit of 256 open files allows" in why_not_ready(root)
         eventually(lambda: check(b"", timeout=PATIENCE) == NOT_SERVING)
         assert root.admin("/healthz").status == 200
