@@ -15,6 +15,7 @@
 #include "lib/node/housekeeper.h"
 #include "lib/node/node_access.h"
 #include "lib/node/root_writer.h"
+#include "lib/node/self_repair.h"
 #include "lib/proxy/relay.h"
 #include "lib/proxy/value_cache.h"
 #include "lib/replication/follower.h"
@@ -113,19 +114,28 @@ absl::StatusOr<std::unique_ptr<PeerSet>> Dial(const std::vector<std::string>& ad
                        });
 }
 
-absl::StatusOr<std::shared_ptr<Core>> OpenCore(Role role, const std::string& dir,
-                                               const NodeOptions& node,
-                                               const Surroundings& surroundings,
-                                               EngineOptions engine = {}, bool on_etcd = false) {
+absl::StatusOr<std::shared_ptr<Core>> OpenCore(CoreOptions options,
+                                               const Surroundings& surroundings) {
+  const NodeOptions& node = options.node;
   QS_RETURN_IF_ERROR(Require({{node.access_sample >= 0 && node.access_sample <= 1,
-                               "node.access_sample must be between 0 and 1"}}));
+                               "node.access_sample must be between 0 and 1"},
+                              {node.max_age >= kZero, "node.max_age must not be negative"},
+                              {!node.read_only || !options.can_resync,
+                               "node.read_only goes with neither upstreams nor etcd"}}));
   QS_RETURN_IF_ERROR(StartRocksDbThreads());
-  engine.env = surroundings.env;
-  if (node.memory) engine.memory = NodeAccess::PoolOf(*node.memory);
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Core> core, Core::Open({dir, role, node, std::move(engine),
-                                                              surroundings.clock, on_etcd}));
+  options.clock = surroundings.clock;
+  options.engine.env = surroundings.env;
+  if (node.memory) options.engine.memory = NodeAccess::PoolOf(*node.memory);
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Core> core, Core::Open(std::move(options)));
+  if (!core->options().read_only) core->Add(std::make_unique<SelfRepair>(*core));
   core->Add(std::make_unique<FilterKeeper>(*core));
   return core;
+}
+
+void AddHousekeeper(Core& core, const RetentionOptions& retention,
+                    std::function<Index()> horizon_limit = nullptr) {
+  if (core.options().read_only) return;
+  core.Add(std::make_unique<Housekeeper>(core, retention, std::move(horizon_limit)));
 }
 
 template <typename Role>
@@ -158,9 +168,13 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
   if (!options.create_if_missing && ledger == nullptr) {
     QS_RETURN_IF_ERROR(Directory::ReadMarker(options.dir).status());
   }
-  QS_ASSIGN_OR_RETURN(auto core, OpenCore(Role::kRoot, options.dir, options.node, surroundings, {},
-                                          /*on_etcd=*/ledger != nullptr));
-  core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
+  QS_ASSIGN_OR_RETURN(auto core, OpenCore({.dir = options.dir,
+                                           .role = Role::kRoot,
+                                           .node = options.node,
+                                           .on_etcd = ledger != nullptr,
+                                           .can_resync = ledger != nullptr},
+                                          surroundings));
+  AddHousekeeper(*core, options.retention);
   if (archive) core->Add(NewArchiver(*core, archive, options.archive));
   SharedLog* const shared =
       ledger ? &core->Add(std::make_unique<EtcdRoot>(*core, std::move(ledger), options.etcd))
@@ -179,12 +193,16 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
   QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
   QS_ASSIGN_OR_RETURN(const auto archive, OpenArchive(options.archive, options.database));
   // With nothing to follow, this is also the way to read a closed root that is on etcd.
-  const bool on_etcd = options.upstreams.empty() &&
-                       Directory::ReadMarker(options.dir).value_or(Directory::Marker()).etcd != 0;
-  QS_ASSIGN_OR_RETURN(auto core, OpenCore(on_etcd ? Role::kRoot : Role::kReplica, options.dir,
-                                          options.node, surroundings, {}, on_etcd));
+  const bool on_etcd =
+      options.upstreams.empty() && Directory::ReadMarker(options.dir).value_or(Marker()).etcd != 0;
+  QS_ASSIGN_OR_RETURN(auto core, OpenCore({.dir = options.dir,
+                                           .role = on_etcd ? Role::kRoot : Role::kReplica,
+                                           .node = options.node,
+                                           .on_etcd = on_etcd,
+                                           .can_resync = !options.upstreams.empty()},
+                                          surroundings));
 
-  core->Add(std::make_unique<Housekeeper>(*core, options.retention, nullptr));
+  AddHousekeeper(*core, options.retention);
   if (archive) core->Add(NewArchiver(*core, archive, options.archive));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow, std::nullopt));
   return Start<Replica>(core);
@@ -209,10 +227,15 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
   QS_ASSIGN_OR_RETURN(auto replicas, Dial(sources, options, surroundings));
   QS_ASSIGN_OR_RETURN(auto relays, Dial(options.relays, options, surroundings));
   QS_ASSIGN_OR_RETURN(auto tracker, Tracker::Create(cache.soft_limit_bytes / kBytesPerTrackedKey));
-  QS_ASSIGN_OR_RETURN(auto core,
-                      OpenCore(Role::kProxy, options.dir, options.node, surroundings,
-                               {.value_file_bytes = Evictor::FileBytes(cache),
-                                .compaction_bytes_per_second = cache.compaction_bytes_per_second}));
+  QS_ASSIGN_OR_RETURN(
+      auto core,
+      OpenCore({.dir = options.dir,
+                .role = Role::kProxy,
+                .node = options.node,
+                .engine = {.value_file_bytes = Evictor::FileBytes(cache),
+                           .compaction_bytes_per_second = cache.compaction_bytes_per_second},
+                .can_resync = !options.upstreams.empty()},
+               surroundings));
 
   auto evictor = std::make_unique<Evictor>(*core, cache, std::move(tracker));
   auto values = std::make_unique<ValueCache>(*core, *evictor, std::move(replicas),
@@ -223,8 +246,7 @@ absl::StatusOr<std::unique_ptr<Proxy>> OpenProxy(const ProxyOptions& options,
                                 .log_age = cache.window,
                                 .log_bytes = uint64_t{256} << 20,
                                 .log_hold_bytes = uint64_t{256} << 20};
-  core->Add(std::make_unique<Housekeeper>(
-      *core, window, [&values = *values] { return values.pool().newest_index(); }));
+  AddHousekeeper(*core, window, [&values = *values] { return values.pool().newest_index(); });
   core->Add(std::move(evictor));
   // These two stop after the cache, which ends the fetches that they wait for.
   core->Add(std::make_unique<Relay>(*values));

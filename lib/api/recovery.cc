@@ -9,8 +9,10 @@
 #include "lib/base/status.h"
 #include "lib/node/core.h"
 #include "lib/node/node_access.h"
+#include "lib/node/retention.h"
 #include "lib/storage/memory_pool.h"
 #include "lib/storage/runtime.h"
+#include "lib/storage/salvage.h"
 #include "qs/archive.h"
 #include "qs/replica.h"
 
@@ -20,7 +22,15 @@ namespace {
 using internal::Database;
 using internal::Deadline;
 using internal::Directory;
+using internal::Marker;
 using internal::Quote;
+
+constexpr RetentionOptions kKeepEverything = {absl::InfiniteDuration(), absl::InfiniteDuration(),
+                                              UINT64_MAX, UINT64_MAX, UINT64_MAX};
+
+internal::EngineOptions ToolOptions(const char* remedy) {
+  return {.memory = std::make_shared<internal::MemoryPool>(size_t{64} << 20), .remedy = remedy};
+}
 
 absl::Status NotFull(const std::string& dir) {
   return absl::FailedPreconditionError(
@@ -34,6 +44,32 @@ absl::Status ProxyBackupError() {
 absl::Status NeverCaughtUp(const std::string& dir) {
   return absl::FailedPreconditionError(
       fmt::format("{} is incomplete: its node never caught up", Quote(dir)));
+}
+
+// Opens a closed root's or replica's data, after reading all of it.
+absl::StatusOr<std::shared_ptr<Database>> OpenChecked(const std::string& dir, const char* remedy) {
+  QS_RETURN_IF_ERROR(internal::StartRocksDbThreads());
+  const absl::StatusOr<Role> role = DirectoryRole(dir);
+  QS_RETURN_IF_ERROR(internal::WithRemedy(role.status(), remedy));
+  if (*role == Role::kProxy) return NotFull(dir);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
+                      Directory::Open(dir, *role, nullptr));
+  if (directory->marker().data == 0 && directory->damage().ok()) return NeverCaughtUp(dir);
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database,
+                      Database::Open(directory, ToolOptions(remedy), Database::Scrutiny::kAllData));
+  if (!database->head().ready) return NeverCaughtUp(dir);
+  return database;
+}
+
+absl::StatusOr<uint64_t> PromoteChecked(const std::string& dir, uint64_t min_generation,
+                                        const char* remedy) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, OpenChecked(dir, remedy));
+  // The generation comes first, so that no crash leaves a second root of the old one.
+  const std::shared_ptr<const internal::Lineage> lineage = database->lineage();
+  const uint64_t generation = std::max(lineage->generation() + 1, min_generation);
+  QS_RETURN_IF_ERROR(database->SetLineage(lineage->Branch(database->index(), generation)));
+  QS_RETURN_IF_ERROR(database->MakeCurrentAsRoot());
+  return generation;
 }
 
 // Fills a new replica's directory with `copy`, which is given the number of the data to write.
@@ -56,7 +92,7 @@ void Discard(const std::string& dir) {
 }
 
 absl::StatusOr<std::unique_ptr<Replica>> OpenQuietly(ReplicaOptions options) {
-  options.retention = {absl::InfiniteDuration(), absl::InfiniteDuration(), UINT64_MAX};
+  options.retention = kKeepEverything;
   options.node.hot_table_bytes = 0;
   return Replica::Open(options);
 }
@@ -98,14 +134,26 @@ absl::Status Node::Backup(const std::string& dir) {
     return ProxyBackupError();
   }
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->ReadableDatabase());
-  return CreateReplicaDirectory(dir, [&](Directory& directory, uint64_t number) {
-    return database->engine().Checkpoint(directory.DataPath(number));
-  });
+  QS_RETURN_IF_ERROR(CreateReplicaDirectory(dir, [&](Directory& directory, uint64_t number) {
+    // The files of a node that only reads do not change, and RocksDB will not copy them.
+    return database->engine().sync_record() == nullptr
+               ? directory.CopyData(database->directory(), number)
+               : database->engine().Checkpoint(directory.DataPath(number));
+  }));
+  // The copy shares the node's tables, and any damage in them.
+  const absl::Status checked = OpenChecked(dir, "back up another node").status();
+  if (!checked.ok()) Discard(dir);
+  return checked;
 }
 
 absl::StatusOr<Role> DirectoryRole(const std::string& dir) {
-  QS_ASSIGN_OR_RETURN(const Directory::Marker marker, Directory::ReadMarker(dir));
+  QS_ASSIGN_OR_RETURN(const Marker marker, Directory::ReadMarker(dir));
   return marker.role;
+}
+
+absl::StatusOr<RetentionOptions> DirectoryRetention(const std::string& dir) {
+  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Directory> directory, Directory::Inspect(dir));
+  return internal::RecallRetention(*directory).value_or(kKeepEverything);
 }
 
 absl::Status Backup(const ClientOptions& source, const std::string& dir) {
@@ -131,25 +179,21 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
 }
 
 absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation) {
-  constexpr size_t kCacheBytes = size_t{64} << 20;
   QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
-  QS_RETURN_IF_ERROR(internal::StartRocksDbThreads());
-  QS_ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
-  if (role == Role::kProxy) return NotFull(dir);
-  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
-                      Directory::Open(dir, role, nullptr));
-  if (directory->marker().data == 0) return NeverCaughtUp(dir);
-  QS_ASSIGN_OR_RETURN(
-      const std::shared_ptr<Database> database,
-      Database::Open(directory, {.memory = std::make_shared<internal::MemoryPool>(kCacheBytes)}));
-  if (!database->head().ready) return NeverCaughtUp(dir);
+  return PromoteChecked(dir, min_generation, internal::kRootRemedy);
+}
 
-  // The generation comes first, so that no crash leaves a second root of the old one.
-  const std::shared_ptr<const internal::Lineage> lineage = database->lineage();
-  const uint64_t generation = std::max(lineage->generation() + 1, min_generation);
-  QS_RETURN_IF_ERROR(database->SetLineage(lineage->Branch(database->index(), generation)));
-  QS_RETURN_IF_ERROR(directory->Commit({Role::kRoot, directory->marker().data}));
-  return generation;
+absl::StatusOr<RepairReport> Repair(const std::string& dir, uint64_t min_generation) {
+  QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
+  const absl::Status damage = OpenChecked(dir, "").status();
+  if (damage.ok()) return RepairReport();
+  if (!absl::IsDataLoss(damage) && !internal::IsDiskFault(damage)) return damage;
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
+                      Directory::Open(dir, DirectoryRole(dir).value_or(Role::kRoot), nullptr));
+  QS_ASSIGN_OR_RETURN(RepairReport report,
+                      internal::Salvage(directory, ToolOptions(""), min_generation));
+  report.cause = internal::Message(damage);
+  return report;
 }
 
 absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& dir,
@@ -162,14 +206,10 @@ absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& d
     QS_RETURN_IF_ERROR(CreateReplicaDirectory(
         dir, [&](Directory& to, uint64_t number) { return to.CopyData(*source, number); }));
   }
-  const absl::Status checked = [&]() -> absl::Status {
-    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Replica> copy, OpenQuietly({dir}));
-    if (!copy->position().ready) return NeverCaughtUp(backup);
-    return copy->GetDigest().status();
-  }();
-  if (checked.ok()) return Promote(dir, min_generation);
+  absl::StatusOr<uint64_t> generation = PromoteChecked(dir, min_generation, "use another backup");
+  if (generation.ok()) return generation;
   Discard(dir);
-  return internal::Annotate(checked, "cannot restore " + Quote(backup));
+  return internal::Annotate(generation.status(), "cannot restore " + Quote(backup));
 }
 
 absl::StatusOr<uint64_t> RestoreFromArchive(const ArchiveRestoreOptions& options) {

@@ -296,7 +296,9 @@ absl::Status EtcdRoot::Sync() {
     MutexLock lock(mu_);
     heard_at_ = Deadline::Now();
   }
+  const absl::Status damage = core_.damage();
   if (!state.lineage) {
+    QS_RETURN_IF_ERROR(damage);
     QS_RETURN_IF_ERROR(Found(*database));
     return Sync();
   }
@@ -310,7 +312,7 @@ absl::Status EtcdRoot::Sync() {
     QS_ASSIGN_OR_RETURN(name_, core_.BindToEtcd());
   }
   may_found_ = false;
-  const bool diverged = *verdict == Verdict::kResync && ours->database != 0;
+  const bool diverged = (*verdict == Verdict::kResync && ours->database != 0) || !damage.ok();
   if (!diverged && *ours != *state.lineage) {
     QS_RETURN_IF_ERROR(core_.Commit([&](Transaction& transaction) {
       return transaction.database().SetLineage(*state.lineage);
@@ -320,8 +322,10 @@ absl::Status EtcdRoot::Sync() {
 
   in_step_ = !diverged;
   const absl::Status caught_up =
-      diverged ? absl::OutOfRangeError("this root has writes that etcd's generation lacks")
-               : CatchUp(state);
+      diverged
+          ? absl::OutOfRangeError(damage.ok() ? "this root has writes that etcd's generation lacks"
+                                              : damage.message())
+          : CatchUp(state);
   if (absl::IsOutOfRange(caught_up)) {
     QS_RETURN_IF_ERROR(CopyFromPeers(state, caught_up, /*snapshot=*/diverged || index == 0));
     return absl::UnavailableError("catching up after a copy from another root");

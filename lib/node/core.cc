@@ -11,6 +11,21 @@
 #include "lib/storage/transaction.h"
 
 namespace qs::internal {
+namespace {
+
+constexpr const char* kFollowerRemedy =
+    "the node copies the data again by itself, once it is running and reaches an upstream";
+
+absl::StatusOr<std::unique_ptr<Directory>> OpenDirectory(const CoreOptions& options) {
+  if (options.node.read_only) {
+    auto directory = Directory::Inspect(options.dir, options.role);
+    QS_RETURN_IF_ERROR(WithRemedy(directory.status(), options.engine.remedy));
+    return directory;
+  }
+  return Directory::Open(options.dir, options.role, options.engine.env);
+}
+
+}  // namespace
 
 Core::Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared_ptr<void> memory)
     : hot_table_(std::move(hot_table)),
@@ -28,6 +43,8 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
     QS_ASSIGN_OR_RETURN(memory, options.engine.memory->Reserve(options.node.hot_table_bytes));
   }
   options.engine.proxy = options.role == Role::kProxy;
+  options.engine.remedy =
+      options.role == Role::kRoot && !options.on_etcd ? kRootRemedy : kFollowerRemedy;
   if (utsname host{}; options.node.name.empty() && uname(&host) == 0)
     options.node.name = host.nodename;
   QS_ASSIGN_OR_RETURN(std::unique_ptr<HotTable> hot_table,
@@ -41,8 +58,7 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
 }
 
 absl::Status Core::OpenDatabase() {
-  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory,
-                      Directory::Open(options_.dir, role(), options_.engine.env));
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, OpenDirectory(options_));
   MutexLock lock(commit_mu_);
   directory_held_ = true;
   directory_.reset(directory.release(), [this](Directory* released) {
@@ -59,9 +75,16 @@ absl::Status Core::OpenDatabase() {
                     Quote(options_.dir)));
   }
   std::shared_ptr<Database> db;
-  if (directory_->marker().data != 0) {
-    QS_ASSIGN_OR_RETURN(db, Database::Open(directory_, options_.engine));
+  if (directory_->marker().data != 0 || !directory_->damage().ok()) {
+    absl::StatusOr<std::shared_ptr<Database>> opened = Database::Open(directory_, options_.engine);
+    if (absl::IsDataLoss(opened.status()) && options_.can_resync) {
+      opened = Database::StandIn(directory_, options_.engine, opened.status());
+    }
+    QS_ASSIGN_OR_RETURN(db, std::move(opened));
+  } else if (directory_->read_only()) {
+    return absl::NotFoundError(fmt::format("no database at {}", Quote(options_.dir)));
   } else {
+    directory_->RemoveLeftovers();
     if (options_.on_etcd) QS_RETURN_IF_ERROR(directory_->Commit({role(), 0, RandomId()}));
     QS_ASSIGN_OR_RETURN(db, Database::Create(directory_, options_.engine));
     if (sole_root()) QS_RETURN_IF_ERROR(db->SetLineage({RandomId(), {}}));
@@ -69,7 +92,8 @@ absl::Status Core::OpenDatabase() {
     QS_RETURN_IF_ERROR(db->Write(nothing, {.ready = sole_root()}));
     QS_RETURN_IF_ERROR(db->MakeCurrent(nullptr));
   }
-  QS_ASSIGN_OR_RETURN(const auto freshness, db->ReadMeta<Freshness>(Freshness::kKey));
+  NoteOpened(*db);
+  const auto freshness = db->ReadMeta<Freshness>(Freshness::kKey).value_or(std::nullopt);
   if (freshness) {
     const absl::Duration now = clock().Uptime();
     AdvanceFreshness(now - freshness->AgeAt(clock().Wall(), now));
@@ -77,6 +101,11 @@ absl::Status Core::OpenDatabase() {
   database_.Store(db);
   Publish(*db);
   return absl::OkStatus();
+}
+
+void Core::NoteOpened(const Database& database) {
+  for (const std::string& line : database.dropped()) Log(LogLevel::kError, line);
+  repairs_ += database.dropped().size();
 }
 
 void Core::Start() {
@@ -129,7 +158,12 @@ absl::StatusOr<std::shared_ptr<Database>> Core::database() const {
 
 absl::StatusOr<std::shared_ptr<Database>> Core::ReadableDatabase() const {
   if (closed()) return ClosedError();
-  if (ready()) return database();
+  const bool was_ready = ready();  // Before the database, which then is no older.
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> db, database());
+  if (const Health& health = db->engine().health(); health.incomplete()) {
+    return health.damage(Column::kData);
+  }
+  if (was_ready) return db;
   return absl::UnavailableError(
       fmt::format("this {} has not caught up yet{}", RoleName(role()), UpstreamTrouble()));
 }
@@ -170,7 +204,6 @@ absl::Status Core::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {
   hot_table_->EndCommit();
   {
     MutexLock stats_lock(mu_);
-    storage_error_ = Message(status);
     commits_ += db->index() != index() ? 1 : 0;
   }
   Publish(*db);
@@ -195,7 +228,7 @@ absl::Status Core::BetweenCommits(absl::FunctionRef<absl::Status(Database&)> act
 absl::StatusOr<uint64_t> Core::BindToEtcd() {
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
-  Directory::Marker marker = directory_->marker();
+  Marker marker = directory_->marker();
   if (marker.etcd == 0) marker.etcd = RandomId();
   QS_RETURN_IF_ERROR(directory_->Commit(marker));
   return marker.etcd;
@@ -207,8 +240,19 @@ absl::StatusOr<std::shared_ptr<Database>> Core::NewDatabase() {
   return Database::Create(directory_, options_.engine);
 }
 
-absl::Status Core::CheckNotBehind(uint64_t generation, Index index) const {
-  const Position ours = position();
+absl::Status Core::CheckNotBehind(const Lineage& lineage, Index index) const {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, database());
+  const Watermark ours = db->watermark();
+  const uint64_t generation = lineage.generation();
+  // A node that has lost its lineage still knows this much of it.
+  if (db->is_stand_in() && ours.database != 0 &&
+      (lineage.database != ours.database || generation < ours.generation ||
+       (generation == ours.generation && index >= ours.index &&
+        lineage.EpochAt(ours.index) != ours.epoch))) {
+    return absl::FailedPreconditionError(
+        "the upstream holds another database or history than the one that this node has lost; "
+        "empty the node's directory to have it follow that");
+  }
   if (generation > ours.generation || index >= ours.index) return absl::OkStatus();
   return absl::UnavailableError(fmt::format(
       "the upstream's snapshot is at index {}, behind this node's {}", index, ours.index));
@@ -218,32 +262,49 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   std::shared_ptr<Database> old;  // Closed outside the lock.
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
-  // During the copy, recovery from a full disk may have brought a failed commit to light.
-  QS_RETURN_IF_ERROR(CheckNotBehind(database->lineage()->generation(), database->index()));
+  // During the copy, reopening may have brought a failed commit to light.
+  QS_RETURN_IF_ERROR(CheckNotBehind(*database->lineage(), database->index()));
   old = database_.Load();
   absl::Status status = database->MakeCurrent(old.get());
   if (!database->IsCurrent()) return status;
   ++snapshots_loaded_;  // Before any reader can see the snapshot.
+  if (old->engine().health().data_damaged()) ++repairs_;
   SwitchTo(database, *old, std::move(filter));
   return status;
 }
 
-absl::Status Core::RecoverFromFullDisk() {
-  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> old, database());
-  if (old->engine().CheckWritable().ok()) return absl::OkStatus();
-  {
-    MutexLock lock(commit_mu_);
-    if (closed() || old != database_.Load()) return absl::OkStatus();
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened, old->Reopen(options_.engine));
-    const absl::Status status = reopened->MakeCurrent(old.get());
-    // The filter may lack the keys of the write that failed, so it is built anew.
-    if (reopened->IsCurrent()) SwitchTo(reopened, *old, nullptr);
-    QS_RETURN_IF_ERROR(status);
-    MutexLock stats_lock(mu_);
-    storage_error_.clear();
+absl::Status Core::Reopen(Database& old) {
+  MutexLock lock(commit_mu_);
+  if (closed() || &old != database_.Load().get()) return absl::OkStatus();
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened, old.Reopen(options_.engine));
+  absl::Status status = reopened->MakeCurrent(&old);
+  if (!reopened->IsCurrent()) return status;
+  NoteOpened(*reopened);
+  // The filter may lack the keys of a write that failed, so it is built anew.
+  SwitchTo(reopened, old, nullptr);
+  Log(LogLevel::kInfo, "the files are open again; writing resumes");
+  return status;
+}
+
+absl::Status Core::damage() const {
+  const std::shared_ptr<Database> db = database_.Load();
+  if (db == nullptr || !db->engine().health().data_damaged()) return absl::OkStatus();
+  return db->engine().health().damage(Column::kData);
+}
+
+void Core::ReportDamage() {
+  MutexLock lock(commit_mu_);
+  const std::shared_ptr<Database> db = database_.Load();
+  if (db == nullptr || !db->engine().health().data_damaged()) return;
+  if (db->engine().health().incomplete() &&
+      std::exchange(distrusted_, db->serial()) != db->serial()) {
+    filter_.Serve(false);
+    hot_table_->InvalidateAll();
+    hot_table_->EndCommit();
   }
-  Log(LogLevel::kInfo, "the disk has room again; writing resumes");
-  return absl::OkStatus();
+  if (std::exchange(reported_damaged_, db->serial()) != db->serial()) {
+    Log(LogLevel::kError, Message(damage()));
+  }
 }
 
 void Core::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
@@ -251,6 +312,7 @@ void Core::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
   // While neither filter nor hot table answers, switching the database switches every read.
   ++commit_sequence_;
   filter_.Install(nullptr, 0);
+  filter_.Serve(ready());
   hot_table_->InvalidateAll();
   if (database->lineage()->generation() != old.lineage()->generation()) {
     fresh_at_micros_ = INT64_MIN;
@@ -265,8 +327,9 @@ void Core::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
 }
 
 Position Core::position() const {
+  const bool damaged = !damage().ok();
   MutexLock lock(mu_);
-  return {role(), ready() && !closed(), generation_, index(), age()};
+  return {role(), ready() && !closed(), generation_, index(), age(), damaged};
 }
 
 absl::Duration Core::fresh_at() const {
@@ -349,10 +412,12 @@ NodeStats Core::Stats() {
     MutexLock lock(mu_);
     stats.upstream = attachment_.upstream;
     stats.upstream_error = attachment_.error;
-    stats.storage_error = storage_error_;
     stats.commits = commits_;
   }
   stats.snapshots_loaded = snapshots_loaded_;
+  stats.repairs = repairs_;
+  stats.damage = Message(damage());
+  stats.position.damaged = !stats.damage.empty();
   stats.absent_by_filter = counters_.Sum(Counter::kAbsentByFilter);
   stats.absent_by_disk = counters_.Sum(Counter::kAbsentByDisk);
   stats.hot_hits = counters_.Sum(Counter::kHotHits);
@@ -366,7 +431,7 @@ NodeStats Core::Stats() {
   if (const std::shared_ptr<Database> db = database_.Load()) {
     const uint64_t id = db->lineage()->database;
     if (id != 0) stats.database_id = fmt::format("{:016x}", id);
-    if (stats.storage_error.empty()) stats.storage_error = Message(db->engine().CheckWritable());
+    if (!options().read_only) stats.storage_error = Message(db->engine().CheckWritable());
     stats.keys = db->head().keys;
     stats.disk_bytes = db->directory().UsedBytes();
     stats.log_bytes = db->engine().TableBytes(Column::kLog);

@@ -61,10 +61,11 @@ class Component {
 struct CoreOptions {
   std::string dir;
   Role role = Role::kRoot;
-  NodeOptions node;
-  EngineOptions engine;
+  NodeOptions node = {};
+  EngineOptions engine = {};
   Clock* clock = &Clock::System();
-  bool on_etcd = false;  // One of several roots.
+  bool on_etcd = false;     // One of several roots.
+  bool can_resync = false;  // It has somewhere to copy from, so it opens although it is damaged.
 };
 
 // Thread-safe once started.
@@ -116,7 +117,7 @@ class Core {
 
   // Hold the result only for the length of one call. Cancelled once closed.
   absl::StatusOr<std::shared_ptr<Database>> database() const;
-  // The same, and Unavailable until the node is ready.
+  // The same, and Unavailable until the node is ready, or DataLoss if no answer can be trusted.
   absl::StatusOr<std::shared_ptr<Database>> ReadableDatabase() const;
 
   // Runs `build`, then commits what it appended.
@@ -135,12 +136,16 @@ class Core {
 
   // A resync: fill a new database and a filter of its keys, then switch to both in one step.
   absl::StatusOr<std::shared_ptr<Database>> NewDatabase();
-  // Unavailable if a snapshot at that place would take this node back.
-  absl::Status CheckNotBehind(uint64_t generation, Index index) const;
+  // Fails if a snapshot at that place would take this node back, or to another database.
+  absl::Status CheckNotBehind(const Lineage& lineage, Index index) const;
   absl::Status Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter);
-  // If a full disk has stopped the database's writes and there is room again, switches to a
-  // reopened one.
-  absl::Status RecoverFromFullDisk();
+  // Switches from `old`, if that is still current, to the outcome of its Reopen.
+  absl::Status Reopen(Database& old);
+
+  // DataLoss while the data is damaged, which only a resync ends.
+  absl::Status damage() const;
+  // Logs the damage once, and takes memory out of use if its answers are in doubt too.
+  void ReportDamage();
 
   Index index() const { return index_.load(std::memory_order_acquire); }
   bool ready() const { return ready_; }
@@ -187,6 +192,7 @@ class Core {
   absl::Status OpenDatabase();
   void SwitchTo(const std::shared_ptr<Database>& database, Database& old, KeyFilter::Draft filter)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
+  void NoteOpened(const Database& database);
   // Announces the database's head and lineage.
   void Publish(const Database& database) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   std::string UpstreamTrouble() const;
@@ -208,19 +214,22 @@ class Core {
   std::atomic<uint64_t> changes_ = 0;
   std::atomic<uint64_t> pulses_ = 0;
   std::atomic<uint64_t> snapshots_loaded_ = 0;
+  std::atomic<uint64_t> repairs_ = 0;
 
   std::atomic<int64_t> fresh_at_micros_ = INT64_MIN;
 
   Mutex close_mu_;
   Mutex commit_mu_;
   std::shared_ptr<Directory> directory_ ABSL_GUARDED_BY(commit_mu_);
+  // The serials of the last databases about which ReportDamage has done either.
+  uint64_t reported_damaged_ ABSL_GUARDED_BY(commit_mu_) = 0;
+  uint64_t distrusted_ ABSL_GUARDED_BY(commit_mu_) = 0;
   std::atomic<bool> directory_held_ = false;
 
   mutable Mutex mu_;  // Taken inside commit_mu_; never held across I/O.
   mutable CondVar changed_;
   uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
   Attachment attachment_ ABSL_GUARDED_BY(mu_);
-  std::string storage_error_ ABSL_GUARDED_BY(mu_);
   uint64_t commits_ ABSL_GUARDED_BY(mu_) = 0;
 
   Children children_;

@@ -5,6 +5,7 @@
 
 #include "lib/base/hash.h"
 #include "lib/storage/log_entry.h"
+#include "lib/storage/verify.h"
 
 namespace qs::internal {
 namespace {
@@ -58,6 +59,7 @@ void FilterKeeper::Stop() {
 absl::Status FilterKeeper::Keep(Effort effort) {
   MutexLock lock(mu_);
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  if (database->engine().health().data_damaged()) return absl::OkStatus();
   if (!std::exchange(looked_for_saved_, true)) {
     const std::optional<SavedFilter> saved = SavedFilter::Load(*database, core_.filter());
     const Head head = database->head();
@@ -122,8 +124,9 @@ absl::Status FilterKeeper::AddAllKeys(const View& view, BloomFilter& filter) con
   }
   QS_RETURN_IF_ERROR(it.status());
   // A filter that lacked a key would call it absent.
-  if (keys == view.head.keys) return absl::OkStatus();
-  return absl::DataLossError(fmt::format("found {} of {} keys", keys, view.head.keys));
+  absl::Status status = CheckKeyCount(view, keys);
+  if (!status.ok()) core_.ReportDamage();
+  return status;
 }
 
 // A close saves the filter. After a crash, it takes an earlier save and the log since.

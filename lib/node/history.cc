@@ -6,6 +6,7 @@
 
 #include "lib/base/status.h"
 #include "lib/storage/log_entry.h"
+#include "lib/storage/verify.h"
 
 namespace qs::internal {
 namespace {
@@ -60,27 +61,11 @@ bool ValuesDiffer(const Difference& change) {
 
 // Whether a version of `key` was overwritten or deleted after `index`.
 absl::StatusOr<bool> SupersededAfter(const Database& database, std::string_view key, Index index) {
-  Engine::Iterator it = database.engine().NewIterator(Column::kHistory, nullptr, /*bulk=*/false);
+  Engine::Iterator it = database.engine().NewIterator(Column::kHistory, nullptr, /*bulk=*/false,
+                                                      HistoryKey(key, UINT64_MAX));
   it.Seek(HistoryKey(key, index + 1));
   QS_RETURN_IF_ERROR(it.status());
-  return it.valid() && IsVersionOf(it.key(), key);
-}
-
-// Visits every record of a column, after checking its value if it has one.
-absl::Status VisitRecords(const View& view, Column column, const std::function<bool()>& abandoned,
-                          absl::FunctionRef<absl::Status(std::string_view, const Record&)> visit) {
-  Engine::Iterator it = view.database->engine().NewIterator(column, view.snapshot, /*bulk=*/true);
-  uint64_t count = 0;
-  for (it.Seek(""); it.valid(); it.Next()) {
-    if (++count % 1024 == 0 && abandoned()) return ClosedError();
-    QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
-    if (record.bytes && !record.id.Matches(*record.bytes)) {
-      return absl::DataLossError(
-          fmt::format("the value of {} does not match its checksum", Quote(it.key())));
-    }
-    QS_RETURN_IF_ERROR(visit(it.key(), record));
-  }
-  return it.status();
+  return it.valid();
 }
 
 }  // namespace
@@ -182,6 +167,7 @@ absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
     }
     return absl::OkStatus();
   };
+  QS_RETURN_IF_ERROR(VerifyFilesLogAndHistory(view, stop));
   if (past) {
     QS_RETURN_IF_ERROR(
         VisitRecords(view, Column::kHistory, stop, [&](std::string_view key, const Record& record) {
@@ -196,7 +182,9 @@ absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
       view, Column::kValues, stop, [&](std::string_view key, const Record& held) -> absl::Status {
         QS_ASSIGN_OR_RETURN(const auto entry, database->Read(Column::kData, key, view.snapshot));
         if (entry && ValueId::Of(*entry) == held.id) return absl::OkStatus();
-        return absl::DataLossError(fmt::format("the value held for {} is not current", Quote(key)));
+        return database->engine().health().Note(
+            Column::kValues,
+            absl::DataLossError(fmt::format("the value held for {} is not current", Quote(key))));
       }));
   return digest;
 }

@@ -1,5 +1,4 @@
 // Expires history and log, and gives their disk back, also on a node that nobody writes to.
-// Resumes writing after a full disk.
 #pragma once
 
 #include <functional>
@@ -24,6 +23,8 @@ class Housekeeper final : public Component {
   absl::StatusOr<Bounds> DueBounds(const Database& database) const;
   absl::Status SaveFreshness();
   absl::Status Reclaim(Effort effort);
+  absl::Status LimitHistory(Database& database, uint64_t most_bytes);
+  absl::Status TidyTables(Database& database);
 
   Core& core_;
   const RetentionOptions retention_;
@@ -37,6 +38,9 @@ class Housekeeper final : public Component {
     Bounds bounds = {};
     uint64_t logged_bytes = 0;  // When a proxy's keys were last compacted.
     uint64_t activity = 0;
+    uint64_t tables = 0;           // Changes with them.
+    uint64_t oldest_snapshot = 0;  // As of the last look for deleted ranges.
+    uint64_t history_bytes = 0;    // What the last cut left, if that was still too much.
     Deadline quiet_at = Deadline::Now();
     Deadline rested = Deadline::Now();
   } reclaimed_;
@@ -44,7 +48,6 @@ class Housekeeper final : public Component {
   // Apart, so that a long compaction holds up neither the bounds nor the saved age.
   Chore expiry_;
   Chore reclaim_;
-  Chore recovery_;
 };
 
 }  // namespace qs::internal

@@ -87,8 +87,14 @@ void Follower::Run() {
       loop_.clear();
       const std::string& address = attempt->upstream->address();
       Deadline start = Deadline::Now();
-      absl::Status status = Follow(*attempt, /*snapshot=*/core_.position().generation == 0);
-      if (absl::IsOutOfRange(status)) {
+      const Position position = core_.position();
+      absl::Status status =
+          Follow(*attempt, /*snapshot=*/position.generation == 0 || position.damaged);
+      if (attempt->lacks_log && WorthAskingOthers(*attempt->upstream)) {
+        SetParent(nullptr, false);
+        continue;
+      }
+      if (absl::IsOutOfRange(status) || (!position.damaged && !core_.damage().ok())) {
         core_.Log(LogLevel::kWarning, Message(Annotate(status, "resyncing from " + address)));
         start = Deadline::Now();
         status = Follow(*attempt, /*snapshot=*/true);
@@ -149,6 +155,18 @@ std::optional<Follower::Attempt> Follower::Choose() {
   }
   NoteFailure("", absl::OkStatus());
   return std::nullopt;
+}
+
+bool Follower::WorthAskingOthers(const Peer& upstream) {
+  constexpr size_t kMostAsked = 8;
+  if (lacking_log_.size() >= kMostAsked || !lacking_log_.insert(upstream.address()).second) {
+    return false;
+  }
+  // They may have been tried earlier in this round, at a time when they could not be reached.
+  tried_ = lacking_log_;
+  return std::ranges::any_of(choice_.Order(scout_.candidates()), [this](const Candidate& other) {
+    return !tried_.contains(other.peer->address());
+  });
 }
 
 void Follower::NoteFailure(const std::string& address, const absl::Status& status) {
@@ -236,13 +254,14 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
   std::vector<uint64_t> ancestors;
   v1::Frame frame;
   for (bool first = true;; first = false) {
-    QS_ASSIGN_OR_RETURN(bool arrived,
-                        stream->Read(frame, Deadline::After(options_.silence_timeout)));
-    if (!arrived) {
+    absl::StatusOr<bool> arrived = stream->Read(frame, Deadline::After(options_.silence_timeout));
+    if (arrived.ok() && !*arrived) {
       // It may be this process that was frozen, with frames waiting.
-      QS_ASSIGN_OR_RETURN(arrived, stream->Read(frame, Deadline::After(kShortestPause)));
+      arrived = stream->Read(frame, Deadline::After(kShortestPause));
     }
-    if (!arrived) {
+    attempt.lacks_log = absl::IsOutOfRange(arrived.status());
+    QS_RETURN_IF_ERROR(arrived.status());
+    if (!*arrived) {
       return absl::UnavailableError(fmt::format("the upstream was silent for {}",
                                                 absl::FormatDuration(options_.silence_timeout)));
     }
@@ -253,10 +272,16 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
     }
     QS_RETURN_IF_ERROR(intake.Accept(frame, scout_.ClockOf(attempt.upstream)));
 
+    if (const absl::Status damage = core_.damage(); !damage.ok() && !intake.copying()) {
+      return absl::OutOfRangeError(damage.message());
+    }
+
     parent_index_ = frame.index();
     attempt.advanced |= core_.index() != before;
     attempt.copying = (attempt.copying || frame.has_records()) && !frame.has_end();
+    if (frame.has_end() || frame.has_entries()) lacking_log_.erase(upstream.address());
     if (frame.has_end()) {
+      lacking_log_.clear();
       core_.Log(LogLevel::kInfo, fmt::format("loaded a snapshot at index {} from {}", core_.index(),
                                              upstream.address()));
     }

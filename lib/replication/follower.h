@@ -44,12 +44,15 @@ class Follower final : public Component {
     bool bounded = false;      // The upstream may refuse for having enough children.
     bool overflowing = false;  // It would have.
     bool advanced = false;
-    bool copying = false;  // Part of a snapshot has arrived.
+    bool copying = false;    // Part of a snapshot has arrived.
+    bool lacks_log = false;  // The upstream's log does not reach back to this node.
   };
 
   void Run();
   // The best upstream that has not been tried in this round; none starts the next round.
   std::optional<Attempt> Choose();
+  // Whether to ask other upstreams for the log, before copying from one that lacks it.
+  bool WorthAskingOthers(const Peer& upstream);
   // Returns why the stream ended.
   absl::Status Follow(Attempt& attempt, bool snapshot);
   absl::Status CheckUseful(const Peer& parent, const v1::Frame& frame, bool caught_up) const;
@@ -78,6 +81,7 @@ class Follower final : public Component {
 
   // Used only by the thread.
   std::set<std::string> tried_;
+  std::set<std::string> lacking_log_;  // Each is passed over once.
   // The other nodes of the loop that ended the last attempt. They are still reported as ancestors,
   // so that they see the loop too: one of them may have another upstream.
   std::vector<uint64_t> loop_;

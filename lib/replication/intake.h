@@ -28,6 +28,8 @@ class Intake {
   // `probed` is the latest reading of the parent's clock. A stream that lasts needs them.
   absl::Status Accept(const v1::Frame& frame, const ClockReading& probed = {});
 
+  // A snapshot has been asked for, and has not been loaded yet.
+  bool copying() const { return copying_; }
   // It has all that the parent had when it sent the last frame.
   bool caught_up() const { return promises_.empty(); }
 

@@ -1,34 +1,54 @@
 #include "lib/replication/snapshot.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "lib/base/status.h"
+#include "lib/storage/verify.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
 namespace {
 
+// The last of the marks from `from` on that `alike` accepts. It bisects, since there may be
+// millions. A clock that was set back makes the result inexact, which costs a proxy only misses.
+absl::StatusOr<Mark> LastAlike(const View& view, Mark from,
+                               absl::FunctionRef<bool(const Mark&)> alike) {
+  for (Index last = view.head.index; from.index < last;) {
+    const Index middle = std::midpoint(from.index, last);
+    QS_ASSIGN_OR_RETURN(const std::optional<Mark> mark, view.database->MarkAfter(middle));
+    if (mark && mark->index <= last && alike(*mark)) {
+      from = *mark;
+    } else {
+      last = middle;
+    }
+  }
+  return from;
+}
+
 // Tells the follower how old the recent entries are, without asking the two clocks to agree.
 // Commits of nearly the same age share a span, which leaves a few hundred at most.
 absl::Status DescribeAges(const View& view, absl::Time now, absl::Duration window,
                           v1::SnapshotBegin& begin) {
-  v1::SnapshotBegin::Span* span = nullptr;
-  absl::Duration span_start;
-  const auto describe = [&](const Mark& mark) {
-    if (mark.index > view.head.index) return false;
-    if (span == nullptr && mark.OlderThan(window, now)) return true;
-    const absl::Duration age = absl::AbsDuration(now - mark.time);
-    if (span == nullptr || age + absl::Milliseconds(10) < span_start * 15 / 16) {
-      span = begin.add_spans();
-      span->set_after(mark.after);
-      span_start = age;
-    }
-    span->set_index(mark.index);
-    span->set_age_micros(absl::ToInt64Microseconds(age));
-    return true;
-  };
-  return view.database->WalkMarks(0, describe).status();
+  constexpr int kMostSpans = 1024;
+  const auto age = [now](const Mark& mark) { return absl::AbsDuration(now - mark.time); };
+  for (Index after = 0;;) {
+    QS_ASSIGN_OR_RETURN(const std::optional<Mark> first, view.database->MarkAfter(after));
+    if (!first || first->index > view.head.index) return absl::OkStatus();
+    const bool too_old = begin.spans().empty() && first->OlderThan(window, now);
+    QS_ASSIGN_OR_RETURN(const Mark last, LastAlike(view, *first, [&](const Mark& mark) {
+                          if (too_old) return mark.OlderThan(window, now);
+                          return age(mark) + absl::Milliseconds(10) >= age(*first) * 15 / 16 ||
+                                 begin.spans_size() == kMostSpans;
+                        }));
+    after = last.index;
+    if (too_old) continue;
+    v1::SnapshotBegin::Span& span = *begin.add_spans();
+    span.set_after(first->after);
+    span.set_index(last.index);
+    span.set_age_micros(absl::ToInt64Microseconds(age(last)));
+  }
 }
 
 Index WindowStart(const v1::SnapshotBegin& begin) {
@@ -77,9 +97,7 @@ absl::StatusOr<std::string_view> SnapshotReader::Next(size_t bytes) {
     digest_ += DigestTerm(it_.key(), record.id);
   }
   QS_RETURN_IF_ERROR(it_.status());
-  if (records_.empty() && keys_ != view_.head.keys) {
-    return absl::DataLossError(fmt::format("found {} of {} keys", keys_, view_.head.keys));
-  }
+  if (records_.empty()) QS_RETURN_IF_ERROR(CheckKeyCount(view_, keys_));
   return records_;
 }
 
@@ -101,7 +119,7 @@ absl::StatusOr<std::unique_ptr<SnapshotLoader>> SnapshotLoader::Start(
     Core& core, const Lineage& lineage, const v1::SnapshotBegin& begin) {
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> old, core.database());
   const Head ours = old->head();
-  QS_RETURN_IF_ERROR(core.CheckNotBehind(lineage.generation(), begin.index()));
+  QS_RETURN_IF_ERROR(core.CheckNotBehind(lineage, begin.index()));
   if (old->lineage()->generation() == lineage.generation() && begin.index() == ours.index &&
       begin.hash() != ours.hash) {
     return absl::FailedPreconditionError(
@@ -150,7 +168,7 @@ absl::Status SnapshotLoader::Add(std::string_view records) {
 }
 
 absl::Status SnapshotLoader::AddProxyValue(std::string_view key, const Record& record) {
-  // A fault in the old values only ends their reuse: a resync is how a damaged proxy is mended.
+  // A fault in the old values only ends their reuse.
   Engine::Iterator& old = *old_values_;
   while (old.valid() && old.key() < key) old.Next();
   if (old.valid() && old.key() == key) {
@@ -177,7 +195,7 @@ absl::Status SnapshotLoader::Finish(uint64_t digest) {
   if (values_) QS_RETURN_IF_ERROR(values_->Finish());
   database_->MeasureValues();
   QS_RETURN_IF_ERROR(database_->Write(marks_, head_));
-  QS_RETURN_IF_ERROR(database_->SetBounds(bounds_));
+  QS_RETURN_IF_ERROR(database_->RaiseBounds(bounds_));
   return core_.Replace(database_, std::move(filter_));
 }
 

@@ -33,70 +33,6 @@ Database::~Database() {
   if (remove_when_closed_) directory_->RemoveData(number_);
 }
 
-absl::Status Database::OpenEngine(bool create, const EngineOptions& options) {
-  QS_ASSIGN_OR_RETURN(
-      engine_, Engine::Open(directory_->DataPath(number_), create, options,
-                            [this](Column column, std::string_view key, std::string_view value) {
-                              return ShouldDrop(column, key, value);
-                            }));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::shared_ptr<Database>> Database::Open(std::shared_ptr<Directory> directory,
-                                                         const EngineOptions& options) {
-  const uint64_t number = directory->marker().data;
-  std::shared_ptr<Database> db(new Database(std::move(directory), number, options.proxy));
-  return Load(std::move(db), options);
-}
-
-absl::StatusOr<std::shared_ptr<Database>> Database::Reopen(const EngineOptions& options) {
-  // Opening moves the write-ahead log into tables, and some room must be left for writing.
-  constexpr uint64_t kSpareBytes = uint64_t{2} << 20;
-  QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, directory_->FreeBytes());
-  if (free_bytes < kSpareBytes + std::min(unflushed_bytes(), kMaxWriteAheadBytes)) {
-    return engine_->CheckWritable();
-  }
-  std::shared_ptr<Database> db(new Database(directory_, directory_->NewDataNumber(), proxy_));
-  db->remove_when_closed_ = true;
-  QS_RETURN_IF_ERROR(engine_->HandOver(directory_->DataPath(db->number_)));
-  return Load(std::move(db), options);
-}
-
-absl::StatusOr<std::shared_ptr<Database>> Database::Load(std::shared_ptr<Database> db,
-                                                         const EngineOptions& options) {
-  QS_RETURN_IF_ERROR(db->OpenEngine(/*create=*/false, options));
-  QS_ASSIGN_OR_RETURN(const View view, View::Of(db));
-  QS_ASSIGN_OR_RETURN(std::optional<Lineage> lineage, db->ReadMeta<Lineage>(kLineageKey));
-  QS_ASSIGN_OR_RETURN(const std::optional<Bounds> bounds, db->ReadMeta<Bounds>(Bounds::kKey));
-  db->index_ = view.head.index;
-  db->horizon_ = bounds.value_or(Bounds()).horizon;
-  db->log_trimmed_ = bounds.value_or(Bounds()).log_trimmed;
-  db->MeasureValues();
-  MutexLock lock(db->mu_);
-  db->head_ = view.head;
-  if (lineage) db->lineage_ = std::make_shared<Lineage>(*std::move(lineage));
-  return db;
-}
-
-absl::StatusOr<std::shared_ptr<Database>> Database::Create(std::shared_ptr<Directory> directory,
-                                                           const EngineOptions& options) {
-  const uint64_t number = directory->NewDataNumber();
-  std::shared_ptr<Database> db(new Database(std::move(directory), number, options.proxy));
-  db->remove_when_closed_ = true;
-  QS_RETURN_IF_ERROR(db->OpenEngine(/*create=*/true, options));
-  return db;
-}
-
-absl::Status Database::MakeCurrent(Database* replaced) {
-  Directory::Marker marker = directory_->marker();
-  marker.data = number_;
-  absl::Status status = directory_->Commit(marker);
-  // After a failed sync the marker on disk may name either, so both stay for Open to choose.
-  if (IsCurrent()) remove_when_closed_ = false;
-  if (status.ok() && replaced != nullptr) replaced->remove_when_closed_ = true;
-  return status;
-}
-
 std::string Database::HintPath(std::string_view name) const {
   return fmt::format("{}/{}.hint", directory_->DataPath(number_), name);
 }
@@ -111,12 +47,27 @@ std::shared_ptr<const Lineage> Database::lineage() const {
   return lineage_;
 }
 
+Watermark Database::watermark() const {
+  if (stands_in_for_) return stands_in_for_->watermark;
+  MutexLock lock(mu_);
+  return {lineage_->database, lineage_->generation(), head_.index, lineage_->EpochAt(head_.index)};
+}
+
+// The write is durable whatever happens here, and the sync record has its bytes already.
+void Database::RecordWatermark() {
+  SyncRecord* const record = engine_->sync_record();
+  if (record != nullptr) engine_->health().StopWrites(record->SetWatermark(watermark()));
+}
+
 absl::Status Database::Write(Engine::WriteSet& writes, const Head& head) {
   writes.Put(Column::kMeta, Head::kKey, head.Encode());
   QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/true));
   CountUnflushed(writes);
-  MutexLock lock(mu_);
-  head_ = head;
+  {
+    MutexLock lock(mu_);
+    head_ = head;
+  }
+  RecordWatermark();
   index_.store(head.index, std::memory_order_release);
   return absl::OkStatus();
 }
@@ -141,12 +92,18 @@ absl::Status Database::PutMeta(std::string_view key, std::string_view value) {
 
 absl::Status Database::SetLineage(Lineage lineage) {
   QS_RETURN_IF_ERROR(PutMeta(kLineageKey, lineage.Encode()));
-  MutexLock lock(mu_);
-  lineage_ = std::make_shared<Lineage>(std::move(lineage));
+  {
+    MutexLock lock(mu_);
+    lineage_ = std::make_shared<Lineage>(std::move(lineage));
+  }
+  RecordWatermark();
   return absl::OkStatus();
 }
 
-absl::Status Database::SetBounds(const Bounds& bounds) {
+absl::Status Database::RaiseBounds(const Bounds& least) {
+  MutexLock lock(bounds_mu_);
+  const Bounds bounds = least.AtLeast(this->bounds());
+  if (bounds == this->bounds()) return absl::OkStatus();
   QS_RETURN_IF_ERROR(PutMeta(Bounds::kKey, bounds.Encode()));
   horizon_ = bounds.horizon;
   log_trimmed_ = bounds.log_trimmed;
@@ -156,18 +113,22 @@ absl::Status Database::SetBounds(const Bounds& bounds) {
 StoredResult Database::Read(Column column, std::string_view key,
                             const Engine::Snapshot& snapshot) const {
   std::optional<StoredEntry> entry;
-  QS_RETURN_IF_ERROR(engine_->Get(column, key, snapshot, [&](std::string_view encoded) {
+  absl::Status status = engine_->Get(column, key, snapshot, [&](std::string_view encoded) {
     const absl::StatusOr<Record> record = Record::Decode(encoded);
     if (record.ok()) entry = record->ToEntry();
     return record.status();
-  }));
+  });
+  if (!status.ok() && column != Column::kValues) return status;
   return entry;
 }
 
 absl::Status Database::AttachValue(std::string_view key, StoredEntry& entry,
                                    const View* view) const {
   if (!entry.fetched) return absl::OkStatus();
-  if (!proxy_) return absl::DataLossError(fmt::format("key {} has lost its value", Quote(key)));
+  if (!proxy_) {
+    return engine_->health().Note(
+        Column::kData, absl::DataLossError(fmt::format("key {} has lost its value", Quote(key))));
+  }
   QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> held,
                       Read(Column::kValues, key, view != nullptr ? view->snapshot : nullptr));
   if (held && ValueId::Of(*held) == ValueId::Of(entry)) entry = *std::move(held);
@@ -213,15 +174,23 @@ StoredResult Database::FindAt(std::string_view key, Index index) const {
   if (!current.ok() || (current->has_value() && (*current)->index <= index)) return current;
 
   // The commit that replaced the version also put it here, so this later read finds it.
-  Engine::Iterator it = engine_->NewIterator(Column::kHistory, nullptr, /*bulk=*/false);
+  Engine::Iterator it =
+      engine_->NewIterator(Column::kHistory, nullptr, /*bulk=*/false, HistoryKey(key, UINT64_MAX));
   it.Seek(HistoryKey(key, index + 1));
   QS_RETURN_IF_ERROR(it.status());
-  if (it.valid() && IsVersionOf(it.key(), key)) {
+  if (it.valid()) {
     QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
     if (record.id.index <= index) return record.ToEntry();
   }
   QS_RETURN_IF_ERROR(CheckHistoryKept(index));
   return std::nullopt;
+}
+
+absl::Status Database::CheckLogEntry(const Engine::Iterator& it, Index index) const {
+  QS_RETURN_IF_ERROR(it.status());
+  if (it.valid() && TrailingIndex(it.key()) == index) return absl::OkStatus();
+  return engine_->health().Note(
+      Column::kLog, absl::DataLossError(fmt::format("the log has lost entry {}", index)));
 }
 
 absl::Status Database::ReadLog(
@@ -236,9 +205,9 @@ absl::Status Database::ReadLog(
   }
   it.Seek(LogKey(first));
   for (Index index = first;; ++index, it.Next()) {
-    QS_RETURN_IF_ERROR(it.status());
-    if (!it.valid() || TrailingIndex(it.key()) != index) {
-      return absl::DataLossError(fmt::format("the log has lost entry {}", index));
+    if (absl::Status status = CheckLogEntry(it, index); !status.ok()) {
+      // The log is about to be dropped, so its readers are told what they would hear then.
+      return absl::IsDataLoss(status) ? absl::OutOfRangeError(status.message()) : status;
     }
     QS_ASSIGN_OR_RETURN(const bool more, visit(it.value()));
     if (!more || index == last) return absl::OkStatus();
@@ -258,6 +227,15 @@ absl::StatusOr<Index> Database::WalkMarks(Index after,
   }
   QS_RETURN_IF_ERROR(it.status());
   return after;
+}
+
+absl::StatusOr<std::optional<Mark>> Database::MarkAfter(Index after) const {
+  std::optional<Mark> first;
+  QS_RETURN_IF_ERROR(WalkMarks(after, [&](const Mark& mark) {
+                       first = mark;
+                       return false;
+                     }).status());
+  return first;
 }
 
 absl::Status Database::Flush() {

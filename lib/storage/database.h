@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -22,6 +23,10 @@ namespace qs::internal {
 
 class Database;
 
+inline constexpr const char* kRootRemedy =
+    "to get the data back, promote a healthy replica or restore a backup or archive; failing "
+    "those, `qs repair` saves what is left here";
+
 // The database at one index.
 struct View {
   std::shared_ptr<Database> database;
@@ -31,7 +36,7 @@ struct View {
   static absl::StatusOr<View> Of(std::shared_ptr<Database> database);
 };
 
-// Reads are safe from any thread. Calls of Write and SetLineage, and of SetBounds, must not
+// Reads are safe from any thread. Calls of Write and SetLineage must not
 // overlap. Its index never falls, and its lineage changes only beyond that index; a resync makes a
 // new one.
 class Database {
@@ -39,20 +44,40 @@ class Database {
   // Decides, during a compaction, whether a proxy lets go of a value.
   using Evictor = std::function<bool(std::string_view key, const ValueId&)>;
 
-  // Opens the directory's current data.
+  enum class Scrutiny : uint8_t { kSyncedFiles, kAllData };
+
+  // Opens the directory's current data. DataLoss, with no file changed, if it has lost a write.
+  // Where the disk takes no writes it opens to read, and CheckWritable says why.
   static absl::StatusOr<std::shared_ptr<Database>> Open(std::shared_ptr<Directory> directory,
-                                                        const EngineOptions& options);
+                                                        const EngineOptions& options,
+                                                        Scrutiny scrutiny = Scrutiny::kSyncedFiles);
+  // Takes the place of data that cannot be opened, until a resync replaces both. It is empty and
+  // counts as damaged.
+  static absl::StatusOr<std::shared_ptr<Database>> StandIn(std::shared_ptr<Directory> directory,
+                                                           const EngineOptions& options,
+                                                           const absl::Status& damage);
+  // Opens damaged data unchecked, so that its engine can be asked for whatever is left.
+  static absl::StatusOr<std::shared_ptr<Database>> OpenWreck(std::shared_ptr<Directory> directory,
+                                                             uint64_t number,
+                                                             const EngineOptions& options);
   // Makes empty data that is removed again unless MakeCurrent succeeds.
   static absl::StatusOr<std::shared_ptr<Database>> Create(std::shared_ptr<Directory> directory,
                                                           const EngineOptions& options);
   ~Database();
 
-  // After a full disk has stopped this one's writes: the same data, writable, in a new data
-  // directory. It is removed again unless MakeCurrent succeeds, and may hold the write that failed.
+  // Stops this one's writes, and gives the same data, writable, in a new data directory, without
+  // the damaged columns that it can do without. It is removed again unless MakeCurrent succeeds,
+  // and may hold a write that failed. History and log are given up if only that makes room.
   absl::StatusOr<std::shared_ptr<Database>> Reopen(const EngineOptions& options);
+
+  // A line for each column that opening had to drop.
+  const std::vector<std::string>& dropped() const { return dropped_; }
+  bool is_stand_in() const { return stands_in_for_.has_value(); }
 
   // Points the directory at this data. The data that it replaces is removed when closed.
   absl::Status MakeCurrent(Database* replaced);
+  // The same, and makes the directory that of a root which stands alone.
+  absl::Status MakeCurrentAsRoot();
   // It may be, although MakeCurrent failed, if only the last sync did.
   bool IsCurrent() const { return directory_->marker().data == number_; }
 
@@ -67,6 +92,8 @@ class Database {
   Index index() const { return index_.load(std::memory_order_acquire); }
   Head head() const;
   std::shared_ptr<const Lineage> lineage() const;
+  // How far this node has come, counting data that it has lost.
+  Watermark watermark() const;
   Bounds bounds() const { return {horizon_.load(), log_trimmed_.load()}; }
 
   // Commits `writes` with the new head, durably.
@@ -74,11 +101,12 @@ class Database {
   // For what may be lost in a power cut. Safe from any thread.
   absl::Status WriteUnsynced(const Engine::WriteSet& writes);
   absl::Status SetLineage(Lineage lineage);
-  absl::Status SetBounds(const Bounds& bounds);
+  // Neither bound ever falls. Safe from any thread.
+  absl::Status RaiseBounds(const Bounds& least);
 
   // The key's record, current or in `view`. On a proxy it has the value if that is held.
   StoredResult Find(std::string_view key, const View* view = nullptr) const;
-  // The record in one column.
+  // The record in one column. A proxy's value that cannot be read is not held.
   StoredResult Read(Column column, std::string_view key,
                     const Engine::Snapshot& snapshot = nullptr) const;
   // If `entry` lacks its value and the proxy holds that very version, now or in `view`, adds it.
@@ -91,11 +119,15 @@ class Database {
   absl::Status CheckHistoryKept(Index index) const;
 
   // Calls `visit` with the entries `first` to `last` until it returns false. OutOfRange if one has
-  // been trimmed.
+  // been trimmed or is damaged.
   absl::Status ReadLog(Index first, Index last,
                        absl::FunctionRef<absl::StatusOr<bool>(std::string_view)> visit) const;
+  // DataLoss unless an iterator over the log stands at entry `index`.
+  absl::Status CheckLogEntry(const Engine::Iterator& it, Index index) const;
   // Walks the marks beyond `after` while `pass` accepts them, and returns the index reached.
   absl::StatusOr<Index> WalkMarks(Index after, absl::FunctionRef<bool(const Mark&)> pass) const;
+  // The first mark beyond `after`.
+  absl::StatusOr<std::optional<Mark>> MarkAfter(Index after) const;
 
   template <typename T>
   absl::StatusOr<std::optional<T>> ReadMeta(std::string_view key,
@@ -126,9 +158,19 @@ class Database {
  private:
   Database(std::shared_ptr<Directory> directory, uint64_t number, bool proxy);
 
-  absl::Status OpenEngine(bool create, const EngineOptions& options);
-  static absl::StatusOr<std::shared_ptr<Database>> Load(std::shared_ptr<Database> db,
-                                                        const EngineOptions& options);
+  // With `number` 0, new data that is removed again unless MakeCurrent succeeds.
+  static std::shared_ptr<Database> New(std::shared_ptr<Directory> directory, uint64_t number,
+                                       const EngineOptions& options);
+  static absl::StatusOr<std::shared_ptr<Database>> OpenCurrent(
+      const std::shared_ptr<Directory>& directory, const EngineOptions& options, Scrutiny scrutiny);
+  absl::Status OpenEngine(OpenMode mode, const SyncedState& synced, const EngineOptions& options);
+  absl::Status Load(OpenMode mode, const SyncedState& synced, const EngineOptions& options);
+  absl::Status LoadToRead(const SyncedState& synced, const EngineOptions& options);
+  // `old`, if there is one, has the same files open.
+  absl::Status LoadWithoutDamage(const SyncedState& synced, const EngineOptions& options,
+                                 const Database* old);
+  absl::Status MakeRoomToReopen();
+  void RecordWatermark();
   void CountUnflushed(const Engine::WriteSet& writes);
   absl::Status PutMeta(std::string_view key, std::string_view value);
   bool ShouldDrop(Column column, std::string_view key, std::string_view value);
@@ -138,6 +180,8 @@ class Database {
   const bool proxy_;
   const uint64_t serial_;
   std::atomic<bool> remove_when_closed_ = false;
+  std::optional<Directory::Newest> stands_in_for_;
+  std::vector<std::string> dropped_;
 
   std::atomic<Index> index_ = 0;
   std::atomic<Index> horizon_ = 0;
@@ -146,6 +190,7 @@ class Database {
   Head head_ ABSL_GUARDED_BY(mu_);
   std::shared_ptr<const Lineage> lineage_ ABSL_GUARDED_BY(mu_) = std::make_shared<Lineage>();
 
+  Mutex bounds_mu_;
   Mutex flush_mu_;
   std::atomic<uint64_t> unflushed_bytes_ = 0;
   std::atomic<uint64_t> unflushed_value_bytes_ = 0;

@@ -7,97 +7,35 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
-#include <fstream>
-#include <system_error>
 #include <vector>
 
 #include "lib/base/status.h"
 #include "lib/storage/engine.h"
+#include "lib/storage/files.h"
 
 namespace qs::internal {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kMarkerName = "QS";
-constexpr std::string_view kDataPrefix = "data.";
+std::string MarkerPath(const std::string& path) { return path + "/" + Marker::kFileName; }
 
-absl::Status FileError(std::string_view action, const std::string& path, std::error_code error) {
-  const bool full = error == std::errc::no_space_on_device;
-  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kFailedPrecondition,
-          fmt::format("cannot {} {}: {}", action, Quote(path), error.message())};
-}
-
-std::error_code LastError() { return {errno, std::generic_category()}; }
-
-absl::StatusOr<std::vector<std::string>> ListNames(const std::string& path) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator it(path, error); it != fs::directory_iterator();
-       it.increment(error)) {
-    names.push_back(it->path().filename());
+// Files that another user wrote would keep the owner's service from starting. An empty directory
+// may belong to someone else, as a fresh volume does, unless that would be handing it to root.
+absl::Status CheckOwner(const std::string& path) {
+  struct stat file {};
+  if (stat(MarkerPath(path).c_str(), &file) != 0 &&
+      (geteuid() != 0 || stat(path.c_str(), &file) != 0)) {
+    return absl::OkStatus();
   }
-  if (error && error != std::errc::no_such_file_or_directory) return FileError("list", path, error);
-  return names;
-}
-
-absl::Status Sync(const std::string& path) {
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return FileError("open", path, LastError());
-  absl::Status status = fsync(fd) == 0 ? absl::OkStatus() : FileError("sync", path, LastError());
-  close(fd);
-  return status;
-}
-
-// Each new directory is synced into its parent, or a power cut could take the database with it.
-// The last is its owner's alone, since its files would give away what tokens protect.
-absl::Status CreateDurably(const fs::path& path, mode_t mode = S_IRWXU) {
-  std::error_code error;
-  if (fs::exists(path, error) || !path.has_relative_path()) return absl::OkStatus();
-  if (!path.has_filename()) return CreateDurably(path.parent_path(), mode);  // It ends in a slash.
-  QS_RETURN_IF_ERROR(CreateDurably(path.parent_path(), ACCESSPERMS));
-  if (mkdir(path.c_str(), mode) != 0 && errno != EEXIST)
-    return FileError("create", path, LastError());
-  return Sync(path.parent_path());
-}
-
-absl::StatusOr<Directory::Marker> ParseMarker(const std::string& path) {
-  std::ifstream file(fs::path(path) / kMarkerName);
-  if (!file) return FileError("read", fs::path(path) / kMarkerName, LastError());
-  std::string format_label, role_label, role, data_label;
-  uint64_t format = 0;
-  uint64_t data = 0;
-  file >> format_label >> format >> role_label >> role >> data_label >> data;
-  if (format_label == "format" && format > Directory::kFormatVersion) {
-    return absl::FailedPreconditionError(
-        fmt::format("{} has format version {}, newer than the {} that this qs reads; upgrade qs",
-                    Quote(path), format, Directory::kFormatVersion));
-  }
-  const bool complete = !file.fail();
-  std::string etcd_label;
-  uint64_t etcd = 0;
-  file >> etcd_label >> etcd;
-  for (const Role known : {Role::kRoot, Role::kReplica, Role::kProxy}) {
-    if (complete && format_label == "format" && format > 0 && role == RoleName(known) &&
-        (etcd_label != "etcd" || etcd != 0)) {
-      return Directory::Marker{known, data, etcd_label == "etcd" ? etcd : 0};
-    }
-  }
-  return absl::FailedPreconditionError(
-      fmt::format("{} is not a qs directory, or its file {} is damaged", Quote(path), kMarkerName));
-}
-
-// A crash may leave the marker, a hint or one of RocksDB's small files under its temporary name.
-void RemoveUnfinishedFiles(const std::string& path) {
-  for (const std::string& name : ListNames(path).value_or(std::vector<std::string>())) {
-    if (name == fmt::format("{}.tmp", kMarkerName) || name.ends_with(".hint.tmp") ||
-        name.ends_with(".dbtmp")) {
-      std::error_code ignored;
-      fs::remove(fs::path(path) / name, ignored);
-    }
-  }
+  if (file.st_uid == geteuid()) return absl::OkStatus();
+  return absl::FailedPreconditionError(fmt::format(
+      "{} belongs to user {}, who could not use files written by user {}; write as that user, or "
+      "change the owner of the directory and all in it",
+      Quote(path), file.st_uid, geteuid()));
 }
 
 }  // namespace
@@ -111,11 +49,22 @@ Directory::~Directory() {
   close(lock_);
 }
 
-absl::StatusOr<Directory::Marker> Directory::ReadMarker(const std::string& path) {
+absl::StatusOr<Marker> Directory::ReadMarker(const std::string& path) {
   QS_ASSIGN_OR_RETURN(std::vector<std::string> names, ListNames(path));
-  if (std::erase(names, kMarkerName) > 0) return ParseMarker(path);
+  const bool has_data = std::ranges::any_of(names, DataNumberOf);
+  absl::StatusOr<Marker> marker =
+      absl::DataLossError(fmt::format("it has lost its file {}", Marker::kFileName));
+  if (std::ranges::count(names, Marker::kFileName) > 0) {
+    std::string text;
+    QS_RETURN_IF_ERROR(
+        ToStatus(rocksdb::ReadFileToString(rocksdb::Env::Default(), MarkerPath(path), &text)));
+    marker = Marker::Decode(text);
+  }
+  if (marker.ok()) return marker;
+  if (has_data || !absl::IsDataLoss(marker.status())) return Annotate(marker.status(), Quote(path));
+
   std::erase(names, "lost+found");  // The top of a fresh volume.
-  std::erase(names, fmt::format("{}.tmp", kMarkerName));
+  std::erase(names, fmt::format("{}.tmp", Marker::kFileName));
   if (names.empty()) return absl::NotFoundError(fmt::format("no database at {}", Quote(path)));
   return absl::FailedPreconditionError(
       fmt::format("{} is not a qs directory: it holds {}; choose an empty one", Quote(path),
@@ -129,18 +78,21 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Lock(const std::string& pa
   const fs::path absolute = fs::canonical(path, error);  // The host may change its directory.
   if (error) return FileError("open", path, error);
   const int fd = open(absolute.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (fd < 0) return FileError("open", path, LastError());
+  if (fd < 0) return FileError("open", path);
   std::unique_ptr<Directory> directory(new Directory(absolute, fd, env));
   if (flock(fd, LOCK_EX | LOCK_NB) == 0) return directory;
-  if (errno != EWOULDBLOCK) return FileError("lock", path, LastError());
+  if (errno != EWOULDBLOCK) return FileError("lock", path);
   return absl::FailedPreconditionError(
       fmt::format("{} is in use by another node, in this process or another", Quote(path)));
 }
 
-absl::StatusOr<std::unique_ptr<Directory>> Directory::Inspect(const std::string& path) {
+absl::StatusOr<std::unique_ptr<Directory>> Directory::Inspect(const std::string& path,
+                                                              std::optional<Role> role) {
   QS_RETURN_IF_ERROR(ReadMarker(path).status());
   QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, Lock(path, nullptr));
-  QS_ASSIGN_OR_RETURN(directory->marker_, ReadMarker(path));
+  QS_ASSIGN_OR_RETURN(const Marker marker, ReadMarker(path));
+  directory->read_only_ = true;
+  QS_RETURN_IF_ERROR(directory->Adopt(marker, role.value_or(marker.role)));
   return directory;
 }
 
@@ -150,98 +102,77 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(const std::string& pa
   std::error_code error;
   QS_RETURN_IF_ERROR(CreateDurably(fs::absolute(path, error)));
   QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, Lock(path, env));
+  QS_RETURN_IF_ERROR(CheckOwner(path));
   const absl::StatusOr<Marker> marker = ReadMarker(path);
   if (absl::IsNotFound(marker.status())) {
     QS_RETURN_IF_ERROR(directory->Commit({role, 0}));
-    return directory;
+  } else if (absl::IsDataLoss(marker.status())) {
+    QS_RETURN_IF_ERROR(directory->Adopt({role, 0}, role));
+    directory->damage_ = marker.status();
+  } else {
+    QS_RETURN_IF_ERROR(marker.status());
+    QS_RETURN_IF_ERROR(directory->Adopt(*marker, role));
   }
-  QS_RETURN_IF_ERROR(marker.status());
-  if (marker->role != role) {
-    const bool promotable = marker->role == Role::kReplica && role == Role::kRoot;
+  return directory;
+}
+
+absl::Status Directory::Adopt(const Marker& marker, Role role) {
+  if (marker.role != role) {
+    const bool promotable = marker.role == Role::kReplica && role == Role::kRoot;
     return absl::FailedPreconditionError(
-        fmt::format("{} belongs to a {}, not a {}{}", Quote(path), RoleName(marker->role),
+        fmt::format("{} belongs to a {}, not a {}{}", Quote(path_), RoleName(marker.role),
                     RoleName(role), promotable ? "; promote it to make it a root" : ""));
   }
-  directory->marker_ = *marker;
-  directory->last_number_ = marker->data;
-
-  QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(path));
-  const std::string current = fmt::format("{}{}", kDataPrefix, marker->data);
-  if (marker->data != 0 && std::find(names.begin(), names.end(), current) == names.end()) {
-    return absl::DataLossError(fmt::format("{} has lost its {}", Quote(path), current));
+  marker_ = marker;
+  QS_ASSIGN_OR_RETURN(const std::vector<uint64_t> numbers, DataNumbers());
+  last_number_ = std::max(marker.data, numbers.empty() ? 0 : numbers.back());
+  if (marker.data != 0 && std::ranges::count(numbers, marker.data) == 0) {
+    damage_ =
+        absl::DataLossError(fmt::format("{} has lost its data.{}", Quote(path_), marker.data));
+  } else if (marker.data == 0 &&
+             std::ranges::any_of(numbers, [this](uint64_t n) { return HoldsWrites(n); })) {
+    damage_ =
+        absl::DataLossError(fmt::format("{} holds data that its file {} does not name: a copy was "
+                                        "cut short, or that file is damaged",
+                                        Quote(path_), Marker::kFileName));
   }
-  for (const std::string& name : names) {
-    // Only data.N and the data.N.tmp of a backup: an operator's data.1.copy is not ours.
-    std::string_view number = name;
-    if (number.ends_with(".tmp")) number.remove_suffix(4);
-    if (name == current || !number.starts_with(kDataPrefix)) continue;
-    number.remove_prefix(kDataPrefix.size());
-    if (!number.empty() && number.find_first_not_of("0123456789") == std::string_view::npos) {
-      fs::remove_all(fs::path(path) / name, error);
-    }
-  }
-  RemoveUnfinishedFiles(path);
-  RemoveUnfinishedFiles(fs::path(path) / current);
-  return directory;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<Directory>> Directory::Create(const std::string& path, Role role) {
   const absl::StatusOr<Marker> marker = ReadMarker(path);
-  if (marker.ok() && marker->data != 0) {
+  if (marker.ok() ? marker->data != 0 : absl::IsDataLoss(marker.status())) {
     return absl::FailedPreconditionError(
         fmt::format("{} is not empty: it holds a database", Quote(path)));
   }
-  return Open(path, role, nullptr);
-}
-
-std::string Directory::DataPath(uint64_t number) const {
-  return fmt::format("{}/{}{}", path_, kDataPrefix, number);
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, Open(path, role, nullptr));
+  directory->RemoveLeftovers();
+  directory->damage_ = absl::OkStatus();
+  return directory;
 }
 
 absl::Status Directory::Commit(const Marker& marker) {
-  QS_RETURN_IF_ERROR(Sync(path_));  // The data directory's name must be durable first.
-  std::string text = fmt::format("format {}\nrole {}\ndata {}\n", kFormatVersion,
-                                 RoleName(marker.role), marker.data);
-  if (marker.etcd != 0) text += fmt::format("etcd {}\n", marker.etcd);
-  const std::string file = fmt::format("{}/{}", path_, kMarkerName);
-  const std::string temporary = file + ".tmp";
-  QS_RETURN_IF_ERROR(
-      ToStatus(rocksdb::WriteStringToFile(&env_, text, temporary, /*should_sync=*/true)));
-  QS_RETURN_IF_ERROR(ToStatus(env_.RenameFile(temporary, file)));
+  // Through the descriptor that it has, so that a shortage of them cannot fail the last step.
+  const auto sync = [&] { return fsync(lock_) == 0 ? absl::OkStatus() : FileError("sync", path_); };
+  QS_RETURN_IF_ERROR(sync());  // The data directory's name must be durable first.
+  const std::string temporary = MarkerPath(path_) + ".tmp";
+  QS_RETURN_IF_ERROR(ToStatus(
+      rocksdb::WriteStringToFile(&env_, marker.Encode(), temporary, /*should_sync=*/true)));
+  QS_RETURN_IF_ERROR(ToStatus(env_.RenameFile(temporary, MarkerPath(path_))));
   marker_ = marker;
-  return Sync(path_);
+  return sync();
 }
 
-void Directory::RemoveData(uint64_t number) const {
-  // Through env_, so that a simulated crash stops this too. Open removes whatever is left.
-  const std::string path = DataPath(number);
-  std::vector<std::string> names;
-  env_.GetChildren(path, &names).PermitUncheckedError();
-  for (const std::string& name : names) {
-    env_.DeleteFile(fmt::format("{}/{}", path, name)).PermitUncheckedError();
+void Directory::AddMarkerChecksum() {
+  std::error_code error;
+  if (fs::file_size(MarkerPath(path_), error) < marker_.Encode().size()) {
+    Commit(marker_).IgnoreError();
   }
-  env_.DeleteDir(path).PermitUncheckedError();
 }
 
 void Directory::Abandon() {
   RemoveData(marker_.data);
-  env_.DeleteFile(fmt::format("{}/{}", path_, kMarkerName)).PermitUncheckedError();
-}
-
-absl::Status Directory::CopyData(const Directory& source, uint64_t number) const {
-  const std::string from = source.DataPath(source.marker_.data);
-  const std::string to = DataPath(number);
-  QS_RETURN_IF_ERROR(CreateDurably(to));
-  QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(from));
-  for (const std::string& name : names) {
-    const fs::path copy = fs::path(to) / name;
-    std::error_code error;
-    fs::copy_file(fs::path(from) / name, copy, error);
-    if (!error) fs::permissions(copy, fs::perms::owner_write, fs::perm_options::add, error);
-    if (error) return FileError("copy", fs::path(from) / name, error);
-    QS_RETURN_IF_ERROR(Sync(copy));
-  }
-  return Sync(to);
+  env_.DeleteFile(MarkerPath(path_)).PermitUncheckedError();
 }
 
 uint64_t Directory::UsedBytes() const {
@@ -251,8 +182,7 @@ uint64_t Directory::UsedBytes() const {
                                            error);
        it != fs::recursive_directory_iterator(); it.increment(error)) {
     // Other folders may be other databases.
-    if (it.depth() == 0 && !it->path().filename().native().starts_with(kDataPrefix))
-      it.disable_recursion_pending();
+    if (it.depth() == 0 && DataNumberOf(it->path().filename().native()) == 0) it.disable_recursion_pending();
     std::error_code not_a_file;  // Or deleted since it was listed.
     const uint64_t size = it->file_size(not_a_file);
     if (!not_a_file) total += size;
@@ -268,7 +198,7 @@ absl::StatusOr<uint64_t> Directory::FreeBytes() const {
 
 absl::StatusOr<Directory::Space> Directory::space() const {
   struct statvfs volume {};
-  if (fstatvfs(lock_, &volume) != 0) return FileError("measure", path_, LastError());
+  if (fstatvfs(lock_, &volume) != 0) return FileError("measure", path_);
   return Space{volume.f_blocks * volume.f_frsize, volume.f_bavail * volume.f_frsize};
 }
 

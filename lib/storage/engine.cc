@@ -8,17 +8,16 @@
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 
+#include <utility>
 #include <vector>
 
 #include "lib/base/status.h"
-#include "lib/storage/space_watch.h"
+#include "lib/storage/data_files.h"
+#include "lib/storage/tables.h"
 #include "lib/storage/tuning.h"
 
 namespace qs::internal {
 namespace {
-
-constexpr std::array<const char*, kColumns> kColumnNames = {"default", "mvcc", "log", "meta",
-                                                            "values"};
 
 rocksdb::Slice ToSlice(std::string_view bytes) { return {bytes.data(), bytes.size()}; }
 std::string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
@@ -77,18 +76,26 @@ void RemovePartialOptionsFiles(rocksdb::Env& env, const std::string& path) {
 
 }  // namespace
 
-absl::Status ToStatus(const rocksdb::Status& status) {
-  if (status.ok()) return absl::OkStatus();
-  const std::string text = status.ToString();
-  if (status.IsNoSpace() || status.IsCompactionTooLarge()) {
-    return absl::ResourceExhaustedError("the disk is full: " + text);
+// RocksDB keeps the address of the bound.
+struct Engine::Iterator::Bound {
+  explicit Bound(std::string_view end) : key(end) {}
+
+  const std::string key;
+  const rocksdb::Slice slice = key;
+};
+
+Engine::Iterator::Iterator(const Engine& engine, Column column, const Snapshot& snapshot, bool bulk,
+                           std::string_view end)
+    : health_(engine.health_), column_(column) {
+  rocksdb::ReadOptions options = ReadAt(snapshot);
+  options.fill_cache = !bulk;
+  if (!end.empty()) {
+    bound_ = std::make_unique<Bound>(end);
+    options.iterate_upper_bound = &bound_->slice;
   }
-  if (status.IsCorruption()) return absl::DataLossError("a file is damaged: " + text);
-  if (status.IsShutdownInProgress() || status.IsManualCompactionPaused()) return ClosedError();
-  return absl::InternalError("storage failed: " + text);
+  iterator_.reset(engine.db_->NewIterator(options, engine.handle(column)));
 }
 
-Engine::Iterator::Iterator(rocksdb::Iterator* iterator) : iterator_(iterator) {}
 Engine::Iterator::Iterator(Iterator&&) noexcept = default;
 Engine::Iterator::~Iterator() = default;
 void Engine::Iterator::Seek(std::string_view key) { iterator_->Seek(ToSlice(key)); }
@@ -98,7 +105,10 @@ void Engine::Iterator::SeekAtOrBefore(std::string_view key) {
 void Engine::Iterator::Next() { iterator_->Next(); }
 void Engine::Iterator::Previous() { iterator_->Prev(); }
 bool Engine::Iterator::valid() const { return iterator_->Valid(); }
-absl::Status Engine::Iterator::status() const { return ToStatus(iterator_->status()); }
+absl::Status Engine::Iterator::status() const {
+  if (health_.incomplete()) return health_.damage(Column::kData);
+  return health_.Note(column_, ReadStatus(iterator_->status()));
+}
 std::string_view Engine::Iterator::key() const { return ToView(iterator_->key()); }
 std::string_view Engine::Iterator::value() const { return ToView(iterator_->value()); }
 
@@ -147,27 +157,39 @@ absl::Status Engine::TableWriter::Finish() {
   return ToStatus(engine_.db_->IngestExternalFile(engine_.handle(column_), {path_}, options));
 }
 
-Engine::Engine() = default;
+Engine::Engine(const std::string& remedy) : health_(remedy) {}
 
-absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, bool create,
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, OpenMode mode,
+                                                     const SyncedState& synced,
                                                      const EngineOptions& options,
                                                      const ShouldDrop& should_drop) {
-  std::unique_ptr<Engine> engine(new Engine);
+  std::unique_ptr<Engine> engine(new Engine(options.remedy));
   rocksdb::DBOptions db_options = TuneDatabase(options);
-  engine->space_ = std::make_unique<SpaceWatch>(db_options);
+  const bool create = mode.access == Access::kCreate;
+  if (create) QS_RETURN_IF_ERROR(ToStatus(db_options.env->CreateDirIfMissing(path)));
+  if (mode.access != Access::kRead) {
+    QS_ASSIGN_OR_RETURN(engine->sync_record_, SyncRecord::Open(*db_options.env, path, synced));
+  }
+  engine->env_ = Supervise(db_options, engine->health_, engine->sync_record());
   db_options.create_if_missing = create;
   db_options.create_missing_column_families = create;
+  db_options.paranoid_checks = !mode.lenient;
+  // Beyond what was synced, a bad record is a torn write. Without that knowledge, only one that is
+  // cut short can be taken for one.
+  db_options.wal_recovery_mode = synced.files.empty()
+                                     ? rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords
+                                     : rocksdb::WALRecoveryMode::kPointInTimeRecovery;
   if (options.compaction_bytes_per_second > 0) {
     engine->throttle_ = std::make_shared<CompactionThrottle>(
         static_cast<int64_t>(std::min<uint64_t>(options.compaction_bytes_per_second, INT64_MAX)));
     db_options.rate_limiter = engine->throttle_;
   }
 
-  const std::array columns = {Column::kData, options.proxy ? Column::kValues : Column::kHistory,
-                              Column::kLog, Column::kMeta};
+  const std::array columns = ColumnsOf(options.proxy);
   std::vector<rocksdb::ColumnFamilyDescriptor> families;
   for (const Column column : columns) {
     families.emplace_back(kColumnNames[static_cast<size_t>(column)], TuneColumn(column, options));
+    families.back().options.disable_auto_compactions = mode.lenient;
     if (column == Column::kData) continue;
     families.back().options.compaction_filter_factory =
         std::make_shared<DropFilterFactory>(column, should_drop);
@@ -175,18 +197,20 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, bo
 
   std::vector<rocksdb::ColumnFamilyHandle*> handles;
 #if ROCKSDB_MAJOR >= 11
-  const rocksdb::Status status =
-      rocksdb::DB::Open(db_options, path, families, &handles, &engine->db_);
+  std::unique_ptr<rocksdb::DB> db;
 #else
   rocksdb::DB* db = nullptr;
-  const rocksdb::Status status = rocksdb::DB::Open(db_options, path, families, &handles, &db);
-  engine->db_.reset(db);
 #endif
-  QS_RETURN_IF_ERROR(ToStatus(status));
+  const rocksdb::Status status =
+      mode.access == Access::kRead
+          ? rocksdb::DB::OpenForReadOnly(db_options, path, families, &handles, &db)
+          : rocksdb::DB::Open(db_options, path, families, &handles, &db);
+  engine->db_ = std::unique_ptr<rocksdb::DB>(std::exchange(db, nullptr));
+  QS_RETURN_IF_ERROR(ReadStatus(status));
   for (size_t i = 0; i < columns.size(); ++i) {
     engine->handles_[static_cast<size_t>(columns[i])] = handles[i];
   }
-  RemovePartialOptionsFiles(*db_options.env, path);
+  if (mode.access != Access::kRead) RemovePartialOptionsFiles(*db_options.env, path);
   return engine;
 }
 
@@ -200,10 +224,11 @@ Engine::~Engine() {
 
 absl::Status Engine::Get(Column column, std::string_view key, const Snapshot& snapshot,
                          absl::FunctionRef<absl::Status(std::string_view)> found) const {
+  if (health_.incomplete()) return health_.damage(Column::kData);
   rocksdb::PinnableSlice value;
   const rocksdb::Status status = db_->Get(ReadAt(snapshot), handle(column), ToSlice(key), &value);
-  if (status.ok()) return found(ToView(value));
-  return status.IsNotFound() ? absl::OkStatus() : ToStatus(status);
+  if (status.IsNotFound()) return absl::OkStatus();
+  return health_.Note(column, status.ok() ? found(ToView(value)) : ReadStatus(status));
 }
 
 Engine::Snapshot Engine::NewSnapshot() const {
@@ -211,39 +236,44 @@ Engine::Snapshot Engine::NewSnapshot() const {
           [this](const rocksdb::Snapshot* snapshot) { db_->ReleaseSnapshot(snapshot); }};
 }
 
-Engine::Iterator Engine::NewIterator(Column column, const Snapshot& snapshot, bool bulk) const {
-  rocksdb::ReadOptions options = ReadAt(snapshot);
-  options.fill_cache = !bulk;
-  return Iterator(db_->NewIterator(options, handle(column)));
+absl::Status Engine::Change(absl::FunctionRef<absl::Status()> change) {
+  const std::shared_lock lock(changing_);
+  QS_RETURN_IF_ERROR(CheckWritable());
+  return change();
 }
 
 absl::Status Engine::Write(const WriteSet& writes, bool sync) {
   QS_RETURN_IF_ERROR(writes.status_);
-  QS_RETURN_IF_ERROR(CheckWritable());
-  rocksdb::WriteOptions options;
-  options.sync = sync;
-  return ToStatus(db_->Write(options, writes.batch_.get()));
+  return Change([&] {
+    rocksdb::WriteOptions options;
+    options.sync = sync;
+    absl::Status status = ToStatus(db_->Write(options, writes.batch_.get()));
+    health_.StopWrites(status);  // The log may now end in a part of this write.
+    return status;
+  });
 }
 
 absl::Status Engine::Flush() {
-  QS_RETURN_IF_ERROR(CheckWritable());
   std::vector families(handles_.begin(), handles_.end());
   std::erase(families, nullptr);
   rocksdb::FlushOptions options;
   options.allow_write_stall = true;  // Otherwise it may wait for a throttled compaction.
-  return ToStatus(db_->Flush(options, families));
+  return Change([&] { return ToStatus(db_->Flush(options, families)); });
 }
 
 absl::Status Engine::Compact(Column column, std::string_view last) {
+  const rocksdb::Slice end = ToSlice(last);
+  return CompactRange(column, nullptr, last.empty() ? nullptr : &end);
+}
+
+absl::Status Engine::CompactRange(Column column, const rocksdb::Slice* first,
+                                  const rocksdb::Slice* last) {
   if (handle(column) == nullptr) return absl::OkStatus();
-  QS_RETURN_IF_ERROR(CheckWritable());
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
   options.allow_write_stall = true;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
-  const rocksdb::Slice end = ToSlice(last);
-  return ToStatus(
-      db_->CompactRange(options, handle(column), nullptr, last.empty() ? nullptr : &end));
+  return Change([&] { return ToStatus(db_->CompactRange(options, handle(column), first, last)); });
 }
 
 void Engine::Interrupt() {
@@ -251,39 +281,33 @@ void Engine::Interrupt() {
   db_->DisableManualCompaction();
 }
 
-uint64_t Engine::TableBytes(Column column) const {
-  uint64_t bytes = 0;
-  if (handle(column) != nullptr) {
-    db_->GetIntProperty(handle(column), rocksdb::DB::Properties::kLiveSstFilesSize, &bytes);
+uint64_t Engine::Property(Column column, const std::string& name) const {
+  uint64_t value = 0;
+  if (handle(column) != nullptr) db_->GetIntProperty(handle(column), name, &value);
+  return value;
+}
+
+std::vector<Engine::TableSpan> Engine::Tables(Column column) const {
+  std::vector<TableSpan> spans;
+  for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
+    spans.push_back({table.file_number, table.smallestkey, table.largestkey});
   }
-  return bytes;
+  return spans;
+}
+
+uint64_t Engine::TableBytes(Column column) const {
+  return Property(column, rocksdb::DB::Properties::kLiveSstFilesSize);
+}
+
+uint64_t Engine::TablesVersion(Column column) const {
+  return Property(column, rocksdb::DB::Properties::kCurrentSuperVersionNumber);
 }
 
 absl::Status Engine::Checkpoint(const std::string& path) {
-  QS_RETURN_IF_ERROR(CheckWritable());
   rocksdb::Checkpoint* created = nullptr;
   QS_RETURN_IF_ERROR(ToStatus(rocksdb::Checkpoint::Create(db_.get(), &created)));
-  return ToStatus(std::unique_ptr<rocksdb::Checkpoint>(created)->CreateCheckpoint(path));
-}
-
-absl::Status Engine::CheckWritable() const { return space_->status(); }
-
-absl::Status Engine::HandOver(const std::string& path) {
-  Interrupt();
-  QS_RETURN_IF_ERROR(ToStatus(db_->PauseBackgroundWork()));
-  QS_RETURN_IF_ERROR(ToStatus(db_->DisableFileDeletions()));
-  rocksdb::Env& env = *db_->GetEnv();
-  std::vector<std::string> names;
-  QS_RETURN_IF_ERROR(ToStatus(env.GetChildren(db_->GetName(), &names)));
-  QS_RETURN_IF_ERROR(ToStatus(env.CreateDirIfMissing(path)));
-  for (const std::string& name : names) {
-    if (name == "LOCK" || name.ends_with("tmp")) continue;
-    const std::string file = fmt::format("{}/{}", db_->GetName(), name);
-    const rocksdb::Status linked = env.LinkFile(file, fmt::format("{}/{}", path, name));
-    // An obsolete file may have been on its way out.
-    if (!linked.ok() && !env.FileExists(file).IsNotFound()) return ToStatus(linked);
-  }
-  return absl::OkStatus();
+  const std::unique_ptr<rocksdb::Checkpoint> checkpoint(created);
+  return Change([&] { return ToStatus(checkpoint->CreateCheckpoint(path)); });
 }
 
 }  // namespace qs::internal

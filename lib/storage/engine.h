@@ -5,17 +5,22 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <shared_mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "lib/storage/health.h"
+#include "lib/storage/sync_record.h"
 
 namespace rocksdb {
 class ColumnFamilyHandle;
 class DB;
 class Env;
 class Iterator;
+class Slice;
 class Snapshot;
 class SstFileWriter;
 class Status;
@@ -26,11 +31,6 @@ namespace qs::internal {
 
 class MemoryPool;
 class CompactionThrottle;
-class SpaceWatch;
-
-// A proxy has kValues and no kHistory; the other roles the reverse.
-enum class Column : uint8_t { kData, kHistory, kLog, kMeta, kValues };
-inline constexpr size_t kColumns = 5;
 
 // Bounds the replay after a crash.
 inline constexpr uint64_t kMaxWriteAheadBytes = uint64_t{128} << 20;
@@ -42,6 +42,16 @@ struct EngineOptions {
   // A proxy's values lie in files of about this size, and are compacted a few files at a time.
   uint64_t value_file_bytes = uint64_t{32} << 20;
   uint64_t compaction_bytes_per_second = 0;  // 0 for no limit.
+  std::string remedy = {};                   // What to do about damaged data.
+};
+
+enum class Access : uint8_t { kCreate, kWrite, kRead };
+
+struct OpenMode {
+  Access access = Access::kWrite;
+  // Opens past damaged tables, whose reads then fail, and compacts nothing. It also skips damaged
+  // records of the write-ahead log, so those must have been checked.
+  bool lenient = false;
 };
 
 absl::Status ToStatus(const rocksdb::Status& status);
@@ -55,7 +65,8 @@ class Engine {
 
   class Iterator {
    public:
-    explicit Iterator(rocksdb::Iterator* iterator);
+    Iterator(const Engine& engine, Column column, const Snapshot& snapshot, bool bulk,
+             std::string_view end);
     Iterator(Iterator&&) noexcept;
     ~Iterator();
 
@@ -70,6 +81,11 @@ class Engine {
     std::string_view value() const;
 
    private:
+    struct Bound;
+
+    Health& health_;
+    const Column column_;
+    std::unique_ptr<Bound> bound_;
     std::unique_ptr<rocksdb::Iterator> iterator_;
   };
 
@@ -110,7 +126,9 @@ class Engine {
     std::unique_ptr<rocksdb::SstFileWriter> writer_;
   };
 
-  static absl::StatusOr<std::unique_ptr<Engine>> Open(const std::string& path, bool create,
+  // `synced` must have been checked against the files.
+  static absl::StatusOr<std::unique_ptr<Engine>> Open(const std::string& path, OpenMode mode,
+                                                      const SyncedState& synced,
                                                       const EngineOptions& options,
                                                       const ShouldDrop& should_drop);
   ~Engine();
@@ -119,8 +137,12 @@ class Engine {
   absl::Status Get(Column column, std::string_view key, const Snapshot& snapshot,
                    absl::FunctionRef<absl::Status(std::string_view)> found) const;
   Snapshot NewSnapshot() const;
-  // A `bulk` iterator leaves the block cache as it is.
-  Iterator NewIterator(Column column, const Snapshot& snapshot, bool bulk) const;
+  // A `bulk` iterator leaves the block cache as it is. It stops before `end`, unless that is empty;
+  // without one, it walks every deleted key on its way to the next that exists.
+  Iterator NewIterator(Column column, const Snapshot& snapshot, bool bulk,
+                       std::string_view end = {}) const {
+    return {*this, column, snapshot, bulk, end};
+  }
 
   absl::Status Write(const WriteSet& writes, bool sync);
 
@@ -128,28 +150,66 @@ class Engine {
   absl::Status Flush();
   // Rewrites every table that has keys up to `last`, or all of them if that is empty.
   absl::Status Compact(Column column, std::string_view last = {});
-  // Cancels Compact, now and from now on.
+  // Merges each long run of small tables, which RocksDB leaves apart if their keys do not overlap.
+  absl::Status MergeSmallTables();
+  // Compacts the ranges in which deleted keys are a large enough share to pay for it.
+  absl::Status CompactDeletedRanges(Column column);
+  // Changes whenever the column's tables do.
+  uint64_t TablesVersion(Column column) const;
+  // Its sequence number, or 0 if there is none. It keeps keys that were deleted later on disk.
+  uint64_t OldestSnapshot() const;
+  // Cancels compactions, now and from now on.
   void Interrupt();
 
+  struct TableSpan {
+    uint64_t number;
+    std::string first;
+    std::string last;
+  };
+  std::vector<TableSpan> Tables(Column column) const;
   uint64_t TableBytes(Column column) const;
   // Makes a copy at `path`, sharing table files where the file system allows.
   absl::Status Checkpoint(const std::string& path);
 
-  // Fails, for good, once a full disk has stopped writes. Reads go on.
-  absl::Status CheckWritable() const;
-  // Only after that: ends all background work and shares the files with the new directory `path`,
-  // where they open as after a crash.
-  absl::Status HandOver(const std::string& path);
+  Health& health() const { return health_; }
+  // Fails, for good, once a fault has stopped writes. Reads go on.
+  absl::Status CheckWritable() const { return health_.writable(); }
+
+  // Null if the engine only reads.
+  SyncRecord* sync_record() const { return sync_record_.get(); }
+  // Reads the column's tables afresh from the disk, and checks them.
+  absl::Status VerifyTables(Column column, absl::FunctionRef<bool()> abandoned) const;
+  // The same for the write-ahead log and the MANIFEST.
+  absl::Status VerifySynced() const;
+  // Checks only that the column's tables can be opened.
+  absl::Status OpenTables(Column column) const;
+  // Replaces the column with an empty one. Nothing else may be using the engine.
+  absl::Status Drop(Column column);
+
+  // Stops writes and all background work for good. Reads go on.
+  absl::Status Freeze();
+  // Only after that: empties the column's tables, which takes no room. Reading them then fails.
+  void Truncate(Column column);
+  // Bounds what opening the files again has to write.
+  uint64_t WriteAheadBytes() const;
 
  private:
-  Engine();
+  explicit Engine(const std::string& remedy);
 
   rocksdb::ColumnFamilyHandle* handle(Column column) const {
     return handles_[static_cast<size_t>(column)];
   }
+  // Runs `change` unless writes have stopped.
+  absl::Status Change(absl::FunctionRef<absl::Status()> change);
+  absl::Status CompactRange(Column column, const rocksdb::Slice* first, const rocksdb::Slice* last);
+  uint64_t Property(Column column, const std::string& name) const;
 
+  mutable Health health_;
+  std::shared_mutex changing_;  // Shared by changes, so that Freeze can wait for them.
+  bool frozen_ = false;
   std::shared_ptr<CompactionThrottle> throttle_;
-  std::unique_ptr<SpaceWatch> space_;
+  std::unique_ptr<SyncRecord> sync_record_;
+  std::unique_ptr<rocksdb::Env> env_;
   std::unique_ptr<rocksdb::DB> db_;
   std::array<rocksdb::ColumnFamilyHandle*, kColumns> handles_{};
 };

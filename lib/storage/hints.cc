@@ -45,6 +45,7 @@ std::string ReadBytes(rocksdb::SequentialFile& file, size_t count) {
 
 absl::Status Directory::SaveHintInPieces(const std::string& file,
                                          absl::FunctionRef<std::string()> next) const {
+  if (read_only_) return absl::OkStatus();
   const std::string temporary = file + ".tmp";
   absl::Status status = WritePieces(env_, temporary, next);
   if (status.ok()) status = ToStatus(env_.RenameFile(temporary, file));
@@ -77,6 +78,10 @@ absl::Status Directory::SaveHint(const std::string& file, std::string_view conte
     contents.remove_prefix(piece.size());
     return std::string(piece);
   });
+}
+
+void Directory::RemoveHint(const std::string& file) const {
+  env_.DeleteFile(file).PermitUncheckedError();
 }
 
 std::optional<std::string> Directory::LoadHint(const std::string& file) const {

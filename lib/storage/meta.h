@@ -1,6 +1,7 @@
 // The records of the meta column, and the keys of the log and history columns.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -36,6 +37,9 @@ struct Bounds {
   static absl::StatusOr<Bounds> Decode(std::string_view encoded);
   std::string Encode() const;
 
+  Bounds AtLeast(const Bounds& other) const {
+    return {std::max(horizon, other.horizon), std::max(log_trimmed, other.log_trimmed)};
+  }
   bool operator==(const Bounds&) const = default;
 };
 

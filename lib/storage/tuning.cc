@@ -5,6 +5,7 @@
 #include <rocksdb/table.h>
 
 #include "lib/storage/memory_pool.h"
+#include "lib/storage/tables.h"
 
 namespace qs::internal {
 namespace {
@@ -45,8 +46,6 @@ rocksdb::DBOptions TuneDatabase(const EngineOptions& options) {
   db.stats_persist_period_sec = 0;
   db.write_buffer_manager = options.memory->write_buffers();
   db.max_background_jobs = 4;
-  // The default would drop acknowledged writes after a damaged record, without a word.
-  db.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   db.max_total_wal_size = kMaxWriteAheadBytes;
   db.max_manifest_file_size = kMiB;
   db.allow_fallocate = false;  // It would reserve tens of megabytes for each log file.
@@ -60,20 +59,27 @@ rocksdb::ColumnFamilyOptions TuneColumn(Column column, const EngineOptions& opti
   family.level_compaction_dynamic_level_bytes = true;
   family.write_buffer_size = 32 * kMiB;
   family.max_write_buffer_number = 4;
-  family.arena_block_size = kMiB / 4;
+  // Every column of every open database holds a block, and a filter, from its first write on.
+  family.arena_block_size = kMiB / 16;
 
   rocksdb::BlockBasedTableOptions table;
   table.block_cache = options.memory->block_cache();
   table.format_version = 5;  // The newest that RocksDB 7.8 reads.
   table.checksum = rocksdb::kXXH3;
-  // Indexes and filters stay in memory, and take their room from the block cache.
+  // Keys with a long common prefix would make an index as large as the data. So it shares prefixes,
+  // and is cut into parts that come and go through the block cache, ahead of data blocks.
+  table.index_block_restart_interval = 8;
+  table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  table.metadata_block_size = 16 << 10;
+  // The tops of indexes, and filters, stay in memory, and take their room from the block cache.
   table.cache_usage_options.options_overrides[rocksdb::CacheEntryRole::kBlockBasedTableReader] = {
       rocksdb::CacheEntryRoleOptions::Decision::kEnabled};
 
   if (column == Column::kData || column == Column::kValues) {
     table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+    family.table_properties_collector_factories.push_back(NewTombstoneSampler());
     family.memtable_whole_key_filtering = true;
-    family.memtable_prefix_bloom_size_ratio = 0.02;
+    family.memtable_prefix_bloom_size_ratio = 0.01;
   }
   if (column == Column::kData) {
     family.optimize_filters_for_hits = true;  // The key filter has answered for absent keys.

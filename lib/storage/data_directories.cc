@@ -1,0 +1,150 @@
+// A directory's data directories: finding, copying and removing them.
+#include <rocksdb/env.h>
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <utility>
+
+#include "lib/base/status.h"
+#include "lib/storage/directory.h"
+#include "lib/storage/engine.h"
+#include "lib/storage/files.h"
+
+namespace qs::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kDataPrefix = "data.";
+
+std::vector<std::string> NamesIn(const std::string& path) {
+  return ListNames(path).value_or(std::vector<std::string>());
+}
+
+// A crash may leave the marker, a hint, one of RocksDB's small files or a backup's data directory
+// under its temporary name.
+void RemoveUnfinished(const std::string& path) {
+  for (const std::string& name : NamesIn(path)) {
+    const std::string stem = fs::path(name).stem();
+    if (name.ends_with(".dbtmp") ||
+        (name.ends_with(".tmp") && (stem == Marker::kFileName || stem.ends_with(".hint") ||
+                                    Directory::DataNumberOf(stem) != 0))) {
+      std::error_code ignored;
+      fs::remove_all(fs::path(path) / name, ignored);
+    }
+  }
+}
+
+}  // namespace
+
+uint64_t Directory::DataNumberOf(std::string_view name) {
+  if (!name.starts_with(kDataPrefix)) return 0;
+  uint64_t number = 0;
+  const char* const end = name.data() + name.size();
+  return std::from_chars(name.data() + kDataPrefix.size(), end, number).ptr == end ? number : 0;
+}
+
+std::string Directory::DataPath(uint64_t number) const {
+  return fmt::format("{}/{}{}", path_, kDataPrefix, number);
+}
+
+absl::StatusOr<std::vector<uint64_t>> Directory::DataNumbers() const {
+  QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(path_));
+  std::vector<uint64_t> numbers(names.size());
+  std::ranges::transform(names, numbers.begin(), DataNumberOf);
+  std::erase(numbers, 0);
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+absl::StatusOr<SyncedState> Directory::Synced(uint64_t number) const {
+  return SyncedState::Load(env_, DataPath(number));
+}
+
+bool Directory::HoldsWrites(uint64_t number) const {
+  return Synced(number).value_or(SyncedState()).watermark.index > 0 ||
+         std::ranges::any_of(NamesIn(DataPath(number)),
+                             [](const std::string& name) { return name.ends_with(".sst"); });
+}
+
+absl::StatusOr<Directory::Newest> Directory::FindNewestData() const {
+  QS_ASSIGN_OR_RETURN(const std::vector<uint64_t> numbers, DataNumbers());
+  Newest newest;
+  for (const uint64_t number : numbers) {
+    QS_ASSIGN_OR_RETURN(const SyncedState synced, Synced(number));
+    const bool first_or_current = newest.number == 0 || number == marker_.data;
+    if (newest.watermark.Below(synced.watermark) ||
+        (first_or_current && !synced.watermark.Below(newest.watermark))) {
+      newest = {number, synced.watermark};
+    }
+  }
+  return newest;
+}
+
+// Through env_, so that a simulated crash stops this too.
+bool Directory::TryRemoveData(uint64_t number) const {
+  const std::string path = DataPath(number);
+  std::vector<std::string> names;
+  env_.GetChildren(path, &names).PermitUncheckedError();
+  for (const std::string& name : names) {
+    env_.DeleteFile(fmt::format("{}/{}", path, name)).PermitUncheckedError();
+  }
+  return env_.DeleteDir(path).ok() || env_.FileExists(path).IsNotFound();
+}
+
+void Directory::RemoveData(uint64_t number) const {
+  if (TryRemoveData(number)) return;
+  MutexLock lock(mu_);
+  unremoved_.push_back(number);
+}
+
+void Directory::RetryRemovals() const {
+  MutexLock lock(mu_);
+  std::erase_if(unremoved_, [this](uint64_t number) { return TryRemoveData(number); });
+}
+
+void Directory::RemoveLeftovers(uint64_t kept) const {
+  if (read_only_) return;
+  for (const uint64_t number : DataNumbers().value_or(std::vector<uint64_t>())) {
+    if (number != marker_.data && number != kept) RemoveData(number);
+  }
+  RemoveUnfinished(path_);
+  RemoveUnfinished(DataPath(marker_.data));
+}
+
+void Directory::Retire(uint64_t number) const {
+  env_.DeleteFile(DataPath(number) + "/CURRENT").PermitUncheckedError();
+}
+
+absl::Status Directory::LinkData(uint64_t from, uint64_t to) const {
+  std::vector<std::string> names;
+  QS_RETURN_IF_ERROR(ToStatus(env_.GetChildren(DataPath(from), &names)));
+  QS_RETURN_IF_ERROR(ToStatus(env_.CreateDirIfMissing(DataPath(to))));
+  for (const std::string& name : names) {
+    if (name == "LOCK" || name == SyncRecord::kFileName || name.ends_with("tmp")) continue;
+    const std::string file = fmt::format("{}/{}", DataPath(from), name);
+    const rocksdb::Status linked = env_.LinkFile(file, fmt::format("{}/{}", DataPath(to), name));
+    // An obsolete file may have been on its way out.
+    if (!linked.ok() && !env_.FileExists(file).IsNotFound()) return ToStatus(linked);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Directory::CopyData(const Directory& source, uint64_t number) const {
+  const std::string from = source.DataPath(source.marker_.data);
+  const std::string to = DataPath(number);
+  QS_RETURN_IF_ERROR(CreateDurably(to));
+  QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(from));
+  for (const std::string& name : names) {
+    const fs::path copy = fs::path(to) / name;
+    std::error_code error;
+    fs::copy_file(fs::path(from) / name, copy, error);
+    if (!error) fs::permissions(copy, fs::perms::owner_write, fs::perm_options::add, error);
+    if (error) return FileError("copy", fs::path(from) / name, error);
+    QS_RETURN_IF_ERROR(SyncPath(copy));
+  }
+  return SyncPath(to);
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,294 @@
+// Opening a database: refusing one that has lost writes, and dropping the damaged columns that it
+// can do without. Both are decided before RocksDB may change or delete a file.
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "lib/base/status.h"
+#include "lib/storage/database.h"
+#include "lib/storage/verify.h"
+
+namespace qs::internal {
+namespace {
+
+absl::Status ReadOnlyError() {
+  return absl::FailedPreconditionError("this node was opened only to read");
+}
+
+// The newest entries that can still be read, newest first, so that followers and watchers which are
+// only a little behind do not have to start over.
+std::vector<std::string> ReadLogTail(const Engine& engine, Index last, Index trimmed) {
+  constexpr size_t kMostBytes = size_t{32} << 20;
+  std::vector<std::string> tail;
+  size_t bytes = 0;
+  Engine::Iterator it = engine.NewIterator(Column::kLog, nullptr, /*bulk=*/true);
+  it.SeekAtOrBefore(LogKey(last));
+  for (Index index = last; index > trimmed && it.valid() && TrailingIndex(it.key()) == index &&
+                           (bytes += it.value().size()) <= kMostBytes;
+       --index, it.Previous()) {
+    tail.emplace_back(it.value());
+  }
+  return tail;
+}
+
+}  // namespace
+
+std::shared_ptr<Database> Database::New(std::shared_ptr<Directory> directory, uint64_t number,
+                                        const EngineOptions& options) {
+  const bool temporary = number == 0;
+  if (temporary) number = directory->NewDataNumber();
+  std::shared_ptr<Database> db(new Database(std::move(directory), number, options.proxy));
+  db->remove_when_closed_ = temporary;
+  return db;
+}
+
+absl::Status Database::OpenEngine(OpenMode mode, const SyncedState& synced,
+                                  const EngineOptions& options) {
+  engine_.reset();
+  QS_ASSIGN_OR_RETURN(
+      engine_, Engine::Open(directory_->DataPath(number_), mode, synced, options,
+                            [this](Column column, std::string_view key, std::string_view value) {
+                              return ShouldDrop(column, key, value);
+                            }));
+  return absl::OkStatus();
+}
+
+absl::Status Database::Load(OpenMode mode, const SyncedState& synced,
+                            const EngineOptions& options) {
+  QS_RETURN_IF_ERROR(OpenEngine(mode, synced, options));
+  QS_ASSIGN_OR_RETURN(const std::optional<Head> head, ReadMeta<Head>(Head::kKey));
+  if (!head) return absl::DataLossError("the database has lost its head record");
+  QS_ASSIGN_OR_RETURN(const std::optional<Lineage> lineage, ReadMeta<Lineage>(kLineageKey));
+  QS_ASSIGN_OR_RETURN(const std::optional<Bounds> bounds, ReadMeta<Bounds>(Bounds::kKey));
+  index_ = head->index;
+  horizon_ = bounds.value_or(Bounds()).horizon;
+  log_trimmed_ = bounds.value_or(Bounds()).log_trimmed;
+  MeasureValues();
+  {
+    MutexLock lock(mu_);
+    head_ = *head;
+    lineage_ = std::make_shared<Lineage>(lineage.value_or(Lineage()));
+  }
+  if (watermark().Below(synced.watermark)) {
+    return absl::DataLossError(fmt::format(
+        "the data has gone back to index {} of generation {}, from index {} of generation {}",
+        head->index, watermark().generation, synced.watermark.index, synced.watermark.generation));
+  }
+  RecordWatermark();
+  return absl::OkStatus();
+}
+
+absl::Status Database::LoadToRead(const SyncedState& synced, const EngineOptions& options) {
+  absl::Status status = Load({Access::kRead}, synced, options);
+  if (!absl::IsDataLoss(status) || synced.files.empty()) return status;
+  QS_RETURN_IF_ERROR(Load({Access::kRead, /*lenient=*/true}, synced, options));
+  return engine_->OpenTables(Column::kData);
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Open(std::shared_ptr<Directory> directory,
+                                                         const EngineOptions& options,
+                                                         Scrutiny scrutiny) {
+  absl::StatusOr<std::shared_ptr<Database>> db = directory->damage();
+  if (directory->damage().ok()) db = OpenCurrent(directory, options, scrutiny);
+  QS_RETURN_IF_ERROR(WithRemedy(db.status(), options.remedy));
+  directory->RemoveLeftovers();
+  if (!directory->read_only()) directory->AddMarkerChecksum();
+  return db;
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
+    const std::shared_ptr<Directory>& directory, const EngineOptions& options, Scrutiny scrutiny) {
+  const std::shared_ptr<Database> db = New(directory, directory->marker().data, options);
+  QS_ASSIGN_OR_RETURN(SyncedState synced, directory->Synced(db->number_));
+  QS_RETURN_IF_ERROR(directory->CheckSynced(db->number_, synced));
+
+  // With nothing to vouch for the files, only the data can show whether it is whole.
+  const bool count = synced.files.empty() || scrutiny == Scrutiny::kAllData;
+  if (count || directory->read_only()) QS_RETURN_IF_ERROR(db->LoadToRead(synced, options));
+  if (count) QS_RETURN_IF_ERROR(CheckComplete(db));
+  if (directory->read_only()) {
+    db->engine_->health().StopWrites(ReadOnlyError());
+    return db;
+  }
+
+  absl::Status status = db->Load({Access::kWrite}, synced, options);
+  if (status.ok()) {
+    // A process that writes once and exits would never get to this in the background.
+    db->engine_->MergeSmallTables().IgnoreError();
+    return db;
+  }
+  db->engine_.reset();
+  const bool checked = !synced.files.empty();
+  QS_ASSIGN_OR_RETURN(synced, directory->Synced(db->number_));
+  if (absl::IsDataLoss(status)) {
+    if (!checked) return status;
+    const std::shared_ptr<Database> mended = New(directory, 0, options);
+    absl::Status outcome = directory->LinkData(db->number_, mended->number_);
+    if (outcome.ok()) outcome = mended->LoadWithoutDamage(synced, options, nullptr);
+    if (outcome.ok()) outcome = mended->MakeCurrent(db.get());
+    if (mended->IsCurrent()) return mended;
+    if (absl::IsDataLoss(outcome)) return status;
+    status = outcome;
+  }
+  // A disk that takes no writes can still be read, until Reopen succeeds.
+  if (!db->LoadToRead(synced, options).ok()) return status;
+  db->engine_->health().StopWrites(status);
+  return db;
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Create(std::shared_ptr<Directory> directory,
+                                                           const EngineOptions& options) {
+  std::shared_ptr<Database> db = New(std::move(directory), 0, options);
+  QS_RETURN_IF_ERROR(db->OpenEngine({Access::kCreate}, {}, options));
+  return db;
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::StandIn(std::shared_ptr<Directory> directory,
+                                                            const EngineOptions& options,
+                                                            const absl::Status& damage) {
+  QS_ASSIGN_OR_RETURN(const Directory::Newest newest, directory->FindNewestData());
+  directory->RemoveLeftovers(/*kept=*/newest.number);
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> db, Create(std::move(directory), options));
+  db->stands_in_for_ = newest;
+  db->engine_->health().NoteIncomplete(damage).IgnoreError();
+  return db;
+}
+
+absl::Status Database::MakeRoomToReopen() {
+  // Opening moves the write-ahead log into tables, and some room must be left for writing.
+  constexpr uint64_t kSpareBytes = uint64_t{2} << 20;
+  const uint64_t needed = kSpareBytes + std::min(engine_->WriteAheadBytes(), kMaxWriteAheadBytes);
+  const std::array expendable = {proxy_ ? Column::kValues : Column::kHistory, Column::kLog};
+  uint64_t expendable_bytes = 0;
+  for (const Column column : expendable) expendable_bytes += engine_->TableBytes(column);
+
+  // No compaction can run without room, so a column goes whole, and only if that will do.
+  for (const Column column : expendable) {
+    QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, directory_->FreeBytes());
+    if (free_bytes >= needed) return absl::OkStatus();
+    if (free_bytes + expendable_bytes < needed || engine_->CheckWritable().ok()) break;
+    QS_RETURN_IF_ERROR(engine_->Freeze());
+    if (column == Column::kHistory) horizon_ = index();
+    if (column == Column::kLog) log_trimmed_ = index();
+    engine_->health()
+        .Note(column, absl::DataLossError("it was given up because the disk was full"))
+        .IgnoreError();
+    engine_->Truncate(column);
+    expendable_bytes -= engine_->TableBytes(column);
+  }
+  QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, directory_->FreeBytes());
+  if (free_bytes >= needed) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      fmt::format("the disk is full: opening the files again takes {} free bytes", needed));
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Reopen(const EngineOptions& options) {
+  QS_RETURN_IF_ERROR(MakeRoomToReopen());
+  QS_RETURN_IF_ERROR(engine_->Freeze());
+  const std::shared_ptr<Database> db = New(directory_, 0, options);
+  QS_RETURN_IF_ERROR(directory_->LinkData(number_, db->number_));
+  // After the linking, since a file leaves the record before it is deleted.
+  const SyncRecord* const record = engine_->sync_record();
+  QS_ASSIGN_OR_RETURN(const SyncedState synced,
+                      record != nullptr ? record->state() : directory_->Synced(number_));
+  absl::Status status = directory_->CheckSynced(db->number_, synced);
+  if (status.ok()) status = db->LoadWithoutDamage(synced, options, this);
+  if (status.ok()) return db;
+  return absl::IsDataLoss(status) ? engine_->health().Note(Column::kData, status) : status;
+}
+
+absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const EngineOptions& options,
+                                         const Database* old) {
+  QS_RETURN_IF_ERROR(OpenEngine({Access::kWrite, /*lenient=*/true}, synced, options));
+  QS_RETURN_IF_ERROR(engine_->OpenTables(Column::kData));
+
+  // What is on disk comes first: it may include a write that failed.
+  const auto read = [&]<typename T>(std::string_view key,
+                                    std::optional<T> remembered) -> absl::StatusOr<T> {
+    QS_ASSIGN_OR_RETURN(std::optional<T> stored, [&]() -> absl::StatusOr<std::optional<T>> {
+      absl::StatusOr<std::optional<T>> found = ReadMeta<T>(key);
+      return absl::IsDataLoss(found.status()) && remembered ? remembered : found;
+    }());
+    return stored.value_or(T());
+  };
+  QS_ASSIGN_OR_RETURN(const Head head,
+                      read(Head::kKey, old ? std::optional(old->head()) : std::nullopt));
+  QS_ASSIGN_OR_RETURN(const Lineage lineage,
+                      read(kLineageKey, old ? std::optional(*old->lineage()) : std::nullopt));
+  QS_ASSIGN_OR_RETURN(Bounds bounds,
+                      read(Bounds::kKey, std::optional(Bounds{head.index, head.index})));
+  if (old != nullptr) bounds = bounds.AtLeast(old->bounds());
+
+  std::vector<std::string> log_tail;
+  bool marks_lost = false;
+  for (const Column column : ColumnsOf(proxy_)) {
+    if (column == Column::kData) continue;
+    absl::Status damage = old != nullptr ? old->engine_->health().damage(column) : absl::OkStatus();
+    damage.Update(engine_->health().damage(column));
+    if (damage.ok()) damage = engine_->OpenTables(column);
+    if (!absl::IsDataLoss(damage)) {
+      QS_RETURN_IF_ERROR(damage);
+      continue;
+    }
+    if (column == Column::kLog) {
+      log_tail = ReadLogTail(*engine_, head.index, bounds.log_trimmed);
+      bounds.log_trimmed = head.index - log_tail.size();
+    }
+    if (column == Column::kHistory) bounds.horizon = head.index;
+    marks_lost |= column == Column::kMeta;
+    QS_RETURN_IF_ERROR(engine_->Drop(column));
+    dropped_.push_back(fmt::format("dropped the {}: {}", Describe(column), Message(damage)));
+  }
+
+  Engine::WriteSet writes(*engine_);
+  writes.Put(Column::kMeta, Head::kKey, head.Encode());
+  writes.Put(Column::kMeta, kLineageKey, lineage.Encode());
+  writes.Put(Column::kMeta, Bounds::kKey, bounds.Encode());
+  for (size_t i = 0; i < log_tail.size(); ++i) {
+    writes.Put(Column::kLog, LogKey(head.index - i), log_tail[i]);
+  }
+  if (marks_lost) {
+    // All that is retained counts as written now.
+    const Mark mark{
+        head.index, std::min(bounds.horizon, bounds.log_trimmed), absl::Now(),
+        head.logged_bytes - std::min(head.logged_bytes, engine_->TableBytes(Column::kLog))};
+    writes.Put(Column::kMeta, Mark::Key(mark.index), mark.Encode());
+  }
+  QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/true));
+  engine_.reset();
+  QS_ASSIGN_OR_RETURN(const SyncedState now, directory_->Synced(number_));
+  return Load({Access::kWrite}, now, options);
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::OpenWreck(std::shared_ptr<Directory> directory,
+                                                              uint64_t number,
+                                                              const EngineOptions& options) {
+  std::shared_ptr<Database> db = New(std::move(directory), number, options);
+  QS_RETURN_IF_ERROR(db->OpenEngine({Access::kRead, /*lenient=*/true}, {}, options));
+  return db;
+}
+
+absl::Status Database::MakeCurrentAsRoot() {
+  absl::Status status = directory_->Commit({Role::kRoot, number_});
+  if (IsCurrent()) remove_when_closed_ = false;
+  return status;
+}
+
+absl::Status Database::MakeCurrent(Database* replaced) {
+  Marker marker = directory_->marker();
+  const uint64_t previous = std::exchange(marker.data, number_);
+  absl::Status status = directory_->Commit(marker);
+  // After a failed sync the marker on disk may name either, so both stay for Open to choose.
+  if (IsCurrent()) remove_when_closed_ = false;
+  if (!status.ok() || replaced == nullptr) return status;
+  replaced->remove_when_closed_ = true;
+  if (const std::optional<Directory::Newest>& damaged = replaced->stands_in_for_) {
+    for (const uint64_t number : {previous, damaged->number}) directory_->RemoveData(number);
+  } else {
+    directory_->Retire(previous);
+  }
+  return status;
+}
+
+}  // namespace qs::internal

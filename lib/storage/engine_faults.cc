@@ -1,0 +1,92 @@
+// Finding damage in the engine's files, and getting rid of it.
+#include <rocksdb/convenience.h>
+#include <rocksdb/env.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <mutex>
+
+#include "lib/storage/tables.h"
+
+namespace qs::internal {
+
+absl::Status Engine::VerifyTables(Column column, absl::FunctionRef<bool()> abandoned) const {
+  if (handle(column) == nullptr) return absl::OkStatus();
+  const rocksdb::Options options = db_->GetOptions(handle(column));
+  for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
+    if (abandoned()) return ClosedError();
+    const rocksdb::Status status = rocksdb::VerifySstFileChecksum(options, {}, PathOf(table));
+    // A compaction may have replaced the table meanwhile.
+    if (status.ok() || std::ranges::count(TablesOf(*db_, handle(column)), table.file_number,
+                                          &rocksdb::SstFileMetaData::file_number) == 0) {
+      continue;
+    }
+    return health_.Note(column, ReadStatus(status));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Engine::VerifySynced() const {
+  if (sync_record_ == nullptr) return absl::OkStatus();  // They were checked before the open.
+  for (const auto& [name, prefix] : sync_record_->state().files) {
+    const absl::Status status = SyncedState{{}, {{name, prefix}}}.Check(*env_, db_->GetName());
+    if (!status.ok() && sync_record_->state().files.contains(name)) {
+      return health_.Note(Column::kData, status);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Engine::OpenTables(Column column) const {
+  Iterator it = NewIterator(column, nullptr, /*bulk=*/true);
+  for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
+    // An open goes by the size in the MANIFEST, so it would not notice a longer file.
+    uint64_t size = 0;
+    QS_RETURN_IF_ERROR(ToStatus(env_->GetFileSize(PathOf(table), &size)));
+    if (size != table.size) {
+      return absl::DataLossError(fmt::format("a file is damaged: {} has {} bytes instead of {}",
+                                             PathOf(table), size, table.size));
+    }
+    it.Seek(table.smallestkey);
+    QS_RETURN_IF_ERROR(it.status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Drop(Column column) {
+  rocksdb::ColumnFamilyHandle*& family = handles_[static_cast<size_t>(column)];
+  const rocksdb::ColumnFamilyOptions options(db_->GetOptions(family));
+  const std::string name = family->GetName();
+  QS_RETURN_IF_ERROR(ToStatus(db_->DropColumnFamily(family)));
+  QS_RETURN_IF_ERROR(ToStatus(db_->DestroyColumnFamilyHandle(std::exchange(family, nullptr))));
+  return ToStatus(db_->CreateColumnFamily(options, name, &family));
+}
+
+absl::Status Engine::Freeze() {
+  health_.StopWrites(absl::UnavailableError("the node is reopening its files"));
+  Interrupt();
+  const std::unique_lock lock(changing_);
+  if (std::exchange(frozen_, true) || sync_record_ == nullptr) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(ToStatus(db_->PauseBackgroundWork()));
+  return ToStatus(db_->DisableFileDeletions());
+}
+
+void Engine::Truncate(Column column) {
+  for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
+    // Deleting would free nothing while the table is open. One that a backup shares must stay.
+    std::error_code ignored;
+    if (std::filesystem::hard_link_count(PathOf(table), ignored) == 1) {
+      std::filesystem::resize_file(PathOf(table), 0, ignored);
+    }
+  }
+}
+
+uint64_t Engine::WriteAheadBytes() const {
+  std::vector<rocksdb::Env::FileAttributes> files;
+  if (!env_->GetChildrenFileAttributes(db_->GetName(), &files).ok()) return kMaxWriteAheadBytes;
+  uint64_t bytes = 0;
+  for (const auto& file : files) bytes += file.name.ends_with(".log") ? file.size_bytes : 0;
+  return bytes;
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,54 @@
+#include "lib/storage/marker.h"
+
+#include <sstream>
+
+#include "lib/base/hash.h"
+#include "lib/base/status.h"
+
+namespace qs::internal {
+namespace {
+
+std::string Fields(const Marker& marker) {
+  std::string text = fmt::format("format {}\nrole {}\ndata {}\n", Marker::kFormatVersion,
+                                 RoleName(marker.role), marker.data);
+  if (marker.etcd != 0) text += fmt::format("etcd {}\n", marker.etcd);
+  return text;
+}
+
+std::string CheckLine(std::string_view fields) {
+  return fmt::format("check {:016x}\n", Hash(fields));
+}
+
+}  // namespace
+
+absl::StatusOr<Marker> Marker::Decode(std::string_view text) {
+  absl::Status damaged = absl::DataLossError(fmt::format("its file {} is damaged", kFileName));
+  // The line is optional. Without it, a changed digit goes unnoticed here.
+  if (const size_t at = text.rfind("check "); at != std::string_view::npos) {
+    if (text.substr(at) != CheckLine(text.substr(0, at))) return damaged;
+    text = text.substr(0, at);
+  }
+  std::istringstream lines{std::string(text)};
+  std::string label, role;
+  uint64_t format = 0;
+  Marker marker;
+  lines >> label >> format;
+  if (label == "format" && format > kFormatVersion) {
+    return absl::FailedPreconditionError(
+        fmt::format("it has format version {}, newer than the {} that this qs reads; upgrade qs",
+                    format, kFormatVersion));
+  }
+  lines >> label >> role >> label >> marker.data >> label >> marker.etcd;
+  for (const Role known : {Role::kRoot, Role::kReplica, Role::kProxy}) {
+    marker.role = known;
+    if (text == Fields(marker)) return marker;
+  }
+  return damaged;
+}
+
+std::string Marker::Encode() const {
+  const std::string fields = Fields(*this);
+  return fields + CheckLine(fields);
+}
+
+}  // namespace qs::internal

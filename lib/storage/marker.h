@@ -1,0 +1,26 @@
+// The file QS, which says what a directory is and which of its data directories is current.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "qs/types.h"
+
+namespace qs::internal {
+
+struct Marker {
+  static constexpr const char* kFileName = "QS";
+  static constexpr uint64_t kFormatVersion = 1;
+
+  Role role = Role::kRoot;
+  uint64_t data = 0;  // 0 until the first data directory is complete.
+  uint64_t etcd = 0;  // Once a root is on etcd, its name among the roots there.
+
+  // DataLoss for a text that qs did not write, and FailedPrecondition for a newer format.
+  static absl::StatusOr<Marker> Decode(std::string_view text);
+  std::string Encode() const;
+};
+
+}  // namespace qs::internal

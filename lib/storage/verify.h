@@ -1,0 +1,26 @@
+// Checks of what a database holds against what it should. Each notes the damage that it finds in
+// the engine's Health, and returns DataLoss.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "lib/storage/database.h"
+
+namespace qs::internal {
+
+// For whoever has walked all the keys of `view`, and found `keys` of them.
+absl::Status CheckKeyCount(const View& view, uint64_t keys);
+
+// That all keys can be read, and that no write is missing, as far as their count and the log show.
+absl::Status CheckComplete(const std::shared_ptr<Database>& database);
+
+// Every file as it is on the disk now, the log's chain of hashes, and the history's values.
+absl::Status VerifyFilesLogAndHistory(const View& view, absl::FunctionRef<bool()> abandoned);
+
+// Visits every record of a column, after checking its value if it has one.
+absl::Status VisitRecords(const View& view, Column column, absl::FunctionRef<bool()> abandoned,
+                          absl::FunctionRef<absl::Status(std::string_view, const Record&)> visit);
+
+}  // namespace qs::internal
