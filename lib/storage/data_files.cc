@@ -108,17 +108,18 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
 // limit is for one instance, and would also drop the tables' indexes.
 constinit std::atomic<uint64_t> tables_held = 0;
 
+// If so, the place is taken, and a HeldTable gives it back.
 bool MayHoldTable() {
   rlimit files{};
-  return getrlimit(RLIMIT_NOFILE, &files) != 0 || tables_held < files.rlim_cur / 4;
+  getrlimit(RLIMIT_NOFILE, &files);
+  if (++tables_held <= files.rlim_cur / 4) return true;
+  --tables_held;
+  return false;
 }
 
 class HeldTable final : public rocksdb::FSRandomAccessFileOwnerWrapper {
  public:
-  explicit HeldTable(std::unique_ptr<FSRandomAccessFile> file)
-      : FSRandomAccessFileOwnerWrapper(std::move(file)) {
-    ++tables_held;
-  }
+  using FSRandomAccessFileOwnerWrapper::FSRandomAccessFileOwnerWrapper;
   ~HeldTable() override { --tables_held; }
 };
 

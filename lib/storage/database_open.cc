@@ -89,8 +89,8 @@ absl::Status Database::LoadToRead(const SyncedState& synced, const EngineOptions
 absl::StatusOr<std::shared_ptr<Database>> Database::Open(std::shared_ptr<Directory> directory,
                                                          const EngineOptions& options,
                                                          Scrutiny scrutiny) {
-  absl::StatusOr<std::shared_ptr<Database>> db = directory->damage();
-  if (directory->damage().ok()) db = OpenCurrent(directory, options, scrutiny);
+  QS_RETURN_IF_ERROR(WithRemedy(directory->damage(), options.remedy));
+  absl::StatusOr<std::shared_ptr<Database>> db = OpenCurrent(directory, options, scrutiny);
   QS_RETURN_IF_ERROR(WithRemedy(db.status(), options.remedy));
   directory->RemoveLeftovers();
   if (!directory->read_only()) directory->AddMarkerChecksum();

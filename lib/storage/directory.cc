@@ -172,6 +172,9 @@ void Directory::AddMarkerChecksum() {
 
 void Directory::Abandon() {
   RemoveData(marker_.data);
+  for (const std::string& name : ListNames(path_).value_or(std::vector<std::string>())) {
+    if (name.ends_with(".hint")) RemoveHint(path_ + "/" + name);
+  }
   env_.DeleteFile(MarkerPath(path_)).PermitUncheckedError();
 }
 
@@ -182,7 +185,8 @@ uint64_t Directory::UsedBytes() const {
                                            error);
        it != fs::recursive_directory_iterator(); it.increment(error)) {
     // Other folders may be other databases.
-    if (it.depth() == 0 && DataNumberOf(it->path().filename().native()) == 0) it.disable_recursion_pending();
+    if (it.depth() == 0 && DataNumberOf(it->path().filename().native()) == 0)
+      it.disable_recursion_pending();
     std::error_code not_a_file;  // Or deleted since it was listed.
     const uint64_t size = it->file_size(not_a_file);
     if (!not_a_file) total += size;

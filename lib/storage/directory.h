@@ -79,7 +79,7 @@ class Directory {
   void Retire(uint64_t number) const;
   // Shares the files of `from`, but not its sync record, with the new data directory `to`.
   absl::Status LinkData(uint64_t from, uint64_t to) const;
-  // Removes the current data and the marker, as far as it can.
+  // Removes the current data, the hints and the marker, as far as it can.
   void Abandon();
   // Copies the current data of `source`, durably, into data directory `number`.
   absl::Status CopyData(const Directory& source, uint64_t number) const;

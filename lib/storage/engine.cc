@@ -290,7 +290,7 @@ uint64_t Engine::Property(Column column, const std::string& name) const {
 std::vector<Engine::TableSpan> Engine::Tables(Column column) const {
   std::vector<TableSpan> spans;
   for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
-    spans.push_back({table.file_number, table.smallestkey, table.largestkey});
+    spans.push_back({table.file_number, table.size, table.smallestkey, table.largestkey});
   }
   return spans;
 }

@@ -163,6 +163,7 @@ class Engine {
 
   struct TableSpan {
     uint64_t number;
+    uint64_t bytes;
     std::string first;
     std::string last;
   };

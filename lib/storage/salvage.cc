@@ -18,10 +18,12 @@ using Visit = absl::FunctionRef<absl::Status(std::string_view key, std::string_v
 
 // The least key after `bad` at which reading can go on, or none. A seek fails for as long as its
 // target lies in a damaged block, so the end of that block is found by bisection, byte by byte.
-std::optional<std::string> PastDamage(Engine::Iterator& it, const std::string& bad) {
+std::optional<std::string> PastDamage(const Engine& engine, Column column, const std::string& bad) {
   const std::string highest(16, '\xff');
   const auto readable = [&](const std::string& target) {
     if (target <= bad) return false;
+    // An iterator that has failed cannot be relied on to fail again.
+    Engine::Iterator it = engine.NewIterator(column, nullptr, /*bulk=*/true);
     it.Seek(target);
     return it.status().ok();
   };
@@ -46,8 +48,8 @@ std::optional<std::string> PastDamage(Engine::Iterator& it, const std::string& b
 absl::StatusOr<std::vector<KeyRange>> VisitReadable(const Engine& engine, Column column,
                                                     const KeyRange& range, Visit visit) {
   std::vector<KeyRange> gaps;
-  Engine::Iterator it = engine.NewIterator(column, nullptr, /*bulk=*/true, range.end);
   for (std::optional<std::string> from = range.begin; from;) {
+    Engine::Iterator it = engine.NewIterator(column, nullptr, /*bulk=*/true, range.end);
     for (it.Seek(*from); it.valid(); it.Next()) {
       QS_RETURN_IF_ERROR(visit(it.key(), it.value()));
       from->assign(it.key()).push_back('\0');
@@ -56,7 +58,7 @@ absl::StatusOr<std::vector<KeyRange>> VisitReadable(const Engine& engine, Column
     if (status.ok()) break;
     if (!absl::IsDataLoss(status) && !IsDiskFault(status)) return status;
     const std::string bad = *from;
-    from = PastDamage(it, bad);
+    from = PastDamage(engine, column, bad);
     gaps.push_back({bad, from.value_or(range.end)});
   }
   return gaps;
@@ -119,9 +121,9 @@ class Salvager {
     }
     for (const Engine::TableSpan& span : (*wreck)->engine().Tables(Column::kData)) {
       const auto table = std::ranges::find(tables_, span.number, &TableFile::number);
-      if (table == tables_.end() || table->column.empty()) {
-        doubtful_.push_back({span.first, span.last + '\0'});
-      }
+      if (table != tables_.end() && !table->column.empty() && table->bytes == span.bytes) continue;
+      doubtful_.push_back({span.first, span.last + '\0'});
+      if (table != tables_.end()) tables_.erase(table);  // It may be another table's copy.
     }
   }
 

@@ -253,6 +253,7 @@ TEST_P(FlippedByte, GivesErrorsAndNeverAShortScanOrSnapshot) {
   const std::string restored = deployment_.NewPath();
   EXPECT_THAT(Restore(damaged.options.dir, restored), StatusIs(kDataLoss));
   EXPECT_THAT(DirectoryRole(restored), StatusIs(kNotFound));
+  damaged.options.upstreams.clear();  // Otherwise it would mend itself.
   damaged.Start();
 
   const size_t readable = CountReadable(*damaged, data);

@@ -1,6 +1,5 @@
-add_executable(qs_campaign
-  campaign_test.cc checker.cc checker_test.cc directed_test.cc disk.cc etcd_fleet.cc fleet.cc
-  history.cc local_host.cc process_host.cc wires.cc workload.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(qs_campaign ${sources})
 target_link_libraries(qs_campaign PRIVATE qs_test_etcd qs_internal qs::testing GTest::gmock
                       absl::flags absl::flags_parse RocksDB::rocksdb-shared)
 # These run for every read, and would otherwise take longer than the reads themselves.

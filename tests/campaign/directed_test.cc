@@ -2,14 +2,19 @@
 #include <malloc.h>
 
 #include <atomic>
+#include <cerrno>
 #include <filesystem>
 #include <map>
 #include <set>
+#include <system_error>
 
 #include "lib/base/status.h"
 #include "lib/node/core.h"
 #include "lib/node/node_access.h"
+#include "lib/node/self_repair.h"
 #include "lib/replication/follower.h"
+#include "lib/testing/fake_clock.h"
+#include "tests/campaign/damage.h"
 #include "tests/campaign/local_host.h"
 #include "tests/support/data.h"
 #include "tests/support/deployment.h"
@@ -70,7 +75,7 @@ class RoleTest : public ::testing::TestWithParam<Role> {
     SetConnected(false);
     ASSERT_TRUE(Eventually([&] { return Must(root().Stats()).children == 0; }));
     Rewrite(root(), ++round_);
-    fleet_.host("root").Expire();
+    Must(fleet_.host("root").Expire());
   }
 
   void ExpectWholeAndTidy() {
@@ -152,6 +157,68 @@ TEST_P(FullDisk, ClosesAndReopensWithAllItHad) {
   EXPECT_EQ(KeysOf(*Must(OpenNode({"alone", GetParam()}, host_.dir(), {}))), before);
 }
 
+TEST_P(FullDisk, OpensForReadingAndResumes) {
+  const Contents before = KeysOf(host_.node());
+  host_.Stop();
+  host_.disk().Fill(/*room_bytes=*/0, /*strict=*/true);
+  host_.Start();
+  EXPECT_EQ(KeysOf(host_.node()), before);
+  EXPECT_TRUE(host_.node().position().ready);
+  EXPECT_THAT(stats().storage_error, HasSubstr("the disk is full"));
+
+  host_.disk().Free();
+  ASSERT_TRUE(Eventually([&] { return root().Write(Batch().Put("after", "")).ok(); }));
+  CatchUp();
+  ExpectWholeAndTidy();
+}
+
+TEST(DiskFullOfHistory, FreesItselfAlsoAfterARestart) {
+  for (const bool restart : {false, true}) {
+    SCOPED_TRACE(restart);
+    History history(1);
+    LocalFleet fleet(history, {{"root"}});
+    LocalHost& host = fleet.host("root");
+    const auto root = [&]() -> Store& { return static_cast<Store&>(host.node()); };
+    for (int i = 0; i < 12; ++i) Put(root(), "key", RandomBytes(1 << 20, i));
+    Must(root().Compact());
+    if (restart) host.Stop();
+    host.disk().Limit(20 << 20);
+    if (restart) host.Start();
+
+    ASSERT_TRUE(Eventually([&] { return root().Write(Batch().Put("after", "")).ok(); }));
+    EXPECT_GT(host.disk().refusals(), 0);
+    EXPECT_THAT(root().Get("key"), Holds(RandomBytes(1 << 20, 11)));
+    EXPECT_THAT(root().GetAt("key", 1), StatusIs(absl::StatusCode::kOutOfRange));
+    EXPECT_EQ(Must(root().Stats()).log_first_index, 1);  // History alone was enough.
+    EXPECT_OK(root().GetDigest());
+  }
+}
+
+using FailingDisk = RoleTest;
+INSTANTIATE_TEST_SUITE_P(As, FailingDisk,
+                         ::testing::Values(Role::kRoot, Role::kReplica, Role::kProxy), NameOf);
+
+TEST_P(FailingDisk, ResumesWritingByItself) {
+  for (const int error : {EMFILE, EIO}) {
+    SCOPED_TRACE(error);
+    Rewrite(root(), ++round_);
+    CatchUp();
+    host_.disk().Fail(error);
+    EXPECT_FALSE(host_.node().Compact().ok());
+    root().Write(Batch().Put("during", Key("", error))).IgnoreError();
+    ASSERT_TRUE(Eventually([&] { return !stats().storage_error.empty(); }));
+    EXPECT_THAT(stats().storage_error, HasSubstr(std::generic_category().message(error)));
+    EXPECT_FALSE(stats().position.damaged);
+
+    host_.disk().Free();
+    ASSERT_TRUE(Eventually([&] { return root().Write(Batch().Put("after", "")).ok(); }));
+    CatchUp();
+    EXPECT_EQ(stats().storage_error, "");
+    EXPECT_EQ(stats().repairs, 0);
+    ExpectWholeAndTidy();
+  }
+}
+
 using Resync = RoleTest;
 INSTANTIATE_TEST_SUITE_P(As, Resync, ::testing::Values(Role::kReplica, Role::kProxy), NameOf);
 
@@ -225,6 +292,26 @@ TEST_P(Resync, SurvivesADiskThatFillsBeforeAnyChangeToAFile) {
     ExpectWholeAndTidy();
     if (left >= 0 || HasFailure()) break;
   }
+}
+
+TEST(BadSector, CountsAsDamageOnlyOnceItHasLasted) {
+  const test::TempDir dir;
+  Disk disk(dir.path());
+  internal::FakeClock clock;
+  const auto root = Must(OpenNode({"root"}, dir.path(), {.clock = &clock, .env = disk.env()}));
+  Rewrite(static_cast<Store&>(*root), 1);
+  Must(root->Compact());
+  Dice dice(1);
+  disk.Spoil(FilesByKind(dir.path(), dice).at("table of log"));
+  auto& repair = *internal::NodeAccess::CoreOf(*root)->Find<internal::SelfRepair>();
+
+  EXPECT_THAT(root->GetDigest(), StatusIs(absl::StatusCode::kInternal));
+  Must(repair.Work(internal::Effort::kDue));
+  EXPECT_EQ(Must(root->Stats()).repairs, 0);
+  clock.Advance(internal::SelfRepair::kUnreadableFor);
+  Must(repair.Work(internal::Effort::kDue));
+  EXPECT_EQ(Must(root->Stats()).repairs, 1);
+  EXPECT_OK(root->GetDigest());
 }
 
 StoreOptions ShortLog() { return {.retention = {.log_age = absl::ZeroDuration()}}; }

@@ -1,4 +1,4 @@
-// The real file system, made to fill up and to forget what was not synced.
+// The real file system, made to fill up, to fail, and to forget what was not synced.
 #pragma once
 
 #include <cstdint>
@@ -26,6 +26,14 @@ class Disk {
   // Appends fail once `room_bytes` more are written. If `strict`, so do syncs and new files, as on
   // file systems that allocate late.
   void Fill(uint64_t room_bytes, bool strict);
+  // The directory may take this much, so that removing files makes room.
+  void Limit(uint64_t capacity_bytes);
+  // With EMFILE, opening a file fails; with EIO, reading, appending and syncing do. Of those calls,
+  // one in `one_in` fails.
+  void Fail(int error, uint64_t one_in = 1);
+  // Reading the file at this path within the directory fails with EIO, as with a bad sector.
+  void Spoil(const std::string& name);
+  // Ends all of the above.
   void Free();
   uint64_t refusals() const;
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "lib/base/status.h"
@@ -22,6 +23,12 @@ absl::Status Retry(const std::function<absl::Status()>& attempt) {
   absl::Status status;
   test::Eventually([&] { return (status = attempt()).ok(); });
   return status;
+}
+
+absl::StatusOr<Position> CheckedPosition(const std::string& dir) {
+  QS_ASSIGN_OR_RETURN(const auto copy, Replica::Open({.dir = dir}));
+  QS_RETURN_IF_ERROR(copy->GetDigest().status());
+  return copy->position();
 }
 
 // A root on etcd may lag behind the others, as a replica does.
@@ -95,7 +102,7 @@ std::vector<std::string> StrayFiles(const std::string& dir) {
   std::error_code error;
   for (fs::recursive_directory_iterator it(dir, error), end; it != end; it.increment(error)) {
     const std::string name = it->path().filename();
-    if (name == "tracker.hint") continue;
+    if (name == "tracker.hint" || name == "retention.hint") continue;
     const bool stray = it.depth() == 0
                            ? name != "QS" && !(name.starts_with("data.") && ++databases == 1)
                            : name.ends_with("tmp") || name.ends_with(".load");
@@ -127,6 +134,7 @@ void Host::CollectStats() {
   const absl::StatusOr<NodeStats> stats = session()->reader->Stats();
   if (!stats.ok()) return;  // It has not come up yet.
   totals_["snapshots loaded"] += stats->snapshots_loaded;
+  totals_["repairs"] += stats->repairs;
   totals_["values fetched"] += stats->fetched_keys;
   totals_["values evicted"] += stats->evictions;
 }
@@ -134,6 +142,16 @@ void Host::CollectStats() {
 size_t Fleet::roots() const {
   return std::ranges::count_if(hosts_,
                                [](const auto& host) { return host->spec().role == Role::kRoot; });
+}
+
+absl::Status Fleet::CheckError(const absl::Status& error) const {
+  const auto says = [&](const char* text) { return absl::StrContains(error.message(), text); };
+  // Errors travel between nodes, so it does not matter which of them had the fault. Damage that
+  // shows only in what the files say, such as a wrong count of keys, is never explained.
+  if (files_damaged_ && (says("a file is ") || says("its file QS") || says("has lost its data."))) {
+    return absl::OkStatus();
+  }
+  return calls_failed_ && says("storage failed") ? absl::OkStatus() : campaign::CheckError(error);
 }
 
 std::vector<Fault> Fleet::Faults() {
@@ -157,7 +175,9 @@ std::vector<Fault> Fleet::Faults() {
 Fault::Heal Fleet::Promote(Host& heir, Dice& dice) {
   if (heir.spec().role != Role::kReplica) return nullptr;
   heir.Stop();
-  const Position at = Must(Replica::Open({.dir = heir.dir()}))->position();
+  const absl::StatusOr<Position> checked = CheckedPosition(heir.dir());
+  if (!checked.ok()) Must(CheckError(checked.status()));
+  const Position at = checked.value_or(Position());
   if (!at.ready) {
     heir.Start();
     return nullptr;

@@ -112,6 +112,9 @@ class Fleet {
   // Those that suit every kind of host: restart, wipe and promote.
   virtual std::vector<Fault> Faults();
 
+  // Fails for an error that none of the faults so far accounts for. Thread-safe.
+  absl::Status CheckError(const absl::Status& error) const;
+
   // While nothing is written: waits until every node has all that the root has, then checks its
   // contents, digest and files.
   absl::Status Converge();
@@ -120,6 +123,8 @@ class Fleet {
   History& history_;
   test::TempDir dir_;
   std::vector<std::unique_ptr<Host>> hosts_;
+  std::atomic<bool> files_damaged_ = false;
+  std::atomic<bool> calls_failed_ = false;
 
  private:
   Fault::Heal Promote(Host& heir, Dice& dice);

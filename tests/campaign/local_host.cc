@@ -1,5 +1,6 @@
 #include "tests/campaign/local_host.h"
 
+#include <cerrno>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "lib/node/core.h"
 #include "lib/node/node_access.h"
 #include "lib/proxy/evictor.h"
+#include "tests/campaign/damage.h"
 #include "tests/support/data.h"
 #include "tests/support/status.h"
 
@@ -17,13 +19,6 @@ using Heal = Fault::Heal;
 using test::Must;
 
 internal::Core& CoreOf(const LocalHost& host) { return *internal::NodeAccess::CoreOf(host.node()); }
-
-// Upkeep may fail while the node recovers from a full disk, or when a resync overtakes it.
-Heal Upkeep(const absl::Status& status) {
-  if (status.ok()) return [] {};
-  Must(CheckError(status));
-  return nullptr;
-}
 
 }  // namespace
 
@@ -36,6 +31,9 @@ LocalHost::~LocalHost() {
 
 void LocalHost::Start() {
   node_ = Must(OpenNode(spec(), dir(), {&clock_, disk_.env(), wires_.DialerFor(name())}));
+  if (!may_be_damaged_ && node_->position().damaged) {
+    throw std::runtime_error(name() + " takes itself for damaged: " + node_->Stats()->damage);
+  }
   wires_.network().Serve(name(), *node_);
   wires_.network().SetConnected(name(), true);
   OpenSession(node_);
@@ -43,6 +41,10 @@ void LocalHost::Start() {
 
 void LocalHost::Stop() {
   CollectStats();
+  // No damage outlasts a resync.
+  const absl::StatusOr<NodeStats> stats = node_->Stats();
+  if (stats.ok() && stats->snapshots_loaded > 0 && !stats->position.damaged)
+    may_be_damaged_ = false;
   wires_.network().SetConnected(name(), false);
   node_->Close();
 }
@@ -77,9 +79,28 @@ void LocalHost::Crash(bool power_cut, Dice& dice) {
   disk_.Restore(image.value());
 }
 
-void LocalHost::Expire() {
+absl::Status LocalHost::Expire() {
   clock_.Jump(absl::Hours(3));
-  Upkeep(CoreOf(*this).Work(internal::Effort::kDue));
+  return CoreOf(*this).Work(internal::Effort::kDue);
+}
+
+Heal LocalHost::Damage(Dice& dice) {
+  std::vector<std::string> paths;
+  for (const auto& [kind, path] : FilesByKind(dir(), dice)) {
+    if (spec().role != Role::kRoot || IsExpendable(kind)) paths.push_back(dir() + "/" + path);
+  }
+  const std::string path = dice.Pick(paths);
+  const Harm harm = dice.Pick(kHarms);
+  const bool while_running = harm != Harm::kOlderCopy && dice.OneIn(2);
+  if (while_running) campaign::Damage(path, harm, dice);
+  // The restart also ends what only a second fault would reveal, such as a lost sync record.
+  return [=, this, older = ContentsOf(path), dice = Dice(dice.Next())]() mutable {
+    dice.OneIn(2) ? Stop() : Kill();
+    if (!while_running) campaign::Damage(path, harm, dice, older);
+    may_be_damaged_ = true;
+    disk_.ForgetUnsynced();
+    Start();
+  };
 }
 
 LocalFleet::LocalFleet(History& history, const std::vector<NodeSpec>& topology) : Fleet(history) {
@@ -118,6 +139,13 @@ Heal LocalFleet::Isolate(const Host& host) {
   return [this, &host] { wires_.network().SetConnected(host.name(), true); };
 }
 
+// Upkeep may fail while the node recovers from a fault of its disk, or when a resync overtakes it.
+Heal LocalFleet::Upkeep(const absl::Status& status) const {
+  if (status.ok()) return [] {};
+  Must(CheckError(status));
+  return nullptr;
+}
+
 std::vector<Fault> LocalFleet::Faults() {
   std::vector<Fault> faults = Fleet::Faults();
   const auto add = [&](const char* name, uint64_t weight,
@@ -136,6 +164,18 @@ std::vector<Fault> LocalFleet::Faults() {
     host.disk().Fill(dice.Below(20'000), /*strict=*/dice.OneIn(3));
     return [&host] { host.disk().Free(); };
   });
+  for (const int error : {EMFILE, EIO}) {
+    add(error == EIO ? "EIO" : "EMFILE", 5, [this, error](LocalHost& host, Dice& dice) {
+      calls_failed_ = true;
+      host.disk().Fail(error, dice.OneIn(2) ? 1 : dice.Between(2, 30));
+      if (dice.OneIn(2)) Upkeep(host.node().Compact());  // It opens files.
+      return [&host] { host.disk().Free(); };
+    });
+  }
+  add("damage", 8, [this](LocalHost& host, Dice& dice) {
+    files_damaged_ = true;
+    return host.Damage(dice);
+  });
   add("partition", 8, [this](LocalHost& host, Dice& dice) {
     const std::vector<std::string>& upstreams = host.spec().upstreams;
     if (upstreams.empty() || dice.OneIn(2)) return Isolate(host);
@@ -151,18 +191,19 @@ std::vector<Fault> LocalFleet::Faults() {
     host.clock().Jump(dice.OneIn(2) ? by : -by);
     return [] {};
   });
-  add("eviction", 12, [](LocalHost& host, Dice& /*dice*/) {
+  add("eviction", 12, [this](LocalHost& host, Dice& /*dice*/) {
     auto* evictor = CoreOf(host).Find<internal::Evictor>();
     return evictor != nullptr ? Upkeep(evictor->EvictAll()) : nullptr;
   });
-  add("expiry", 5, [](LocalHost& host, Dice& /*dice*/) {
-    host.Expire();
+  add("expiry", 5, [this](LocalHost& host, Dice& /*dice*/) {
+    Upkeep(host.Expire());
     return Upkeep(host.node().Compact());
   });
   add("resync", 8, [this](LocalHost& host, Dice& /*dice*/) -> Heal {
     if (host.spec().upstreams.empty()) return nullptr;
     return [this, &host, reconnect = Isolate(host)] {
-      for (const std::string& upstream : host.spec().upstreams) this->host(upstream).Expire();
+      for (const std::string& upstream : host.spec().upstreams)
+        Upkeep(this->host(upstream).Expire());
       reconnect();
     };
   });

@@ -34,7 +34,9 @@ class LocalHost : public Host {
   // Strikes just before one of the node's next few changes to a file, or soon if it makes none.
   void Crash(bool power_cut, Dice& dice);
   // Expires all the log and history that no follower or watcher is holding.
-  void Expire();
+  absl::Status Expire();
+  // A root loses only log or history, since nothing could bring its data back.
+  Fault::Heal Damage(Dice& dice);
 
   Node& node() const { return *node_; }
   Disk& disk() { return disk_; }
@@ -49,6 +51,7 @@ class LocalHost : public Host {
   Disk disk_;
   JumpingClock clock_;
   std::shared_ptr<Node> node_;
+  bool may_be_damaged_ = false;
 };
 
 class LocalFleet : public Fleet {
@@ -69,6 +72,7 @@ class LocalFleet : public Fleet {
  private:
   Fault::Heal Disturb(const Host& host, Wires::Trouble trouble);
   Fault::Heal Isolate(const Host& host);
+  Fault::Heal Upkeep(const absl::Status& status) const;
 
   Wires wires_;
 };

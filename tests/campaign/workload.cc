@@ -123,7 +123,7 @@ class Workload::ReadLoop {
       keys += outcome.keys;
       ++(outcome.error.ok() ? counts[&call - kCalls].answered : counts[&call - kCalls].failed);
       if (outcome.error.ok()) continue;
-      workload_.Report(host, Annotate(CheckError(outcome.error), call.name));
+      workload_.Report(host, Annotate(workload_.fleet_.CheckError(outcome.error), call.name));
       failed = !absl::IsOutOfRange(outcome.error);
     }
     if (failed) absl::SleepFor(kAfterError);
@@ -302,7 +302,7 @@ void Workload::Write(Index number, Dice dice) {
     const absl::StatusOr<Index> index = dynamic_cast<Writer&>(*session->reader).Write(write.batch);
     if (session->crashed || absl::IsAborted(index.status())) continue;
     Report(root, Annotate(index.ok() ? history_.Acknowledge(write.point, *index)
-                                     : CheckError(index.status()),
+                                     : fleet_.CheckError(index.status()),
                           "Write"));
     // The root that acknowledged a write holds it, through any crash.
     if (index.ok()) session->floor->Raise(write.point);
@@ -327,7 +327,7 @@ void Workload::Watch(WatchProgress& progress, Dice dice) {
 absl::Status Workload::WatchOn(const Session& session, WatchChecker& checker,
                                WatchProgress& progress, absl::Duration stay) {
   const absl::StatusOr<std::unique_ptr<Watcher>> watcher = session.reader->Watch(checker.Resume());
-  if (!watcher.ok()) return CheckError(watcher.status());
+  if (!watcher.ok()) return fleet_.CheckError(watcher.status());
   for (const Deadline end = Deadline::After(stay); !end.passed() && !stopping_;) {
     absl::StatusOr<WatchEvent> event = (*watcher)->Next(Milliseconds(20));
     if (session.crashed || absl::IsCancelled(event.status())) break;
@@ -335,7 +335,7 @@ absl::Status Workload::WatchOn(const Session& session, WatchChecker& checker,
     if (kind == WatchEvent::Kind::kBatch || kind == WatchEvent::Kind::kSynced) {
       session.floor->Raise({event->cursor.generation, event->cursor.index});
     }
-    QS_RETURN_IF_ERROR(event.ok() ? checker.Accept(*event) : CheckError(event.status()));
+    QS_RETURN_IF_ERROR(event.ok() ? checker.Accept(*event) : fleet_.CheckError(event.status()));
     QS_RETURN_IF_ERROR(checker.AcceptCursor((*watcher)->cursor()));
     if (!kind) absl::SleepFor(kAfterError);
 
