@@ -1,3 +1,5 @@
+#include "lib/archive/cache.h"
+
 #include <algorithm>
 #include <atomic>
 #include <deque>
@@ -9,10 +11,8 @@
 #include "lib/base/hash.h"
 #include "lib/base/logging.h"
 #include "lib/base/status.h"
-#include "qs/archive_cache.h"
 
-namespace qs {
-namespace internal {
+namespace qs::internal {
 namespace {
 
 constexpr uint64_t kCacheChunkBytes = uint64_t{128} << 10;
@@ -311,19 +311,17 @@ class DiskCache final : public ArchiveCache {
 };
 
 }  // namespace
-}  // namespace internal
 
-absl::StatusOr<std::unique_ptr<ArchiveCache>> ArchiveCache::Open(
-    const ArchiveCacheOptions& options) {
+absl::StatusOr<std::unique_ptr<ArchiveCache>> OpenArchiveCache(const ArchiveCacheOptions& options) {
   if (options.poll_interval <= absl::ZeroDuration()) {
     return absl::InvalidArgumentError("poll_interval must be positive");
   }
-  std::map<std::string, std::shared_ptr<internal::Bucket>> buckets;
+  std::map<std::string, std::shared_ptr<Bucket>> buckets;
   for (const std::string& name : options.databases) {
-    QS_ASSIGN_OR_RETURN(buckets[name], internal::Bucket::Open(options.url, name));
+    QS_ASSIGN_OR_RETURN(buckets[name], Bucket::Open(options.url, name));
   }
-  QS_ASSIGN_OR_RETURN(auto store, internal::ChunkStore::Open(options.dir, options.limit_bytes));
-  return std::make_unique<internal::DiskCache>(options, std::move(store), buckets);
+  QS_ASSIGN_OR_RETURN(auto store, ChunkStore::Open(options.dir, options.limit_bytes));
+  return std::make_unique<DiskCache>(options, std::move(store), buckets);
 }
 
-}  // namespace qs
+}  // namespace qs::internal

@@ -51,6 +51,7 @@ void ExpectNothingNewToOpen() {
   EXPECT_THAT(Promote(Path("replica")), kRefused);
   EXPECT_THAT(Restore(Path("replica"), dir), kRefused);
   EXPECT_THAT(RestoreFromArchive({.url = "file://" + Path("bucket"), .dir = dir}), kRefused);
+  EXPECT_THAT(ArchiveCache::Open({.dir = dir, .url = "file://" + Path("bucket")}), kRefused);
   EXPECT_THAT(testing::Cluster::Create(), kRefused);
   EXPECT_NE(access(dir.c_str(), F_OK), 0);
 }
@@ -72,6 +73,10 @@ void ExpectRefusals(Everything& all) {
   EXPECT_THAT(all.root->Compact(), kRefused);
   EXPECT_THAT(Verify(*all.root, *all.client), kRefused);
   EXPECT_THAT(Server::Start({.listen = "unix:" + Path("new")}, *all.root), kRefused);
+  EXPECT_THAT(all.cache->SizeOf("default", "CURRENT"), kRefused);
+  absl::Status current;
+  all.cache->GetCurrent("default", 0, kPatience, [&](const auto& got) { current = got.status(); });
+  EXPECT_THAT(current, kRefused);
   all.server->SetServing(false);
   all.server->Shutdown(absl::ZeroDuration());
   ExpectNothingNewToOpen();
@@ -91,6 +96,8 @@ TEST_F(Forking, TheChildIsRefusedAndTheParentIsUnharmed) {
     for (int i = 0; i < 10; ++i) EXPECT_TRUE(Fork([] { ExpectRefusals(globals); })());
 
     EXPECT_THAT(Store::Open({.dir = Path("root")}), FailsWith(::testing::HasSubstr("in use")));
+    EXPECT_FALSE(
+        ArchiveCache::Open({.dir = Path("cache"), .url = "file://" + Path("bucket")}).ok());
     const auto client = Must(Client::Connect({.address = globals.server->address()}));
     EXPECT_OK(globals.proxy->WaitFor(Put(*client, "b", "3"), kPatience));
     for (const auto& snapshot : globals.snapshots) EXPECT_THAT(snapshot->Get("b"), Holds("2"));

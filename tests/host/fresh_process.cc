@@ -1,5 +1,6 @@
 #include "tests/host/fresh_process.h"
 
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -58,7 +59,10 @@ std::function<bool()> Fork(const std::function<void()>& child) {
 
 void Everything::Open() {
   const NodeOptions node{.memory = budget};
-  root = Must(Store::Open({.dir = Path("root"), .node = node}));
+  const std::string bucket = "file://" + Path("bucket");
+  mkdir(Path("bucket").c_str(), S_IRWXU);
+  root = Must(Store::Open({.dir = Path("root"), .node = node, .archive = {.url = bucket}}));
+  cache = Must(ArchiveCache::Open({.dir = Path("cache"), .url = bucket}));
   server = Must(Server::Start({.listen = "unix:" + Path("socket")}, *root));
   const std::vector upstreams = {server->address()};
   replica = Must(Replica::Open({.dir = Path("replica"), .upstreams = upstreams, .node = node}));

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "qs/archive_cache.h"
 #include "qs/qs.h"
 #include "tests/support/data.h"
 #include "tests/support/files.h"
@@ -46,6 +47,7 @@ struct Everything {
   std::unique_ptr<Replica> replica;
   std::unique_ptr<Proxy> proxy;
   std::unique_ptr<Client> client;
+  std::unique_ptr<ArchiveCache> cache;
   std::vector<std::unique_ptr<Scanner>> scanners;
   std::vector<std::unique_ptr<Snapshot>> snapshots;
   std::vector<std::unique_ptr<Watcher>> watchers;
