@@ -46,6 +46,9 @@ rocksdb::DBOptions TuneDatabase(const EngineOptions& options) {
   db.stats_persist_period_sec = 0;
   db.write_buffer_manager = options.memory->write_buffers();
   db.max_background_jobs = 4;
+  // RocksDB terminates the process if it cannot start a thread to open files or to retry on.
+  db.max_file_opening_threads = 1;
+  db.max_bgerror_resume_count = 0;
   db.max_total_wal_size = kMaxWriteAheadBytes;
   db.max_manifest_file_size = kMiB;
   db.allow_fallocate = false;  // It would reserve tens of megabytes for each log file.

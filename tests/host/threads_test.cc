@@ -30,9 +30,15 @@ TEST_F(NoThreads, EachOpenFailsClearlyAndWorksOnceThereAreEnough) {
     EXPECT_GT(limit, 0);
     const auto server =
         OpenWithFewestThreads(limit = 0, [&] { return Server::Start({.listen = address}, *root); });
+    const auto replica = OpenWithFewestThreads(
+        limit = 0, [&] { return Replica::Open({.dir = Path("replica"), .upstreams = {address}}); });
+    const auto proxy = OpenWithFewestThreads(
+        limit = 0, [&] { return Proxy::Open({.dir = Path("proxy"), .upstreams = {address}}); });
 
     LimitThreads(INT_MAX);
-    EXPECT_EQ(Put(*Must(Client::Connect({.address = address})), "k", "v"), 1);
+    const Index index = Put(*Must(Client::Connect({.address = address})), "k", "v");
+    EXPECT_OK(replica->WaitFor(index, kPatience));
+    EXPECT_OK(proxy->WaitFor(index, kPatience));
   });
 }
 
