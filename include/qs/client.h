@@ -30,9 +30,11 @@ struct ClientOptions {
 // Unavailable while the server is unreachable, except WaitFor and a watcher, which keep trying
 // until their timeout.
 //
-// With several addresses it moves on from a node that fails, and reads only from nodes that have
-// reached index(). A write looks for a root until `timeout`. Among roots on etcd it is sent again
-// when its outcome is unknown, and commits at most once.
+// With several addresses a read moves on from a node that is unreachable, silent, full or damaged,
+// and is answered only by one that has reached index(). Each node gets an equal share of the
+// timeout, but at least a second, or half of a timeout below two. A write looks for a root that has
+// room for it until `timeout`. Among roots on etcd it is sent again when its outcome is unknown,
+// and commits at most once.
 class Client : public Reader, public Writer {
  public:
   // Checks the options and never waits for the network.

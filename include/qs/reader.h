@@ -26,10 +26,11 @@ namespace qs {
 //   Unavailable        never caught up, older than `max_age`, or no replica could be reached
 //   DeadlineExceeded   the timeout passed
 //   OutOfRange         the index is in the future, or too old for the history that is kept
-//   ResourceExhausted  too many misses are waiting
+//   ResourceExhausted  too many misses are waiting, or too many GetAsync callbacks are blocked
 //   DataLoss           a file or a reply is damaged
-//   FailedPrecondition the server has no such database, or the role cannot answer
-//   Cancelled          the reader is closed
+//   FailedPrecondition the server has no such database, the role cannot answer, or the process was
+//                      forked after it had used qs
+//   Cancelled          the reader is closed, or the process is exiting
 class Reader {
  public:
   virtual ~Reader() = default;
@@ -41,7 +42,7 @@ class Reader {
 
   // Never blocks. Calls `done` exactly once, also if the reader closes first: at once if the
   // answer is in memory, otherwise on one of the library's threads. `done` must not throw, nor
-  // close or destroy this reader.
+  // close or destroy this reader. It may block, which holds one of at most 1,024 threads.
   virtual void GetAsync(std::string_view key, const ReadOptions& options,
                         std::function<void(Result)> done) = 0;
 
