@@ -11,7 +11,8 @@ target_link_libraries(qs
   PUBLIC absl::status absl::statusor absl::strings absl::time Threads::Threads
   PRIVATE absl::flat_hash_map absl::flat_hash_set absl::synchronization fmt::fmt gRPC::grpc++
           c-ares::cares CURL::libcurl
-          OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared zstd::libzstd_shared)
+          OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared zstd::libzstd_shared
+          ${CMAKE_DL_LIBS})
 
 add_library(qs_testing STATIC testing/cluster.cc testing/network.cc)
 add_library(qs::testing ALIAS qs_testing)

@@ -36,7 +36,7 @@ using internal::Core;
 // GetAnyhow, with no call on the way to "absent".
 [[gnu::flatten]] Result Node::Get(std::string_view key, const ReadOptions& options) {
   Core& core = *core_;
-  if (options.max_age != absl::InfiniteDuration() || key.size() > internal::kMaxInlineHashBytes ||
+  if (core.LimitsAge(options) || key.size() > internal::kMaxInlineHashBytes ||
       !internal::OwnsThreadSlot()) [[unlikely]] {
     return GetAnyhow(core, key, options);
   }

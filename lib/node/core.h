@@ -155,9 +155,14 @@ class Core {
   absl::Duration fresh_at() const;
   void AdvanceFreshness(absl::Duration uptime);
   absl::Duration age() const { return sole_root() ? absl::ZeroDuration() : AgeSince(fresh_at()); }
+  // Whether a read with these options has a max_age, its own or the node's.
+  bool LimitsAge(const ReadOptions& options) const {
+    return options.max_age != absl::InfiniteDuration() || has_default_max_age_;
+  }
   absl::Status CheckAge(const ReadOptions& options) const {
-    return options.max_age == absl::InfiniteDuration() ? absl::OkStatus()
-                                                       : CheckMaxAge(options, age());
+    if (!LimitsAge(options)) return absl::OkStatus();
+    const bool own = options.max_age != absl::InfiniteDuration();
+    return CheckMaxAge(own ? options : ReadOptions{.max_age = options_.node.max_age}, age());
   }
   absl::Duration AgeSince(absl::Duration fresh_at) const;
   absl::Status CheckMaxAge(const ReadOptions& options, absl::Duration age) const;
@@ -202,6 +207,7 @@ class Core {
   const std::unique_ptr<HotTable> hot_table_;
   ValueSource* value_source_ = nullptr;
   const CoreOptions options_;
+  const bool has_default_max_age_ = options_.node.max_age != absl::InfiniteDuration();
   std::atomic<bool> ready_ = false;
   std::atomic<bool> closed_ = false;
   PerThreadCounters<Counter> counters_;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lib/base/status.h"
+#include "lib/base/thread.h"
 #include "lib/storage/data_files.h"
 #include "lib/storage/tables.h"
 #include "lib/storage/tuning.h"
@@ -201,10 +202,14 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
 #else
   rocksdb::DB* db = nullptr;
 #endif
-  const rocksdb::Status status =
-      mode.access == Access::kRead
-          ? rocksdb::DB::OpenForReadOnly(db_options, path, families, &handles, &db)
-          : rocksdb::DB::Open(db_options, path, families, &handles, &db);
+  rocksdb::Status status;
+  try {
+    status = mode.access == Access::kRead
+                 ? rocksdb::DB::OpenForReadOnly(db_options, path, families, &handles, &db)
+                 : rocksdb::DB::Open(db_options, path, families, &handles, &db);
+  } catch (const std::system_error& error) {
+    return ThreadError(error);
+  }
   engine->db_ = std::unique_ptr<rocksdb::DB>(std::exchange(db, nullptr));
   QS_RETURN_IF_ERROR(ReadStatus(status));
   for (size_t i = 0; i < columns.size(); ++i) {
