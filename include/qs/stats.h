@@ -33,9 +33,12 @@ struct TreeNode {
   std::string name;
   Role role = Role::kRoot;
   Index index = 0;
+  // Behind the root, as far as the node that was asked knows the root's index.
   uint64_t lag_entries = 0;
-  absl::Duration age;
+  absl::Duration age;         // It includes the time since the report.
   absl::Duration round_trip;  // To its parent.
+  // Nothing has been heard of it for five seconds. It stays listed for ten minutes.
+  bool lost = false;
 };
 
 // Where a node stands. Cheap enough to ask for with every request.
@@ -119,6 +122,11 @@ struct NodeStats {
 
   uint64_t etcd_used_bytes = 0;
   uint64_t etcd_quota_bytes = 0;
+
+  // A node that has no fresh word from the root cannot tell whether `lag_entries` of 0 is true.
+  bool lag_unknown() const {
+    return lag_entries == 0 && (!upstream_error.empty() || position.age > absl::Seconds(3));
+  }
 };
 
 struct StatField {

@@ -28,12 +28,38 @@ absl::StatusOr<std::shared_ptr<void>> Children::Admit(uint64_t id, bool replica,
   });
 }
 
+bool Children::IsFed(uint64_t id) const {
+  return std::ranges::count(children_, id, &Child::id) > 0;
+}
+
 void Children::NoteReport(std::vector<TreeNode> subtree) {
   if (subtree.empty()) return;
+  const TreeNode child = subtree[0];
   MutexLock lock(mu_);
-  const auto newest = std::find_if(children_.rbegin(), children_.rend(),
-                                   [&](const Child& child) { return child.id == subtree[0].id; });
-  if (newest != children_.rend()) newest->subtree.swap(subtree);
+  if (!IsFed(child.id)) return;
+  if (!reports_.contains(child.id)) {
+    // A node that restarts comes back with another id.
+    const auto earlier = std::ranges::find_if(reports_, [&](const auto& report) {
+      const TreeNode& node = report.second.subtree[0];
+      return node.name == child.name && node.role == child.role && !IsFed(node.id);
+    });
+    if (earlier != reports_.end()) reports_.erase(earlier);
+  }
+  reports_[child.id] = {std::move(subtree), clock_.Uptime()};
+}
+
+std::vector<std::string> Children::TakeLost() {
+  const absl::Duration now = clock_.Uptime();
+  std::vector<std::string> names;
+  MutexLock lock(mu_);
+  for (auto& [id, report] : reports_) {
+    if (now - report.received > kLostAfter && !std::exchange(report.taken, true)) {
+      names.push_back(report.subtree[0].name);
+    }
+  }
+  std::erase_if(reports_,
+                [now](const auto& report) { return now - report.second.received > kListedFor; });
+  return names;
 }
 
 uint64_t Children::count() const {
@@ -48,16 +74,28 @@ uint32_t Children::replicas() const {
 
 void Children::AppendTo(std::vector<TreeNode>& tree) const {
   constexpr size_t kMaxNodes = 100'000;
-  // A node that has just moved may be in two reports.
-  std::unordered_set<uint64_t> listed = {tree[0].id};
-  MutexLock lock(mu_);
-  for (const Child& child : children_) {
-    for (TreeNode node : child.subtree) {
-      if (node.id == child.id) node.parent = tree[0].id;
-      if (tree.size() < kMaxNodes && listed.contains(node.parent) &&
-          listed.insert(node.id).second) {
-        tree.push_back(std::move(node));
+  const absl::Duration now = clock_.Uptime();
+  const Index root_index = tree[0].index + tree[0].lag_entries;
+  std::vector<TreeNode> reported;
+  {
+    MutexLock lock(mu_);
+    for (const auto& [id, report] : reports_) {
+      const absl::Duration silence = now - report.received;
+      for (TreeNode node : report.subtree) {
+        if (node.id == id) node.parent = tree[0].id;
+        node.lag_entries = root_index - std::min(root_index, node.index);
+        node.age += silence;
+        node.lost |= silence > kLostAfter;
+        reported.push_back(std::move(node));
       }
+    }
+  }
+  // A node that has moved is in two reports, and is lost only in the old one.
+  std::ranges::stable_partition(reported, [](const TreeNode& node) { return !node.lost; });
+  std::unordered_set<uint64_t> listed = {tree[0].id};
+  for (TreeNode& node : reported) {
+    if (tree.size() < kMaxNodes && listed.contains(node.parent) && listed.insert(node.id).second) {
+      tree.push_back(std::move(node));
     }
   }
 }

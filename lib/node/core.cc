@@ -32,6 +32,7 @@ Core::Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared
       options_(std::move(options)),
       id_(RandomId()),
       hot_table_memory_(std::move(memory)),
+      children_(*options_.clock),
       log_holds_(*options_.clock) {}
 
 absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {

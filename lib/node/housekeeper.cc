@@ -78,6 +78,11 @@ absl::StatusOr<Bounds> Housekeeper::DueBounds(const Database& database) const {
 }
 
 absl::Status Housekeeper::Expire() {
+  for (const std::string& name : core_.children().TakeLost()) {
+    core_.Log(LogLevel::kWarning,
+              fmt::format("lost the follower {}: it is down, is cut off or has another parent",
+                          Quote(name)));
+  }
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
   QS_RETURN_IF_ERROR(SaveFreshness());
   QS_ASSIGN_OR_RETURN(const Bounds bounds, DueBounds(*database));

@@ -22,6 +22,7 @@ inline void ToMessage(const std::vector<TreeNode>& tree, TreeMessage& message) {
     added.set_lag_entries(node.lag_entries);
     SetAge(added, node.age);
     added.set_round_trip_micros(absl::ToInt64Microseconds(node.round_trip));
+    added.set_lost(node.lost);
   }
 }
 
@@ -31,7 +32,7 @@ inline std::vector<TreeNode> FromMessage(const TreeMessage& message) {
   for (const v1::TreeNode& node : message) {
     tree.push_back({node.id(), node.parent(), node.name().substr(0, kMaxNameBytes),
                     static_cast<Role>(node.role()), node.index(), node.lag_entries(), AgeOf(node),
-                    absl::Microseconds(node.round_trip_micros())});
+                    absl::Microseconds(node.round_trip_micros()), node.lost()});
   }
   return tree;
 }

@@ -1,4 +1,4 @@
-// qs topology: the replication tree, as text or for Graphviz.
+// qs topology: the replication tree, as text, as JSON Lines or for Graphviz.
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -13,13 +13,14 @@
 namespace qs::program {
 namespace {
 
-std::string State(const TreeNode& node) {
+std::string State(const TreeNode& node, bool lag_unknown) {
   if (node.role == Role::kRoot) return fmt::format("root, index {}", node.index);
-  return fmt::format("{}, index {}, lag {}, age {}", RoleName(node.role), node.index,
-                     node.lag_entries, RoundedDuration(node.age));
+  return fmt::format(
+      "{}{}, index {}, lag {}, age {}", node.lost ? "LOST " : "", RoleName(node.role), node.index,
+      lag_unknown ? "unknown" : std::to_string(node.lag_entries), RoundedDuration(node.age));
 }
 
-std::string AsText(std::vector<TreeNode> tree) {
+std::string AsText(std::vector<TreeNode> tree, bool lag_unknown) {
   std::sort(tree.begin() + 1, tree.end(), [](const TreeNode& a, const TreeNode& b) {
     return std::tie(a.role, a.name) < std::tie(b.role, b.name);
   });
@@ -35,7 +36,7 @@ std::string AsText(std::vector<TreeNode> tree) {
   for (std::vector<Line> pending = {{&tree[0], "", ""}}; !pending.empty();) {
     const auto [node, branch, indent] = std::move(pending.back());
     pending.pop_back();
-    text += fmt::format("{}{}  {}", branch, OneLine(node->name), State(*node));
+    text += fmt::format("{}{}  {}", branch, OneLine(node->name), State(*node, lag_unknown));
     text += node == &tree[0] ? "\n" : ", round trip " + RoundedDuration(node->round_trip) + "\n";
     const std::vector<const TreeNode*> below = std::move(children[node->id]);
     for (auto child = below.rbegin(); child != below.rend(); ++child) {
@@ -46,13 +47,13 @@ std::string AsText(std::vector<TreeNode> tree) {
   return text;
 }
 
-std::string AsGraphviz(const std::vector<TreeNode>& tree) {
+std::string AsGraphviz(const std::vector<TreeNode>& tree, bool lag_unknown) {
   std::string dot = "digraph qs {\n  rankdir=LR;\n";
   for (const TreeNode& node : tree) {
     const std::string name =
         absl::StrReplaceAll(OneLine(node.name), {{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}});
-    dot += fmt::format("  n{:x} [label=\"{}\\n{}\", shape={}];\n", node.id, name, State(node),
-                       node.role == Role::kProxy ? "ellipse" : "box");
+    dot += fmt::format("  n{:x} [label=\"{}\\n{}\", shape={}];\n", node.id, name,
+                       State(node, lag_unknown), node.role == Role::kProxy ? "ellipse" : "box");
     if (&node == &tree[0]) continue;
     dot += fmt::format("  n{:x} -> n{:x} [label=\"{}\"];\n", node.parent, node.id,
                        RoundedDuration(node.round_trip));
@@ -66,7 +67,8 @@ Outcome RunTopology(const Target& target, const TopologyArgs& args) {
   ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
   if (stats.tree.empty()) return absl::DataLossError("the server described no node");
-  RETURN_IF_ERROR(Print(args.dot ? AsGraphviz(stats.tree) : AsText(stats.tree)));
+  RETURN_IF_ERROR(Print(args.dot ? AsGraphviz(stats.tree, stats.lag_unknown())
+                                 : AsText(stats.tree, stats.lag_unknown())));
   if (!stats.upstream.empty()) Note("the tree goes on above this node, at " + stats.upstream);
   return Exit::kSuccess;
 }
