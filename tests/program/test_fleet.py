@@ -68,6 +68,14 @@ def test_servers_register_are_found_and_deregister_when_draining(qs, consul):
     assert replica.process.poll() is None
 
 
+def test_a_wan_address_is_registered(qs, consul):
+    root = qs.serve("root", register="qs", consul=f"http://{consul}", advertise_wan="127.0.0.2:7")
+    eventually(lambda: "registered with Consul" in root.log())
+    (service,) = request(consul, "/v1/agent/services", {}).json().values()
+    for tag in ("wan", "wan_ipv4"):
+        assert service["TaggedAddresses"][tag] == {"Address": "127.0.0.2", "Port": 7}
+
+
 def test_a_hundred_datacenters_cost_a_few_cached_requests(qs, root, request):
     host, port = root.address.split(":")
     # As an agent with translate_wan_addrs shows an instance that has its remote node's address.

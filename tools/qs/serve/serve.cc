@@ -137,7 +137,7 @@ class Process {
                        ConsulRegistration::Start(
                            Discovery(settings_).consul, settings_.register_as,
                            settings_.advertise.empty() ? server_->address() : settings_.advertise,
-                           [this] { return admin_.Readiness().ok(); }));
+                           [this] { return admin_.Readiness().ok(); }, settings_.advertise_wan));
     }
     Log(LogLevel::kInfo, "gRPC listening on " + server_->address());
     return absl::OkStatus();

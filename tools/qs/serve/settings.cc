@@ -57,6 +57,8 @@ std::vector<Setting> MakeTable() {
        "Register with Consul under this name: passing while ready, and gone when draining."},
       {"advertise", Text{&S::advertise, "ADDR"}, kProcess,
        "Where others reach this process, if not at the listen address. For Consul and etcd."},
+      {"advertise-wan", Text{&S::advertise_wan, "ADDR"}, kProcess,
+       "Where other Consul datacenters reach this process, if not at that same address."},
       {"consul", Text{&S::consul_url, "URL"}, kProcess,
        "The Consul agent, for consul:// addresses and for register."},
       {"consul-token-file", Text{&S::consul_token_file, "FILE"}, kProcess, "An ACL token for it."},

@@ -52,6 +52,7 @@ struct Settings {
   std::string consul_ca;
   std::string register_as;
   std::string advertise;
+  std::string advertise_wan;
   absl::Duration discovery_refresh = DiscoveryOptions().refresh;
   uint64_t max_sites = DiscoveryOptions().max_sites;
 
