@@ -45,7 +45,7 @@ struct EtcdOptions {
   absl::Duration timeout = absl::Seconds(5);
   // Writes wait, then fail with ResourceExhausted, while etcd holds more of the log than this.
   uint64_t max_log_bytes = uint64_t{512} << 20;
-  // Compacts etcd after trimming the log. That drops the history of all its keys, not only qs's.
+  // Compacts etcd after trimming the log, unless it holds another program's keys.
   bool compact = true;
 
   DiscoveryOptions discovery = {};  // For names among the endpoints.

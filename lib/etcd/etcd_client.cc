@@ -3,9 +3,12 @@
 #include <grpcpp/impl/codegen/client_unary_call.h>
 
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "lib/base/address.h"
+#include "lib/base/http_client.h"
 #include "lib/rpc/tls.h"
 
 namespace qs::internal {
@@ -13,6 +16,23 @@ namespace {
 
 // Generated stubs would take their paths from etcd's package name, which a host may have taken.
 using grpc::internal::RpcMethod;
+
+constexpr const char* kTxn = "/etcdserverpb.KV/Txn";
+constexpr absl::Duration kBriefCall = absl::Seconds(1);
+
+template <typename Reply, typename Request>
+absl::StatusOr<Reply> Call(const EtcdClient::Member& member, const char* method,
+                           const Request& request,
+                           Deadline deadline = Deadline::After(kBriefCall)) {
+  member.connection->Connect(deadline);
+  CallContext context(member.connection, deadline);
+  context.get()->AddMetadata("hasleader", "true");  // A member without one then refuses at once.
+  Reply reply;
+  QS_RETURN_IF_ERROR(context.Translate(grpc::internal::BlockingUnaryCall(
+      member.connection->channel().get(), {method, RpcMethod::NORMAL_RPC}, context.get(), request,
+      &reply)));
+  return reply;
+}
 
 // Takes the URLs that etcd's own tools print, too.
 absl::StatusOr<std::string> AddressOf(const std::string& endpoint, bool tls) {
@@ -60,7 +80,7 @@ absl::StatusOr<std::unique_ptr<EtcdClient>> EtcdClient::Open(const EtcdOptions& 
   std::unique_ptr<EtcdClient> client(new EtcdClient(*std::move(book), options.tls));
 
   // What could never be dialled is refused now, not when a name has been looked up.
-  PrepareGrpc();
+  QS_RETURN_IF_ERROR(StartGrpc());
   QS_RETURN_IF_ERROR(Annotate(ClientCredentials(options.tls).status(), "etcd"));
   std::erase_if(addresses, [](const std::string& address) { return !IsDnsName(address); });
   for (const Listing& plain : client->book_->listings())
@@ -92,40 +112,81 @@ absl::StatusOr<EtcdClient::Member> EtcdClient::Choose(Deadline deadline) {
   auto next = find(current_);
   if (std::exchange(move_on_, false) && next != listed.end()) ++next;
   current_ = (next != listed.end() ? *next : listed.front()).endpoint;
-  const auto known = std::ranges::find(dialled_, current_, &Member::endpoint);
+  absl::StatusOr<Member> member = MemberAt(current_);
+  move_on_ = !member.ok();
+  return member;
+}
+
+absl::StatusOr<EtcdClient::Member> EtcdClient::MemberAt(const Endpoint& endpoint) {
+  const auto known = std::ranges::find(dialled_, endpoint, &Member::endpoint);
   if (known != dialled_.end()) return *known;
-  const absl::StatusOr<std::shared_ptr<Connection>> connection = Dial(current_);
-  if (connection.ok()) return dialled_.emplace_back(Member{current_, *connection});
-  move_on_ = true;
+  const absl::StatusOr<std::shared_ptr<Connection>> connection = Dial(endpoint);
+  if (connection.ok()) return dialled_.emplace_back(Member{endpoint, *connection});
   return Annotate(Explain(connection.status()), "etcd");
 }
 
-template <typename Reply, typename Request>
-absl::StatusOr<Reply> EtcdClient::Call(const char* method, const Request& request,
-                                       absl::Duration timeout) {
+absl::StatusOr<etcd::TxnReply> EtcdClient::Run(const etcd::Txn& txn, absl::Duration timeout) {
   const Deadline deadline = Deadline::After(timeout);
   QS_ASSIGN_OR_RETURN(const Member member, Choose(deadline));
-  member.connection->Connect(deadline);
-  CallContext context(member.connection, deadline);
-  context.get()->AddMetadata("hasleader", "true");  // A member without one then refuses at once.
-  Reply reply;
-  const absl::Status status = context.Translate(grpc::internal::BlockingUnaryCall(
-      member.connection->channel().get(), {method, RpcMethod::NORMAL_RPC}, context.get(), request,
-      &reply));
-  if (status.ok()) return reply;
+  absl::StatusOr<etcd::TxnReply> reply = Call<etcd::TxnReply>(member, kTxn, txn, deadline);
+  if (reply.ok()) return reply;
   MutexLock lock(mu_);
   move_on_ |= current_ == member.endpoint;  // Calls that fail together skip no member.
-  return Annotate(Explain(status), "etcd at " + member.endpoint.address);
+  return Annotate(Explain(reply.status()), "etcd at " + member.endpoint.address);
 }
 
-absl::StatusOr<etcd::TxnReply> EtcdClient::Run(const etcd::Txn& txn, absl::Duration timeout) {
-  return Call<etcd::TxnReply>("/etcdserverpb.KV/Txn", txn, timeout);
+absl::StatusOr<etcd::TxnReply> EtcdClient::RunOn(const Member& member, const etcd::Txn& txn) {
+  return Call<etcd::TxnReply>(member, kTxn, txn);
 }
 
-absl::Status EtcdClient::Compact(int64_t revision) {
+absl::Status EtcdClient::Compact(const Member& member, int64_t revision) {
   etcd::Compaction request;
   request.set_revision(revision);
-  return Call<etcd::Ignored>("/etcdserverpb.KV/Compact", request, absl::Seconds(1)).status();
+  return Call<etcd::Ignored>(member, "/etcdserverpb.KV/Compact", request).status();
+}
+
+absl::StatusOr<etcd::MemberStatus> EtcdClient::StatusOf(const Member& member) {
+  return Call<etcd::MemberStatus>(member, "/etcdserverpb.Maintenance/Status", etcd::Ignored());
+}
+
+absl::StatusOr<std::string> EtcdClient::MetricsOf(const Member& member) const {
+  QS_ASSIGN_OR_RETURN(const Address address, Address::Parse(member.endpoint.address));
+  const TlsOptions tls = SecurityFor(member.endpoint, {.tls = tls_}).tls;
+  HttpClient http({.ca_file = tls.ca_file,
+                   .cert_file = tls.cert_file,
+                   .key_file = tls.key_file,
+                   .unix_socket = address.path,
+                   .connect_to = address.is_unix() ? "" : address.ToString()});
+  // The URL's host is the name that the certificate must have.
+  const std::string host = !tls.server_name.empty() ? tls.server_name
+                           : address.is_unix()      ? "localhost"
+                                                    : address.host;
+  QS_ASSIGN_OR_RETURN(HttpReply reply,
+                      http.Send({.url = fmt::format("{}://{}/metrics",
+                                                    tls.ca_file.empty() ? "http" : "https", host)},
+                                {halt_, /*attempts=*/1, Deadline::After(kBriefCall)}));
+  if (reply.status == 200) return std::move(reply.body);
+  return absl::UnavailableError(fmt::format("/metrics answers {}", reply.status));
+}
+
+absl::Status EtcdClient::CheckOneCluster() {
+  std::map<uint64_t, std::string> clusters;
+  for (const Listing& listing : book_->listings()) {
+    absl::StatusOr<Member> member;
+    {
+      MutexLock lock(mu_);
+      if (closed_) return ClosedError();
+      member = MemberAt(listing.endpoint);
+    }
+    if (!member.ok()) continue;
+    // An empty transaction needs no rights.
+    const absl::StatusOr<etcd::TxnReply> reply = RunOn(*member, {});
+    if (reply.ok()) clusters.emplace(reply->header().cluster(), listing.endpoint.address);
+  }
+  if (clusters.size() <= 1) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      fmt::format("{} and {} are members of different clusters; list only those of one",
+                  clusters.begin()->second, clusters.rbegin()->second));
 }
 
 bool EtcdClient::AwaitChange(const std::string& key, Deadline deadline) {
@@ -174,6 +235,7 @@ void EtcdClient::Close() {
     closed_ = true;
     for (const Member& member : dialled_) member.connection->Close();
   }
+  halt_.Now();
   book_->Stop();
 }
 

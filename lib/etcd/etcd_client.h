@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "etcd/qs_etcd.pb.h"
+#include "lib/base/patience.h"
 #include "lib/discovery/address_book.h"
 #include "lib/rpc/connection.h"
 #include "qs/store.h"
@@ -20,6 +21,11 @@ namespace qs::internal {
 // AwaitChange.
 class EtcdClient {
  public:
+  struct Member {
+    Endpoint endpoint;
+    std::shared_ptr<Connection> connection;
+  };
+
   // Does not wait for the network.
   static absl::StatusOr<std::unique_ptr<EtcdClient>> Open(const EtcdOptions& options);
   // Starts to look up the names among the endpoints.
@@ -27,7 +33,18 @@ class EtcdClient {
 
   // Unavailable, whose outcome is unknown, for whatever another try may mend.
   absl::StatusOr<etcd::TxnReply> Run(const etcd::Txn& txn, absl::Duration timeout);
-  absl::Status Compact(int64_t revision);
+
+  // The member to use now. Waits until the deadline for a first answer to some name.
+  absl::StatusOr<Member> Choose(Deadline deadline);
+  // These return etcd's own status codes, and a failure does not change the member in use.
+  static absl::StatusOr<etcd::TxnReply> RunOn(const Member& member, const etcd::Txn& txn);
+  static absl::Status Compact(const Member& member, int64_t revision);
+  static absl::StatusOr<etcd::MemberStatus> StatusOf(const Member& member);
+  // In Prometheus's text format.
+  absl::StatusOr<std::string> MetricsOf(const Member& member) const;
+
+  // FailedPrecondition if the listed members that answer are not all of one cluster.
+  absl::Status CheckOneCluster();
 
   // Returns false at the deadline, and true as soon as `key` may have changed. Only a hint: changes
   // can be missed. Every call must name the same key.
@@ -37,25 +54,19 @@ class EtcdClient {
   std::string endpoint() const;
   // Has the next call go to the next member.
   void MoveOn();
+  // Fails every call, in progress or to come.
   void Close();
 
  private:
-  struct Member {
-    Endpoint endpoint;
-    std::shared_ptr<Connection> connection;
-  };
-
   EtcdClient(std::unique_ptr<AddressBook> book, TlsOptions tls)
       : book_(std::move(book)), tls_(std::move(tls)) {}
 
-  // The member to use now. Waits until the deadline for a first answer to some name.
-  absl::StatusOr<Member> Choose(Deadline deadline);
+  absl::StatusOr<Member> MemberAt(const Endpoint& endpoint) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::StatusOr<std::shared_ptr<Connection>> Dial(const Endpoint& endpoint) const;
-  template <typename Reply, typename Request>
-  absl::StatusOr<Reply> Call(const char* method, const Request& request, absl::Duration timeout);
 
   const std::unique_ptr<AddressBook> book_;
   const TlsOptions tls_;
+  Halt halt_;
 
   mutable Mutex mu_;
   // With former members that a call still uses, so that Close reaches those too.

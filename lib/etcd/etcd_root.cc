@@ -10,10 +10,10 @@
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
 #include "lib/discovery/node_hooks.h"
+#include "lib/etcd/etcd_client.h"
+#include "lib/etcd/refill.h"
 #include "lib/replication/intake.h"
-#include "lib/rpc/grpc_link.h"
 #include "lib/storage/transaction.h"
-#include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
 namespace {
@@ -26,7 +26,6 @@ constexpr absl::Duration kTurnPatience = absl::Milliseconds(1500);
 constexpr int kTurnRenewals = 200;
 constexpr absl::Duration kTrimPeriod = absl::Seconds(10);
 constexpr absl::Duration kTicketLife = absl::Minutes(2);
-constexpr absl::Duration kPeerSilence = absl::Seconds(3);
 
 void Pause(const Core& core, absl::Duration pause) {
   core.Await([] { return false; }, Deadline::After(pause));
@@ -75,15 +74,20 @@ struct EtcdRoot::Round {
   }
 };
 
-EtcdRoot::EtcdRoot(Core& core, std::unique_ptr<Ledger> ledger, EtcdOptions options)
-    : core_(core), ledger_(std::move(ledger)), options_(std::move(options)) {}
+EtcdRoot::EtcdRoot(Core& core, std::unique_ptr<Ledger> ledger, EtcdOptions options, bool may_create)
+    : core_(core),
+      ledger_(std::move(ledger)),
+      options_(std::move(options)),
+      may_create_(may_create),
+      space_(core, ledger_->client(), options_.compact) {}
 
 void EtcdRoot::Start() {
   if (const auto database = core_.database(); database.ok()) {
-    may_found_ = (*database)->directory().marker().etcd == 0 || core_.position().generation == 0;
+    const bool empty = core_.position().generation == 0;
+    may_found_ = empty ? may_create_ : (*database)->directory().marker().etcd == 0;
   }
   core_.SetAttachment({.error = "etcd has not answered yet"});
-  ledger_->Discover(HooksOf(core_));
+  ledger_->client().Discover(HooksOf(core_));
   thread_ = std::thread([this] {
     pthread_setname_np(pthread_self(), "qs-etcd");
     Run();
@@ -100,16 +104,23 @@ void EtcdRoot::Served(const std::string& address, const std::string& database) {
 
 void EtcdRoot::Report(NodeStats& stats) {
   stats.lag_entries = std::max(head_index_.load(), stats.position.index) - stats.position.index;
+  space_.Report(stats);
 }
 
 void EtcdRoot::Stop() {
-  ledger_->Close();
+  ledger_->client().Close();
   if (thread_.joinable()) thread_.join();
 }
 
 absl::Duration EtcdRoot::Silence() const {
   MutexLock lock(mu_);
   return heard_at_.elapsed();
+}
+
+// An etcd that reaches its quota refuses even the trims, until its operator steps in.
+uint64_t EtcdRoot::LogLimit() const {
+  const uint64_t quota = space_.quota_bytes();
+  return quota == 0 ? options_.max_log_bytes : std::min(options_.max_log_bytes, quota / 4);
 }
 
 absl::Status EtcdRoot::CheckInStep() const {
@@ -139,6 +150,10 @@ std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets,
   for (Deadline give_up = Deadline::Never(); !round.settled();) {
     status = core_.closed() ? ClosedError() : Attempt(round, append);
     if (status.ok()) continue;
+    // This root's storage mends itself, and until then another root can take the write.
+    if (absl::IsInternal(status) || (absl::IsDataLoss(status) && !core_.damage().ok())) {
+      status = absl::UnavailableError(status.message());
+    }
     if (!absl::IsUnavailable(status) && !absl::IsResourceExhausted(status)) break;
     // Those who queued behind a round that failed do not each wait as long again.
     if (absl::IsUnavailable(status) && in_step_ && Silence() >= options_.timeout) {
@@ -185,11 +200,10 @@ absl::Status EtcdRoot::Attempt(Round& round, Append append) {
   }
   if (round.Settle(state.receipts)) return absl::OkStatus();
 
-  if (const uint64_t bytes = state.head.bytes - state.trimmed.bytes;
-      bytes > options_.max_log_bytes) {
+  if (const uint64_t bytes = state.head.bytes - state.trimmed.bytes; bytes > LogLimit()) {
     return absl::ResourceExhaustedError(fmt::format(
-        "etcd holds {} bytes of the log, above max_log_bytes, and is trimmed only of what two "
-        "roots hold; start another root",
+        "etcd holds {} bytes of the log, above max_log_bytes or a quarter of its quota, and is "
+        "trimmed only of what two roots hold; start another root",
         bytes));
   }
   if (!state.turns.empty() && state.turns.front().id != core_.id()) {
@@ -246,6 +260,11 @@ absl::Status EtcdRoot::CatchUp(const State& state) {
   if (state.lineage != *database->lineage()) {
     return absl::UnavailableError("etcd no longer holds this root's log");
   }
+  if (state.behind) {
+    return absl::FailedPreconditionError(
+        "etcd has lost writes that another root holds, as after it was restored from a backup; "
+        "promote the root with the highest index");
+  }
   if (core_.index() < state.head.index) {
     // The round that is missing may be this root's own, on its way to the disk.
     core_.AwaitCommit();
@@ -266,7 +285,8 @@ void EtcdRoot::Run() {
   for (std::string failure = "starting"; !core_.closed();) {
     const absl::Status status = Sync();
     if (core_.closed()) return;
-    core_.SetAttachment({status.ok() ? "etcd at " + ledger_->endpoint() : "", Message(status)});
+    core_.SetAttachment(
+        {status.ok() ? "etcd at " + ledger_->client().endpoint() : "", Message(status)});
     // An outage fails in other words at each member, and is worth one line.
     const std::string kind = absl::IsUnavailable(status) ? "outage" : Message(status);
     if (std::exchange(failure, kind) != kind) {
@@ -276,7 +296,9 @@ void EtcdRoot::Run() {
                 status.ok() ? "in step with etcd" : "cannot follow etcd: " + Message(status));
     }
     // A name may list a member of another cluster, which answers but lacks this root's log.
-    if (absl::IsFailedPrecondition(status)) ledger_->MoveOn();
+    if (absl::IsFailedPrecondition(status)) ledger_->client().MoveOn();
+    // A full etcd refuses some of Sync's calls, and then its room matters most.
+    if (status.ok() || absl::IsResourceExhausted(status)) space_.Tend();
     if (!status.ok()) {
       Pause(core_, absl::IsUnavailable(status) ? kRetryPause : absl::Seconds(1));
     } else if (!ledger_->AwaitRound(Deadline::After(kSyncPeriod))) {
@@ -298,7 +320,7 @@ absl::Status EtcdRoot::Sync() {
   }
   const absl::Status damage = core_.damage();
   if (!state.lineage) {
-    QS_RETURN_IF_ERROR(damage);
+    if (!damage.ok()) return NoLog(", and this root cannot start one: " + Message(damage));
     QS_RETURN_IF_ERROR(Found(*database));
     return Sync();
   }
@@ -307,6 +329,10 @@ absl::Status EtcdRoot::Sync() {
   const absl::StatusOr<Verdict> verdict =
       Judge({*ours, index}, {*state.lineage, state.head.index}, /*parent_is_root=*/true);
   if (!verdict.ok()) in_step_ = false;
+  // Otherwise a root that never had the lost writes would give their indexes to others.
+  if (*ours == *state.lineage && index > state.head.index && !state.behind) {
+    QS_RETURN_IF_ERROR(ledger_->MarkBehind(state));
+  }
   QS_RETURN_IF_ERROR(Annotate(verdict.status(), "etcd prefix " + Quote(options_.prefix)));
   if (name_ == 0) {
     QS_ASSIGN_OR_RETURN(name_, core_.BindToEtcd());
@@ -327,13 +353,22 @@ absl::Status EtcdRoot::Sync() {
                                               : damage.message())
           : CatchUp(state);
   if (absl::IsOutOfRange(caught_up)) {
-    QS_RETURN_IF_ERROR(CopyFromPeers(state, caught_up, /*snapshot=*/diverged || index == 0));
-    return absl::UnavailableError("catching up after a copy from another root");
+    {
+      MutexLock lock(catch_up_mu_);
+      in_step_ = false;
+    }
+    QS_RETURN_IF_ERROR(Refill(core_, *ledger_, state, Self({}), options_.peer_security, caught_up,
+                              /*snapshot=*/diverged || index == 0));
+    return absl::UnavailableError("catching up after a copy");
   }
   QS_RETURN_IF_ERROR(caught_up);
   core_.AdvanceFreshness(asked_at);
   QS_RETURN_IF_ERROR(core_.MarkReady());
   return Tend(state);
+}
+
+absl::Status EtcdRoot::NoLog(const std::string& more) const {
+  return absl::FailedPreconditionError("etcd holds no log under " + Quote(options_.prefix) + more);
 }
 
 // A root that has been on etcd cannot know that it has the last write, so it never starts a log.
@@ -342,67 +377,30 @@ absl::Status EtcdRoot::Found(const Database& database) {
   Lineage lineage = *database.lineage();
   const Head head = database.head();
   const Ledger::Point start{head.index, head.hash};
+  if (!may_found_ && lineage.database == 0) {
+    return NoLog(
+        ", and this root holds no database; correct the endpoints and prefix or, to start a new "
+        "database, give one root a new directory made by `qs init`");
+  }
   if (!may_found_) {
     QS_ASSIGN_OR_RETURN(may_found_, ledger_->IsAnnounced(lineage, start));
   }
   if (!may_found_) {
-    return absl::FailedPreconditionError(
-        fmt::format("etcd holds no log under {}, although this root has been on etcd; correct the "
-                    "endpoints and prefix or, if etcd has lost its data, promote the root with "
-                    "the highest index",
-                    Quote(options_.prefix)));
+    return NoLog(
+        ", although this root has been on etcd; correct the endpoints and prefix or, if etcd has "
+        "lost its data, promote the root with the highest index");
   }
+  // The log may be in another of the clusters.
+  QS_RETURN_IF_ERROR(ledger_->client().CheckOneCluster());
   QS_RETURN_IF_ERROR(ledger_->Announce(lineage, start));
   QS_ASSIGN_OR_RETURN(name_, core_.BindToEtcd());
   if (lineage.database == 0) lineage.database = RandomId();
   return ledger_->Found(lineage.Branch(head.index, lineage.generation()), start);
 }
 
-absl::Status EtcdRoot::CopyFromPeers(const State& state, const absl::Status& reason,
-                                     bool snapshot) {
-  {
-    MutexLock lock(catch_up_mu_);
-    in_step_ = false;
-  }
-  std::string failures;
-  bool lasting = false;
-  for (const Ledger::Root& peer : state.roots) {
-    if (peer.name == name_ || peer.address.empty()) continue;
-    if (!snapshot && peer.held.index <= core_.index()) continue;
-    core_.SetAttachment({.error = Message(reason) + "; copying from " + peer.address});
-    absl::Status status = CopyFrom(peer, snapshot);
-    if (absl::IsOutOfRange(status)) status = CopyFrom(peer, /*snapshot=*/true);
-    if (status.ok()) return status;
-    failures += fmt::format("; {}: {}", peer.address, Message(status));
-    lasting |= !absl::IsUnavailable(status);
-  }
-  return {lasting ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kUnavailable,
-          fmt::format("{}, and no other root serves a copy{}", Message(reason), failures)};
-}
-
-absl::Status EtcdRoot::CopyFrom(const Ledger::Root& peer, bool snapshot) {
-  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Link> link,
-                      GrpcDialer(options_.peer_security, peer.database)(peer.address));
-  v1::FollowRequest request;
-  request.set_after(core_.index());
-  request.set_snapshot(snapshot);
-  link->Connect(Deadline::After(kSyncPeriod));
-  Intake intake(core_, snapshot);
-  const std::unique_ptr<FrameStream> stream = link->Follow(request);
-  v1::Frame frame;
-  for (Deadline silent_at = Deadline::After(kPeerSilence); !silent_at.passed();) {
-    if (core_.closed()) return ClosedError();
-    QS_ASSIGN_OR_RETURN(const bool arrived, stream->Read(frame, Deadline::After(kSyncPeriod)));
-    if (!arrived) continue;
-    QS_RETURN_IF_ERROR(intake.Accept(frame));
-    if (frame.has_end()) {
-      core_.Log(LogLevel::kInfo,
-                fmt::format("loaded a snapshot at index {} from {}", core_.index(), peer.address));
-    }
-    if (intake.caught_up()) return absl::OkStatus();
-    silent_at = Deadline::After(kPeerSilence);
-  }
-  return absl::UnavailableError("it has fallen silent");
+Ledger::Root EtcdRoot::Self(const Ledger::Point& held) const {
+  MutexLock lock(mu_);
+  return {name_, held, address_, database_};
 }
 
 // The node durably holds the log up to the state's head.
@@ -414,12 +412,7 @@ absl::Status EtcdRoot::Tend(const State& state) {
     --turn_renewals_;
     QS_RETURN_IF_ERROR(ledger_->RenewTurn(core_.id()));
   }
-  Ledger::Root self{name_, state.head, "", ""};
-  {
-    MutexLock lock(mu_);
-    self.address = address_;
-    self.database = database_;
-  }
+  const Ledger::Root self = Self(state.head);
   if (std::ranges::count(state.roots, self) == 0) QS_RETURN_IF_ERROR(ledger_->Report(state, self));
 
   const absl::Duration now = core_.clock().Uptime();
@@ -428,14 +421,16 @@ absl::Status EtcdRoot::Tend(const State& state) {
     expired_ = past_dates_.front().second;
   }
   // A compaction makes etcd read all that it holds, so trims are few and large.
-  const Ledger::Point point = TrimPoint(state, options_.max_log_bytes / 4);
+  const Ledger::Point point = TrimPoint(state, LogLimit() / 4);
   const uint64_t bytes = point.bytes - state.trimmed.bytes;
   const bool something = bytes > 0 || expired_ > state.oldest_ticket;
-  if (bytes <= options_.max_log_bytes / 16 && !(something && trim_at_.passed())) {
-    return absl::OkStatus();
+  if (bytes > LogLimit() / 16 || (something && trim_at_.passed())) {
+    trim_at_ = Deadline::After(kTrimPeriod);
+    QS_ASSIGN_OR_RETURN(const bool trimmed,
+                        ledger_->Trim(state, point, std::max(expired_, state.oldest_ticket)));
+    if (trimmed) space_.NoteTrim();
   }
-  trim_at_ = Deadline::After(kTrimPeriod);
-  return ledger_->Trim(state, point, std::max(expired_, state.oldest_ticket));
+  return absl::OkStatus();
 }
 
 }  // namespace qs::internal

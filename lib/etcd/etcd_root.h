@@ -6,6 +6,7 @@
 #include <memory>
 #include <thread>
 
+#include "lib/etcd/etcd_space.h"
 #include "lib/etcd/ledger.h"
 #include "lib/node/core.h"
 #include "lib/node/shared_log.h"
@@ -17,7 +18,8 @@ namespace qs::internal {
 // one comparison; the queue of turns only keeps a slow round from losing to quick ones for ever.
 class EtcdRoot final : public Component, public SharedLog {
  public:
-  EtcdRoot(Core& core, std::unique_ptr<Ledger> ledger, EtcdOptions options);
+  // Without `may_create`, a root that holds no database only joins a log that another has started.
+  EtcdRoot(Core& core, std::unique_ptr<Ledger> ledger, EtcdOptions options, bool may_create = true);
 
   void Start() override;
   void Served(const std::string& address, const std::string& database) override;
@@ -41,18 +43,21 @@ class EtcdRoot final : public Component, public SharedLog {
   void Run();
   absl::Status Sync();
   absl::Status Found(const Database& database);
-  absl::Status CopyFromPeers(const State& state, const absl::Status& reason, bool snapshot);
-  absl::Status CopyFrom(const Ledger::Root& peer, bool snapshot);
+  absl::Status NoLog(const std::string& more) const;
   absl::Status Tend(const State& state);
+  Ledger::Root Self(const Ledger::Point& held) const;
 
   // On either. OutOfRange if only another root has the next entry.
   absl::Status CatchUp(const State& state);
   absl::Status CheckInStep() const;
   absl::Duration Silence() const;
+  uint64_t LogLimit() const;
 
   Core& core_;
   const std::unique_ptr<Ledger> ledger_;
   const EtcdOptions options_;
+  const bool may_create_;
+  EtcdSpace space_;
 
   Mutex catch_up_mu_;
   // The node has etcd's lineage and is not copying from a peer. Cleared under catch_up_mu_.

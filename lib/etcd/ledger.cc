@@ -104,11 +104,9 @@ absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const EtcdOptions& options)
 }
 
 Ledger::Ledger(std::unique_ptr<EtcdClient> etcd, const EtcdOptions& options)
-    : etcd_(std::move(etcd)), prefix_(options.prefix), compact_(options.compact) {}
+    : etcd_(std::move(etcd)), prefix_(options.prefix) {}
 
 Ledger::~Ledger() = default;
-
-void Ledger::Discover(AddressBook::Hooks hooks) { etcd_->Discover(std::move(hooks)); }
 
 template <typename... Numbers>
 std::string Ledger::Key(std::string_view kind, Numbers... numbers) const {
@@ -116,11 +114,11 @@ std::string Ledger::Key(std::string_view kind, Numbers... numbers) const {
 }
 
 absl::StatusOr<Ledger::State> Ledger::Read(const std::vector<Ticket>& tickets, uint64_t turn) {
-  enum Answer { kLineage, kHead, kTrimmed, kTurns, kRoots, kReceipts };
+  enum Answer { kLineage, kHead, kTrimmed, kBehind, kTurns, kRoots, kReceipts };
   etcd::Txn txn;
   if (turn != 0) Put(txn, Key("turn", turn), EncodeTurn(turn));
   const int first = txn.operations_size();
-  for (const char* kind : {"lineage", "head", "trimmed"}) Get(txn, Key(kind));
+  for (const char* kind : {"lineage", "head", "trimmed", "behind"}) Get(txn, Key(kind));
   for (const char* kind : {"turn", "root"}) Get(txn, Key(kind), EndOf(Key(kind)));
   for (const Ticket& ticket : tickets) Get(txn, Key("receipt", ticket.after, ticket.nonce));
   QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, kCallTimeout));
@@ -142,6 +140,8 @@ absl::StatusOr<Ledger::State> Ledger::Read(const std::vector<Ticket>& tickets, u
         state.trimmed = ReadPoint(in);
         state.oldest_ticket = in.Varint();
         state.trimmed_revision = found.mod_revision();
+      } else if (answer == kBehind) {
+        state.behind = true;
       } else if (answer == kTurns) {
         turns[found.create_revision()] = {in.Varint(), found.mod_revision()};
       } else if (answer == kRoots) {
@@ -233,6 +233,7 @@ absl::Status Ledger::Found(const Lineage& lineage, const Point& head) {
   for (const char* kind : {"founder", "log", "receipt", "root"}) {
     Erase(txn, Key(kind), EndOf(Key(kind)));
   }
+  Erase(txn, Key("behind"));
   Put(txn, Key("lineage"), lineage.Encode());
   Put(txn, Key("head"), Encode(head));
   Put(txn, Key("trimmed"), EncodeTrimmed(head, head.date()));
@@ -296,7 +297,13 @@ absl::Status Ledger::Report(const State& state, const Root& root) {
   return etcd_->Run(txn, kCallTimeout).status();
 }
 
-absl::Status Ledger::Trim(const State& state, const Point& point, uint64_t oldest_ticket) {
+absl::Status Ledger::Withdraw(uint64_t name) {
+  etcd::Txn txn;
+  Erase(txn, Key("root", name));
+  return etcd_->Run(txn, kCallTimeout).status();
+}
+
+absl::StatusOr<bool> Ledger::Trim(const State& state, const Point& point, uint64_t oldest_ticket) {
   constexpr int kMaxOperations = 100;  // etcd takes 128.
   etcd::Txn txn = If(Key("trimmed"), state.trimmed_revision);
   RequireSameLog(txn, Key("lineage"), state);
@@ -309,14 +316,14 @@ absl::Status Ledger::Trim(const State& state, const Point& point, uint64_t oldes
     }
   }
   QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, kCallTimeout));
-  if (!reply.succeeded() || !compact_) return absl::OkStatus();
-  return etcd_->Compact(reply.header().revision());
+  return reply.succeeded();
 }
 
-std::string Ledger::endpoint() const { return etcd_->endpoint(); }
-
-void Ledger::MoveOn() { etcd_->MoveOn(); }
-
-void Ledger::Close() { etcd_->Close(); }
+absl::Status Ledger::MarkBehind(const State& state) {
+  etcd::Txn txn = If(Key("head"), state.head_revision);
+  RequireSameLog(txn, Key("lineage"), state);
+  Put(txn, Key("behind"), "");
+  return etcd_->Run(txn, kCallTimeout).status();
+}
 
 }  // namespace qs::internal

@@ -1,6 +1,7 @@
 // What the roots keep in etcd. docs/formats.md lists the keys.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -11,7 +12,6 @@
 
 #include "absl/status/statusor.h"
 #include "lib/base/clock.h"
-#include "lib/discovery/address_book.h"
 #include "lib/node/shared_log.h"
 #include "lib/storage/lineage.h"
 #include "qs/store.h"
@@ -24,6 +24,10 @@ class EtcdClient;
 // yet.
 class Ledger {
  public:
+  // What follows "PREFIX:" in a key, in order. Numbers follow those that end in a slash.
+  static constexpr auto kKinds = std::to_array<std::string_view>(
+      {"behind", "founder/", "head", "lineage", "log/", "receipt/", "root/", "trimmed", "turn/"});
+
   // A place between two rounds.
   struct Point {
     Index index = 0;
@@ -62,12 +66,12 @@ class Ledger {
     std::vector<Turn> turns;
     std::vector<Root> roots;  // The one that holds most comes first.
     Receipts receipts;        // Of the tickets asked for.
+    bool behind = false;      // A root has found that the log lacks entries that it once had.
   };
 
   static absl::StatusOr<std::unique_ptr<Ledger>> Open(const EtcdOptions& options);
   ~Ledger();
-  // Starts to look up the names among the endpoints.
-  void Discover(AddressBook::Hooks hooks);
+  EtcdClient& client() const { return *etcd_; }
 
   // With `turn`, first joins the queue under that id.
   absl::StatusOr<State> Read(const std::vector<Ticket>& tickets = {}, uint64_t turn = 0);
@@ -90,16 +94,13 @@ class Ledger {
   absl::Status RenewTurn(uint64_t id);
   absl::Status EndTurn(uint64_t id);
   absl::Status Report(const State& state, const Root& root);
-  // Drops the log up to `point`, the roots that are behind it, and old receipts. Does nothing if
-  // another root has trimmed since `state`.
-  absl::Status Trim(const State& state, const Point& point, uint64_t oldest_ticket);
-
-  // Of the member in use.
-  std::string endpoint() const;
-  // Has the next call go to the next member.
-  void MoveOn();
-  // Fails every call, in progress or to come.
-  void Close();
+  // Takes back what a root has reported.
+  absl::Status Withdraw(uint64_t name);
+  // Drops the log up to `point`, the roots that are behind it, and old receipts. False, and does
+  // nothing, if another root has trimmed since `state`.
+  absl::StatusOr<bool> Trim(const State& state, const Point& point, uint64_t oldest_ticket);
+  // Sets State::behind for good, unless the head has been written since `state`.
+  absl::Status MarkBehind(const State& state);
 
  private:
   Ledger(std::unique_ptr<EtcdClient> etcd, const EtcdOptions& options);
@@ -113,7 +114,6 @@ class Ledger {
 
   const std::unique_ptr<EtcdClient> etcd_;
   const std::string prefix_;
-  const bool compact_;
 };
 
 }  // namespace qs::internal

@@ -83,7 +83,7 @@ EtcdCluster::EtcdCluster(int size, const std::vector<std::string>& flags, TlsOpt
     const std::string peer_url = "http://" + ports_[2 * i + 1].address();
     std::vector<std::string> command = {Variable("QS_TEST_ETCD"),
                                         "--name=" + name,
-                                        "--data-dir=" + dir_ / name,
+                                        "--data-dir=" + data_dir(i),
                                         "--listen-client-urls=" + urls,
                                         "--advertise-client-urls=" + url,
                                         "--listen-peer-urls=" + peer_url,

@@ -47,6 +47,7 @@ class EtcdCluster {
                        const std::vector<std::string>& aliases = {});
 
   Process& member(size_t i) { return members_[i]; }
+  std::string data_dir(size_t i) const { return dir_ / std::to_string(i); }
   uint16_t port(size_t i) const { return ports_[2 * i].port(); }
   // Of the members that ever led, the one with the highest term.
   size_t Leader() const;

@@ -17,22 +17,6 @@ bool Uses(const RootHost& root, const std::string& member) {
   return Eventually([&] { return root.stats().upstream == "etcd at " + member; });
 }
 
-bool Reports(const RootHost& root, const std::string& error) {
-  return Eventually([&] { return root.stats().upstream_error.find(error) != std::string::npos; });
-}
-
-// A self-signed certificate for `names`, which is its own authority.
-TlsOptions Certificate(const std::string& path, const std::string& names) {
-  const TlsOptions tls{.cert_file = path, .key_file = path + ".key", .ca_file = path};
-  Process openssl({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
-                   "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=etcd", "-addext",
-                   "subjectAltName=" + names, "-out", tls.cert_file, "-keyout", tls.key_file},
-                  path + ".log");
-  openssl.Start();
-  EXPECT_TRUE(openssl.Wait()) << openssl.log();
-  return tls;
-}
-
 class Resolver {
  public:
   void Set(absl::StatusOr<Endpoints> answer) {

@@ -120,13 +120,13 @@ TEST_F(Roots, CommitTheLargestBatchWhileAnotherKeepsWriting) {
 TEST_F(Roots, HoldFarMoreThanEtcdsQuotaAndLetOthersJoin) {
   // Quick commits of etcd's own, since only they free its pages.
   const EtcdCluster etcd(1, {"--quota-backend-bytes=16777216", "--backend-batch-interval=10ms"});
-  EtcdOptions options = Patient(etcd);
-  options.max_log_bytes = 4 * kMiB;
+  const EtcdOptions options = Patient(etcd);
   RootHost& a = AddRoot(options);
   RootHost& b = AddRoot(options);
   RootHost& lagging = AddRoot(options);
   Must(lagging->WaitFor(Put(*a, "first", "v"), kPatience));
   lagging.Stop();
+  ASSERT_TRUE(Eventually([&] { return a.stats().etcd_quota_bytes && b.stats().etcd_quota_bytes; }));
   for (int i = 0; i < 40; ++i) Put(*a, Key("k", i), RandomBytes(kMiB, i));
   ASSERT_GT(etcd.State().trimmed.index, 30);
 
@@ -383,24 +383,13 @@ TEST_F(Roots, OutlastOneThatDiedInTheQueue) {
 }
 
 TEST_F(Roots, ReachEtcdOverMutualTls) {
-  const auto certificate = [&] {
-    TlsOptions tls{.cert_file = NewPath(), .key_file = NewPath()};
-    tls.ca_file = tls.cert_file;
-    Process openssl({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
-                     "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=etcd", "-addext",
-                     "subjectAltName=IP:127.0.0.1", "-out", tls.cert_file, "-keyout", tls.key_file},
-                    NewPath());
-    openssl.Start();
-    EXPECT_TRUE(openssl.Wait()) << openssl.log();
-    return tls;
-  };
-  const EtcdCluster etcd(1, {}, certificate());
+  const EtcdCluster etcd(1, {}, Certificate(NewPath()));
   EtcdOptions options = etcd.options();
   options.endpoints[0] = "https://" + options.endpoints[0];
   EXPECT_EQ(Put(*AddRoot(options), "k", "v"), 1);
 
   options.timeout = absl::Milliseconds(500);
-  options.tls.ca_file = certificate().ca_file;
+  options.tls.ca_file = Certificate(NewPath()).ca_file;
   EXPECT_THAT(LaunchRoot(options)->Write(Batch().Put("k", "v")), StatusIs(kUnavailable));
   EXPECT_EQ(etcd.State().head.index, 1);
 }

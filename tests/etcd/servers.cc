@@ -27,11 +27,29 @@ constexpr std::string_view kRootCommand = "root";
 
 }  // namespace
 
+bool Reports(const RootHost& root, const std::string& error) {
+  return Eventually([&] { return root.stats().upstream_error.find(error) != std::string::npos; });
+}
+
+TlsOptions Certificate(const std::string& path, const std::string& names) {
+  const TlsOptions tls{.cert_file = path, .key_file = path + ".key", .ca_file = path};
+  Process openssl({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                   "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=etcd", "-addext",
+                   "subjectAltName=" + names, "-out", tls.cert_file, "-keyout", tls.key_file},
+                  path + ".log");
+  openssl.Start();
+  EXPECT_TRUE(openssl.Wait()) << openssl.log();
+  return tls;
+}
+
 RootHost& EtcdTest::LaunchRoot(EtcdOptions etcd, std::string dir) {
-  etcd.peer_security = security_;
-  RootHost& root = roots_.emplace_back(
-      StoreOptions{.dir = dir.empty() ? NewPath() : std::move(dir), .etcd = std::move(etcd)},
-      security_);
+  return LaunchRootWith({.dir = std::move(dir), .etcd = std::move(etcd)});
+}
+
+RootHost& EtcdTest::LaunchRootWith(StoreOptions options) {
+  if (options.dir.empty()) options.dir = NewPath();
+  options.etcd.peer_security = security_;
+  RootHost& root = roots_.emplace_back(std::move(options), security_);
   root.Start();
   return root;
 }

@@ -10,10 +10,17 @@
 
 namespace qs::test {
 
+// A self-signed certificate for `names` and the user "etcd", which is its own authority.
+TlsOptions Certificate(const std::string& path, const std::string& names = "IP:127.0.0.1");
+
+// Waits until the root gives `error` as the reason why it is not in step with etcd.
+bool Reports(const RootHost& root, const std::string& error);
+
 class EtcdTest : public NeedsEtcd {
  protected:
   // In this process. AddRoot waits until it is in step with etcd.
   RootHost& LaunchRoot(EtcdOptions etcd, std::string dir = "");
+  RootHost& LaunchRootWith(StoreOptions options);
   RootHost& AddRoot(const EtcdOptions& etcd, const std::string& dir = "");
   ReplicaHost& AddReplica(std::vector<std::string> upstreams);
   // A root's own process, not yet started.

@@ -1,0 +1,55 @@
+// Roots that meet the wrong etcd, or one that has gone back in time.
+#include <filesystem>
+
+#include "tests/etcd/servers.h"
+#include "tests/support/data.h"
+
+namespace qs::test {
+namespace {
+
+namespace fs = std::filesystem;
+using enum absl::StatusCode;
+using ::testing::HasSubstr;
+using WrongEtcd = EtcdTest;
+
+TEST_F(WrongEtcd, NoLogIsStartedWhileTheMembersAreOfSeveralClusters) {
+  const EtcdCluster ours(1);
+  const EtcdCluster theirs(1);
+  EtcdOptions mixed = theirs.options();
+  mixed.endpoints.push_back(ours.options().endpoints[0]);
+  RootHost& root = LaunchRoot(mixed);
+  ASSERT_TRUE(Reports(root, "different clusters"));
+  EXPECT_FALSE(ours.State().lineage.has_value());
+
+  Must(root->WaitFor(Put(*AddRoot(ours.options()), "k", "v"), kPatience));
+  EXPECT_THAT(root->Get("k"), Holds("v", 1));
+  EXPECT_FALSE(theirs.State().lineage.has_value());
+}
+
+TEST_F(WrongEtcd, NoRootWritesOnceOneHasFoundThatEtcdWasRestored) {
+  EtcdCluster etcd(1);
+  RootHost& ahead = AddRoot(etcd.options());
+  RootHost& away = AddRoot(etcd.options());
+  Must(away->WaitFor(Put(*ahead, "k", "backed up"), kPatience));
+  away.Stop();
+  const std::string backup = NewPath();
+  etcd.member(0).Kill();
+  fs::copy(etcd.data_dir(0), backup, fs::copy_options::recursive);
+  etcd.member(0).Start();
+  ahead.options.etcd.timeout = kPatience;
+  ahead.Restart();
+  EXPECT_EQ(Put(*ahead, "k", "acknowledged"), 2);
+
+  etcd.member(0).Kill();
+  fs::remove_all(etcd.data_dir(0));
+  fs::rename(backup, etcd.data_dir(0));
+  etcd.member(0).Start();
+  ASSERT_TRUE(Reports(ahead, "forked history"));
+  away.Start();
+  ASSERT_TRUE(Reports(away, "restored from a backup"));
+  EXPECT_THAT(away->Write(Batch().Put("k", "fork")), StatusIs(kUnavailable));
+  EXPECT_EQ(etcd.State().head.index, 1);
+}
+
+}  // namespace
+}  // namespace qs::test
