@@ -84,6 +84,12 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.db }} on {{ $labels.instance }} is at its hard cache limit"
+      - alert: QsEtcdFilling
+        expr: qs_etcd_used_bytes / (qs_etcd_quota_bytes > 0) > 0.8
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "The etcd of {{ $labels.db }} on {{ $labels.instance }} is over 80% full"
       - alert: QsArchiveFailing
         expr: qs_archive_failing == 1
         for: 10m
