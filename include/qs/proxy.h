@@ -19,9 +19,11 @@ namespace qs {
 // Both limits count the disk that values take. Limits smaller than one value, and a zero window,
 // are valid.
 struct CacheOptions {
-  // Above it, the least recently and least often read values are evicted.
+  // Above it, the least recently and least often read values are evicted. Unread values in the
+  // window come on top, and never push out one that was read.
   uint64_t soft_limit_bytes = uint64_t{1} << 30;
-  // At it, no more values are stored and the window's may be evicted. At least the soft limit.
+  // At it, no more values are stored and the window's may be evicted, first the unread ones that a
+  // replica holds. At least the soft limit.
   uint64_t hard_limit_bytes = uint64_t{2} << 30;
   // A new value stays until it is this old and a replica has reported holding it.
   absl::Duration window = absl::Minutes(5);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "lib/proxy/tracker.h"
@@ -16,8 +17,14 @@ namespace qs::internal {
 inline constexpr double kEvictionTarget = 0.96;
 
 // Values go in this order.
-enum class Tier : uint8_t { kOrdinary, kWindow, kPinned };
-inline constexpr size_t kTiers = 3;
+enum class Tier : uint8_t {
+  kUnread,
+  kUnreadInWindow,  // Only those that a replica is known to hold.
+  kOrdinary,
+  kWindow,
+  kPinned,
+};
+inline constexpr size_t kTiers = 5;
 
 struct CachedValue {
   uint64_t hash = 0;  // Of the key.
@@ -33,7 +40,8 @@ class EvictionPlan {
 
   void Count(const CachedValue& value, uint64_t bytes);
   uint64_t values() const { return values_; }
-  double bytes() const { return bytes_[0] + bytes_[1] + bytes_[2]; }
+  double bytes() const { return std::accumulate(bytes_.begin(), bytes_.end(), 0.0); }
+  double bytes(Tier tier) const { return bytes_[static_cast<size_t>(tier)]; }
 
   // Dooms the least worthy `bytes` of a tier, and returns how many of those the tier had.
   double Drop(Tier tier, double bytes);

@@ -158,20 +158,50 @@ absl::Status Evictor::Keep(Effort effort) {
 
 absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uint64_t refused_bytes,
                                    uint64_t pinned_waiting_bytes) {
-  const auto used = static_cast<double>(database.value_bytes());
+  // Not value_bytes(), which counts a commit that overlapped the last flush twice. That would make
+  // every value look larger, and evict too many.
+  const double used =
+      std::max(static_cast<double>(database.engine().TableBytes(Column::kValues)), 1.0);
   const Index window_after = database.bounds().horizon;
+  const auto waiting = static_cast<double>(refused_bytes);
+  // Storing a miss stops at the ceiling already.
+  const auto full = static_cast<double>(refused_bytes > 0 ? limits.ceiling() : limits.hard);
+  Index replicated = 0;
+  const auto is_read = [this](uint64_t hash) {
+    return tracker_->Recall(hash, tracker_->now()).has_value();
+  };
   const auto describe = [&](std::string_view key, Index index) {
-    const Tier unpinned = index > window_after ? Tier::kWindow : Tier::kOrdinary;
-    return CachedValue{Hash(key), index, IsPinned(key) ? Tier::kPinned : unpinned};
+    CachedValue value{Hash(key), index, Tier::kWindow};
+    if (IsPinned(key)) {
+      value.tier = Tier::kPinned;
+    } else if (index <= window_after) {
+      value.tier = is_read(value.hash) ? Tier::kOrdinary : Tier::kUnread;
+    } else if (index <= replicated && !is_read(value.hash)) {
+      value.tier = Tier::kUnreadInWindow;
+    }
+    return value;
   };
 
   EvictionPlan plan(*tracker_);
+  double unread_in_window = 0;  // Whether or not a replica is known to hold them.
   {
     Engine::Iterator it = database.engine().NewIterator(Column::kValues, nullptr, /*bulk=*/true);
+    // A fast import can fill the cache between two of the replicas' regular reports.
+    replicated = replicas_index_(false);
+    if (static_cast<double>(database.value_bytes()) + waiting > full &&
+        replicated < database.index()) {
+      replicated = replicas_index_(true);
+    }
     for (it.Seek(""); it.valid(); it.Next()) {
       if (core_.closed()) return ClosedError();
       QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
-      plan.Count(describe(it.key(), record.id.index), it.key().size() + it.value().size());
+      const CachedValue value = describe(it.key(), record.id.index);
+      const size_t bytes = it.key().size() + it.value().size();
+      plan.Count(value, bytes);
+      if (value.tier == Tier::kUnreadInWindow ||
+          (value.tier == Tier::kWindow && !is_read(value.hash))) {
+        unread_in_window += static_cast<double>(bytes);
+      }
     }
     QS_RETURN_IF_ERROR(it.status());
   }
@@ -189,10 +219,21 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
                     excess(limits.hard, kept + static_cast<double>(pinned_waiting_bytes)));
   };
   double kept = plan.bytes();
-  kept -= plan.Drop(Tier::kOrdinary, unpinned_excess(kept));
-  // The window is at the hard limit only if it would still be without the ordinary values.
-  const auto waiting = static_cast<double>(refused_bytes);
-  if (kept * density + waiting > static_cast<double>(limits.hard)) {
+  kept -= plan.Drop(Tier::kUnread, unpinned_excess(kept));
+  // Values that are read do not make way for an import that is not.
+  const double ordinary = plan.Drop(Tier::kOrdinary, unpinned_excess(kept - unread_in_window));
+  kept -= ordinary;
+  if (kept * density + waiting > full) {
+    kept -= plan.Drop(Tier::kUnreadInWindow, unpinned_excess(kept));
+  }
+  // The rest of the window is at the hard limit only if it would still be without the others.
+  const auto at_hard_limit = [&] {
+    return kept * density + waiting > static_cast<double>(limits.hard);
+  };
+  if (at_hard_limit()) {
+    kept -= plan.Drop(Tier::kOrdinary, ordinary + std::max(unpinned_excess(kept), 0.0)) - ordinary;
+  }
+  if (at_hard_limit()) {
     kept -= plan.Drop(Tier::kWindow, unpinned_excess(kept));
     if (kept * density > static_cast<double>(limits.hard)) {
       kept -= plan.Drop(Tier::kPinned, excess(limits.hard, kept));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <string_view>
 
 #include "lib/node/chore.h"
@@ -25,6 +26,12 @@ class Evictor final : public Component {
   absl::Status Work(Effort effort) override { return eviction_.Run(effort); }
   void Report(NodeStats& stats) override;
   void Stop() override;
+
+  // Before Start. `ask` gives the highest index that a replica has reported; if told to, it first
+  // waits for new reports.
+  void set_replicas_index(std::function<Index(bool refresh)> ask) {
+    replicas_index_ = std::move(ask);
+  }
 
   Tracker& tracker() const { return *tracker_; }
   const CacheOptions& options() const { return options_; }
@@ -71,6 +78,7 @@ class Evictor final : public Component {
   const CacheOptions options_;
   const std::unique_ptr<Tracker> tracker_;
   std::string tracker_path_;
+  std::function<Index(bool refresh)> replicas_index_;
 
   std::atomic<uint64_t> soft_ = 0;
   std::atomic<uint64_t> ceiling_ = 0;

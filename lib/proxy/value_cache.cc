@@ -27,8 +27,12 @@ ValueCache::ValueCache(Core& core, Evictor& evictor, std::unique_ptr<PeerSet> re
       fetcher_(
           pool_, options, [&evictor](uint64_t bytes) { return evictor.CouldFit(bytes); },
           [this](std::span<const Fetcher::Fetched> all) { Store(all); }),
-
-      pinning_(core, "fetching pinned values", [this](Effort /*e*/) { return FetchPinned(); }) {}
+      pinning_(core, "fetching pinned values", [this](Effort /*e*/) { return FetchPinned(); }) {
+  evictor.set_replicas_index([this](bool refresh) {
+    if (refresh) AwaitToken([this](const std::shared_ptr<void>& token) { pool_.Probe(token); });
+    return pool_.newest_index();
+  });
+}
 
 void ValueCache::Start() {
   pool_.Start();

@@ -318,11 +318,50 @@ TEST_F(Eviction, OneLargeBatchDoesNotPassTheHardLimit) {
   EXPECT_GE(StatsOf(proxy).values_not_stored, kValues - kSoftLimit / kValueBytes);
 }
 
-TEST_F(Eviction, MissesThatReachTheHardLimitDoNotCostTheWindowItsValues) {
+TEST_F(Eviction, AnImportThatNobodyReadsDoesNotPushOutWhatIsRead) {
+  const Contents hot = FillOld("hot", 100);
+  const Contents later = FillOld("later", 100);
+  Proxy& proxy = AddProxy({.soft_limit_bytes = kSoftLimit, .hard_limit_bytes = 2 * kSoftLimit});
+  Read(proxy, hot, 3);
+
+  Fill(root_, "a", 300, kValueBytes, 5000);
+  EXPECT_EQ(Held(proxy, hot), hot.size());
+  EXPECT_EQ(StatsOf(proxy).evictions, 0U);
+
+  Fill(root_, "b", 1000, kValueBytes, 6000);
+  EXPECT_EQ(Held(proxy, hot), hot.size());
+  EXPECT_LE(StatsOf(proxy).value_bytes, 2 * kSoftLimit);
+  EXPECT_GT(StatsOf(proxy).evictions, 0U);
+
+  // A miss finds room too, at the latest when it is repeated.
+  for (int i = 0; i < 3; ++i) Read(proxy, later);
+  EXPECT_EQ(Held(proxy, later), later.size());
+  EXPECT_EQ(Held(proxy, hot), hot.size());
+}
+
+TEST_F(Eviction, ValuesThatNoReplicaHasYetOutrankThoseThatAreRead) {
+  const Contents hot = FillOld("hot", 200);
+  Replica& replica = *Must(cluster_->AddReplica());
+  Proxy& proxy = *Must(cluster_->AddProxy(
+      {.upstreams = {cluster_->address(root_)},
+       .replicas = {cluster_->address(replica)},
+       .cache = {.soft_limit_bytes = kSoftLimit, .hard_limit_bytes = 3 * kSoftLimit},
+       .node = {.hot_table_bytes = kNoHotTable}}));
+  Read(proxy, hot, 3);
+  cluster_->HoldAt(replica, root_.index());
+  const Contents only_here = Fill(root_, "a", 400, kValueBytes, 5000);
+  EXPECT_EQ(Held(proxy, hot), hot.size());
+  Fill(root_, "b", 200, kValueBytes, 6000);
+  EXPECT_LT(Held(proxy, hot), hot.size());
+  EXPECT_EQ(Held(proxy, only_here), only_here.size());
+}
+
+TEST_F(Eviction, MissesThatReachTheHardLimitDoNotCostTheWindowTheValuesThatAreRead) {
   const Contents old = FillOld("old", 600);
   Proxy& proxy = AddProxy({.soft_limit_bytes = kSoftLimit, .hard_limit_bytes = 2 * kSoftLimit});
   const Contents window = Fill(root_, "new", 330, kValueBytes);
   Must(cluster_->Settle());
+  Read(proxy, window);
   std::vector<std::string> keys;
   for (const auto& [key, entry] : old) keys.push_back(key);
   for (int i = 0; i < 3; ++i) ASSERT_OK(proxy.MultiGet(keys, kPatiently));
