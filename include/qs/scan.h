@@ -31,7 +31,8 @@ struct Item {
   bool operator==(const Item&) const = default;
 };
 
-// A scan in progress. It shows one index throughout, in bounded memory. Not thread-safe.
+// A scan in progress. It shows one index throughout, in bounded memory, and may be paused for as
+// long as a Snapshot may be left unused. Not thread-safe.
 class Scanner {
  public:
   virtual ~Scanner() = default;
@@ -51,8 +52,10 @@ struct Entries {
 
 // The data at one index, whatever is written later. Thread-safe.
 //
-// A snapshot keeps overwritten data on disk while it lives. On a proxy, a value that is no longer
-// held locally comes from a replica's history, and is OutOfRange once that has expired.
+// A snapshot keeps replaced data on disk. So it ends, with OutOfRange, if it is left unused for 30
+// s once 256 MiB has been overwritten or deleted since it began, or a quarter of the data if that
+// is more. On a proxy, a value that is no longer held locally comes from a replica's history, and
+// is OutOfRange once that has expired.
 class Snapshot {
  public:
   virtual ~Snapshot() = default;

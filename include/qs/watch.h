@@ -51,7 +51,8 @@ struct WatchEvent {
 };
 
 // Delivers every change exactly once and in order, or a reset. It reads the node's log at its own
-// pace, so it never delays replication; one that falls behind the log is reset. Not thread-safe.
+// pace, so it never delays replication; one that falls behind the log is reset. So is one that
+// pauses among the contents for longer than a Snapshot may be left unused. Not thread-safe.
 class Watcher {
  public:
   virtual ~Watcher() = default;

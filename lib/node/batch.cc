@@ -1,18 +1,29 @@
-#include "qs/batch.h"
+#include "lib/node/batch.h"
 
 #include "lib/base/status.h"
+#include "qs/batch.h"
 
 namespace qs {
-namespace {
+namespace internal {
 
-absl::Status ValidateKey(std::string_view key) {
+absl::Status ValidateOperation(std::string_view key, std::optional<std::string_view> value) {
   if (key.empty()) return absl::InvalidArgumentError("a key must not be empty");
-  if (key.size() <= kMaxKeyBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(fmt::format("key {} has {} bytes; the limit is {}",
-                                                internal::Quote(key), key.size(), kMaxKeyBytes));
+  if (key.size() > kMaxKeyBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("key {} has {} bytes; the limit is {}", Quote(key), key.size(), kMaxKeyBytes));
+  }
+  if (!value || value->size() <= kMaxValueBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format("the value of {} has {} bytes; the limit is {}",
+                                                Quote(key), value->size(), kMaxValueBytes));
 }
 
-}  // namespace
+absl::Status ValidateBatchSize(size_t bytes) {
+  if (bytes <= kMaxBatchBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("the batch has {} bytes; the limit is {}", bytes, kMaxBatchBytes));
+}
+
+}  // namespace internal
 
 Batch& Batch::Put(std::string_view key, std::string_view value) {
   operations_.push_back({std::string(key), std::string(value)});
@@ -33,18 +44,13 @@ Batch& Batch::RequireIndex(std::string_view key, Index index) {
 }
 
 absl::Status Batch::Validate() const {
-  for (const Condition& condition : conditions_) QS_RETURN_IF_ERROR(ValidateKey(condition.key));
-  for (const auto& [key, value] : operations_) {
-    QS_RETURN_IF_ERROR(ValidateKey(key));
-    if (value && value->size() > kMaxValueBytes) {
-      return absl::InvalidArgumentError(fmt::format("the value of {} has {} bytes; the limit is {}",
-                                                    internal::Quote(key), value->size(),
-                                                    kMaxValueBytes));
-    }
+  for (const Condition& condition : conditions_) {
+    QS_RETURN_IF_ERROR(internal::ValidateOperation(condition.key, std::nullopt));
   }
-  if (size_bytes_ <= kMaxBatchBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      fmt::format("the batch has {} bytes; the limit is {}", size_bytes_, kMaxBatchBytes));
+  for (const auto& [key, value] : operations_) {
+    QS_RETURN_IF_ERROR(internal::ValidateOperation(key, value));
+  }
+  return internal::ValidateBatchSize(size_bytes_);
 }
 
 }  // namespace qs

@@ -1,20 +1,35 @@
 #include "lib/node/leases.h"
 
+#include <utility>
+#include <vector>
+
 namespace qs::internal {
 
-std::shared_ptr<void> Leases::Keep(std::shared_ptr<void> object) {
+std::shared_ptr<void> Leases::Keep(Granted granted) {
   MutexLock lock(mu_);
   if (revoked_) return nullptr;
-  void* address = object.get();
-  objects_.emplace(address, std::move(object));
-  return {address, [this](void* released) {
+  const uint64_t number = grants_++;
+  if (number == 0) expiry_.Request();
+  objects_.emplace(number, std::move(granted));
+  return {this, [this, number](void*) {
             decltype(objects_)::node_type node;  // Destroyed outside the lock.
             MutexLock lock(mu_);
-            node = objects_.extract(released);
+            node = objects_.extract(number);
           }};
 }
 
+void Leases::RevokeExpired() {
+  std::vector<std::shared_ptr<void>> revoked;  // Destroyed outside the lock.
+  MutexLock lock(mu_);
+  for (auto& [number, granted] : objects_) {
+    if (granted.object != nullptr && granted.expired && granted.expired()) {
+      revoked.push_back(std::exchange(granted.object, nullptr));
+    }
+  }
+}
+
 void Leases::RevokeAll() {
+  expiry_.Stop();
   decltype(objects_) revoked;
   MutexLock lock(mu_);
   revoked_ = true;

@@ -1,10 +1,12 @@
 // Claims that scanners, snapshots, watchers and followers have on a node's data.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "lib/base/executor.h"
 #include "lib/base/mutex.h"
 #include "lib/base/status.h"
 
@@ -29,11 +31,13 @@ class Leases {
     std::shared_ptr<void> release_;
   };
 
+  // The lease is revoked once `expired` says so. That is asked every second, under a lock, and
+  // never after the lease or the object has gone.
   template <typename T>
-  Lease<T> Grant(std::shared_ptr<T> object) {
+  Lease<T> Grant(std::shared_ptr<T> object, std::function<bool()> expired = nullptr) {
     Lease<T> lease;
     lease.object_ = object;
-    lease.release_ = Keep(std::move(object));
+    lease.release_ = Keep({std::move(object), std::move(expired)});
     return lease;
   }
 
@@ -41,11 +45,19 @@ class Leases {
   void RevokeAll();
 
  private:
-  std::shared_ptr<void> Keep(std::shared_ptr<void> object);
+  struct Granted {
+    std::shared_ptr<void> object;
+    std::function<bool()> expired;
+  };
+
+  std::shared_ptr<void> Keep(Granted granted);
+  void RevokeExpired();
 
   Mutex mu_;
-  std::map<void*, std::shared_ptr<void>> objects_ ABSL_GUARDED_BY(mu_);
+  std::map<uint64_t, Granted> objects_ ABSL_GUARDED_BY(mu_);
+  uint64_t grants_ ABSL_GUARDED_BY(mu_) = 0;
   bool revoked_ ABSL_GUARDED_BY(mu_) = false;
+  Job expiry_{absl::Seconds(1), [this] { RevokeExpired(); }};
 };
 
 }  // namespace qs::internal

@@ -1,14 +1,9 @@
 #include "lib/node/root_writer.h"
 
-#include <algorithm>
-#include <deque>
 #include <optional>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "lib/base/coding.h"
-#include "lib/base/compression.h"
-#include "lib/base/hash.h"
 #include "lib/base/status.h"
 #include "lib/node/history.h"
 #include "lib/storage/transaction.h"
@@ -23,36 +18,6 @@ std::string DescribeIndex(Index index) {
   return index == 0 ? "absent" : fmt::format("at index {}", index);
 }
 
-// Reads the current record of each of the batch's keys. InvalidArgument if they are too large.
-absl::Status ReadReplaced(Transaction& transaction, const Batch& batch) {
-  const uint64_t before = transaction.read_bytes();
-  const auto read = [&](std::string_view key) -> absl::Status {
-    QS_RETURN_IF_ERROR(transaction.Current(key).status());
-    if (transaction.read_bytes() - before <= kMaxReplacedBytes) return absl::OkStatus();
-    return absl::InvalidArgumentError(fmt::format(
-        "the batch's keys hold more than {} bytes, the most that one batch may replace; split it",
-        kMaxReplacedBytes));
-  };
-  for (const Batch::Condition& condition : batch.conditions())
-    QS_RETURN_IF_ERROR(read(condition.key));
-  for (const Batch::Operation& operation : batch.operations())
-    QS_RETURN_IF_ERROR(read(operation.key));
-  return absl::OkStatus();
-}
-
-// Aborted if a condition does not hold.
-absl::Status CheckConditions(Transaction& transaction, const Batch& batch) {
-  for (const auto& [key, required] : batch.conditions()) {
-    QS_ASSIGN_OR_RETURN(const std::optional<Record> record, transaction.Current(key));
-    const Index actual = record ? record->id.index : 0;
-    if (actual != required) {
-      return absl::AbortedError(fmt::format("condition failed: key {} is {}, not {}", Quote(key),
-                                            DescribeIndex(actual), DescribeIndex(required)));
-    }
-  }
-  return absl::OkStatus();
-}
-
 bool SameValue(const Record& a, const Record& b) {
   if (a.id.length != b.id.length) return false;
   if (a.id.encoding == b.id.encoding && a.bytes == b.bytes) return true;
@@ -63,15 +28,101 @@ bool SameValue(const Record& a, const Record& b) {
   return first.ok() && second.ok() && first->value == second->value;
 }
 
+// What a batch does to the data as it stands.
+class Effect {
+ public:
+  Effect(Transaction& transaction, const PreparedBatch& batch)
+      : transaction_(transaction),
+        batch_(batch),
+        index_(transaction.head().index + 1),
+        keys_(transaction.head().keys),
+        changes_(batch.mutations()) {}
+
+  // Aborted if a condition does not hold.
+  absl::Status CheckConditions() {
+    std::string_view previous;
+    Index actual = 0;
+    for (size_t i = 0; i < batch_.conditions(); ++i) {
+      const auto [key, required] = batch_.condition(i);
+      if (std::exchange(previous, key) != key) {
+        QS_ASSIGN_OR_RETURN(const std::optional<Record> record, transaction_.Current(key));
+        QS_RETURN_IF_ERROR(CountRead(record));
+        actual = record ? record->id.index : 0;
+      }
+      if (actual != required) {
+        return absl::AbortedError(fmt::format("condition failed: key {} is {}, not {}", Quote(key),
+                                              DescribeIndex(actual), DescribeIndex(required)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Finds the mutations that change something, and retires the records that they replace.
+  absl::Status FindChanges() {
+    constexpr size_t kMostHeaderBytes = 32;
+    for (size_t i = 0; i < batch_.mutations(); ++i) {
+      const auto [key, record] = batch_.mutation(i, index_);
+      QS_ASSIGN_OR_RETURN(const std::optional<Record> old, transaction_.Current(key));
+      const bool conditioned = batch_.HasCondition(key);
+      if (!conditioned) QS_RETURN_IF_ERROR(CountRead(old));
+      if (old && record ? !conditioned && SameValue(*old, *record) : !old && !record) continue;
+      if (old) transaction_.Retire(key, *old);
+      changes_[i] = true;
+      ++count_;
+      keys_ = keys_ + (record ? 1 : 0) - (old ? 1 : 0);
+      most_bytes_ += kMostHeaderBytes + key.size() + (record ? record->bytes->size() : 0);
+    }
+    return absl::OkStatus();
+  }
+
+  // Also adds the sealed entry to `entries`, if given.
+  absl::Status Log(uint64_t epoch, absl::Time now, std::string* entries) {
+    LogEntry entry{0, index_, epoch, absl::ToUnixMicros(now), keys_, {}};
+    std::string encoded = entry.EncodeHeader();
+    encoded.reserve(encoded.size() + most_bytes_);
+    ForEachChange([&](const Mutation& mutation) { AppendMutation(encoded, mutation); });
+    entry.Seal(encoded, transaction_.head().hash);
+    if (entries != nullptr) PutBytes(*entries, encoded);
+    return transaction_.Log(entry, count_, encoded);
+  }
+
+  void Apply() {
+    ForEachChange([this](const Mutation& mutation) { transaction_.Apply(mutation); });
+  }
+
+ private:
+  absl::Status CountRead(const std::optional<Record>& record) {
+    if (record) read_bytes_ += record->bytes.value_or("").size();
+    if (read_bytes_ <= kMaxReplacedBytes) return absl::OkStatus();
+    return absl::InvalidArgumentError(fmt::format(
+        "the batch's keys hold more than {} bytes, the most that one batch may replace; split it",
+        kMaxReplacedBytes));
+  }
+
+  template <typename Visit>
+  void ForEachChange(const Visit& visit) const {
+    for (size_t i = 0; i < changes_.size(); ++i) {
+      if (changes_[i]) visit(batch_.mutation(i, index_));
+    }
+  }
+
+  Transaction& transaction_;
+  const PreparedBatch& batch_;
+  const Index index_;
+  uint64_t keys_;              // In the database afterwards.
+  std::vector<bool> changes_;  // Whether each mutation changes something.
+  size_t count_ = 0;
+  size_t most_bytes_ = 0;  // Of the changes, encoded.
+  uint64_t read_bytes_ = 0;
+};
+
 }  // namespace
 
 struct RootWriter::Request {
-  Request(const Batch& batch, Ticket ticket) : batch(batch), ticket(ticket) {}
+  Request(PreparedBatch batch, Ticket ticket) : batch(std::move(batch)), ticket(ticket) {}
 
-  const Batch& batch;
+  PreparedBatch batch;
   const Ticket ticket;
-  std::vector<Mutation> mutations;  // Their records have no index yet.
-  std::deque<std::string> frames;   // The compressed values.
   absl::StatusOr<Index> result;
 };
 
@@ -86,43 +137,25 @@ absl::StatusOr<RootWriter*> RootWriter::Of(const Core& core) {
       fmt::format("this node is a {}; only the root accepts writes", RoleName(core.role())));
 }
 
-void RootWriter::Prepare(Request& request) {
-  std::vector<const Batch::Operation*> operations;
-  operations.reserve(request.batch.operations().size());
-  for (const Batch::Operation& operation : request.batch.operations()) {
-    operations.push_back(&operation);
+absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
+  QS_RETURN_IF_ERROR(batch.Validate());  // Before any time goes into compressing it.
+  PreparedBatch prepared = NewBatch();
+  for (const auto& [key, index] : batch.conditions()) {
+    QS_RETURN_IF_ERROR(prepared.Require(key, index));
   }
-  std::stable_sort(operations.begin(), operations.end(),
-                   [](const auto* a, const auto* b) { return a->key < b->key; });
-
-  request.mutations.reserve(operations.size());
-  for (size_t i = 0; i < operations.size(); ++i) {
-    const auto& [key, value] = *operations[i];
-    if (i + 1 < operations.size() && operations[i + 1]->key == key) continue;  // The last wins.
-    Mutation& mutation = request.mutations.emplace_back(Mutation{key, std::nullopt});
-    if (!value) continue;
-    Record record{{.length = static_cast<uint32_t>(value->size())}, *value};
-    if (value->size() >= compression_.min_bytes) {
-      if (std::optional<std::string> frame = Compress(*value, compression_.level)) {
-        record.id.encoding = Encoding::kZstd;
-        record.bytes = request.frames.emplace_back(*std::move(frame));
-        ++encodes_;
-        encode_input_bytes_ += value->size();
-        encode_output_bytes_ += record.bytes->size();
-      }
-    }
-    record.id.checksum = Checksum(*record.bytes);
-    mutation.record = record;
-  }
+  for (const auto& [key, value] : batch.operations()) QS_RETURN_IF_ERROR(prepared.Add(key, value));
+  return Write(std::move(prepared), ticket);
 }
 
-absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
-  QS_RETURN_IF_ERROR(batch.Validate());
+absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, Ticket ticket) {
   if (ticket.nonce != 0 && shared_ == nullptr) {
     return absl::FailedPreconditionError("this root is not on etcd, so it cannot honour a ticket");
   }
-  Request request(batch, ticket);
-  Prepare(request);
+  batch.Sort();
+  encodes_ += batch.encodes().count;
+  encode_input_bytes_ += batch.encodes().input_bytes;
+  encode_output_bytes_ += batch.encodes().output_bytes;
+  Request request(std::move(batch), ticket);
   Submit(request);
   return std::move(request.result);
 }
@@ -166,7 +199,10 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
       epoch_ = database.lineage()->epochs.back().id;
     }
     while (next < group.size() && !transaction.full()) {
-      QS_RETURN_IF_ERROR(Append(transaction, *group[next++], epoch_, nullptr));
+      QS_RETURN_IF_ERROR(Append(transaction, *group[next], epoch_, nullptr));
+      // A large batch makes way for the write buffers that are about to take it.
+      if (transaction.full()) group[next]->batch = NewBatch();
+      ++next;
     }
     return absl::OkStatus();
   };
@@ -196,35 +232,20 @@ void RootWriter::CommitShared(const std::vector<Request*>& group) {
 
 absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint64_t epoch,
                                 std::string* entries) {
-  absl::Status conditions = ReadReplaced(transaction, request.batch);
-  if (conditions.ok()) conditions = CheckConditions(transaction, request.batch);
-  if (IsRefusal(conditions)) {
-    request.result = conditions;
+  Effect effect(transaction, request.batch);
+  transaction.BeginEntry();
+  absl::Status status = effect.CheckConditions();
+  if (status.ok()) status = effect.FindChanges();
+  if (IsRefusal(status)) {
+    transaction.AbandonEntry();
+    request.result = status;
     return absl::OkStatus();
   }
-  QS_RETURN_IF_ERROR(conditions);
-  absl::flat_hash_set<std::string_view> conditioned;
-  for (const Batch::Condition& condition : request.batch.conditions()) {
-    conditioned.insert(condition.key);
-  }
-
-  const Head head = transaction.head();
-  LogEntry entry{0, head.index + 1, epoch, absl::ToUnixMicros(core_.clock().Wall()), head.keys, {}};
-  entry.mutations.reserve(request.mutations.size());
-  for (Mutation mutation : request.mutations) {
-    QS_ASSIGN_OR_RETURN(const std::optional<Record> old, transaction.Current(mutation.key));
-    const bool unchanged = old && mutation.record ? !conditioned.contains(mutation.key) &&
-                                                        SameValue(*old, *mutation.record)
-                                                  : !old && !mutation.record;
-    if (unchanged) continue;
-    if (mutation.record) mutation.record->id.index = entry.index;
-    entry.keys = entry.keys + (mutation.record ? 1 : 0) - (old ? 1 : 0);
-    entry.mutations.push_back(mutation);
-  }
-  request.result = entry.index;
-  const std::string sealed = entry.Seal(head.hash);
-  if (entries != nullptr) PutBytes(*entries, sealed);
-  return transaction.Append(entry, sealed);
+  QS_RETURN_IF_ERROR(status);
+  QS_RETURN_IF_ERROR(effect.Log(epoch, core_.clock().Wall(), entries));
+  effect.Apply();
+  request.result = transaction.head().index;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, Ticket ticket) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/node/core.h"
+#include "lib/node/prepared_batch.h"
 #include "lib/node/shared_log.h"
 #include "qs/batch.h"
 #include "qs/store.h"
@@ -31,13 +32,16 @@ class RootWriter final : public Component, public Writer {
   absl::StatusOr<Index> Write(const Batch& batch, Ticket ticket);
   absl::StatusOr<Index> Revert(Index first, Index last, Ticket ticket);
 
+  // For a batch that arrives in parts, and so need never be held as a Batch.
+  PreparedBatch NewBatch() const { return PreparedBatch(compression_); }
+  absl::StatusOr<Index> Write(PreparedBatch batch, Ticket ticket);
+
   void Report(NodeStats& stats) override;
 
  private:
   struct Request;
   struct Group;
 
-  void Prepare(Request& request);
   // Returns once the request has its result.
   void Submit(Request& request);
   void CommitGroup(const std::vector<Request*>& group);

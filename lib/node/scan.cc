@@ -5,6 +5,7 @@
 
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
+#include "lib/node/pinned_view.h"
 #include "lib/node/reads.h"
 
 namespace qs::internal {
@@ -15,68 +16,72 @@ constexpr size_t kPageBytes = size_t{1} << 20;
 
 class LocalScan final : public ItemSource {
  public:
-  LocalScan(std::shared_ptr<Core> core, View view, ScanOptions options)
-      : core_(std::move(core)),
+  LocalScan(std::shared_ptr<PinnedView> view, ScanOptions options)
+      : view_(std::move(view)),
+        core_(&view_->core()),
         options_(std::move(options)),
         errand_(Errand::Of(options_.read)),
-        index_(view.head.index),
-        left_(options_.limit == 0 ? UINT64_MAX : options_.limit) {
-    Engine::Iterator it = view.database->engine().NewIterator(Column::kData, view.snapshot,
-                                                              !options_.read.fill_cache);
-    it.Seek(std::max(options_.prefix, options_.begin));
-    walk_ = core_->leases().Grant(std::make_shared<Walk>(Walk{std::move(view), std::move(it)}));
-  }
+        left_(options_.limit == 0 ? UINT64_MAX : options_.limit),
+        next_(std::max(options_.prefix, options_.begin)) {}
 
   absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Walk> walk, walk_.Use());
-    if (failure_.ok() && page_.empty()) failure_ = ReadPage(*walk);
+    if (left_ == 0 && page_.empty() && failure_.ok() && !core_->closed()) {
+      return std::vector<StoredItem>();
+    }
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> view, view_->Use());
+    if (failure_.ok() && page_.empty()) failure_ = ReadPage(*view);
     QS_RETURN_IF_ERROR(failure_);
-    return page_.Complete(*core_, *walk->view.database, errand_, deadline);
+    return page_.Complete(*core_, *view->database, errand_, deadline);
   }
 
-  Index index() const override { return index_; }
+  Index index() const override { return view_->index(); }
 
  private:
-  struct Walk {
-    View view;
-    Engine::Iterator it;
-  };
-
   bool InRange(std::string_view key) const {
     return key.starts_with(options_.prefix) && (options_.end.empty() || key < options_.end);
   }
 
-  absl::Status ReadPage(Walk& walk) {
+  // Each page has an iterator of its own, since one that is kept also keeps write buffers and
+  // files.
+  absl::Status ReadPage(const View& view) {
     std::vector<StoredItem> items;
-    Engine::Iterator& it = walk.it;
-    for (size_t bytes = 0; left_ > 0 && items.size() < kPageItems && bytes < kPageBytes;
-         --left_, it.Next()) {
+    Engine::Iterator it = view.database->engine().NewIterator(Column::kData, view.snapshot,
+                                                              !options_.read.fill_cache);
+    size_t bytes = 0;
+    for (it.Seek(next_);; it.Next()) {
       QS_RETURN_IF_ERROR(it.status());
-      if (!it.valid() || !InRange(it.key())) break;
+      if (!it.valid() || !InRange(it.key())) {
+        left_ = 0;
+        break;
+      }
       QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
       StoredEntry entry{.bytes = {}, .index = record.id.index};
       if (!options_.keys_only) {
         entry = record.ToEntry();
-        QS_RETURN_IF_ERROR(walk.view.database->AttachValue(it.key(), entry, &walk.view));
+        QS_RETURN_IF_ERROR(view.database->AttachValue(it.key(), entry, &view));
         if (options_.read.fill_cache && core_->value_source() != nullptr) {
           core_->value_source()->NoteRead(Hash(it.key()));
         }
       }
       bytes += it.key().size() + entry.length;
       items.push_back({std::string(it.key()), std::move(entry)});
+      if (--left_ == 0 || items.size() == kPageItems || bytes >= kPageBytes) {
+        next_ = items.back().key + '\0';
+        break;
+      }
     }
     page_ = PendingItems(std::move(items));
     return absl::OkStatus();
   }
 
-  const std::shared_ptr<Core> core_;
+  const std::shared_ptr<PinnedView> view_;
+  Core* const core_;  // Kept alive by the view.
   const ScanOptions options_;
   const Errand errand_;  // Owns the traceparent, which options_ only views.
-  const Index index_;
   uint64_t left_;
-  Leases::Lease<Walk> walk_;
+  std::string next_;  // Where the next page starts.
   PendingItems page_;
-  absl::Status failure_;  // Of the walk, which cannot go back.
+  absl::Status failure_;  // Of reading a page, which is not tried again.
 };
 
 class LocalSnapshot final : public SnapshotSource {
@@ -85,7 +90,7 @@ class LocalSnapshot final : public SnapshotSource {
       : core_(std::move(core)),
         index_(view.head.index),
         fresh_at_(fresh_at),
-        view_(core_->leases().Grant(std::make_shared<View>(std::move(view)))) {}
+        view_(std::make_shared<PinnedView>(core_, std::move(view))) {}
 
   Index index() const override { return index_; }
 
@@ -96,21 +101,21 @@ class LocalSnapshot final : public SnapshotSource {
   }
 
   absl::StatusOr<std::unique_ptr<ItemSource>> Scan(const ScanOptions& options) override {
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> view, Use(options.read));
-    return ScanView(core_, *view, options);
+    QS_RETURN_IF_ERROR(Use(options.read).status());
+    return std::make_unique<LocalScan>(view_, options);
   }
 
  private:
   absl::StatusOr<std::shared_ptr<View>> Use(const ReadOptions& options) const {
     if (core_->closed()) return ClosedError();
     QS_RETURN_IF_ERROR(core_->CheckMaxAge(options, core_->AgeSince(fresh_at_)));
-    return view_.Use();
+    return view_->Use();
   }
 
   const std::shared_ptr<Core> core_;
   const Index index_;
   const absl::Duration fresh_at_;
-  const Leases::Lease<View> view_;
+  const std::shared_ptr<PinnedView> view_;
 };
 
 absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options) {
@@ -123,7 +128,8 @@ absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options) {
 
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
                                      const ScanOptions& options) {
-  return std::make_unique<LocalScan>(std::move(core), std::move(view), options);
+  return std::make_unique<LocalScan>(std::make_shared<PinnedView>(std::move(core), std::move(view)),
+                                     options);
 }
 
 absl::StatusOr<std::unique_ptr<ItemSource>> OpenScan(const std::shared_ptr<Core>& core,

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lib/base/read_limiter.h"
 #include "lib/base/status.h"
 #include "lib/node/reads.h"
 #include "lib/node/scan.h"
@@ -13,6 +14,12 @@ namespace {
 using Kind = WatchEvent::Kind;
 // What one step of a watch gives: an event, or none if there is nothing to say yet.
 using Step = absl::StatusOr<std::optional<StoredEvent>>;
+
+// For the watchers that no server limits. Each reads the whole of an entry, whatever its prefix.
+ReadLimiter& EmbeddedLimiter() {
+  static auto* const limiter = new ReadLimiter;
+  return *limiter;
+}
 
 class LocalWatch final : public EventSource {
  public:
@@ -30,8 +37,9 @@ class LocalWatch final : public EventSource {
       const uint64_t changes = core_->changes();
       const std::optional<Cursor> before = cursor_;
       Step step = cursor_ ? NextBatch(deadline) : NextContents(deadline);
-      // The log was trimmed, or a value that a proxy needs has left its replicas' history. Contents
-      // that are still current would only fail the same way again.
+      // The log was trimmed, the contents were left waiting too long, or a value that a proxy needs
+      // has left its replicas' history. Contents that are still current would only fail the same
+      // way again.
       if (absl::IsOutOfRange(step.status()) && (cursor_ || changes != contents_changes_))
         return Reset();
       QS_RETURN_IF_ERROR(step.status());
@@ -99,7 +107,9 @@ class LocalWatch final : public EventSource {
     constexpr size_t kBytesPerStep = size_t{4} << 20;  // Between looks at the deadline.
     size_t bytes = 0;
     cursor_ = lineage.CursorAt(cursor_->index);
-    return database.ReadLog(
+    std::optional<ReadLimiter::Claim> claim;
+    if (ReadMeter::Current() == nullptr) claim.emplace(EmbeddedLimiter());
+    absl::Status status = database.ReadLog(
         cursor_->index + 1, last, [&](std::string_view encoded) -> absl::StatusOr<bool> {
           QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
           QS_ASSIGN_OR_RETURN(std::vector<StoredItem> changes, Select(database, entry));
@@ -112,12 +122,27 @@ class LocalWatch final : public EventSource {
           batch_database_ = database.serial();
           return false;
         });
+    if (batch_.empty()) ReadMeter::Current()->Release();  // The watcher may wait a while now.
+    return status;
   }
 
   absl::StatusOr<std::vector<StoredItem>> Select(const Database& database,
                                                  const LogEntry& entry) const {
+    size_t count = 0;
+    size_t bytes = 0;
+    for (const Mutation& mutation : entry.mutations) {
+      if (!mutation.key.starts_with(options_.prefix)) {
+        if (mutation.key > options_.prefix) break;
+        continue;
+      }
+      ++count;
+      bytes += sizeof(StoredItem) + mutation.key.size();
+    }
+    ReadMeter::ChargeAnswer(bytes);
     std::vector<StoredItem> changes;
+    changes.reserve(count);
     for (const auto& [key, record] : entry.mutations) {
+      if (changes.size() == count) break;
       if (!key.starts_with(options_.prefix)) continue;
       StoredItem& change = changes.emplace_back(StoredItem{std::string(key), std::nullopt});
       if (record && options_.keys_only) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/base/read_meter.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
@@ -66,7 +67,9 @@ void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items, cons
   }
   // An earlier flight may have stored the value, and ended, since the caller looked for it.
   std::erase_if(started, [&](const std::shared_ptr<Flight>& flight) {
-    std::optional<std::string> held = HeldValue(database, flight->item).value_or(std::nullopt);
+    // Other readers may be waiting for this flight, with the memory that a meter would wait for.
+    std::optional<std::string> held = ReadMeter::Unmetered(
+        [&] { return HeldValue(database, flight->item).value_or(std::nullopt); });
     if (!held) return false;
     MutexLock lock(mu_);
     Land(*flight,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/base/hash.h"
+#include "lib/base/read_meter.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -21,6 +22,7 @@ absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& requ
   if (request.has_missed_after()) TellMissed(request.missed_after(), reply);
   QS_ASSIGN_OR_RETURN(std::vector<FetchItem> items, ItemsOf(request));
   if (!request.prefetch() && !request.no_cache()) NoteMissed(items);
+  for (const FetchItem& item : items) ReadMeter::ChargeAnswer(item.wanted.id.length);
 
   // Whether this proxy is ahead of the caller or behind it, a version that it does not hold is
   // passed on.

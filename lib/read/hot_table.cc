@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "lib/base/hash.h"
+#include "lib/base/read_meter.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
@@ -147,6 +148,8 @@ bool HotTable::Find(std::string_view key, uint64_t hash, StoredEntry& entry) {
     }
     shard.mu.Unlock();
   }
+  // Small values are not worth the look at the thread's meter.
+  if (entry.length > 1024) ReadMeter::ChargeAnswer(entry.length);
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include "lib/node/root_writer.h"
 #include "lib/node/scan.h"
 #include "lib/node/watch.h"
+#include "lib/rpc/limited_replies.h"
 #include "lib/rpc/messages.h"
 #include "lib/rpc/reached.h"
 #include "lib/rpc/services.h"
@@ -18,10 +19,9 @@ namespace {
 using Context = grpc::ServerContext;
 using CorePointer = const std::shared_ptr<Core>&;
 
-template <typename Message>
-absl::Status Send(grpc::ServerWriter<Message>& writer, const Message& message) {
-  return writer.Write(message) ? absl::OkStatus() : CallerLeft();
-}
+template <typename Request, typename Reply>
+using Unary = grpc::ServerUnaryStreamer<Request, Reply>;
+using WatchStream = grpc::ServerSplitStreamer<v1::WatchRequest, grpc::ByteBuffer>;
 
 absl::Status Answer(const absl::StatusOr<Index>& index, v1::IndexReply& reply) {
   if (index.ok()) reply.set_index(*index);
@@ -70,55 +70,79 @@ absl::Status RunIfReached(Context& context, const Core& core,
 using WriteStream = grpc::ServerReaderWriter<v1::IndexReply, v1::WriteRequest>;
 
 // `request` is the batch's first message.
-absl::StatusOr<Batch> ReceiveBatch(WriteStream& stream, v1::WriteRequest& request, Ticket& ticket) {
-  for (Batch batch;;) {
+absl::Status ReceiveBatch(WriteStream& stream, v1::WriteRequest& request, PreparedBatch& batch,
+                          Ticket& ticket) {
+  while (true) {
     if (request.has_ticket()) ticket = TicketOf(request.ticket());
     for (const v1::WriteRequest::Condition& condition : request.conditions()) {
-      batch.RequireIndex(condition.key(), condition.index());
-      if (condition.key().empty()) return batch;  // It takes no bytes, so it could come for ever.
+      QS_RETURN_IF_ERROR(batch.Require(condition.key(), condition.index()));
     }
     for (const v1::WriteRequest::Operation& operation : request.operations()) {
-      operation.has_value() ? batch.Put(operation.key(), operation.value())
-                            : batch.Delete(operation.key());
-      if (operation.key().empty()) return batch;
+      std::optional<std::string_view> value;
+      if (operation.has_value()) value = operation.value();
+      QS_RETURN_IF_ERROR(batch.Add(operation.key(), value));
     }
-    // One that is not read to its end is invalid already.
-    if (!request.more() || batch.size_bytes() > kMaxBatchBytes) return batch;
+    if (!request.more()) break;
     if (!stream.Read(&request)) {
       return absl::InvalidArgumentError("the batch was cut short; nothing was written");
     }
   }
+  v1::WriteRequest().Swap(&request);  // Clearing it would keep its memory.
+  return absl::OkStatus();
 }
 
-class DataService final : public v1::Data::Service {
- public:
-  explicit DataService(const Reception& reception) : reception_(reception) {}
+using Data = v1::Data;
+using StreamedData = Data::WithStreamedUnaryMethod_Get<
+    Data::WithStreamedUnaryMethod_MultiGet<Data::WithStreamedUnaryMethod_History<Data::Service>>>;
 
-  grpc::Status Get(Context* context, const v1::GetRequest* request, v1::GetReply* reply) override {
-    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
-      reply->set_index(core->index());
-      QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
-                          request->has_at() ? ReadAt(*core, request->key(), request->at())
-                                            : Read(*core, request->key(),
-                                                   OptionsOf(*context, *core, request->options())));
-      if (!entry) return absl::OkStatus();
-      return ToMessage(*std::move(entry), request->options().accept_zstd(),
-                       *reply->mutable_value());
-    });
+class DataService final : public StreamedData {
+ public:
+  explicit DataService(const Reception& reception) : reception_(reception) {
+    // As the generated code does for a streamed method, but with replies that are encoded already.
+    MarkMethodStreamed(
+        v1::WatchRequest::descriptor()
+            ->file()
+            ->FindServiceByName("Data")
+            ->FindMethodByName("Watch")
+            ->index(),
+        new grpc::internal::SplitServerStreamingHandler<v1::WatchRequest, grpc::ByteBuffer>(
+            [this](Context* context, WatchStream* stream) {
+              return StreamedWatch(context, stream);
+            }));
   }
 
-  grpc::Status MultiGet(Context* context, const v1::MultiGetRequest* request,
-                        v1::Page* reply) override {
-    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
-      const std::vector<std::string> keys(request->keys().begin(), request->keys().end());
-      const ReadOptions options = OptionsOf(*context, *core, request->options());
-      QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(*core, request->snapshot()));
-      QS_ASSIGN_OR_RETURN(StoredItems found, snapshot ? snapshot->MultiGet(keys, options)
-                                                      : ReadMany(*core, keys, options));
-      reply->set_index(found.index);
-      return ToMessage(std::move(found.items), request->options().accept_zstd(),
-                       *reply->mutable_items());
-    });
+  grpc::Status StreamedGet(Context* context, Unary<v1::GetRequest, v1::GetReply>* call) override {
+    return ServeOnce(
+        context, *call,
+        [&](Core& core, const v1::GetRequest& request, v1::GetReply& reply) -> absl::Status {
+          reply.set_index(core.index());
+          QS_ASSIGN_OR_RETURN(
+              std::optional<StoredEntry> entry,
+              request.has_at()
+                  ? ReadAt(core, request.key(), request.at())
+                  : Read(core, request.key(), OptionsOf(*context, core, request.options())));
+          if (!entry) return absl::OkStatus();
+          return ToMessage(*std::move(entry), request.options().accept_zstd(),
+                           *reply.mutable_value());
+        });
+  }
+
+  grpc::Status StreamedMultiGet(Context* context,
+                                Unary<v1::MultiGetRequest, v1::Page>* call) override {
+    return ServeOnce(
+        context, *call,
+        [&](Core& core, const v1::MultiGetRequest& request, v1::Page& reply) -> absl::Status {
+          ReadMeter::ChargeAnswer(request.ByteSizeLong() +
+                                  request.keys_size() * sizeof(StoredItem));
+          const std::vector<std::string> keys(request.keys().begin(), request.keys().end());
+          const ReadOptions options = OptionsOf(*context, core, request.options());
+          QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(core, request.snapshot()));
+          QS_ASSIGN_OR_RETURN(StoredItems found, snapshot ? snapshot->MultiGet(keys, options)
+                                                          : ReadMany(core, keys, options));
+          reply.set_index(found.index);
+          return ToMessage(std::move(found.items), request.options().accept_zstd(),
+                           *reply.mutable_items());
+        });
   }
 
   grpc::Status Scan(Context* context, const v1::ScanRequest* request,
@@ -131,13 +155,14 @@ class DataService final : public v1::Data::Service {
       QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(*core, request->snapshot()));
       QS_ASSIGN_OR_RETURN(const auto scan,
                           snapshot ? snapshot->Scan(options) : OpenScan(core, options));
+      ReplySender sender(limiter_, *context, *core);
       std::vector<StoredItem> items;
       do {
         v1::Page page;
         page.set_index(scan->index());
         QS_RETURN_IF_ERROR(
             ToMessage(std::move(items), request->options().accept_zstd(), *page.mutable_items()));
-        QS_RETURN_IF_ERROR(Send(*writer, page));
+        QS_RETURN_IF_ERROR(sender.Send(*writer, std::move(page)));
         QS_ASSIGN_OR_RETURN(items, scan->NextPage(Deadline::After(options.read.timeout)));
       } while (!items.empty());
       return absl::OkStatus();
@@ -157,7 +182,7 @@ class DataService final : public v1::Data::Service {
         MutexLock lock(mu_);
         snapshots_[name] = snapshot;
       }
-      absl::Status status = Send(*writer, reply);
+      absl::Status status = writer->Write(reply) ? absl::OkStatus() : CallerLeft();
       while (status.ok() && !core->closed()) {
         core->Await([] { return false; }, Deadline::After(Reception::kPatience));
         status = reception_.CheckStillWelcome(*context);
@@ -168,21 +193,23 @@ class DataService final : public v1::Data::Service {
     });
   }
 
-  grpc::Status Watch(Context* context, const v1::WatchRequest* request,
-                     grpc::ServerWriter<v1::WatchEvent>* writer) override {
+  grpc::Status StreamedWatch(Context* context, WatchStream* stream) {
     return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
-      WatchOptions options{.prefix = request->prefix(), .keys_only = request->keys_only()};
-      if (request->has_after()) options.after = FromMessage(request->after());
+      v1::WatchRequest request;
+      if (!stream->Read(&request)) return NoRequest();
+      WatchOptions options{.prefix = request.prefix(), .keys_only = request.keys_only()};
+      if (request.has_after()) options.after = FromMessage(request.after());
+      ReplySender sender(limiter_, *context, *core);
       const std::unique_ptr<EventSource> watch = OpenWatch(core, options);
       for (std::optional<Cursor> told = options.after;; told = watch->cursor()) {
         absl::Status welcome = reception_.CheckStillWelcome(*context);
         v1::WatchEvent message;
+        std::vector<StoredItem> changes;
         if (welcome.ok()) {
           absl::StatusOr<StoredEvent> event = watch->Next(Deadline::After(Reception::kPatience));
           if (event.ok()) {
             message.set_kind(ToMessage(event->kind));
-            QS_RETURN_IF_ERROR(ToMessage(std::move(event->changes), request->accept_zstd(),
-                                         *message.mutable_changes()));
+            changes = std::move(event->changes);
           } else if (!absl::IsDeadlineExceeded(event.status())) {
             return event.status();
           } else if (watch->cursor() == told) {
@@ -190,7 +217,10 @@ class DataService final : public v1::Data::Service {
           }
         }
         if (watch->cursor()) ToMessage(*watch->cursor(), *message.mutable_cursor());
-        QS_RETURN_IF_ERROR(Send(*writer, message));
+        QS_ASSIGN_OR_RETURN(
+            grpc::ByteBuffer bytes,
+            Serialize(std::move(message), std::move(changes), request.accept_zstd()));
+        QS_RETURN_IF_ERROR(sender.Send(*stream, std::move(bytes)));
         QS_RETURN_IF_ERROR(welcome);
       }
     });
@@ -218,18 +248,21 @@ class DataService final : public v1::Data::Service {
     });
   }
 
-  grpc::Status History(Context* context, const v1::HistoryRequest* request,
-                       v1::HistoryReply* reply) override {
-    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
-      QS_ASSIGN_OR_RETURN(KeyHistory history, ReadHistory(*core, request->key(), request->limit()));
-      reply->set_horizon(history.horizon);
-      for (Version& version : history.versions) {
-        v1::HistoryReply::Version& added = *reply->add_versions();
-        added.set_index(version.index);
-        if (version.value) added.set_value(*std::move(version.value));
-      }
-      return absl::OkStatus();
-    });
+  grpc::Status StreamedHistory(Context* context,
+                               Unary<v1::HistoryRequest, v1::HistoryReply>* call) override {
+    return ServeOnce(context, *call,
+                     [&](Core& core, const v1::HistoryRequest& request,
+                         v1::HistoryReply& reply) -> absl::Status {
+                       QS_ASSIGN_OR_RETURN(KeyHistory history,
+                                           ReadHistory(core, request.key(), request.limit()));
+                       reply.set_horizon(history.horizon);
+                       for (Version& version : history.versions) {
+                         v1::HistoryReply::Version& added = *reply.add_versions();
+                         added.set_index(version.index);
+                         if (version.value) added.set_value(*std::move(version.value));
+                       }
+                       return absl::OkStatus();
+                     });
   }
 
   grpc::Status Diff(Context* context, const v1::DiffRequest* request,
@@ -237,12 +270,15 @@ class DataService final : public v1::Data::Service {
     return Serve(context, Right::kRead, [&](CorePointer core) {
       // Closing the node waits for the diff, so a caller that stops reading must not hold it.
       const StallGuard guard(*context);
-      return internal::Diff(*core, request->from_index(), request->to_index(),
-                            [&](Difference difference) {
-                              v1::Difference message;
-                              ToMessage(std::move(difference), message);
-                              return guard.Send(*writer, message);
-                            });
+      ReplySender sender(limiter_, *context, *core);
+      return internal::Diff(
+          *core, request->from_index(), request->to_index(), [&](Difference difference) {
+            v1::Difference message;
+            ToMessage(std::move(difference), message);
+            return sender.SendWith(std::move(message), [&](const v1::Difference& owned) {
+              return guard.Send(*writer, owned).ok();
+            });
+          });
     });
   }
 
@@ -266,11 +302,12 @@ class DataService final : public v1::Data::Service {
       const auto read = [&] { return stream->Read(&request); };
       for (bool more = read(); more; more = reception_.AwaitCaller(*context, read)) {
         Ticket ticket;
-        QS_ASSIGN_OR_RETURN(const Batch batch, ReceiveBatch(*stream, request, ticket));
+        PreparedBatch batch = root->NewBatch();
+        QS_RETURN_IF_ERROR(ReceiveBatch(*stream, request, batch, ticket));
         // The caller may have taken its time, and lost the right meanwhile.
         QS_RETURN_IF_ERROR(reception_.Admit(*context, Right::kWrite).status());
         v1::IndexReply reply;
-        QS_RETURN_IF_ERROR(Answer(root->Write(batch, ticket), reply));
+        QS_RETURN_IF_ERROR(Answer(root->Write(std::move(batch), ticket), reply));
         if (!stream->Write(reply)) return CallerLeft();
       }
       return absl::OkStatus();
@@ -308,6 +345,15 @@ class DataService final : public v1::Data::Service {
     });
   }
 
+  template <typename Request, typename Reply, typename Handler>
+  grpc::Status ServeOnce(Context* context, Unary<Request, Reply>& call, const Handler& handler) {
+    return Serve(context, Right::kRead, [&](CorePointer core) {
+      return ReplyOnce(limiter_, *context, *core, call, [&](const Request& request, Reply& reply) {
+        return handler(*core, request, reply);
+      });
+    });
+  }
+
   // Null for id 0.
   absl::StatusOr<std::shared_ptr<SnapshotSource>> FindSnapshot(const Core& core, uint64_t id) {
     if (id == 0) return nullptr;
@@ -317,6 +363,7 @@ class DataService final : public v1::Data::Service {
   }
 
   const Reception& reception_;
+  ReadLimiter limiter_;
   Mutex mu_;
   std::map<SnapshotName, std::shared_ptr<SnapshotSource>> snapshots_ ABSL_GUARDED_BY(mu_);
 };

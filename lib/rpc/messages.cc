@@ -1,5 +1,8 @@
 #include "lib/rpc/messages.h"
 
+#include <algorithm>
+#include <iterator>
+#include <span>
 #include <utility>
 
 #include "lib/base/status.h"
@@ -97,6 +100,26 @@ v1::WatchEvent::Kind ToMessage(WatchEvent::Kind kind) {
 std::optional<WatchEvent::Kind> FromMessage(v1::WatchEvent::Kind kind) {
   if (kind < v1::WatchEvent::RESET || kind > v1::WatchEvent::BATCH) return std::nullopt;
   return static_cast<WatchEvent::Kind>(kind - v1::WatchEvent::RESET);
+}
+
+absl::StatusOr<grpc::ByteBuffer> Serialize(v1::WatchEvent event, std::vector<StoredItem> changes,
+                                           bool accept_zstd) {
+  constexpr size_t kPartItems = 1024;
+  // Messages that are laid end to end read as one, with their lists joined.
+  std::vector<grpc::Slice> parts;
+  size_t done = 0;
+  do {
+    const auto items =
+        std::span(changes).subspan(done, std::min(kPartItems, changes.size() - done));
+    done += items.size();
+    QS_RETURN_IF_ERROR(
+        ToMessage({std::make_move_iterator(items.begin()), std::make_move_iterator(items.end())},
+                  accept_zstd, *event.mutable_changes()));
+    const grpc::Slice& part = parts.emplace_back(event.ByteSizeLong());
+    event.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(part.begin()));
+    event = {};
+  } while (done < changes.size());
+  return grpc::ByteBuffer(parts.data(), parts.size());
 }
 
 void ToMessage(Difference difference, v1::Difference& message) {

@@ -1,6 +1,8 @@
 // Between the library's types and the messages of data.proto.
 #pragma once
 
+#include <grpcpp/support/byte_buffer.h>
+
 #include <optional>
 #include <vector>
 
@@ -28,6 +30,10 @@ void ToMessage(const Cursor& cursor, v1::Cursor& message);
 Cursor FromMessage(const v1::Cursor& message);
 
 v1::WatchEvent::Kind ToMessage(WatchEvent::Kind kind);
+// The bytes of `event` with `changes` added. They are encoded a few at a time, since the message of
+// a small change takes ten times its bytes.
+absl::StatusOr<grpc::ByteBuffer> Serialize(v1::WatchEvent event, std::vector<StoredItem> changes,
+                                           bool accept_zstd);
 // None for a kind that only moves the cursor.
 std::optional<WatchEvent::Kind> FromMessage(v1::WatchEvent::Kind kind);
 

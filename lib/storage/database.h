@@ -142,6 +142,10 @@ class Database {
     return record;
   }
 
+  // Of the records that were overwritten or deleted since opening.
+  uint64_t replaced_bytes() const { return replaced_bytes_; }
+  void CountReplaced(uint64_t bytes) { replaced_bytes_ += bytes; }
+
   // Bytes written since the last Flush.
   uint64_t unflushed_bytes() const { return unflushed_bytes_; }
   absl::Status Flush();
@@ -191,6 +195,7 @@ class Database {
   std::shared_ptr<const Lineage> lineage_ ABSL_GUARDED_BY(mu_) = std::make_shared<Lineage>();
 
   Mutex bounds_mu_;
+  std::atomic<uint64_t> replaced_bytes_ = 0;
   Mutex flush_mu_;
   std::atomic<uint64_t> unflushed_bytes_ = 0;
   std::atomic<uint64_t> unflushed_value_bytes_ = 0;

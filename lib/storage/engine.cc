@@ -126,6 +126,17 @@ void Engine::WriteSet::Delete(Column column, std::string_view key) {
   status_.Update(ToStatus(batch_->Delete(engine_.handle(column), ToSlice(key))));
 }
 
+void Engine::WriteSet::Reserve(size_t bytes) {
+  // RocksDB takes a size only when it makes a batch.
+  auto& data = const_cast<std::string&>(batch_->Data());
+  if (data.size() + bytes > data.capacity()) data.reserve(data.size() + bytes);
+}
+
+void Engine::WriteSet::SetSavePoint() { batch_->SetSavePoint(); }
+void Engine::WriteSet::RollBackToSavePoint() {
+  status_.Update(ToStatus(batch_->RollbackToSavePoint()));
+}
+
 bool Engine::WriteSet::empty() const { return batch_->Count() == 0; }
 uint64_t Engine::WriteSet::size_bytes() const { return batch_->GetDataSize(); }
 

@@ -96,6 +96,11 @@ class Engine {
 
     void Put(Column column, std::string_view key, std::string_view value);
     void Delete(Column column, std::string_view key);
+    // Makes room for this many more bytes.
+    void Reserve(size_t bytes);
+    // Rolling back undoes all since the latest save point, which must not include a put in kValues.
+    void SetSavePoint();
+    void RollBackToSavePoint();
     bool empty() const;
     uint64_t size_bytes() const;
     // Of what was put in kValues.

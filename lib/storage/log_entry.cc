@@ -9,18 +9,14 @@ namespace {
 
 constexpr size_t kHashBytes = sizeof(uint64_t);
 
-std::string Encode(const LogEntry& entry, bool with_values) {
-  std::string out;
-  PutFixed(out, entry.hash);
-  PutVarint(out, entry.index);
-  PutFixed(out, entry.epoch);
-  PutVarint(out, entry.unix_micros);
-  PutVarint(out, entry.keys);
-  for (Mutation mutation : entry.mutations) {
-    if (mutation.record && !with_values) mutation.record->bytes.reset();
-    AppendMutation(out, mutation);
+// Takes the first mutation off `reader`.
+absl::Status ReadMutation(ByteReader& reader, Mutation& mutation) {
+  mutation = {reader.Bytes(), std::nullopt};
+  const std::string_view record = reader.Bytes();
+  if (!record.empty()) {
+    QS_ASSIGN_OR_RETURN(mutation.record, Record::Decode(record));
   }
-  return out;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -34,20 +30,35 @@ void AppendMutation(std::string& out, const Mutation& mutation) {
   mutation.record->AppendTo(out);
 }
 
-absl::StatusOr<std::vector<Mutation>> DecodeMutations(std::string_view encoded) {
-  std::vector<Mutation> mutations;
-  for (ByteReader reader(encoded); !reader.empty();) {
-    Mutation mutation{reader.Bytes(), std::nullopt};
-    const std::string_view record = reader.Bytes();
-    const std::string_view previous = mutations.empty() ? "" : mutations.back().key;
+MutationList::Iterator& MutationList::Iterator::operator++() {
+  ByteReader reader(rest_);
+  ReadMutation(reader, current_).IgnoreError();  // Decode has checked it. The end has no key.
+  rest_ = reader.Rest();
+  return *this;
+}
+
+absl::StatusOr<MutationList> MutationList::Decode(std::string_view encoded, Index index) {
+  MutationList list;
+  list.encoded_ = encoded;
+  Mutation mutation;
+  for (ByteReader reader(encoded); !reader.empty(); ++list.size_) {
+    const std::string_view previous = mutation.key;
+    QS_RETURN_IF_ERROR(ReadMutation(reader, mutation));
     if (!reader.ok() || mutation.key <= previous || mutation.key.size() > kMaxKeyBytes) {
       return absl::DataLossError("damaged list of keys");
     }
-    if (!record.empty()) {
-      QS_ASSIGN_OR_RETURN(mutation.record, Record::Decode(record));
+    if (index != 0 && mutation.record && mutation.record->id.index != index) {
+      return absl::DataLossError("a log entry holds a record of another index");
     }
-    mutations.push_back(mutation);
   }
+  return list;
+}
+
+absl::StatusOr<std::vector<Mutation>> DecodeMutations(std::string_view encoded) {
+  QS_ASSIGN_OR_RETURN(const MutationList list, MutationList::Decode(encoded));
+  std::vector<Mutation> mutations;
+  mutations.reserve(list.size());
+  for (const Mutation& mutation : list) mutations.push_back(mutation);
   return mutations;
 }
 
@@ -60,25 +71,35 @@ absl::StatusOr<LogEntry> LogEntry::Decode(std::string_view encoded) {
   entry.unix_micros = static_cast<int64_t>(reader.Varint());
   entry.keys = reader.Varint();
   if (!reader.ok() || entry.index == 0) return absl::DataLossError("damaged log entry");
-  QS_ASSIGN_OR_RETURN(entry.mutations, DecodeMutations(reader.Rest()));
-  for (const Mutation& mutation : entry.mutations) {
-    if (mutation.record && mutation.record->id.index != entry.index) {
-      return absl::DataLossError("a log entry holds a record of another index");
-    }
-  }
+  QS_ASSIGN_OR_RETURN(entry.mutations, MutationList::Decode(reader.Rest(), entry.index));
   return entry;
 }
 
-std::string LogEntry::Seal(uint64_t previous_hash) {
-  std::string out = Encode(*this, /*with_values=*/true);
-  hash = Hash(std::string_view(out).substr(kHashBytes), previous_hash);
-  std::string prefix;
-  PutFixed(prefix, hash);
-  prefix.copy(out.data(), kHashBytes);
+std::string LogEntry::EncodeHeader() const {
+  std::string out;
+  PutFixed(out, hash);
+  PutVarint(out, index);
+  PutFixed(out, epoch);
+  PutVarint(out, unix_micros);
+  PutVarint(out, keys);
   return out;
 }
 
-std::string LogEntry::EncodeWithoutValues() const { return Encode(*this, /*with_values=*/false); }
+void LogEntry::Seal(std::string& encoded, uint64_t previous_hash) {
+  hash = Hash(std::string_view(encoded).substr(kHashBytes), previous_hash);
+  std::string prefix;
+  PutFixed(prefix, hash);
+  prefix.copy(encoded.data(), kHashBytes);
+}
+
+std::string LogEntry::EncodeWithoutValues() const {
+  std::string out = EncodeHeader();
+  for (Mutation mutation : mutations) {
+    if (mutation.record) mutation.record->bytes.reset();
+    AppendMutation(out, mutation);
+  }
+  return out;
+}
 
 bool Follows(std::string_view encoded, uint64_t previous_hash) {
   ByteReader reader(encoded);

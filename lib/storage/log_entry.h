@@ -1,7 +1,9 @@
 // One committed batch, as it is stored in the log and sent to followers.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,20 +19,52 @@ struct Mutation {
   std::optional<Record> record;  // None for a delete.
 };
 
+// Encoded mutations that have been checked: in key order, one for each key. It views the bytes and
+// decodes them as it goes, since a decoded mutation can be several times as large.
+class MutationList {
+ public:
+  class Iterator {
+   public:
+    explicit Iterator(std::string_view encoded) : rest_(encoded) { ++*this; }
+
+    const Mutation& operator*() const { return current_; }
+    Iterator& operator++();
+    bool operator==(std::default_sentinel_t /*end*/) const { return current_.key.empty(); }
+
+   private:
+    std::string_view rest_;
+    Mutation current_;
+  };
+
+  // Every record must have `index`, unless that is 0.
+  static absl::StatusOr<MutationList> Decode(std::string_view encoded, Index index = 0);
+
+  Iterator begin() const { return Iterator(encoded_); }
+  std::default_sentinel_t end() const { return {}; }
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+ private:
+  std::string_view encoded_;
+  size_t size_ = 0;
+};
+
 // Views the bytes that it was decoded from.
 struct LogEntry {
   // Chained: it covers the rest of this entry, values included, and the hash of the one before.
   uint64_t hash = 0;
   Index index = 0;
   uint64_t epoch = 0;
-  int64_t unix_micros = 0;          // By the root's clock; for people only.
-  uint64_t keys = 0;                // In the database after this entry.
-  std::vector<Mutation> mutations;  // In key order, one for each key.
+  int64_t unix_micros = 0;  // By the root's clock; for people only.
+  uint64_t keys = 0;        // In the database after this entry.
+  MutationList mutations;
 
   static absl::StatusOr<LogEntry> Decode(std::string_view encoded);
 
-  // Sets `hash` and returns the encoded entry.
-  std::string Seal(uint64_t previous_hash);
+  // An entry is encoded in three steps: this, AppendMutation for each of its mutations, and Seal,
+  // which sets the hash both here and in `encoded`.
+  std::string EncodeHeader() const;
+  void Seal(std::string& encoded, uint64_t previous_hash);
   // The form in a proxy's log. It keeps the hash, which can then no longer be checked.
   std::string EncodeWithoutValues() const;
 };

@@ -1,10 +1,13 @@
 #include "lib/storage/memory_pool.h"
 
 #include <rocksdb/cache.h>
+#include <rocksdb/memory_allocator.h>
 #include <rocksdb/write_buffer_manager.h>
 
 #include <algorithm>
 
+#include "lib/base/block_pool.h"
+#include "lib/base/read_meter.h"
 #include "lib/base/status.h"
 
 #if __has_include(<rocksdb/advanced_cache.h>)  // Where RocksDB 8 moved the class Cache.
@@ -16,11 +19,45 @@ namespace {
 
 constexpr size_t kFewestWriteBufferBytes = size_t{8} << 20;
 
+// A sixteenth is left for freed memory that is waiting to be used again or given back.
+size_t CacheBytes(size_t unreserved) { return unreserved - unreserved / 16; }
+
+// The allocator is the only place that sees a block's size before the block is read.
+class BlockAllocator final : public rocksdb::MemoryAllocator {
+ public:
+  explicit BlockAllocator(size_t idle_bytes) : pool_(idle_bytes) {}
+
+  const char* Name() const override { return "qs"; }
+
+  void* Allocate(size_t size) override {
+    constexpr size_t kLargeBlockBytes = size_t{128} << 10;
+    if (size > kLargeBlockBytes && ReadMeter::Current() != nullptr) {
+      ReadMeter::Current()->NeedBlock(size);
+    }
+    return pool_.Allocate(size);
+  }
+  void Deallocate(void* block) override { pool_.Free(block); }
+  size_t UsableSize(void* /*block*/, size_t size) const override {
+    return BlockPool::Footprint(size);
+  }
+
+ private:
+  BlockPool pool_;
+};
+
+std::shared_ptr<rocksdb::Cache> NewBlockCache(size_t bytes) {
+  rocksdb::LRUCacheOptions options;
+  options.capacity = CacheBytes(bytes);
+  // The blocks that write buffers push out are wanted again after the next flush.
+  options.memory_allocator = std::make_shared<BlockAllocator>(bytes / 8);
+  return rocksdb::NewLRUCache(options);
+}
+
 }  // namespace
 
 MemoryPool::MemoryPool(size_t bytes)
     : bytes_(bytes),
-      block_cache_(rocksdb::NewLRUCache(bytes)),
+      block_cache_(NewBlockCache(bytes)),
       write_buffers_(std::make_shared<rocksdb::WriteBufferManager>(
           std::max(bytes / 4, kFewestWriteBufferBytes), block_cache_)) {}
 
@@ -33,11 +70,11 @@ absl::StatusOr<std::shared_ptr<void>> MemoryPool::Reserve(size_t bytes) {
         bytes_, reserved_, bytes));
   }
   reserved_ += bytes;
-  block_cache_->SetCapacity(bytes_ - reserved_);
+  block_cache_->SetCapacity(CacheBytes(bytes_ - reserved_));
   return std::shared_ptr<void>(this, [self = shared_from_this(), bytes](void*) {
     MutexLock lock(self->mu_);
     self->reserved_ -= bytes;
-    self->block_cache_->SetCapacity(self->bytes_ - self->reserved_);
+    self->block_cache_->SetCapacity(CacheBytes(self->bytes_ - self->reserved_));
   });
 }
 

@@ -14,7 +14,8 @@ class WriteBufferManager;
 
 namespace qs::internal {
 
-// The block cache has whatever is not reserved, and write buffers are charged to it. Thread-safe.
+// The block cache has nearly all that is not reserved, and write buffers are charged to it.
+// Thread-safe.
 class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
   explicit MemoryPool(size_t bytes);

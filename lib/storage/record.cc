@@ -2,6 +2,7 @@
 
 #include "lib/base/coding.h"
 #include "lib/base/hash.h"
+#include "lib/base/read_meter.h"
 
 namespace qs::internal {
 namespace {
@@ -52,6 +53,7 @@ std::string Record::Encode() const {
 }
 
 StoredEntry Record::ToEntry() const {
+  ReadMeter::ChargeAnswer(id.length);
   return {std::string(bytes.value_or("")), id.index, id.encoding, id.length, id.checksum, !bytes};
 }
 

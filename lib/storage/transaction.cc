@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/hash.h"
+#include "lib/base/heap.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
@@ -15,31 +16,67 @@ Transaction::Transaction(Database& database, Advice advice)
       writes_(database.engine()) {}
 
 absl::StatusOr<std::optional<Record>> Transaction::Current(std::string_view key) {
-  const auto [it, first_use] = known_.try_emplace(key);
-  std::optional<Record>& record = it->second;
-  if (first_use && advice_.may_exist(Hash(key))) {
-    QS_RETURN_IF_ERROR(database_.engine().Get(
-        Column::kData, key, nullptr, [&](std::string_view encoded) -> absl::Status {
-          QS_ASSIGN_OR_RETURN(record, Record::Decode(read_bytes_.emplace_back(encoded)));
-          read_size_ += record->bytes.value_or("").size();
-          return absl::OkStatus();
-        }));
-  }
+  if (const auto it = known_.find(key); it != known_.end()) return it->second;
+  std::optional<Record> record;
+  if (!advice_.may_exist(Hash(key))) return record;
+  QS_RETURN_IF_ERROR(database_.engine().Get(
+      Column::kData, key, nullptr, [&](std::string_view encoded) -> absl::Status {
+        QS_ASSIGN_OR_RETURN(record, Record::Decode(current_.assign(encoded)));
+        return absl::OkStatus();
+      }));
   return record;
 }
 
-absl::Status Transaction::ApplyWithHistory(const Mutation& mutation) {
-  QS_ASSIGN_OR_RETURN(const std::optional<Record> old, Current(mutation.key));
-  if (old) writes_.Put(Column::kHistory, HistoryKey(mutation.key, head_.index), old->Encode());
-  known_[mutation.key] = mutation.record;
-  if (mutation.record) {
+void Transaction::BeginEntry() {
+  writes_.SetSavePoint();
+  replaced_before_entry_ = replaced_bytes_;
+}
+
+void Transaction::Retire(std::string_view key, const Record& old) {
+  scratch_.clear();
+  old.AppendTo(scratch_);
+  writes_.Put(Column::kHistory, HistoryKey(key, head_.index + 1), scratch_);
+  replaced_bytes_ += key.size() + scratch_.size();
+}
+
+void Transaction::AbandonEntry() {
+  writes_.RollBackToSavePoint();
+  replaced_bytes_ = replaced_before_entry_;
+}
+
+absl::Status Transaction::Log(const LogEntry& entry, size_t mutations, std::string_view encoded) {
+  // An entry of this size is worth a sync of its own.
+  constexpr size_t kLargeMutations = 8192;
+  constexpr size_t kLargeBytes = size_t{8} << 20;
+  if (has_large_entry_) return absl::InternalError("an entry was added to a full commit");
+  has_large_entry_ = mutations > kLargeMutations || encoded.size() > kLargeBytes;
+  // Growing step by step would hold old and new copies at once. Unused room is never touched.
+  writes_.Reserve(3 * encoded.size());
+  if (has_large_entry_) hashes_.reserve(hashes_.size() + mutations);
+
+  head_.index = entry.index;
+  head_.hash = entry.hash;
+  head_.keys = entry.keys;
+  std::string without_values;
+  if (database_.proxy()) encoded = without_values = entry.EncodeWithoutValues();
+  writes_.Put(Column::kLog, LogKey(entry.index), encoded);
+  head_.logged_bytes += encoded.size();
+  return absl::OkStatus();
+}
+
+void Transaction::Apply(const Mutation& mutation) {
+  hashes_.push_back(Hash(mutation.key));
+  if (database_.proxy()) {
+    ApplyOnProxy(mutation);
+  } else if (mutation.record) {
     scratch_.clear();
     mutation.record->AppendTo(scratch_);
     writes_.Put(Column::kData, mutation.key, scratch_);
   } else {
     writes_.Delete(Column::kData, mutation.key);
   }
-  return absl::OkStatus();
+  if (has_large_entry_) return;
+  known_[mutation.key] = mutation.record;
 }
 
 void Transaction::ApplyOnProxy(const Mutation& mutation) {
@@ -49,33 +86,29 @@ void Transaction::ApplyOnProxy(const Mutation& mutation) {
   } else {
     writes_.Delete(Column::kData, key);
   }
-  const bool seen_here = !known_.try_emplace(key).second;
-  if (record && advice_.keep_value(key, key.size() + record->bytes->size(),
-                                   database_.value_bytes() + writes_.value_bytes())) {
+  const bool seen_here = known_.contains(key);
+  const bool may_exist = seen_here || advice_.may_exist(hashes_.back());
+  const uint64_t bytes = key.size() + (record ? record->bytes->size() : 0);
+  // A proxy does not read what it replaces, so it takes the old value to be as large as the new.
+  if (may_exist) replaced_bytes_ += bytes;
+  if (record && advice_.keep_value(key, bytes, database_.value_bytes() + writes_.value_bytes())) {
     writes_.Put(Column::kValues, key, record->Encode());
-  } else if (seen_here || advice_.may_exist(hashes_.back())) {
+  } else if (may_exist) {
     writes_.Delete(Column::kValues, key);
   }
 }
 
 absl::Status Transaction::Append(const LogEntry& entry, std::string_view encoded) {
-  head_.index = entry.index;
-  head_.hash = entry.hash;
-  head_.keys = entry.keys;
-  for (const Mutation& mutation : entry.mutations) {
-    if (mutation.record && !mutation.record->bytes) {
+  for (const auto& [key, record] : entry.mutations) {
+    if (record && !record->bytes) {
       return absl::DataLossError(fmt::format("log entry {} lacks a value", entry.index));
     }
-    hashes_.push_back(Hash(mutation.key));
-    if (database_.proxy()) {
-      ApplyOnProxy(mutation);
-    } else {
-      QS_RETURN_IF_ERROR(ApplyWithHistory(mutation));
-    }
+    if (database_.proxy()) continue;
+    QS_ASSIGN_OR_RETURN(const std::optional<Record> old, Current(key));
+    if (old) Retire(key, *old);
   }
-  if (database_.proxy()) encoded = scratch_ = entry.EncodeWithoutValues();
-  writes_.Put(Column::kLog, LogKey(entry.index), encoded);
-  head_.logged_bytes += encoded.size();
+  QS_RETURN_IF_ERROR(Log(entry, entry.mutations.size(), encoded));
+  for (const Mutation& mutation : entry.mutations) Apply(mutation);
   return absl::OkStatus();
 }
 
@@ -86,6 +119,8 @@ absl::Status Transaction::Commit(absl::Time now) {
   } else if (head_.ready == before_.ready) {
     return absl::OkStatus();
   }
+  database_.CountReplaced(replaced_bytes_);
+  NoteTurnover(writes_.size_bytes());
   return database_.Write(writes_, head_);
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <optional>
 #include <span>
@@ -17,8 +16,8 @@
 
 namespace qs::internal {
 
-// Only one may exist for a database at a time. Every key and value given to it must outlive it.
-// After an error it must be dropped.
+// Only one may exist for a database at a time. The keys and values that it applies must last
+// until it is full() or gone. After an error it must be dropped.
 class Transaction {
  public:
   struct Advice {
@@ -33,23 +32,30 @@ class Transaction {
   Database& database() const { return database_; }
   // As of the entries appended so far.
   const Head& head() const { return head_; }
+  // The result is valid until the next call.
   absl::StatusOr<std::optional<Record>> Current(std::string_view key);
 
   // `encoded` is the sealed `entry`, which must be the next.
   absl::Status Append(const LogEntry& entry, std::string_view encoded);
   void MarkReady() { head_.ready = true; }
 
-  // The old records that are held in memory, to go into history. A short entry can replace many.
-  uint64_t read_bytes() const { return read_size_; }
-  // Further entries belong in another commit.
-  bool full() const { return read_size_ > (uint64_t{32} << 20); }
+  // The steps of Append, for the root, which finds out what its entry holds on the way. First
+  // Retire each record that the entry replaces, which moves it into history. Then either
+  // AbandonEntry, which undoes that, or Log the entry and Apply each of its mutations.
+  void BeginEntry();
+  void Retire(std::string_view key, const Record& old);
+  void AbandonEntry();
+  absl::Status Log(const LogEntry& entry, size_t mutations, std::string_view encoded);
+  void Apply(const Mutation& mutation);
+
+  // Further entries belong in another commit. A short entry can replace many large records.
+  bool full() const { return has_large_entry_ || replaced_bytes_ > (uint64_t{32} << 20); }
 
   // Of each key that changes.
   std::span<const uint64_t> hashes() const { return hashes_; }
   absl::Status Commit(absl::Time now);
 
  private:
-  absl::Status ApplyWithHistory(const Mutation& mutation);
   void ApplyOnProxy(const Mutation& mutation);
 
   Database& database_;
@@ -58,10 +64,13 @@ class Transaction {
   Head head_;
   Engine::WriteSet writes_;
   std::vector<uint64_t> hashes_;
-  // Keys that were read or changed. Each entry sees those before it through this.
+  // The keys that were changed. Each entry sees those before it through this. A large entry is the
+  // last, so that its keys need no room here.
   absl::flat_hash_map<std::string_view, std::optional<Record>> known_;
-  std::deque<std::string> read_bytes_;
-  uint64_t read_size_ = 0;
+  bool has_large_entry_ = false;
+  uint64_t replaced_bytes_ = 0;
+  uint64_t replaced_before_entry_ = 0;
+  std::string current_;
   std::string scratch_;
 };
 

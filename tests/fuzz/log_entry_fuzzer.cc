@@ -3,6 +3,16 @@
 #include "tests/fuzz/fuzzer.h"
 
 namespace qs::internal {
+namespace {
+
+std::string Seal(LogEntry& entry) {
+  std::string encoded = entry.EncodeHeader();
+  for (const Mutation& mutation : entry.mutations) AppendMutation(encoded, mutation);
+  entry.Seal(encoded, /*previous_hash=*/1);
+  return encoded;
+}
+
+}  // namespace
 
 void Fuzz(std::string_view input) {
   absl::StatusOr<LogEntry> entry = LogEntry::Decode(input);
@@ -14,11 +24,11 @@ void Fuzz(std::string_view input) {
     previous = key;
   }
 
-  std::string sealed = entry->Seal(/*previous_hash=*/1);
+  std::string sealed = Seal(*entry);
   Require(Follows(sealed, 1) && !Follows(sealed, 2), "an entry follows only its predecessor");
   absl::StatusOr<LogEntry> again = LogEntry::Decode(sealed);
   Require(
-      again.ok() && again->mutations.size() == entry->mutations.size() && again->Seal(1) == sealed,
+      again.ok() && again->mutations.size() == entry->mutations.size() && Seal(*again) == sealed,
       "an entry survives encoding");
   sealed[entry->hash % sealed.size()] ^= 1;
   Require(!Follows(sealed, 1), "the hash covers every byte");

@@ -1,0 +1,48 @@
+// How the layers that read values tell a limiter above them what they are about to allocate.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+namespace qs::internal {
+
+// While one lives, it is charged for what its thread reads, and may make that thread wait. It goes
+// with the thread because the first to know a value's size is RocksDB, whose allocator takes no
+// argument from the caller.
+class ReadMeter {
+ public:
+  ReadMeter(const ReadMeter&) = delete;
+  ReadMeter& operator=(const ReadMeter&) = delete;
+
+  // Null on most threads.
+  static ReadMeter* Current() { return current_; }
+  // For bytes that become part of the answer.
+  static void ChargeAnswer(size_t bytes) {
+    if (current_ != nullptr) current_->AddToAnswer(bytes);
+  }
+
+  // Runs `read` without a meter, where its bytes have been charged already and it must not wait.
+  template <typename Read>
+  static auto Unmetered(const Read& read) {
+    ReadMeter* const meter = std::exchange(current_, nullptr);
+    auto result = read();
+    current_ = meter;
+    return result;
+  }
+
+  virtual void AddToAnswer(size_t bytes) = 0;
+  // For a block of a table, which is let go before the next is read.
+  virtual void NeedBlock(size_t bytes) = 0;
+  // All that was charged has been freed.
+  virtual void Release() = 0;
+
+ protected:
+  ReadMeter() : outer_(std::exchange(current_, this)) {}
+  ~ReadMeter() { current_ = outer_; }
+
+ private:
+  static constinit inline thread_local ReadMeter* current_ = nullptr;
+  ReadMeter* const outer_;
+};
+
+}  // namespace qs::internal

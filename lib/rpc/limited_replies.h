@@ -1,0 +1,88 @@
+// Sending replies that may be large, within a ReadLimiter.
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/sync_stream.h>
+
+#include <atomic>
+#include <utility>
+
+#include "lib/base/read_limiter.h"
+#include "lib/base/status.h"
+#include "lib/rpc/services.h"
+
+namespace qs::internal {
+
+inline absl::Status NoRequest() {
+  return absl::InvalidArgumentError("the call has no valid request");
+}
+
+// What this thread reads while one lives is charged to the call's next reply.
+class ReplySender {
+ public:
+  ReplySender(ReadLimiter& limiter, grpc::ServerContext& context, const Core& core)
+      : context_(context), claim_(limiter, [this] { Abandon(); }), core_(core) {}
+
+  // Sends `reply` and frees it. The `last` of a call leaves together with the status if it is
+  // small.
+  template <typename Stream, typename Reply>
+  absl::Status Send(Stream& stream, Reply&& reply, bool last = false) {
+    return SendWith(std::forward<Reply>(reply), [&](const Reply& owned) {
+      grpc::WriteOptions options;
+      if (last && !claim_.holding()) options.set_last_message();
+      return stream.Write(owned, options);
+    });
+  }
+
+  // The same, where `write` blocks until the reply has left and returns whether it has.
+  template <typename Reply, typename Write>
+  absl::Status SendWith(Reply&& reply, const Write& write) {
+    const size_t bytes = WireBytes(reply);
+    const bool sent = claim_.Send(bytes, [&] {
+      Reply owned;
+      owned.Swap(&reply);
+      // The caller may have given up while the read waited for its turn.
+      return !(claim_.holding() && context_.IsCancelled()) && write(owned);
+    });
+    claim_.Release();
+    if (abandoned_) {
+      core_.Log(LogLevel::kWarning,
+                fmt::format("ended a call of {}, which was not taking a reply of {} bytes while "
+                            "other reads waited for the memory",
+                            context_.peer(), bytes));
+    }
+    return sent ? absl::OkStatus() : CallerLeft();
+  }
+
+ private:
+  static size_t WireBytes(const google::protobuf::MessageLite& reply) {
+    return reply.ByteSizeLong();
+  }
+  static size_t WireBytes(const grpc::ByteBuffer& reply) { return reply.Length(); }
+
+  void Abandon() {
+    abandoned_ = true;
+    context_.TryCancel();
+  }
+
+  grpc::ServerContext& context_;
+  ReadLimiter::Claim claim_;
+  const Core& core_;
+  std::atomic<bool> abandoned_ = false;
+};
+
+// Serves a call with one reply. gRPC's plain handlers send theirs only after they have returned,
+// when nothing could count it any more, so these calls are served as streams of one message.
+template <typename Request, typename Reply, typename Handler>
+absl::Status ReplyOnce(ReadLimiter& limiter, grpc::ServerContext& context, const Core& core,
+                       grpc::ServerUnaryStreamer<Request, Reply>& call, const Handler& handler) {
+  Request request;
+  if (!call.Read(&request)) return NoRequest();
+  ReplySender sender(limiter, context, core);
+  Reply reply;
+  QS_RETURN_IF_ERROR(handler(request, reply));
+  return sender.Send(call, std::move(reply), /*last=*/true);
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,225 @@
+// What large reads and paused scans may take, and what happens at the limits.
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <filesystem>
+#include <future>
+#include <set>
+#include <thread>
+
+#include "lib/base/block_pool.h"
+#include "lib/base/read_limiter.h"
+#include "lib/node/pinned_view.h"
+#include "tests/internal/rig.h"
+
+namespace qs::test {
+namespace {
+
+using internal::PinnedView;
+using internal::ReadLimiter;
+using internal::ReadMeter;
+using ::testing::HasSubstr;
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+template <typename T>
+bool IsBlocked(const std::future<T>& future) {
+  return future.wait_for(absl::ToChronoMilliseconds(kChance)) == std::future_status::timeout;
+}
+
+// A read on a thread of its own, which holds its memory until it is destroyed.
+class HeldRead {
+ public:
+  HeldRead(ReadLimiter& limiter, const std::function<void()>& read)
+      : running_(std::async(std::launch::async, [this, &limiter, read] {
+          const ReadLimiter::Claim claim(limiter);
+          read();
+          done_.set_value();
+          release_.get_future().wait();
+        })) {}
+  ~HeldRead() { release_.set_value(); }
+
+  const std::future<void>& done() const { return is_done_; }
+
+ private:
+  std::promise<void> done_;
+  std::future<void> is_done_ = done_.get_future();
+  std::promise<void> release_;
+  std::future<void> running_;
+};
+
+void ReadAMebibyte() { ReadMeter::ChargeAnswer(kMiB); }
+
+TEST(ReadLimiterTest, AdmitsWhatFitsAndOneReadMoreAndNeverDelaysASmallOne) {
+  ReadLimiter limiter(2 * kMiB);
+  std::optional<HeldRead> inside(std::in_place, limiter, ReadAMebibyte);
+  inside->done().wait();
+  const HeldRead outside(limiter, [] { ReadMeter::ChargeAnswer(100 * kMiB); });
+  outside.done().wait();
+  const HeldRead next(limiter, ReadAMebibyte);
+  EXPECT_TRUE(IsBlocked(next.done()));
+  HeldRead(limiter, [] { ReadMeter::ChargeAnswer(1000); }).done().wait();
+  inside.reset();
+  next.done().wait();
+}
+
+TEST(ReadLimiterTest, ReadsThatGrowDoNotWaitForEachOtherForEver) {
+  ReadLimiter limiter(8 * kMiB);
+  std::atomic<int> held = 0;
+  std::vector<std::future<void>> readers(8);
+  for (std::future<void>& reader : readers) {
+    reader = std::async(std::launch::async, [&] {
+      const ReadLimiter::Claim claim(limiter);
+      for (int i = 0; i < 6; ++i) {
+        ReadAMebibyte();
+        EXPECT_LE(++held, 4 + 6);
+        std::this_thread::yield();
+      }
+      held -= 6;
+    });
+  }
+}
+
+TEST(ReadLimiterTest, AReplyThatIsNotTakenIsAbandonedForAReadThatWaits) {
+  ReadLimiter limiter(0);
+  std::promise<void> abandoned;
+  ReadLimiter::Claim stalled(limiter, [&] { abandoned.set_value(); });
+  std::optional<HeldRead> next;
+  EXPECT_FALSE(stalled.Send(kMiB / 2, [&] {
+    next.emplace(limiter, ReadAMebibyte);
+    abandoned.get_future().wait();
+    return false;
+  }));
+  stalled.Release();
+  next->done().wait();
+}
+
+TEST(BlockPoolTest, BlocksThatOneThreadFreesServeAnother) {
+  constexpr size_t kBlocks = 2000;
+  internal::BlockPool pool(64 * kMiB);
+  const auto fill = [&](size_t count) {
+    std::set<void*> blocks;
+    for (size_t i = 0; i < count; ++i) blocks.insert(std::memset(pool.Allocate(4000), 1, 4000));
+    EXPECT_EQ(blocks.size(), count);
+    for (void* block : blocks) pool.Free(block);
+    return blocks;
+  };
+  const std::set<void*> first = fill(kBlocks);
+  const std::set<void*> second = std::async(std::launch::async, fill, kBlocks / 2).get();
+  EXPECT_TRUE(std::ranges::includes(first, second));
+}
+
+class Memory : public Rig {
+ protected:
+  static void Fill(Store& root, int count, uint64_t seed) {
+    Batch batch;
+    for (int i = 0; i < count; ++i) batch.Put(Key("k", i), RandomBytes(2000, seed + i));
+    Must(root.Write(batch));
+  }
+};
+
+TEST_F(Memory, EveryWayToReadALargeValueWaitsItsTurn) {
+  Store& root = OpenRoot();
+  const Index first = Put(root, "cold", RandomBytes(kMiB, 1));
+  Put(root, "cold", RandomBytes(kMiB, 2));
+  Put(root, "hot", RandomBytes(kMiB / 16, 3));
+  Must(root.Get("hot"));
+  ASSERT_TRUE(IsHot(root, "hot"));
+  const auto watch = [&](const std::string& prefix) {
+    const Cursor start{root.position().generation, 0};
+    Must(root.Watch({.prefix = prefix, .after = start}))->Next({}).IgnoreError();
+  };
+  const struct {
+    const char* name;
+    std::function<void()> read;
+  } cases[] = {
+      {"get", [&] { Must(root.Get("cold", {.fill_cache = false})); }},
+      {"hot",
+       [&] {
+         Must(root.MultiGet({"hot", "hot", "hot", "hot"}));
+       }},
+      {"past", [&] { Must(root.GetAt("cold", first)); }},
+      {"scan", [&] { Must(ScanAll(root)); }},
+      {"watch", [&] { watch("cold"); }},
+      {"watch of another prefix, from a table", [&] { watch("idle"); }},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    if (&c == std::end(cases) - 1) Must(DatabaseOf(root)->Flush());
+    ReadLimiter limiter(0);
+    std::optional<HeldRead> other(std::in_place, limiter, ReadAMebibyte);
+    other->done().wait();
+    const HeldRead read(limiter, c.read);
+    EXPECT_TRUE(IsBlocked(read.done()));
+    other.reset();
+    read.done().wait();
+  }
+}
+
+TEST_F(Memory, AMissDoesNotWaitForMemoryOnceOthersCanJoinItsFetch) {
+  Put(OpenRoot(), "k", RandomBytes(kMiB, 1));
+  Proxy& proxy = OpenProxy();
+  EvictAll(proxy);
+  ReadLimiter limiter(3 * kMiB);  // Enough to charge the value once.
+  std::optional<HeldRead> outside(std::in_place, limiter,
+                                  [] { ReadMeter::ChargeAnswer(9 * kMiB); });
+  outside->done().wait();
+  const HeldRead miss(limiter, [&] { Must(proxy.Get("k", kPatient)); });
+  EXPECT_EQ(miss.done().wait_for(absl::ToChronoSeconds(kPatience)), std::future_status::ready);
+  outside.reset();
+}
+
+TEST_F(Memory, APausedScanEndsOnlyPastBothLimitsAndAPausedWatcherIsReset) {
+  Store& root = OpenRoot();
+  Fill(root, 600, 0);
+  const Contents before = Must(ScanAll(root));
+  const auto paused = Must(root.Scan());
+  const auto snapshot = Must(root.GetSnapshot());
+  const auto in_use = Must(root.GetSnapshot());
+  const auto watcher = Must(root.Watch({}));
+  Must(paused->Next());
+  ASSERT_EQ(Must(watcher->Next(kPatience)).kind, WatchEvent::Kind::kContents);
+
+  const std::shared_ptr<internal::Database> database = DatabaseOf(root);
+  database->CountReplaced(PinnedView::kPinnedBytes - kMiB);
+  Fill(root, 600, 1000);  // Replaces the last mebibyte.
+  const Contents after = Must(ScanAll(root));
+  const auto pinning_little = Must(root.Scan());
+  clock_.Advance(PinnedView::kLongestPause / 2);
+  Must(in_use->Get("k"));
+  // Each view has a reference. Waiting on the views themselves would count as using them.
+  const auto references = database.use_count();
+  clock_.Advance(PinnedView::kLongestPause / 2);
+  ASSERT_TRUE(Eventually([&] { return database.use_count() <= references - 3; }));
+
+  const absl::Status ended = Drain(*paused).status();
+  EXPECT_EQ(ended.code(), absl::StatusCode::kOutOfRange);
+  EXPECT_THAT(ended.ToString(), HasSubstr("left unused for 30s"));
+  EXPECT_EQ(snapshot->Get("k").status(), ended);
+  EXPECT_EQ(Must(watcher->Next(kPatience)).kind, WatchEvent::Kind::kReset);
+  EXPECT_EQ(Must(Drain(*Must(in_use->Scan()))), before);
+  EXPECT_EQ(Must(Drain(*pinning_little)), after);
+}
+
+TEST_F(Memory, APausedScanKeepsNoTableOpen) {
+  Store& root = OpenRoot();
+  Fill(root, 600, 0);
+  const Contents data = Must(ScanAll(root));
+  Must(root.Compact());
+  const auto tables = [&] {
+    size_t found = 0;
+    for (const auto& file : std::filesystem::recursive_directory_iterator(dir("root"))) {
+      if (file.path().extension() == ".sst") ++found;
+    }
+    return found;
+  };
+  const size_t before = tables();
+  const auto paused = Must(root.Scan());
+  Must(paused->Next());
+  Must(DatabaseOf(root)->engine().Compact(internal::Column::kData));
+  EXPECT_TRUE(Eventually([&] { return tables() <= before; }));
+  EXPECT_EQ(Must(Drain(*paused)).size(), data.size() - 1);
+}
+
+}  // namespace
+}  // namespace qs::test
