@@ -41,4 +41,8 @@ class Client : public Reader, public Writer {
   static absl::StatusOr<std::unique_ptr<Client>> Connect(const ClientOptions& options);
 };
 
+// The names, in order, of the databases on a server that the credential may read. Fails if there
+// are none. It ignores `options.database`.
+absl::StatusOr<std::vector<std::string>> ListDatabases(const ClientOptions& options);
+
 }  // namespace qs

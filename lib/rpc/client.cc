@@ -170,6 +170,16 @@ class GrpcClient final : public Client {
     return Digest{reply.index(), reply.keys(), reply.hash()};
   }
 
+  absl::StatusOr<std::vector<std::string>> ListDatabases() {
+    QS_ASSIGN_OR_RETURN(const v1::ListDatabasesReply reply,
+                        Call(&Stub::ListDatabases, v1::ListDatabasesRequest(), timeout_));
+    for (const std::string& name : reply.names()) {
+      // Callers make paths of these.
+      QS_RETURN_IF_ERROR(Annotate(ValidateDatabaseName(name), "the server listed a bad name"));
+    }
+    return std::vector(reply.names().begin(), reply.names().end());
+  }
+
   void Close() override {
     if (Abandoned()) return;
     servers_->Close();
@@ -282,15 +292,24 @@ class GrpcClient final : public Client {
   size_t async_calls_ ABSL_GUARDED_BY(mu_) = 0;
 };
 
+absl::StatusOr<std::unique_ptr<GrpcClient>> Connect(const ClientOptions& options) {
+  if (options.timeout <= absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("timeout must be positive");
+  }
+  QS_ASSIGN_OR_RETURN(auto servers, Failover::Open(options));
+  return std::make_unique<GrpcClient>(std::move(servers), options.timeout);
+}
+
 }  // namespace
 }  // namespace internal
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ClientOptions& options) {
-  if (options.timeout <= absl::ZeroDuration()) {
-    return absl::InvalidArgumentError("timeout must be positive");
-  }
-  QS_ASSIGN_OR_RETURN(auto servers, internal::Failover::Open(options));
-  return std::make_unique<internal::GrpcClient>(std::move(servers), options.timeout);
+  return internal::Connect(options);
+}
+
+absl::StatusOr<std::vector<std::string>> ListDatabases(const ClientOptions& options) {
+  QS_ASSIGN_OR_RETURN(const auto client, internal::Connect(options));
+  return client->ListDatabases();
 }
 
 }  // namespace qs

@@ -334,6 +334,16 @@ class DataService final : public StreamedData {
     });
   }
 
+  grpc::Status ListDatabases(Context* context, const v1::ListDatabasesRequest* /*request*/,
+                             v1::ListDatabasesReply* reply) override {
+    for (const std::string& name : reception_.Readable(*context)) reply->add_names(name);
+    if (!reply->names().empty()) return grpc::Status::OK;
+    // The caller is refused, and that is reported, as for any other call.
+    return reception_.Serve(*context, Right::kRead, [](Publisher&) {
+      return absl::UnavailableError("the caller's rights have just changed");
+    });
+  }
+
  private:
   // With the node in it, a caller admitted to one database cannot read another's snapshot.
   using SnapshotName = std::pair<const Core*, uint64_t>;

@@ -21,12 +21,24 @@ std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
 
 }  // namespace
 
+absl::Status Reception::Check(const grpc::ServerContext& context, std::string_view database,
+                              Right right) const {
+  return policy_->Check(Metadata(context, "authorization", ""),
+                        by_certificate_ ? CertificateNames(context) : std::vector<std::string>(),
+                        database, right);
+}
+
+std::vector<std::string> Reception::Readable(const grpc::ServerContext& context) const {
+  std::vector<std::string> names;
+  for (const auto& [name, publisher] : databases_) {
+    if (Check(context, name, Right::kRead).ok()) names.push_back(name);
+  }
+  return names;
+}
+
 absl::StatusOr<Publisher*> Reception::Admit(const grpc::ServerContext& context, Right right) const {
   const std::string_view name = Metadata(context, "qs-database", kDefaultDatabase);
-  if (absl::Status allowed = policy_->Check(
-          Metadata(context, "authorization", ""),
-          by_certificate_ ? CertificateNames(context) : std::vector<std::string>(), name, right);
-      !allowed.ok()) {
+  if (absl::Status allowed = Check(context, name, right); !allowed.ok()) {
     listener_.ReportRefusedCredentials(context.peer(), absl::IsUnauthenticated(allowed)
                                                            ? Message(allowed)
                                                            : "it lacks the right that it needs");

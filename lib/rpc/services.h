@@ -9,6 +9,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "lib/base/executor.h"
 #include "lib/replication/publisher.h"
@@ -35,6 +36,8 @@ class Reception {
         databases_(std::move(databases)) {}
 
   absl::StatusOr<Publisher*> Admit(const grpc::ServerContext& context, Right right) const;
+  // The names of the databases that the caller may read, in order.
+  std::vector<std::string> Readable(const grpc::ServerContext& context) const;
   // Runs `handler` if the caller has the right.
   grpc::Status Serve(const grpc::ServerContext& context, Right right,
                      absl::FunctionRef<absl::Status(Publisher&)> handler) const;
@@ -50,6 +53,9 @@ class Reception {
   int calls() const { return calls_; }
 
  private:
+  absl::Status Check(const grpc::ServerContext& context, std::string_view database,
+                     Right right) const;
+
   Listener& listener_;
   const std::unique_ptr<AccessPolicy> policy_;
   const bool by_certificate_;

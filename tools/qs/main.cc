@@ -281,13 +281,13 @@ class CommandLine {
         ->check(RefuseEmpty)
         ->excludes("--against");
 
-    CLI::App& backup =
-        Add("backup", "Copy a root or replica", "qs backup --server unix:qs.sock monday");
+    CLI::App& backup = Add("backup", "Copy every database of a root or replica, or one with --db",
+                           "qs backup --server unix:qs.sock monday");
     AddRequired(backup, "BACKUP", Bind(backup, RunBackup).backup, "A missing or empty directory");
 
     const std::string generation = "Start at least this generation";
     CLI::App& restore =
-        Add("restore", "Make a new root from a backup or an archive",
+        Add("restore", "Make a new root of every database in a backup or an archive",
             "qs restore monday --dir data\n  qs restore s3://bucket/prefix --dir data");
     RecoveryArgs& restore_args = Bind(restore, RunRestore);
     AddRequired(restore, "BACKUP", restore_args.backup,

@@ -1,10 +1,9 @@
-// The commands about a database as a whole: init, status, verify, backup, restore and promote.
+// The commands about a database as a whole: init, status and verify.
 #include <vector>
 
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "formats/json.h"
-#include "qs/archive.h"
 #include "qs/recovery.h"
 #include "util/io.h"
 #include "util/status.h"
@@ -79,20 +78,6 @@ absl::Status PrintDigest(const Target& target, const Digest& digest) {
                            Counted(digest.keys, "key"), Escape(target.dir + target.server)));
 }
 
-absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view command) {
-  if (target.dir.empty()) {
-    return Invalid("{} works on a directory that no server has open; use --dir", command);
-  }
-  return DatabaseDir(target.dir, target.db);
-}
-
-Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& generation) {
-  RETURN_IF_ERROR(generation.status());
-  Note(fmt::format("{} is now the root of generation {}; serve it with --role root", dir,
-                   *generation));
-  return Exit::kSuccess;
-}
-
 }  // namespace
 
 Outcome RunInit(const Target& target) {
@@ -131,32 +116,6 @@ Outcome RunVerify(const Target& target, const VerifyArgs& args) {
   RETURN_IF_ERROR(PrintDigest(other, comparison.b));
   Note(comparison.equal() ? "the two agree" : "the two differ");
   return comparison.equal() ? Exit::kSuccess : Exit::kAbsentOrDifferent;
-}
-
-Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
-  if (target.server.empty()) {
-    ASSIGN_OR_RETURN(const Database database, OpenExisting(target));
-    RETURN_IF_ERROR(database.node->Backup(args.backup));
-  } else {
-    RETURN_IF_ERROR(Backup(target.client_options(), args.backup));
-  }
-  Note("backed up to " + args.backup);
-  return Exit::kSuccess;
-}
-
-Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
-  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "restore"));
-  if (IsArchiveUrl(args.backup)) {
-    return NoteGeneration(
-        dir, RestoreFromArchive({args.backup, dir, target.db, args.at, args.min_generation}));
-  }
-  if (args.at) return Invalid("--at is for an archive; a backup holds one index");
-  return NoteGeneration(dir, Restore(args.backup, dir, args.min_generation));
-}
-
-Outcome RunPromote(const Target& target, const RecoveryArgs& args) {
-  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
-  return NoteGeneration(dir, Promote(dir, args.min_generation));
 }
 
 }  // namespace qs::program

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <system_error>
 #include <type_traits>
 #include <utility>
@@ -19,8 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kNamedFolder = "databases";
-
 template <typename T>
 absl::StatusOr<Database> AsDatabase(absl::StatusOr<std::unique_ptr<T>> opened) {
   RETURN_IF_ERROR(opened.status());
@@ -31,18 +30,9 @@ absl::StatusOr<Database> AsDatabase(absl::StatusOr<std::unique_ptr<T>> opened) {
   return database;
 }
 
-// No name has a '+', so "a" and "a/b" get directories side by side.
-std::string FolderOf(std::string name) {
-  std::ranges::replace(name, '/', '+');
-  return name;
-}
-
-bool HoldsOnlyNamedDatabases(const fs::path& dir) {
-  std::error_code missing;
-  return std::all_of(fs::directory_iterator(dir, missing), fs::directory_iterator(),
-                     [](const fs::path& entry) {
-                       return entry.filename() == kNamedFolder || entry.filename() == "lost+found";
-                     });
+bool HoldsOnlyNamedDatabases(const std::string& dir) {
+  return std::ranges::all_of(ListFolder(dir).value_or(std::vector<std::string>()),
+                             [](const std::string& name) { return name == kNamedFolder; });
 }
 
 absl::StatusOr<Database> OpenAnyRole(const Target& target, bool read_only) {
@@ -76,6 +66,12 @@ absl::StatusOr<Database> OpenAnyRole(const Target& target, bool read_only) {
 
 }  // namespace
 
+// No name has a '+', so "a" and "a/b" get directories side by side.
+std::string FolderOf(std::string name) {
+  std::ranges::replace(name, '/', '+');
+  return name;
+}
+
 absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::string& name,
                                         bool with_others) {
   RETURN_IF_ERROR(ValidateDatabaseName(name));
@@ -92,6 +88,38 @@ absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::strin
 bool HasNamedDatabases(const std::string& dir) {
   std::error_code ignored;
   return fs::exists(fs::path(dir) / kNamedFolder, ignored);
+}
+
+absl::StatusOr<std::vector<std::string>> DatabasesIn(const std::string& dir) {
+  std::set<std::string> names;
+  ASSIGN_OR_RETURN(const std::vector<std::string> top, ListFolder(dir));
+  // Other files, such as an access log, may lie beside the named databases.
+  for (const std::string& name : top) {
+    if (name == "QS" || name.starts_with("data.")) names.emplace(kDefaultDatabase);
+  }
+  const fs::path named = fs::path(dir) / kNamedFolder;
+  ASSIGN_OR_RETURN(std::vector<std::string> folders, ListFolder(named));
+  for (std::string& folder : folders) {
+    std::error_code ignored;
+    if (fs::is_regular_file(named / folder, ignored)) continue;
+    std::ranges::replace(folder, '+', '/');
+    names.insert(folder);
+  }
+  return std::vector(names.begin(), names.end());
+}
+
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator it(path, error); it != fs::directory_iterator();
+       it.increment(error)) {
+    if (it->path().filename() != "lost+found") names.push_back(it->path().filename());
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    return Invalid("cannot list {}: {}", path, error.message());
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 std::string FlagsForDatabase(const std::string& own_dir, const std::string& name) {

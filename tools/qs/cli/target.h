@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,6 +14,10 @@
 
 namespace qs::program {
 
+// The folder of a --dir that holds its named databases, and the one in it that holds `name`.
+inline constexpr std::string_view kNamedFolder = "databases";
+std::string FolderOf(std::string name);
+
 // Where the database `name` lives under --dir. The default database is `dir` itself, so that the
 // library opens the same path; named ones are in `dir`/databases. The default one joins those if
 // they came first, or are created `with_others`.
@@ -20,6 +25,12 @@ absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::strin
                                         bool with_others = false);
 
 bool HasNamedDatabases(const std::string& dir);
+
+// The names for which DatabaseDir finds something under `dir`, damaged or not, in order.
+absl::StatusOr<std::vector<std::string>> DatabasesIn(const std::string& dir);
+
+// The names in a folder, in order and without lost+found. None if it is missing.
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
 
 // The flags that lead DatabaseDir to `own_dir`, for advice in a message.
 std::string FlagsForDatabase(const std::string& own_dir, const std::string& name);

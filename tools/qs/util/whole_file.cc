@@ -14,6 +14,10 @@ namespace qs::program {
 
 namespace fs = std::filesystem;
 
+std::string PartialName(const fs::path& path) {
+  return fmt::format("{}.{:08x}.partial", path.string(), std::random_device()());
+}
+
 absl::Status RenameDurably(const fs::path& from, const fs::path& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) return SystemError("cannot write " + to.string());
   const std::string folder = to.has_parent_path() ? to.parent_path() : ".";
@@ -31,7 +35,7 @@ absl::StatusOr<std::unique_ptr<WholeFile>> WholeFile::Create(const std::string& 
   std::error_code error;
   file->path_ = fs::weakly_canonical(path, error);
   if (error) return Invalid("cannot write {}: {}", path, error.message());
-  file->temporary_ = fmt::format("{}.{:08x}.partial", file->path_.string(), std::random_device()());
+  file->temporary_ = PartialName(file->path_);
   file->stream_ = std::fopen(file->temporary_.c_str(), "wxe");
   if (file->stream_ == nullptr) return file->WriteError();
   if (replaces) {

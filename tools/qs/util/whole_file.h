@@ -12,6 +12,9 @@
 
 namespace qs::program {
 
+// A name beside `path` under which to build it, and which no other process will choose.
+std::string PartialName(const std::filesystem::path& path);
+
 // Renames `from`, and returns once a power cut cannot undo that.
 absl::Status RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);
 

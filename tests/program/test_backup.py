@@ -1,0 +1,85 @@
+"""Backup and restore of several databases."""
+
+import os
+import subprocess
+
+import pytest
+from harness import READER, eventually
+
+NAMES = ("default", "dns", "team/flags")
+DIR = ("--dir", "data")
+
+
+def fill(qs, names=NAMES):
+    for name in names:
+        qs("put", *DIR, "--db", name, "k", name)
+
+
+def serve(qs, *flags, names=NAMES, **settings):
+    return qs.serve("data", *(f"--db={name}" for name in names), *flags, **settings)
+
+
+def assert_holds(qs, directory, names):
+    assert len(os.listdir(qs.directory / directory / "databases")) == len(names)
+    for name in names:
+        assert qs.contents("--dir", directory, "--db", name) == {"k": name}
+
+
+@pytest.mark.parametrize("names", [NAMES, NAMES[::-1], ("dns",)], ids=",".join)
+@pytest.mark.parametrize("source", ["dir", "server"])
+def test_every_database_is_backed_up_and_restored(qs, source, names):
+    fill(qs, names)
+    target = DIR if source == "dir" else serve(qs, names=names).target
+    assert ", ".join(sorted(names)) in qs.run("backup", *target, "copy").stderr.decode()
+    qs("verify", *target, "--db", "dns", "--against-dir", "copy")
+    (qs.directory / "new/lost+found").mkdir(parents=True)
+    qs("restore", "copy", "--dir", "new")
+    assert_holds(qs, "new", names)
+    for name in names:
+        assert qs("put", "--dir", "new", "--db", name, "k", "newer") == b"2\n"
+
+
+def test_db_chooses_one(qs):
+    fill(qs)
+    qs("backup", *DIR, "all")
+    qs("restore", "all", "--dir", "one", "--db", "team/flags")
+    assert_holds(qs, "one", ["team/flags"])
+    assert "missing" in qs.error("restore", "all", "--dir", "one", "--db", "missing")
+    for name in ("default", "dns"):
+        qs("backup", *DIR, "--db", name, name)
+        assert qs.contents("--dir", name) == {"k": name}
+        qs("restore", name, "--dir", "one", "--db", name)
+    assert_holds(qs, "one", NAMES)
+
+
+def test_a_server_lists_only_what_the_token_may_read(qs):
+    fill(qs)
+    qs.file("tokens", f"{READER} read dns team/flags\n").chmod(0o600)
+    server = serve(qs)
+    assert b"default" not in qs.run("backup", *server.target, "copy").stderr
+    assert_holds(qs, "copy", NAMES[1:])
+    assert "refused" not in server.log()
+    assert "needs a token" in qs.error("backup", "--server", server.address, "other")
+
+
+def test_a_failure_keeps_nothing(qs):
+    fill(qs)
+    server = serve(qs, "--db=zone=proxy", upstream="unix:nobody.sock")
+    assert "zone failed: a proxy" in qs.error("backup", *server.target, "copy")
+    server.stop()
+    assert "zone failed: a proxy" in qs.error("backup", *DIR, "copy")
+    assert "zone failed" in qs.error("restore", "data", "--dir", "new")
+    assert os.listdir(qs.directory / "copy") == os.listdir(qs.directory / "new") == []
+    assert "not empty" in qs.error("backup", *DIR, "data")
+
+
+def test_a_backup_that_is_killed_cannot_be_restored(qs):
+    fill(qs)
+    # The last database never catches up, so the backup waits there.
+    server = serve(qs, "--db=zone=replica", upstream="unix:nobody.sock")
+    backup = qs.start("backup", *server.target, "copy", stderr=subprocess.DEVNULL)
+    eventually(lambda: list(qs.directory.glob("copy/*/zone")))
+    backup.kill()
+    backup.wait()
+    for choice in ((), ("--db", "dns")):
+        assert "partial" in qs.error("restore", "copy", "--dir", "new", *choice)

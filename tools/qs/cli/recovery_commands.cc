@@ -1,0 +1,137 @@
+// The commands backup and restore, which take every database unless one is named, and promote.
+#include <filesystem>
+#include <functional>
+#include <system_error>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_join.h"
+#include "cli/commands.h"
+#include "qs/archive.h"
+#include "qs/recovery.h"
+#include "util/io.h"
+#include "util/status.h"
+#include "util/text.h"
+#include "util/whole_file.h"
+
+namespace qs::program {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Names = std::vector<std::string>;
+
+absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view command) {
+  if (target.dir.empty()) {
+    return Invalid("{} works on a directory that no server has open; use --dir", command);
+  }
+  return DatabaseDir(target.dir, target.db);
+}
+
+Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& generation) {
+  RETURN_IF_ERROR(generation.status());
+  Note(fmt::format("{} is now the root of generation {}; serve it with --role root", dir,
+                   *generation));
+  return Exit::kSuccess;
+}
+
+// Otherwise the copy needs names, and so has the layout of a directory with named databases.
+bool IsOneDatabase(const Target& target, const Names& names) {
+  return target.db_given || names == Names{std::string(kDefaultDatabase)};
+}
+
+absl::StatusOr<Names> ChooseDatabases(const Target& target,
+                                      absl::FunctionRef<absl::StatusOr<Names>()> list) {
+  if (target.db_given) return Names{target.db};
+  absl::StatusOr<Names> listed = list();
+  if (absl::IsUnimplemented(listed.status())) {
+    return Invalid("the server is too old to list its databases; name one with --db");
+  }
+  ASSIGN_OR_RETURN(Names names, std::move(listed));
+  // Asking for the default one gives the error that fits the source.
+  if (names.empty()) names.emplace_back(kDefaultDatabase);
+  return names;
+}
+
+// Has `copy` fill a folder for each database, and moves them all into `dir` with one rename. So no
+// failure or crash leaves some of them to pass for all.
+absl::Status CopyTogether(
+    const Names& names, const fs::path& dir,
+    absl::FunctionRef<absl::Status(const std::string& name, const std::string& to)> copy) {
+  if (dir.empty()) return Invalid("the directory's name is empty");
+  ASSIGN_OR_RETURN(const Names held, ListFolder(dir));
+  if (!held.empty()) return Invalid("{} is not empty: it holds {}", dir.string(), Quote(held[0]));
+  const fs::path staging = PartialName(dir / kNamedFolder);
+  const absl::Cleanup discard = [&staging] {
+    std::error_code ignored;
+    fs::remove_all(staging, ignored);
+  };
+  for (const std::string& name : names) {
+    RETURN_IF_ERROR(Within(fmt::format("nothing was kept, since the database {} failed", name),
+                           copy(name, staging / FolderOf(name))));
+  }
+  return RenameDurably(staging, dir / kNamedFolder);
+}
+
+absl::Status BackUpOne(Target source, const std::string& name, const std::string& to) {
+  source.db = name;
+  if (!source.server.empty()) return Backup(source.client_options(), to);
+  ASSIGN_OR_RETURN(const Database database, OpenExisting(source));
+  return database.node->Backup(to);
+}
+
+absl::StatusOr<uint64_t> RestoreOne(const RecoveryArgs& args, const std::string& name,
+                                    const std::string& to) {
+  if (IsArchiveUrl(args.backup)) {
+    return RestoreFromArchive({args.backup, to, name, args.at, args.min_generation});
+  }
+  // A backup of one database is that database's own directory, whatever its name was.
+  if (!HasNamedDatabases(args.backup)) return Restore(args.backup, to, args.min_generation);
+  ASSIGN_OR_RETURN(const std::string from, DatabaseDir(args.backup, name));
+  return Restore(from, to, args.min_generation);
+}
+
+}  // namespace
+
+Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
+  ASSIGN_OR_RETURN(const Names names, ChooseDatabases(target, [&] {
+                     return target.server.empty() ? DatabasesIn(target.dir)
+                                                  : ListDatabases(target.client_options());
+                   }));
+  const auto copy = std::bind_front(BackUpOne, target);
+  RETURN_IF_ERROR(IsOneDatabase(target, names) ? copy(names[0], args.backup)
+                                               : CopyTogether(names, args.backup, copy));
+  Note(fmt::format("backed up {} ({}) to {}", Counted(names.size(), "database"),
+                   absl::StrJoin(names, ", "), args.backup));
+  return Exit::kSuccess;
+}
+
+Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
+  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "restore"));
+  const bool archived = IsArchiveUrl(args.backup);
+  if (args.at && !archived) return Invalid("--at is for an archive; a backup holds one index");
+  ASSIGN_OR_RETURN(const Names names, ChooseDatabases(target, [&] {
+                     return archived ? Names() : DatabasesIn(args.backup);
+                   }));
+  if (IsOneDatabase(target, names)) return NoteGeneration(dir, RestoreOne(args, names[0], dir));
+
+  std::vector<uint64_t> generations;
+  RETURN_IF_ERROR(CopyTogether(names, target.dir, [&](const auto& name, const auto& to) {
+    ASSIGN_OR_RETURN(generations.emplace_back(), RestoreOne(args, name, to));
+    return absl::OkStatus();
+  }));
+  for (size_t i = 0; i < names.size(); ++i) {
+    Note(fmt::format("the database {} is now the root of generation {}", names[i], generations[i]));
+  }
+  Note(fmt::format("serve them with --role root --dir {} --db {}", target.dir,
+                   absl::StrJoin(names, " --db ")));
+  return Exit::kSuccess;
+}
+
+Outcome RunPromote(const Target& target, const RecoveryArgs& args) {
+  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
+  return NoteGeneration(dir, Promote(dir, args.min_generation));
+}
+
+}  // namespace qs::program
