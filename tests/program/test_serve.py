@@ -197,3 +197,13 @@ def test_a_draining_server_is_not_ready_but_serves_until_a_second_signal(qs):
     assert server.get("/v1/kv/k").body == b"v"
     server.process.send_signal(signal.SIGTERM)
     assert server.process.wait(PATIENCE) == 2
+
+
+def test_max_age_limits_the_reads_that_set_none(qs, root):
+    qs("put", *root.target, "k", "v")
+    replica = qs.follow(root, "replica", max_age="1s")
+    eventually(lambda: replica.get("/v1/kv/k").status == 200)
+    root.stop()
+    eventually(lambda: replica.get("/v1/kv/k").status == 503)
+    qs.error("get", *replica.target, "k")
+    assert qs("get", *replica.target, "k", "--max-age", "1h") == b"v"
