@@ -83,3 +83,14 @@ def test_a_backup_that_is_killed_cannot_be_restored(qs):
     backup.wait()
     for choice in ((), ("--db", "dns")):
         assert "partial" in qs.error("restore", "copy", "--dir", "new", *choice)
+
+
+def test_a_backup_and_other_reads_change_no_file(qs):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in (qs.directory / "data").rglob("*")}
+
+    fill(qs)
+    before = files()
+    for command in ("backup copy", "get k", "scan", "export", "status", "verify", "watch"):
+        qs(*command.split(), *DIR)
+        assert files() == before, command

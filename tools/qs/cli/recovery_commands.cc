@@ -77,7 +77,7 @@ absl::Status CopyTogether(
 absl::Status BackUpOne(Target source, const std::string& name, const std::string& to) {
   source.db = name;
   if (!source.server.empty()) return Backup(source.client_options(), to);
-  ASSIGN_OR_RETURN(const Database database, OpenExisting(source));
+  ASSIGN_OR_RETURN(const Database database, OpenToRead(source));
   return database.node->Backup(to);
 }
 

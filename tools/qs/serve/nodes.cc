@@ -153,7 +153,6 @@ absl::Status CheckRootExists(const std::string& name, const Settings& settings) 
 
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Settings& settings,
                                                NodeOptions node) {
-  RETURN_IF_ERROR(CheckRootExists(name, settings));
   node.max_age = settings.max_age;
   const RetentionOptions retention = {.history = settings.history_retention,
                                       .log_age = settings.log_retention,
