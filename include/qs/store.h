@@ -58,7 +58,7 @@ struct StoreOptions {
   NodeOptions node = {};
   EtcdOptions etcd = {};
   ArchiveOptions archive = {};
-  // If false, a missing or empty `dir` is NotFound, unless the root is on etcd.
+  // If false, a missing or empty `dir` is NotFound or, on etcd, only joins a log that exists.
   bool create_if_missing = true;
 };
 

@@ -177,7 +177,8 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
   AddHousekeeper(*core, options.retention);
   if (archive) core->Add(NewArchiver(*core, archive, options.archive));
   SharedLog* const shared =
-      ledger ? &core->Add(std::make_unique<EtcdRoot>(*core, std::move(ledger), options.etcd))
+      ledger ? &core->Add(std::make_unique<EtcdRoot>(*core, std::move(ledger), options.etcd,
+                                                     options.create_if_missing))
              : nullptr;
   core->Add(std::make_unique<RootWriter>(*core, options.compression, shared));
 

@@ -19,7 +19,7 @@ namespace qs::internal {
 class EtcdRoot final : public Component, public SharedLog {
  public:
   // Without `may_create`, a root that holds no database only joins a log that another has started.
-  EtcdRoot(Core& core, std::unique_ptr<Ledger> ledger, EtcdOptions options, bool may_create = true);
+  EtcdRoot(Core& core, std::unique_ptr<Ledger> ledger, EtcdOptions options, bool may_create);
 
   void Start() override;
   void Served(const std::string& address, const std::string& database) override;

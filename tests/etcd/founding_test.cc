@@ -12,6 +12,23 @@ using enum absl::StatusCode;
 using ::testing::HasSubstr;
 using WrongEtcd = EtcdTest;
 
+TEST_F(WrongEtcd, ARootThatMayNotCreateOnlyJoins) {
+  const EtcdCluster etcd(1);
+  RootHost& joining = LaunchRootWith({.etcd = etcd.options(), .create_if_missing = false});
+  ASSERT_TRUE(Reports(joining, "qs init"));
+  joining.Restart();  // Its directory exists now, and still holds no database.
+  ASSERT_TRUE(Reports(joining, "qs init"));
+  EXPECT_THAT(joining->Get("k"), StatusIs(kUnavailable, HasSubstr("holds no log")));
+  EXPECT_FALSE(etcd.State().lineage.has_value());
+
+  const std::string dir = NewPath();
+  Must(Store::Open({dir}));
+  RootHost& first =
+      LaunchRootWith({.dir = dir, .etcd = etcd.options(), .create_if_missing = false});
+  Must(joining->WaitFor(Put(*first, "k", "v"), kPatience));
+  EXPECT_THAT(joining->Get("k"), Holds("v", 1));
+}
+
 TEST_F(WrongEtcd, NoLogIsStartedWhileTheMembersAreOfSeveralClusters) {
   const EtcdCluster ours(1);
   const EtcdCluster theirs(1);

@@ -55,6 +55,17 @@ def test_a_root_moves_onto_etcd_is_joined_and_is_outlived(qs, etcd):
     qs("put", "--dir", "b", "alone", "4")
 
 
+def test_an_empty_root_starts_no_database_on_an_etcd_that_holds_none(qs, etcd):
+    empty = qs.serve("empty", "--insecure", etcd=etcd)
+    eventually(lambda: "qs init" in empty.log())
+    assert empty.admin("/readyz").status == 503
+
+    qs("init", "--dir", "first")
+    qs.serve("first", "--insecure", etcd=etcd)
+    empty.wait_until_ready()
+    assert qs("put", *empty.target, "joined", "1").strip() == b"1"
+
+
 def test_a_root_finds_etcd_in_consul_and_remembers_it(qs, etcd, consul):  # noqa: F811
     host, port = etcd.split(":")
     service = json.dumps({"Name": "etcd", "Address": host, "Port": int(port)})
@@ -68,6 +79,7 @@ def test_a_root_finds_etcd_in_consul_and_remembers_it(qs, etcd, consul):  # noqa
             return False
 
     settings = {"etcd": "consul://etcd", "consul": f"http://{consul}"}
+    qs("init", "--dir", "root")
     root = qs.serve("root", "--insecure", **settings)
     eventually(lambda: send("register", service))
     root.wait_until_ready()
