@@ -28,7 +28,10 @@ class Chore {
     if (!status.ok()) {
       // A fault that takes long to reach, such as a damaged table, must not keep the disk busy.
       retry_at_ = Deadline::After(10 * start.elapsed());
-      if (status != last_ && !absl::IsCancelled(status)) {
+      // One fault may be worded anew each time, as when the message names a new file.
+      const bool news = status.code() != last_.code() || (status != last_ && quiet_until_.passed());
+      if (news && !absl::IsCancelled(status)) {
+        quiet_until_ = Deadline::After(absl::Minutes(1));
         core_.Log(LogLevel::kWarning, Message(Annotate(status, name_)));
       }
     }
@@ -46,6 +49,7 @@ class Chore {
   Mutex mu_;
   absl::Status last_ ABSL_GUARDED_BY(mu_);
   Deadline retry_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Deadline quiet_until_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
   Job job_;
 };
 

@@ -159,7 +159,8 @@ absl::Status Housekeeper::LimitHistory(Database& database, uint64_t most_bytes) 
   if (bytes <= most_bytes || bytes == reclaimed_.history_bytes) return absl::OkStatus();
   // Cutting a quarter more spreads the cost of the compaction over many writes.
   QS_ASSIGN_OR_RETURN(const Index horizon, HorizonLeaving(most_bytes / 4 * 3, database, core_));
-  if (horizon > database.bounds().horizon) {
+  if (horizon > database.bounds().horizon && reclaimed_.warn_at.passed()) {
+    reclaimed_.warn_at = Deadline::After(absl::Minutes(10));
     core_.Log(LogLevel::kWarning,
               fmt::format("history expires early, up to index {}, because {}", horizon,
                           most_bytes < retention_.history_bytes ? "the disk is nearly full"

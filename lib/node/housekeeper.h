@@ -43,6 +43,7 @@ class Housekeeper final : public Component {
     uint64_t history_bytes = 0;    // What the last cut left, if that was still too much.
     Deadline quiet_at = Deadline::Now();
     Deadline rested = Deadline::Now();
+    Deadline warn_at = Deadline::Now();
   } reclaimed_;
 
   // Apart, so that a long compaction holds up neither the bounds nor the saved age.
