@@ -49,11 +49,11 @@ absl::Status NeverCaughtUp(const std::string& dir) {
 // Opens a closed root's or replica's data, after reading all of it.
 absl::StatusOr<std::shared_ptr<Database>> OpenChecked(const std::string& dir, const char* remedy) {
   QS_RETURN_IF_ERROR(internal::StartRocksDbThreads());
-  const absl::StatusOr<Role> role = DirectoryRole(dir);
-  QS_RETURN_IF_ERROR(internal::WithRemedy(role.status(), remedy));
-  if (*role == Role::kProxy) return NotFull(dir);
+  const absl::StatusOr<Marker> marker = Directory::ReadMarker(dir);
+  QS_RETURN_IF_ERROR(internal::WithRemedy(marker.status(), remedy));
+  if (marker->role == Role::kProxy) return NotFull(dir);
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
-                      Directory::Open(dir, *role, nullptr));
+                      Directory::Open(dir, marker->role, nullptr));
   if (directory->marker().data == 0 && directory->damage().ok()) return NeverCaughtUp(dir);
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database,
                       Database::Open(directory, ToolOptions(remedy), Database::Scrutiny::kAllData));
@@ -147,11 +147,15 @@ absl::Status Node::Backup(const std::string& dir) {
 }
 
 absl::StatusOr<Role> DirectoryRole(const std::string& dir) {
-  QS_ASSIGN_OR_RETURN(const Marker marker, Directory::ReadMarker(dir));
-  return marker.role;
+  const absl::StatusOr<Marker> marker = Directory::ReadMarker(dir);
+  if (marker.ok()) return marker->role;
+  return internal::WithRemedy(
+      marker.status(), fmt::format("a follower mends itself when it is started; for a root, {}",
+                                   internal::kRootRemedy));
 }
 
 absl::StatusOr<RetentionOptions> DirectoryRetention(const std::string& dir) {
+  QS_RETURN_IF_ERROR(DirectoryRole(dir).status());
   QS_ASSIGN_OR_RETURN(const std::unique_ptr<Directory> directory, Directory::Inspect(dir));
   return internal::RecallRetention(*directory).value_or(kKeepEverything);
 }

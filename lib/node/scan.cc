@@ -14,6 +14,12 @@ namespace {
 constexpr size_t kPageItems = 256;
 constexpr size_t kPageBytes = size_t{1} << 20;
 
+// The first key beyond the range; empty if there is none.
+std::string EndOf(const ScanOptions& options) {
+  const std::string end = PrefixEnd(options.prefix);
+  return end.empty() || (!options.end.empty() && options.end < end) ? options.end : end;
+}
+
 class LocalScan final : public ItemSource {
  public:
   LocalScan(std::shared_ptr<PinnedView> view, ScanOptions options)
@@ -21,8 +27,11 @@ class LocalScan final : public ItemSource {
         core_(&view_->core()),
         options_(std::move(options)),
         errand_(Errand::Of(options_.read)),
+        end_(EndOf(options_)),
         left_(options_.limit == 0 ? UINT64_MAX : options_.limit),
-        next_(std::max(options_.prefix, options_.begin)) {}
+        next_(std::max(options_.prefix, options_.begin)) {
+    if (!end_.empty() && next_ >= end_) left_ = 0;
+  }
 
   absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
     if (left_ == 0 && page_.empty() && failure_.ok() && !core_->closed()) {
@@ -37,20 +46,16 @@ class LocalScan final : public ItemSource {
   Index index() const override { return view_->index(); }
 
  private:
-  bool InRange(std::string_view key) const {
-    return key.starts_with(options_.prefix) && (options_.end.empty() || key < options_.end);
-  }
-
   // Each page has an iterator of its own, since one that is kept also keeps write buffers and
   // files.
   absl::Status ReadPage(const View& view) {
     std::vector<StoredItem> items;
     Engine::Iterator it = view.database->engine().NewIterator(Column::kData, view.snapshot,
-                                                              !options_.read.fill_cache);
+                                                              !options_.read.fill_cache, end_);
     size_t bytes = 0;
     for (it.Seek(next_);; it.Next()) {
       QS_RETURN_IF_ERROR(it.status());
-      if (!it.valid() || !InRange(it.key())) {
+      if (!it.valid()) {
         left_ = 0;
         break;
       }
@@ -78,6 +83,7 @@ class LocalScan final : public ItemSource {
   Core* const core_;  // Kept alive by the view.
   const ScanOptions options_;
   const Errand errand_;  // Owns the traceparent, which options_ only views.
+  const std::string end_;
   uint64_t left_;
   std::string next_;  // Where the next page starts.
   PendingItems page_;

@@ -148,8 +148,9 @@ absl::StatusOr<uint64_t> ValueCache::FetchPrefix(const Database& database,
   std::vector<Wanted> page;
   uint64_t page_bytes = 0;
   uint64_t without_room = 0;
-  Engine::Iterator it = database.engine().NewIterator(Column::kData, nullptr, /*bulk=*/true);
-  for (it.Seek(prefix); it.valid() && it.key().starts_with(prefix); it.Next()) {
+  Engine::Iterator it =
+      database.engine().NewIterator(Column::kData, nullptr, /*bulk=*/true, PrefixEnd(prefix));
+  for (it.Seek(prefix); it.valid(); it.Next()) {
     if (core_.closed()) return ClosedError();
     QS_ASSIGN_OR_RETURN(const std::optional<StoredEntry> entry, database.Find(it.key()));
     if (!entry || !entry->fetched) continue;

@@ -26,8 +26,6 @@ namespace qs::internal {
 // prints nor aborts in it. Fails if there are too few threads for gRPC, and may then be tried
 // again.
 absl::Status StartGrpc();
-// For callers that come after a StartGrpc that succeeded.
-inline void PrepareGrpc() { StartGrpc().IgnoreError(); }
 
 gpr_timespec ToGrpc(Deadline deadline);
 

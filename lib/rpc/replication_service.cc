@@ -1,12 +1,14 @@
 #include "lib/base/status.h"
 #include "lib/replication/feed.h"
+#include "lib/rpc/limited_replies.h"
 #include "lib/rpc/services.h"
 #include "qs/v1/replication.grpc.pb.h"
 
 namespace qs::internal {
 namespace {
 
-class ReplicationService final : public v1::Replication::Service {
+class ReplicationService final
+    : public v1::Replication::WithStreamedUnaryMethod_Fetch<v1::Replication::Service> {
  public:
   explicit ReplicationService(const Reception& reception) : reception_(reception) {}
 
@@ -24,15 +26,21 @@ class ReplicationService final : public v1::Replication::Service {
     });
   }
 
-  grpc::Status Fetch(grpc::ServerContext* context, const v1::FetchRequest* request,
-                     v1::FetchReply* reply) override {
+  grpc::Status StreamedFetch(
+      grpc::ServerContext* context,
+      grpc::ServerUnaryStreamer<v1::FetchRequest, v1::FetchReply>* call) override {
     return reception_.Serve(*context, Right::kRead, [&](const Publisher& publisher) {
-      return publisher.Fetch(*request, *reply);
+      return ReplyOnce(limiter_, *context, *publisher.core(), *call,
+                       [&](const v1::FetchRequest& request, v1::FetchReply& reply) {
+                         return publisher.Fetch(request, reply);
+                       });
     });
   }
 
  private:
   const Reception& reception_;
+  // Not the data service's: a relay's own readers may hold that one while they wait for a fetch.
+  ReadLimiter limiter_;
 };
 
 }  // namespace

@@ -159,7 +159,6 @@ class GrpcServer final : public Server {
 
  private:
   absl::Status Serve(const TlsOptions& tls) {
-    PrepareGrpc();
     data_ = NewDataService(*reception_);
     replication_ = NewReplicationService(*reception_);
     const Logger log = gate_.Wrap(

@@ -56,6 +56,13 @@ struct OpenMode {
 
 absl::Status ToStatus(const rocksdb::Status& status);
 
+// The first key beyond all that start with `prefix`; empty if there is none.
+inline std::string PrefixEnd(std::string prefix) {
+  prefix.erase(prefix.find_last_not_of('\xff') + 1);
+  if (!prefix.empty()) ++prefix.back();
+  return prefix;
+}
+
 // Thread-safe. It must outlive its snapshots, iterators, write sets and table writers.
 class Engine {
  public:

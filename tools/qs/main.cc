@@ -270,9 +270,11 @@ class CommandLine {
         Add("topology", "Draw the replication tree below a server; ask the root for all of it",
             "qs topology --server unix:root.sock\n  qs topology --server unix:root.sock --dot | "
             "dot -Tsvg > tree.svg");
-    topology.add_flag("--dot", Bind(topology, RunTopology).dot, "Print Graphviz");
+    TopologyArgs& topology_args = Bind(topology, RunTopology);
+    topology.add_flag("--dot", topology_args.dot, "Print Graphviz");
+    topology.add_flag("--json", topology_args.json, kJsonLines)->excludes("--dot");
 
-    CLI::App& verify = Add("verify", "Check every value, and compare two nodes",
+    CLI::App& verify = Add("verify", "Check every file and value, and compare two nodes",
                            "qs verify --server unix:root.sock --against unix:proxy.sock");
     VerifyArgs& verify_args = Bind(verify, RunVerify);
     AddText(verify, "--against", verify_args.against_server, "ADDR", "Compare with this server")
@@ -297,6 +299,10 @@ class CommandLine {
 
     CLI::App& promote = Add("promote", "Make a stopped replica the root", "qs promote --dir data");
     AddNumber(promote, "--min-generation", Bind(promote, RunPromote).min_generation, generation);
+
+    CLI::App& repair = Add("repair", "Save what is left of a damaged root, as a last resort",
+                           "qs repair --dir data");
+    AddNumber(repair, "--min-generation", Bind(repair, RunRepair).min_generation, generation);
   }
 
   void AddServe() {

@@ -93,6 +93,7 @@ Outcome RunStatus(const Target& target, const StatusArgs& args);
 
 struct TopologyArgs {
   bool dot = false;
+  bool json = false;
 };
 Outcome RunTopology(const Target& target, const TopologyArgs& args);
 
@@ -103,13 +104,18 @@ struct VerifyArgs {
 Outcome RunVerify(const Target& target, const VerifyArgs& args);
 
 struct RecoveryArgs {
-  std::string backup;  // Not for promote.
+  std::string backup;  // Not for promote or repair.
   uint64_t min_generation = 0;
   std::optional<Index> at;  // Only for a restore from an archive.
 };
 Outcome RunBackup(const Target& target, const RecoveryArgs& args);
 Outcome RunRestore(const Target& target, const RecoveryArgs& args);
 Outcome RunPromote(const Target& target, const RecoveryArgs& args);
+Outcome RunRepair(const Target& target, const RecoveryArgs& args);
+// The database's directory, for a command that cannot work through a server.
+absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view command);
+// Says that `dir` has become a root.
+Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& generation);
 
 struct WorkingSetArgs {
   std::string file;

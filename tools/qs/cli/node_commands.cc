@@ -25,9 +25,13 @@ std::string StatusJson(const Target& target, const NodeStats& stats) {
       .Text("upstream", stats.upstream)
       .Text("upstream_error", stats.upstream_error)
       .Text("storage_error", stats.storage_error)
+      .Text("damage", stats.damage)
       .Text("replicas", absl::StrJoin(replicas, ","))
       .Number("replicas_healthy", healthy);
-  for (const StatField& field : StatFields()) object.Number(field.name, stats.*field.member);
+  for (const StatField& field : StatFields()) {
+    const bool unknown = field.member == &NodeStats::lag_entries && stats.lag_unknown();
+    object.Raw(field.name, unknown ? "null" : std::to_string(stats.*field.member));
+  }
   return object.ToLine();
 }
 
@@ -48,7 +52,7 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
   if (position.role != Role::kRoot || position.age != absl::ZeroDuration()) {  // Or on etcd.
 
     add("age", RoundedDuration(position.age));
-    add("lag", Counted(stats.lag_entries, "write"));
+    add("lag", stats.lag_unknown() ? "unknown" : Counted(stats.lag_entries, "write"));
     add("upstream", stats.upstream.empty() ? "none" : stats.upstream);
   }
   if (position.role == Role::kProxy) {
@@ -69,7 +73,9 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
                                     : "set aside: " + replica.last_error));
   }
   if (!stats.upstream_error.empty()) add("upstream error", stats.upstream_error);
-  if (!stats.storage_error.empty()) add("storage error", stats.storage_error);
+  if (!stats.damage.empty()) add("damage", stats.damage);
+  if (!stats.storage_error.empty() && stats.storage_error != stats.damage)
+    add("storage error", stats.storage_error);
   return text;
 }
 

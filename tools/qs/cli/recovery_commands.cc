@@ -22,20 +22,6 @@ namespace fs = std::filesystem;
 
 using Names = std::vector<std::string>;
 
-absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view command) {
-  if (target.dir.empty()) {
-    return Invalid("{} works on a directory that no server has open; use --dir", command);
-  }
-  return DatabaseDir(target.dir, target.db);
-}
-
-Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& generation) {
-  RETURN_IF_ERROR(generation.status());
-  Note(fmt::format("{} is now the root of generation {}; serve it with --role root", dir,
-                   *generation));
-  return Exit::kSuccess;
-}
-
 // Otherwise the copy needs names, and so has the layout of a directory with named databases.
 bool IsOneDatabase(const Target& target, const Names& names) {
   return target.db_given || names == Names{std::string(kDefaultDatabase)};
@@ -93,6 +79,20 @@ absl::StatusOr<uint64_t> RestoreOne(const RecoveryArgs& args, const std::string&
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view command) {
+  if (target.dir.empty()) {
+    return Invalid("{} works on a directory that no server has open; use --dir", command);
+  }
+  return DatabaseDir(target.dir, target.db);
+}
+
+Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& generation) {
+  RETURN_IF_ERROR(generation.status());
+  Note(fmt::format("{} is now the root of generation {}; serve it with --role root", dir,
+                   *generation));
+  return Exit::kSuccess;
+}
 
 Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
   ASSIGN_OR_RETURN(const Names names, ChooseDatabases(target, [&] {

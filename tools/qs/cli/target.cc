@@ -158,7 +158,11 @@ absl::Status CheckExists(const Target& target) {
 absl::StatusOr<Database> OpenToWrite(const Target& target) {
   if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
   ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
-  return AsDatabase(Store::Open({.dir = dir, .node = CommandNodeOptions()}));
+  absl::StatusOr<RetentionOptions> retention = DirectoryRetention(dir);
+  if (absl::IsNotFound(retention.status())) retention = RetentionOptions();
+  RETURN_IF_ERROR(retention.status());
+  return AsDatabase(
+      Store::Open({.dir = dir, .retention = *retention, .node = CommandNodeOptions()}));
 }
 
 }  // namespace qs::program

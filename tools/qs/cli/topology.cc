@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "cli/commands.h"
+#include "formats/json.h"
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -20,7 +21,8 @@ std::string State(const TreeNode& node, bool lag_unknown) {
       lag_unknown ? "unknown" : std::to_string(node.lag_entries), RoundedDuration(node.age));
 }
 
-std::string AsText(std::vector<TreeNode> tree, bool lag_unknown) {
+std::string AsText(const std::vector<TreeNode>& unsorted, bool lag_unknown) {
+  std::vector<TreeNode> tree = unsorted;
   std::sort(tree.begin() + 1, tree.end(), [](const TreeNode& a, const TreeNode& b) {
     return std::tie(a.role, a.name) < std::tie(b.role, b.name);
   });
@@ -61,14 +63,32 @@ std::string AsGraphviz(const std::vector<TreeNode>& tree, bool lag_unknown) {
   return dot + "}\n";
 }
 
+std::string AsJson(const std::vector<TreeNode>& tree, bool lag_unknown) {
+  std::string lines;
+  for (const TreeNode& node : tree) {
+    JsonObject object;
+    object.Text("id", fmt::format("{:016x}", node.id))
+        .Raw("parent", node.parent == 0 ? "null" : fmt::format("\"{:016x}\"", node.parent))
+        .Text("name", node.name)
+        .Text("role", RoleName(node.role))
+        .Number("index", node.index)
+        .Raw("lag_entries", lag_unknown ? "null" : std::to_string(node.lag_entries))
+        .Real("age_seconds", absl::ToDoubleSeconds(node.age))
+        .Real("round_trip_seconds", absl::ToDoubleSeconds(node.round_trip))
+        .Bool("lost", node.lost);
+    lines += object.ToLine();
+  }
+  return lines;
+}
+
 }  // namespace
 
 Outcome RunTopology(const Target& target, const TopologyArgs& args) {
   ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
   if (stats.tree.empty()) return absl::DataLossError("the server described no node");
-  RETURN_IF_ERROR(Print(args.dot ? AsGraphviz(stats.tree, stats.lag_unknown())
-                                 : AsText(stats.tree, stats.lag_unknown())));
+  const auto format = args.dot ? AsGraphviz : args.json ? AsJson : AsText;
+  RETURN_IF_ERROR(Print(format(stats.tree, stats.lag_unknown())));
   if (!stats.upstream.empty()) Note("the tree goes on above this node, at " + stats.upstream);
   return Exit::kSuccess;
 }

@@ -1,5 +1,6 @@
 #include "serve/admin_routes.h"
 
+#include <limits>
 #include <vector>
 
 #include "prometheus/metric_family.h"
@@ -62,13 +63,14 @@ void AddNode(const std::string& database, const NodeStats& stats, Scrape& scrape
                absl::ToDoubleSeconds(position.age));
   scrape.Gauge("upstream_failing", "1 while following the upstream fails.", db,
                !stats.upstream_error.empty());
-  scrape.Gauge("storage_failing", "1 if the last write to disk failed.", db,
+  scrape.Gauge("storage_failing", "1 while the node cannot write to its disk.", db,
                !stats.storage_error.empty());
-  scrape.Gauge("damaged", "1 while the database's data is damaged.", db,
-               position.damaged || !stats.damage.empty());
+  scrape.Gauge("damaged", "1 while the database's data is damaged.", db, position.damaged);
   for (const StatField& field : StatFields()) {
     if (field.counter) {
       scrape.Counter(field.name, field.help, db, stats.*field.member);
+    } else if (field.member == &NodeStats::lag_entries && stats.lag_unknown()) {
+      scrape.Gauge(field.name, field.help, db, std::numeric_limits<double>::quiet_NaN());
     } else if (field.member == &NodeStats::filter_bits) {
       // Prometheus measures in bytes.
       scrape.Gauge("filter_bytes", "The size of the key filter.", db, stats.filter_bits / 8);

@@ -141,7 +141,7 @@ std::vector<Setting> MakeTable() {
       {"etcd-log-limit", Size{&S::etcd_log_limit_bytes, 1}, "root",
        "Hold up writes while etcd has more of the log than this."},
       {"etcd-keep-history", Switch{&S::etcd_keep_history}, "root",
-       "Leave compacting etcd to others who use it."},
+       "Never compact etcd, even if qs has it to itself."},
 
       {"access-log", Text{&S::access_log, "FILE"}, kNodes,
        "Append the key of each read that finds a value, for qs working-set."},
