@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -35,6 +36,9 @@ bool IsArchiveUrl(std::string_view address);
 
 // Checks the URL, the environment and the profile, without using the network.
 absl::Status ValidateArchiveUrl(const std::string& url);
+
+// The names of the databases in an archive, in order. It lists every object under the URL.
+absl::StatusOr<std::vector<std::string>> ListArchivedDatabases(const std::string& url);
 
 struct ArchiveRestoreOptions {
   std::string url = {};

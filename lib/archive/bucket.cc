@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "lib/archive/format.h"
 #include "lib/base/status.h"
 #include "qs/archive.h"
 #include "qs/security.h"
@@ -23,16 +24,11 @@ bool IsBucketName(const std::string& name) {
          });
 }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<Bucket>> Bucket::Open(const std::string& url,
-                                                     const std::string& database) {
-  QS_RETURN_IF_ERROR(ValidateDatabaseName(database));
-  if (absl::StrContains(database + "/", "/CURRENT/")) {
-    return absl::InvalidArgumentError("no part of an archived database's name may be CURRENT");
-  }
+// `folder` is empty or ends with a slash.
+absl::StatusOr<std::shared_ptr<Bucket>> OpenFolder(const std::string& url,
+                                                   const std::string& folder) {
   if (absl::StartsWithIgnoreCase(url, "file:///")) {
-    return OpenFileBucket(fmt::format("{}/{}/", url.substr(kFile.size()), database));
+    return OpenFileBucket(fmt::format("{}/{}", url.substr(kFile.size()), folder));
   }
   std::vector<std::string> parts;
   if (absl::StartsWithIgnoreCase(url, kS3)) {
@@ -47,8 +43,19 @@ absl::StatusOr<std::shared_ptr<Bucket>> Bucket::Open(const std::string& url,
               "profile"
             : Quote(url) + " is not an archive; write s3://BUCKET/PREFIX or file:///DIR");
   }
-  parts.push_back(database + "/");
+  parts.push_back(folder);
   return OpenS3Bucket(parts[0], absl::StrJoin(parts.begin() + 1, parts.end(), "/"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Bucket>> Bucket::Open(const std::string& url,
+                                                     const std::string& database) {
+  QS_RETURN_IF_ERROR(ValidateDatabaseName(database));
+  if (absl::StrContains(database + "/", "/CURRENT/")) {
+    return absl::InvalidArgumentError("no part of an archived database's name may be CURRENT");
+  }
+  return OpenFolder(url, database + "/");
 }
 
 }  // namespace internal
@@ -60,6 +67,21 @@ bool IsArchiveUrl(std::string_view address) {
 
 absl::Status ValidateArchiveUrl(const std::string& url) {
   return internal::Bucket::Open(url, std::string(kDefaultDatabase)).status();
+}
+
+absl::StatusOr<std::vector<std::string>> ListArchivedDatabases(const std::string& url) {
+  QS_ASSIGN_OR_RETURN(const auto top, internal::OpenFolder(url, ""));
+  const internal::Halt never;
+  QS_ASSIGN_OR_RETURN(const auto objects, top->List({.nested = true}, {never, /*attempts=*/8}));
+  const std::string mark = fmt::format("/{}", internal::kCurrent);
+  std::vector<std::string> names;
+  for (const internal::Bucket::Listed& object : objects) {
+    if (!object.name.ends_with(mark)) continue;
+    std::string name = object.name.substr(0, object.name.size() - mark.size());
+    if (ValidateDatabaseName(name).ok()) names.push_back(std::move(name));
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 }  // namespace qs

@@ -35,6 +35,7 @@ class Bucket {
   struct Names {
     std::string prefix = {};
     std::string after = {};  // Only those that sort after this.
+    bool nested = false;     // Also those in the folders below, as FOLDER/NAME.
   };
 
   // Does not use the network.
@@ -56,7 +57,6 @@ class Bucket {
                                      const Patience& /*patience*/) {
     return absl::UnimplementedError("this bucket keeps no versions");
   }
-  // Without the objects of databases nested under this one.
   virtual absl::StatusOr<std::vector<Listed>> List(const Names& names,
                                                    const Patience& patience) = 0;
 };

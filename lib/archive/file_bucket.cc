@@ -36,8 +36,9 @@ class FileBucket final : public Bucket {
   }
 
   absl::StatusOr<std::vector<Listed>> List(const Names& names, const Patience& patience) override {
-    const auto files = Retry<absl::StatusOr<std::vector<FileInfo>>>(
-        patience, [&] { return ListFiles(folder_, names.prefix); });
+    const auto files = Retry<absl::StatusOr<std::vector<FileInfo>>>(patience, [&] {
+      return (names.nested ? ListFilesBelow : ListFiles)(folder_, names.prefix);
+    });
     std::vector<Listed> all;
     if (absl::IsNotFound(files.status())) return all;
     QS_RETURN_IF_ERROR(files.status());

@@ -45,6 +45,32 @@ absl::Status SyncFolder(const std::string& path) {
   return folder.Sync();
 }
 
+absl::StatusOr<std::vector<FileInfo>> List(const std::string& folder, std::string_view prefix,
+                                           bool nested) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> dir(opendir(folder.c_str()), closedir);
+  QS_RETURN_IF_ERROR(Check(dir != nullptr, "list", folder));
+  std::vector<FileInfo> files;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream.
+  for (errno = 0; const dirent* entry = readdir(dir.get()); errno = 0) {
+    if (!std::string_view(entry->d_name).starts_with(prefix)) continue;
+    struct stat info = {};
+    const bool examined = fstatat(dirfd(dir.get()), entry->d_name, &info, 0) == 0;
+    QS_RETURN_IF_ERROR(Check(examined || errno == ENOENT, "list", folder));
+    if (examined && S_ISREG(info.st_mode)) files.push_back(ToInfo(entry->d_name, info));
+    const std::string_view name = entry->d_name;
+    if (!nested || !S_ISDIR(info.st_mode) || name == "." || name == ".." || name == "lost+found")
+      continue;
+    QS_ASSIGN_OR_RETURN(std::vector<FileInfo> below,
+                        List(fmt::format("{}{}/", folder, name), "", nested));
+    for (FileInfo& file : below) {
+      file.name = fmt::format("{}/{}", name, file.name);
+      files.push_back(std::move(file));
+    }
+  }
+  QS_RETURN_IF_ERROR(Check(errno == 0, "list", folder));
+  return files;
+}
+
 }  // namespace
 
 absl::StatusOr<File> File::Open(const std::string& path, int flags) {
@@ -117,19 +143,12 @@ absl::Status CreateFolder(const std::string& path) {
 
 absl::StatusOr<std::vector<FileInfo>> ListFiles(const std::string& folder,
                                                 std::string_view prefix) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> dir(opendir(folder.c_str()), closedir);
-  QS_RETURN_IF_ERROR(Check(dir != nullptr, "list", folder));
-  std::vector<FileInfo> files;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream.
-  for (errno = 0; const dirent* entry = readdir(dir.get()); errno = 0) {
-    if (!std::string_view(entry->d_name).starts_with(prefix)) continue;
-    struct stat info = {};
-    const bool examined = fstatat(dirfd(dir.get()), entry->d_name, &info, 0) == 0;
-    QS_RETURN_IF_ERROR(Check(examined || errno == ENOENT, "list", folder));
-    if (examined && S_ISREG(info.st_mode)) files.push_back(ToInfo(entry->d_name, info));
-  }
-  QS_RETURN_IF_ERROR(Check(errno == 0, "list", folder));
-  return files;
+  return List(folder, prefix, /*nested=*/false);
+}
+
+absl::StatusOr<std::vector<FileInfo>> ListFilesBelow(const std::string& folder,
+                                                     std::string_view prefix) {
+  return List(folder, prefix, /*nested=*/true);
 }
 
 absl::Status ReplaceFile(const std::string& folder, const std::string& name,

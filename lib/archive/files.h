@@ -50,6 +50,9 @@ absl::Status CreateFolder(const std::string& path);
 // The regular files whose names start with `prefix`: all of them, or an error.
 absl::StatusOr<std::vector<FileInfo>> ListFiles(const std::string& folder,
                                                 std::string_view prefix = "");
+// As ListFiles, with those in the folders below as FOLDER/NAME. `folder` ends with a slash.
+absl::StatusOr<std::vector<FileInfo>> ListFilesBelow(const std::string& folder,
+                                                     std::string_view prefix);
 // Atomically and durably, by way of NAME.tmp.
 absl::Status ReplaceFile(const std::string& folder, const std::string& name,
                          std::string_view bytes);

@@ -132,16 +132,16 @@ class S3Bucket final : public Bucket {
     for (std::string token;;) {
       // Sorted, since libcurl signs the query as it stands.
       const std::string url = fmt::format(
-          "{}?{}delimiter=%2F&list-type=2&prefix={}{}", root_,
+          "{}?{}{}list-type=2&prefix={}{}", root_,
           token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&",
-          UrlEscape(folder_ + names.prefix),
+          names.nested ? "" : "delimiter=%2F&", UrlEscape(folder_ + names.prefix),
           names.after.empty() ? "" : "&start-after=" + UrlEscape(folder_ + names.after));
       QS_ASSIGN_OR_RETURN(const HttpReply reply, Send({.url = url}, "s3:ListBucket", patience));
       const std::vector<absl::string_view> items = absl::StrSplit(reply.body, "<Contents>");
       bool intact = absl::StrContains(reply.body, "</ListBucketResult>");
       for (size_t i = 1; i < items.size(); ++i) {
         const std::string key = XmlElement(items[i], "Key");
-        Listed& listed = all.emplace_back(Listed{key.substr(key.rfind('/') + 1), {}});
+        Listed& listed = all.emplace_back(Listed{NameOf(key), {}});
         intact &= absl::ParseTime(absl::RFC3339_full, XmlElement(items[i], "LastModified"),
                                   &listed.modified, nullptr) &&
                   absl::SimpleAtoi(XmlElement(items[i], "Size"), &listed.size);
@@ -155,6 +155,13 @@ class S3Bucket final : public Bucket {
   }
 
  private:
+  // By counting slashes, since XML's escapes change the length of the folder's name.
+  std::string NameOf(const std::string& key) const {
+    const int depth = static_cast<int>(std::ranges::count(folder_, '/'));
+    const std::vector<std::string> parts = absl::StrSplit(key, absl::MaxSplits('/', depth));
+    return parts.back();
+  }
+
   std::string UrlOf(const std::string& name) const {
     return root_ + absl::StrReplaceAll(UrlEscape(folder_ + name), {{"%2F", "/"}});
   }

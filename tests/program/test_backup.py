@@ -39,6 +39,19 @@ def test_every_database_is_backed_up_and_restored(qs, source, names):
         assert qs("put", "--dir", "new", "--db", name, "k", "newer") == b"2\n"
 
 
+@pytest.mark.parametrize("kind", ["file", "s3"])
+def test_every_database_of_an_archive_is_restored(qs, request, kind):
+    url = request.getfixturevalue("bucket").url if kind == "s3" else f"file://{qs.directory}/a"
+    names = (*NAMES, "team")
+    fill(qs, names)
+    server = serve(qs, names=names, archive=url, archive_interval="50ms")
+    eventually(lambda: all(server.metric("qs_archive_index", name) for name in names))
+    server.stop()
+    assert "--db" in qs.error("restore", url, "--dir", "new", "--at", "1")
+    qs("restore", url, "--dir", "new")
+    assert_holds(qs, "new", names)
+
+
 def test_db_chooses_one(qs):
     fill(qs)
     qs("backup", *DIR, "all")

@@ -112,10 +112,15 @@ Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
   const bool archived = IsArchiveUrl(args.backup);
   if (args.at && !archived) return Invalid("--at is for an archive; a backup holds one index");
   ASSIGN_OR_RETURN(const Names names, ChooseDatabases(target, [&] {
-                     return archived ? Names() : DatabasesIn(args.backup);
+                     return archived ? ListArchivedDatabases(args.backup)
+                                     : DatabasesIn(args.backup);
                    }));
   if (IsOneDatabase(target, names)) return NoteGeneration(dir, RestoreOne(args, names[0], dir));
 
+  if (args.at && names.size() > 1) {
+    return Invalid("--at is an index of one database; name one of {} with --db",
+                   absl::StrJoin(names, ", "));
+  }
   std::vector<uint64_t> generations;
   RETURN_IF_ERROR(CopyTogether(names, target.dir, [&](const auto& name, const auto& to) {
     ASSIGN_OR_RETURN(generations.emplace_back(), RestoreOne(args, name, to));
