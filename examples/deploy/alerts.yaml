@@ -38,6 +38,11 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.db }} on {{ $labels.instance }} stays damaged; see qs status"
+      - alert: QsDeposed
+        expr: qs_deposed_by > 0
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.db }} on {{ $labels.instance }} is a deposed root; make it a replica"
       - alert: QsNotServing
         expr: qs_serving == 0 unless on (instance) (qs_ready == 0 or qs_damaged == 1)
         for: 10m

@@ -35,6 +35,10 @@ struct ClientOptions {
 // timeout, but at least a second, or half of a timeout below two. A write looks for a root that has
 // room for it until `timeout`. Among roots on etcd it is sent again when its outcome is unknown,
 // and commits at most once.
+//
+// It writes only to the highest generation that its addresses show, and deposes a root of an
+// earlier one. Where two promotes or restores made the same generation, writes fail with
+// FailedPrecondition, and reads never cross from one to the other.
 class Client : public Reader, public Writer {
  public:
   // Checks the options and never waits for the network.

@@ -32,10 +32,15 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir);
 // and returns that generation. Followers that are ahead of it resync, losing the writes it lacks.
 // It reads all the data first, and refuses a damaged copy with DataLoss.
 //
-// The generation is one more than the directory's, and at least `min_generation`. Set that when
-// the directory predates an earlier promote: followers refuse a generation that is not above
-// theirs.
+// The generation is one more than the directory's, or than the one that deposed it, and at least
+// `min_generation`. If the directory predates another promote, the two may get the same number.
+// Followers, clients and archives then refuse to mix them, until one is promoted again.
 absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation = 0);
+
+// The same for a running replica, or a root that is not on etcd, which serves reads throughout. It
+// takes one address and the right to write, and waits while the node reads all its data. The node
+// then takes writes through its Server, and its directory opens only as a Store.
+absl::StatusOr<uint64_t> Promote(const ClientOptions& server, uint64_t min_generation = 0);
 
 // Copies a backup into `dir`, which must be missing or empty, checks the copy and promotes it.
 // The backup is not changed.

@@ -37,6 +37,10 @@ class Replica final : public Node {
  public:
   // Never waits for the network. A new replica answers Unavailable until it has caught up; after
   // that it serves what it holds, connected or not. Refuses directories as Store::Open does.
+  //
+  // With upstreams it also takes the directory of a root that a later generation has replaced. If
+  // that root was never told so, Open asks the upstreams, for a few seconds at most. Writes that
+  // the later generation lacks are kept in a folder "set-aside.*" there, which the log names.
   static absl::StatusOr<std::unique_ptr<Replica>> Open(const ReplicaOptions& options);
 
  private:

@@ -81,6 +81,7 @@ struct NodeStats {
   uint64_t filter_rebuilds = 0;
   uint64_t commits = 0;
   uint64_t repairs = 0;
+  uint64_t deposed_by = 0;
 
   uint64_t lag_entries = 0;
   uint64_t snapshots_loaded = 0;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lib/api/exit.h"
+#include "lib/api/rejoin.h"
 #include "lib/archive/archive_link.h"
 #include "lib/archive/archiver.h"
 #include "lib/base/address.h"
@@ -21,6 +22,7 @@
 #include "lib/replication/follower.h"
 #include "lib/rpc/connection.h"
 #include "lib/rpc/grpc_link.h"
+#include "lib/rpc/parent_notifier.h"
 #include "lib/storage/runtime.h"
 
 namespace qs {
@@ -181,6 +183,9 @@ absl::StatusOr<std::unique_ptr<Store>> OpenStore(const StoreOptions& options,
                                                      options.create_if_missing))
              : nullptr;
   core->Add(std::make_unique<RootWriter>(*core, options.compression, shared));
+  if (shared == nullptr) {
+    core->Add(std::make_unique<ParentNotifier>(*core, options.peer_security, std::nullopt));
+  }
 
   return Start<Store>(core);
 }
@@ -193,6 +198,7 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
   QS_RETURN_IF_ERROR(ValidateDatabaseName(options.database));
   QS_ASSIGN_OR_RETURN(auto upstreams, Dial(options.upstreams, options, surroundings));
   QS_ASSIGN_OR_RETURN(const auto archive, OpenArchive(options.archive, options.database));
+  QS_RETURN_IF_ERROR(RejoinIfReplaced(options, surroundings));
   // With nothing to follow, this is also the way to read a closed root that is on etcd.
   const bool on_etcd =
       options.upstreams.empty() && Directory::ReadMarker(options.dir).value_or(Marker()).etcd != 0;
@@ -206,6 +212,11 @@ absl::StatusOr<std::unique_ptr<Replica>> OpenReplica(const ReplicaOptions& optio
   AddHousekeeper(*core, options.retention);
   if (archive) core->Add(NewArchiver(*core, archive, options.archive));
   core->Add(std::make_unique<Follower>(*core, std::move(upstreams), options.follow, std::nullopt));
+  // These two have work only after a promote.
+  if (!on_etcd) {
+    core->Add(std::make_unique<RootWriter>(*core, CompressionOptions()));
+    core->Add(std::make_unique<ParentNotifier>(*core, options.security, options.database));
+  }
   return Start<Replica>(core);
 }
 

@@ -10,9 +10,13 @@
 #include "lib/node/core.h"
 #include "lib/node/node_access.h"
 #include "lib/node/retention.h"
+#include "lib/replication/last_parent.h"
+#include "lib/rpc/failover.h"
+#include "lib/rpc/generation_calls.h"
 #include "lib/storage/memory_pool.h"
 #include "lib/storage/runtime.h"
 #include "lib/storage/salvage.h"
+#include "lib/storage/succession.h"
 #include "qs/archive.h"
 #include "qs/replica.h"
 
@@ -64,12 +68,8 @@ absl::StatusOr<std::shared_ptr<Database>> OpenChecked(const std::string& dir, co
 absl::StatusOr<uint64_t> PromoteChecked(const std::string& dir, uint64_t min_generation,
                                         const char* remedy) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, OpenChecked(dir, remedy));
-  // The generation comes first, so that no crash leaves a second root of the old one.
-  const std::shared_ptr<const internal::Lineage> lineage = database->lineage();
-  const uint64_t generation = std::max(lineage->generation() + 1, min_generation);
-  QS_RETURN_IF_ERROR(database->SetLineage(lineage->Branch(database->index(), generation)));
-  QS_RETURN_IF_ERROR(database->MakeCurrentAsRoot());
-  return generation;
+  QS_RETURN_IF_ERROR(internal::StartGeneration(*database, min_generation));
+  return database->lineage()->generation();
 }
 
 // Fills a new replica's directory with `copy`, which is given the number of the data to write.
@@ -178,8 +178,24 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
                                                  .discovery = source.discovery}));
   absl::Status status = AwaitCopy(*replica, source.timeout);
   replica.reset();
-  if (!status.ok()) Discard(dir);
+  if (!status.ok()) {
+    Discard(dir);
+    return status;
+  }
+  // A root that is made from the copy, say for a test, is no successor of the source.
+  QS_ASSIGN_OR_RETURN(const auto directory, Directory::Open(dir, Role::kReplica, nullptr));
+  internal::ForgetParent(*directory);
   return status;
+}
+
+absl::StatusOr<uint64_t> Promote(const ClientOptions& server, uint64_t min_generation) {
+  QS_ASSIGN_OR_RETURN(const auto servers, internal::Failover::Open(server));
+  QS_ASSIGN_OR_RETURN(const auto nodes, servers->Candidates(Deadline::After(server.timeout)));
+  if (nodes.size() != 1) {
+    return absl::InvalidArgumentError(
+        fmt::format("a promote takes the address of one node, not of {}", nodes.size()));
+  }
+  return internal::CallPromote(nodes.front()->connection(), min_generation, server.timeout);
 }
 
 absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation) {
@@ -194,6 +210,7 @@ absl::StatusOr<RepairReport> Repair(const std::string& dir, uint64_t min_generat
   if (!absl::IsDataLoss(damage) && !internal::IsDiskFault(damage)) return damage;
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
                       Directory::Open(dir, DirectoryRole(dir).value_or(Role::kRoot), nullptr));
+  min_generation = std::max(min_generation, directory->marker().deposed_by + 1);
   QS_ASSIGN_OR_RETURN(RepairReport report,
                       internal::Salvage(directory, ToolOptions(""), min_generation));
   report.cause = internal::Message(damage);
@@ -207,6 +224,7 @@ absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& d
     QS_ASSIGN_OR_RETURN(const std::unique_ptr<Directory> source, Directory::Inspect(backup));
     if (source->marker().role == Role::kProxy) return NotFull(backup);
     if (source->marker().data == 0) return NeverCaughtUp(backup);
+    min_generation = std::max(min_generation, source->marker().deposed_by + 1);
     QS_RETURN_IF_ERROR(CreateReplicaDirectory(
         dir, [&](Directory& to, uint64_t number) { return to.CopyData(*source, number); }));
   }

@@ -94,6 +94,7 @@ absl::Status Core::OpenDatabase() {
     QS_RETURN_IF_ERROR(db->MakeCurrent(nullptr));
   }
   NoteOpened(*db);
+  deposed_by_ = directory_->marker().deposed_by;
   const auto freshness = db->ReadMeta<Freshness>(Freshness::kKey).value_or(std::nullopt);
   if (freshness) {
     const absl::Duration now = clock().Uptime();
@@ -101,6 +102,7 @@ absl::Status Core::OpenDatabase() {
   }
   database_.Store(db);
   Publish(*db);
+  if (role() == Role::kRoot && deposed_by() != 0) Log(LogLevel::kError, Message(CheckLeads()));
   return absl::OkStatus();
 }
 
@@ -170,13 +172,15 @@ absl::StatusOr<std::shared_ptr<Database>> Core::ReadableDatabase() const {
 }
 
 std::string Core::UpstreamTrouble() const {
-  const std::string error = attachment().error;
+  const std::string error =
+      role() == Role::kRoot && deposed_by() != 0 ? Message(CheckLeads()) : attachment().error;
   return error.empty() ? "" : " (" + error + ")";
 }
 
 void Core::Publish(const Database& database) {
   const Head head = database.head();
   const uint64_t generation = database.lineage()->generation();
+  NoteRejoined(generation);
   {
     MutexLock lock(mu_);
     generation_ = generation;
@@ -190,6 +194,7 @@ void Core::Publish(const Database& database) {
 absl::Status Core::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {
   MutexLock lock(commit_mu_);
   if (closed()) return ClosedError();
+  if (sole_root()) QS_RETURN_IF_ERROR(CheckLeads());
   const std::shared_ptr<Database> db = database_.Load();
   Transaction transaction(*db, {[this](uint64_t hash) { return !filter_.Excludes(hash); },
                                 [this](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
@@ -266,6 +271,7 @@ absl::Status Core::Replace(const std::shared_ptr<Database>& database, KeyFilter:
   // During the copy, reopening may have brought a failed commit to light.
   QS_RETURN_IF_ERROR(CheckNotBehind(*database->lineage(), database->index()));
   old = database_.Load();
+  QS_RETURN_IF_ERROR(SetAsideBefore(*database, *old));
   absl::Status status = database->MakeCurrent(old.get());
   if (!database->IsCurrent()) return status;
   ++snapshots_loaded_;  // Before any reader can see the snapshot.
@@ -334,6 +340,7 @@ Position Core::position() const {
 }
 
 absl::Duration Core::fresh_at() const {
+  if (deposed_by() != 0) return -absl::InfiniteDuration();
   if (sole_root()) return clock().Uptime();
   const int64_t micros = fresh_at_micros_;
   return micros == INT64_MIN ? -absl::InfiniteDuration() : absl::Microseconds(micros);
@@ -417,6 +424,7 @@ NodeStats Core::Stats() {
   }
   stats.snapshots_loaded = snapshots_loaded_;
   stats.repairs = repairs_;
+  stats.deposed_by = deposed_by();
   stats.damage = Message(damage());
   stats.position.damaged = !stats.damage.empty();
   stats.absent_by_filter = counters_.Sum(Counter::kAbsentByFilter);

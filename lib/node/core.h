@@ -97,7 +97,7 @@ class Core {
   std::vector<TreeNode> Tree() const;
   void Served(const std::string& address, const std::string& database);
 
-  Role role() const { return options_.role; }
+  Role role() const { return role_; }
   // No other node can have a write that this one lacks. A root on etcd can lag like a follower.
   bool sole_root() const { return role() == Role::kRoot && !options_.on_etcd; }
   const NodeOptions& options() const { return options_.node; }
@@ -134,6 +134,18 @@ class Core {
   // Bars the directory from being opened as a sole root, and returns its name among the roots.
   absl::StatusOr<uint64_t> BindToEtcd();
 
+  // The later generation that has replaced this root; 0 if none has, or the node has reached it.
+  uint64_t deposed_by() const { return deposed_by_; }
+  // FailedPrecondition, with the ways out, unless this is a root that has not been deposed.
+  absl::Status CheckLeads() const;
+  // Deposes a root of an earlier generation of that database; `teller` is for the log. No commit
+  // of a sole root follows, even if the disk fails to record it.
+  absl::Status NoteGeneration(uint64_t database, uint64_t generation, std::string_view teller);
+  // Refuses a proxy, a root on etcd, and a node that is damaged or has never caught up.
+  absl::Status CheckPromotable() const;
+  // Makes this node the sole root of a new generation. Nothing may be following meanwhile.
+  absl::Status Promote(uint64_t min_generation);
+
   // A resync: fill a new database and a filter of its keys, then switch to both in one step.
   absl::StatusOr<std::shared_ptr<Database>> NewDatabase();
   // Fails if a snapshot at that place would take this node back, or to another database.
@@ -154,7 +166,9 @@ class Core {
   // The Uptime at which this node last had every acknowledged write; minus infinity if unknown.
   absl::Duration fresh_at() const;
   void AdvanceFreshness(absl::Duration uptime);
-  absl::Duration age() const { return sole_root() ? absl::ZeroDuration() : AgeSince(fresh_at()); }
+  absl::Duration age() const {
+    return sole_root() && deposed_by() == 0 ? absl::ZeroDuration() : AgeSince(fresh_at());
+  }
   // Whether a read with these options has a max_age, its own or the node's.
   bool LimitsAge(const ReadOptions& options) const {
     return options.max_age != absl::InfiniteDuration() || has_default_max_age_;
@@ -200,6 +214,10 @@ class Core {
   void NoteOpened(const Database& database);
   // Announces the database's head and lineage.
   void Publish(const Database& database) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
+  // Around the switch from a deposed root's data to that of a later generation.
+  absl::Status SetAsideBefore(const Database& next, Database& old)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
+  void NoteRejoined(uint64_t generation) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   std::string UpstreamTrouble() const;
 
   // What every read touches comes first, and is rarely written.
@@ -208,6 +226,8 @@ class Core {
   ValueSource* value_source_ = nullptr;
   const CoreOptions options_;
   const bool has_default_max_age_ = options_.node.max_age != absl::InfiniteDuration();
+  std::atomic<Role> role_ = options_.role;
+  std::atomic<uint64_t> deposed_by_ = 0;
   std::atomic<bool> ready_ = false;
   std::atomic<bool> closed_ = false;
   PerThreadCounters<Counter> counters_;

@@ -132,9 +132,9 @@ struct RootWriter::Group {
 };
 
 absl::StatusOr<RootWriter*> RootWriter::Of(const Core& core) {
+  QS_RETURN_IF_ERROR(core.CheckLeads());
   if (auto* writer = core.Find<RootWriter>()) return writer;
-  return absl::FailedPreconditionError(
-      fmt::format("this node is a {}; only the root accepts writes", RoleName(core.role())));
+  return absl::FailedPreconditionError("this root was opened as a replica, only to be read");
 }
 
 absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
@@ -148,6 +148,7 @@ absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
 }
 
 absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, Ticket ticket) {
+  QS_RETURN_IF_ERROR(core_.CheckLeads());
   if (ticket.nonce != 0 && shared_ == nullptr) {
     return absl::FailedPreconditionError("this root is not on etcd, so it cannot honour a ticket");
   }
@@ -191,9 +192,10 @@ void RootWriter::Submit(Request& request) {
 void RootWriter::CommitGroup(const std::vector<Request*>& group) {
   size_t next = 0;
   const auto append_some = [&](Transaction& transaction) -> absl::Status {
-    if (epoch_ == 0) {
-      Database& database = transaction.database();
-      const std::shared_ptr<const Lineage> lineage = database.lineage();
+    Database& database = transaction.database();
+    // A promote ends the epoch too.
+    if (const std::shared_ptr<const Lineage> lineage = database.lineage();
+        lineage->epochs.empty() || lineage->epochs.back().id != epoch_) {
       QS_RETURN_IF_ERROR(
           database.SetLineage(lineage->Branch(database.index(), lineage->generation())));
       epoch_ = database.lineage()->epochs.back().id;

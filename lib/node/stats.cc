@@ -30,6 +30,8 @@ constexpr auto kFields = std::to_array<StatField>({
     {"commits", &NodeStats::commits, kCounter, "Synced commits, each of one or more entries."},
     {"repairs", &NodeStats::repairs, kCounter,
      "Times the node mended damage by itself, by a resync or by dropping log, history or cache."},
+    {"deposed_by", &NodeStats::deposed_by, kGauge,
+     "The later generation that has replaced this root; 0 if none has."},
     {"lag_entries", &NodeStats::lag_entries, kGauge,
      "Entries that the parent last reported and this node lacks."},
     {"snapshots_loaded", &NodeStats::snapshots_loaded, kCounter,

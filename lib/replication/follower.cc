@@ -9,6 +9,7 @@
 #include "lib/base/status.h"
 #include "lib/replication/age_field.h"
 #include "lib/replication/intake.h"
+#include "lib/replication/last_parent.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -48,7 +49,22 @@ void Follower::Start() {
   });
 }
 
+absl::Status Follower::Promote(uint64_t min_generation) {
+  absl::Status status;
+  {
+    MutexLock lock(frame_mu_);
+    status = core_.Promote(min_generation);
+  }
+  if (core_.role() != Role::kRoot) return status;
+  RetryNow();
+  Stop();
+  parent_index_ = 0;
+  core_.SetAttachment({});
+  return status;
+}
+
 void Follower::Stop() {
+  MutexLock lock(stop_mu_);
   survey_.Stop();
   upstreams_->Close();
   if (thread_.joinable()) thread_.join();
@@ -79,7 +95,7 @@ void Follower::Describe(TreeNode& self) const {
 void Follower::Run() {
   absl::Duration pause = kShortestPause;
   bounded_until_ = Deadline::After(kBoundedFor);
-  while (!core_.closed()) {
+  while (!Finished()) {
     absl::Duration wait = Jitter(pause);
     std::optional<Attempt> attempt = Choose();
     if (attempt) {
@@ -100,11 +116,12 @@ void Follower::Run() {
         status = Follow(*attempt, /*snapshot=*/true);
       }
       SetParent(nullptr, false);
-      if (core_.closed()) return;
+      if (Finished()) return;
       if (status.ok()) continue;  // It is moving to a better parent.
       NoteFailure(address, status);
       if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status)) {
         scout_.Shun(attempt->upstream);
+        scout_.ProbeOne(attempt->upstream);  // It may be a root that has yet to be deposed.
       }
 
       if (attempt->advanced || start.elapsed() > kLongestPause) pause = kShortestPause;
@@ -208,6 +225,8 @@ void Follower::Survey() {
   const bool delisted = std::ranges::count(candidates, parent, &Candidate::peer) == 0;
   const std::optional<Candidate> better =
       choice_.Better(scout_.Recall(parent), overflowing, candidates);
+  const std::optional<Candidate> later = choice_.Later(core_.position().generation, candidates);
+  ReportClashes(candidates);
   // Other sites matter little to a node that is served in its own.
   scout_.Probe(parent, parent->listing.endpoint.remote || delisted ||
                            core_.age() > options_.stale_after || ++surveys_ % 16 == 0);
@@ -218,6 +237,20 @@ void Follower::Survey() {
   // The wait differs between nodes, so that each can see what the others have done.
   const int patience = delisted || parent->link->IsLastResort() ? 1 : 2 + core_.id() % 3;
   if (surveys_outdone_ >= patience) move_to_ = better->peer;
+  if (later && later->peer != parent) move_to_ = later->peer;
+}
+
+void Follower::ReportClashes(const std::vector<Candidate>& candidates) {
+  const auto database = core_.database();
+  if (!database.ok()) return;
+  const std::shared_ptr<const Lineage> ours = (*database)->lineage();
+  for (const auto& [peer, seen] : candidates) {
+    if (seen.status.ok() && seen.generation > 1 && seen.generation == ours->generation() &&
+        seen.generation_id != ours->generation_id() && clashes_.insert(seen.generation_id).second) {
+      core_.Log(LogLevel::kError, fmt::format("cannot follow {}: {}", peer->address(),
+                                              DescribeClash(seen.generation)));
+    }
+  }
 }
 
 absl::Status Follower::CheckUseful(const Peer& parent, const v1::Frame& frame,
@@ -270,7 +303,15 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
     if (const auto self = std::ranges::find(frame.path(), core_.id()); self != frame.path().end()) {
       loop_.assign(self + 1, frame.path().end());
     }
-    QS_RETURN_IF_ERROR(intake.Accept(frame, scout_.ClockOf(attempt.upstream)));
+    {
+      MutexLock lock(frame_mu_);
+      if (Finished()) return ClosedError();
+      QS_RETURN_IF_ERROR(intake.Accept(frame, scout_.ClockOf(attempt.upstream)));
+    }
+    if (!window_ && !upstream.link->IsLastResort() && !intake.copying() &&
+        std::exchange(remembered_parent_, upstream.address()) != upstream.address()) {
+      RememberParent(core_, upstream.listing.endpoint);
+    }
 
     if (const absl::Status damage = core_.damage(); !damage.ok() && !intake.copying()) {
       return absl::OutOfRangeError(damage.message());

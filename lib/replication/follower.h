@@ -36,6 +36,8 @@ class Follower final : public Component {
 
   // Ends the pause between two attempts.
   void RetryNow();
+  // Runs Core::Promote between two frames and, once the node is a root, follows no more.
+  absl::Status Promote(uint64_t min_generation);
 
  private:
   // One try at one upstream, from the first request until the stream ends.
@@ -60,6 +62,9 @@ class Follower final : public Component {
   void SetParent(const std::shared_ptr<Peer>& parent, bool overflowing);
   // Every second: probes, and decides whether to move.
   void Survey();
+  // Logs, once for each, the upstreams whose generation has this node's number but another origin.
+  void ReportClashes(const std::vector<Candidate>& candidates);
+  bool Finished() const { return core_.closed() || core_.role() == Role::kRoot; }
   uint64_t Lag() const;
 
   Core& core_;
@@ -73,6 +78,9 @@ class Follower final : public Component {
   std::atomic<Index> parent_index_ = 0;
   std::atomic<uint64_t> received_bytes_ = 0;
 
+  Mutex stop_mu_;
+  Mutex frame_mu_;  // Held while a frame is applied.
+
   mutable Mutex mu_;
   std::shared_ptr<Peer> parent_ ABSL_GUARDED_BY(mu_);
   bool overflowing_ ABSL_GUARDED_BY(mu_) = false;
@@ -80,6 +88,7 @@ class Follower final : public Component {
   std::shared_ptr<Peer> move_to_ ABSL_GUARDED_BY(mu_);
 
   // Used only by the thread.
+  std::string remembered_parent_;
   std::set<std::string> tried_;
   std::set<std::string> lacking_log_;  // Each is passed over once.
   // The other nodes of the loop that ended the last attempt. They are still reported as ancestors,
@@ -88,7 +97,8 @@ class Follower final : public Component {
   std::map<std::string, std::string> failures_;  // By address, since following last worked.
   Deadline bounded_until_ = Deadline::Never();
 
-  uint64_t surveys_ = 0;  // Used only by the survey.
+  uint64_t surveys_ = 0;        // Used only by the survey.
+  std::set<uint64_t> clashes_;  // Likewise.
   Job survey_;
   std::thread thread_;
 };

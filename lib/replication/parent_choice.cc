@@ -31,7 +31,9 @@ absl::Duration ParentChoice::Cost(const Candidate& candidate) const {
 std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) const {
   // A replica that has just lost its parent still looks fresh, and so do its children.
   std::set<uint64_t> orphans;
+  uint64_t latest = 0;
   for (const auto& [peer, seen] : candidates) {
+    if (seen.status.ok()) latest = std::max(latest, seen.generation);
     if (seen.status.ok() && seen.path.size() == 1 && !seen.root) {
       orphans.insert(seen.path.front());
     }
@@ -42,11 +44,24 @@ std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) co
   std::ranges::sort(candidates, {}, [&](const Candidate& c) {
     const Listing& listing = c.peer->listing;
     const bool orphaned = !c.sighting.path.empty() && orphans.contains(c.sighting.path.front());
-    return std::tuple(c.peer->link->IsLastResort(), listing.discovered && !IsFit(c),
+    const bool replaced = c.sighting.generation != 0 && c.sighting.generation < latest;
+    return std::tuple(c.peer->link->IsLastResort(), replaced, listing.discovered && !IsFit(c),
                       listing.discovered && orphaned, listing.order, listing.endpoint.remote,
                       Cost(c));
   });
   return candidates;
+}
+
+std::optional<Candidate> ParentChoice::Later(uint64_t generation,
+                                             const std::vector<Candidate>& candidates) const {
+  for (const Candidate& other : Order(candidates)) {
+    const Sighting& seen = other.sighting;
+    if (seen.status.ok() && seen.generation > generation && seen.shunned_until.passed() &&
+        !IsDescendant(other)) {
+      return other;
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Candidate> ParentChoice::Better(const Candidate& parent, bool overflowing,

@@ -20,6 +20,8 @@ struct Sighting {
   std::vector<uint64_t> path = {};  // From the top of its tree to itself.
   uint32_t replica_children = 0;
   bool root = false;
+  uint64_t generation = 0;
+  uint64_t generation_id = 0;
   Deadline shunned_until = Deadline::Now();  // It answers probes, but could not be followed.
 };
 
@@ -42,6 +44,10 @@ class ParentChoice {
   // for a node that is `overflowing` its parent, or whose parent is no longer a candidate.
   std::optional<Candidate> Better(const Candidate& parent, bool overflowing,
                                   const std::vector<Candidate>& candidates) const;
+
+  // The candidate of the latest generation, if that is later than `generation`.
+  std::optional<Candidate> Later(uint64_t generation,
+                                 const std::vector<Candidate>& candidates) const;
 
   // It answers, is fresh, has room and would close no cycle.
   bool IsFit(const Candidate& candidate) const;

@@ -101,6 +101,9 @@ absl::Status Publisher::Fetch(const v1::FetchRequest& request, v1::FetchReply& r
   reply.set_index(database->index());
   if (request.versions().empty()) {
     AnswerProbe(*core_, request, reply);
+    const std::shared_ptr<const Lineage> lineage = database->lineage();
+    reply.set_generation(lineage->generation());
+    reply.set_generation_id(lineage->generation_id());
   } else if (const std::string_view trace = ValidTraceparent(request.traceparent());
              !trace.empty()) {
     core_->Log(LogLevel::kDebug,

@@ -10,19 +10,27 @@ namespace qs::internal {
 
 constexpr absl::Duration kTimeout = absl::Seconds(2);
 
-void Scout::Probe(const std::shared_ptr<Peer>& parent, bool widely) {
+v1::FetchRequest Scout::NewProbe() const {
   v1::FetchRequest request;
   if (const auto database = core_.database(); database.ok()) {
-    request.set_database((*database)->lineage()->database);
+    const std::shared_ptr<const Lineage> lineage = (*database)->lineage();
+    request.set_database(lineage->database);
+    request.set_generation(lineage->generation());
   }
+  return request;
+}
+
+void Scout::ProbeOne(const std::shared_ptr<Peer>& peer) { Ask(peer, NewProbe()); }
+
+void Scout::Probe(const std::shared_ptr<Peer>& parent, bool widely) {
+  v1::FetchRequest request = NewProbe();
   const bool desperate = parent != nullptr && parent->link->IsLastResort();
   const std::shared_ptr<const Peers> peers = upstreams_.peers();
   for (const std::shared_ptr<Peer>& peer : *peers) {
     const Listing& listing = peer->listing;
-    if (peer != parent &&
-        (desperate || (listing.discovered && (widely || !listing.endpoint.remote)))) {
-      Ask(peer, request);
-    }
+    // Listed peers are tried in order, and are probed only to learn of a later generation.
+    const bool wanted = listing.discovered ? widely || !listing.endpoint.remote : parent != nullptr;
+    if (peer != parent && (desperate || wanted)) Ask(peer, request);
   }
   if (parent == nullptr) return;
   // A large report would make the parent seem further away than it is, so that goes by itself.
@@ -62,6 +70,8 @@ void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& reque
       seen.age = AgeOf(*reply);
       seen.path.assign(reply->path().begin(), reply->path().end());
       seen.root = reply->root();
+      seen.generation = reply->generation();
+      seen.generation_id = reply->generation_id();
       seen.replica_children = reply->replica_children();
       // A reading says little if the clock leapt meanwhile, as it does over a suspend.
       if (!seen.path.empty() && clock_moved <= start.elapsed()) {

@@ -20,6 +20,8 @@ class Scout {
   // Probes `parent`, which may be null, and the peers that might take its place. Those in other
   // sites are probed only if `widely`.
   void Probe(const std::shared_ptr<Peer>& parent, bool widely);
+  // Probes one peer that is not the parent.
+  void ProbeOne(const std::shared_ptr<Peer>& peer);
   // Until every probe has its answer, or the deadline.
   void AwaitAnswers(Deadline deadline);
 
@@ -39,6 +41,7 @@ class Scout {
     bool asked = false;
   };
 
+  v1::FetchRequest NewProbe() const;
   void Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request);
 
   const Core& core_;

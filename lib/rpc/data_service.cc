@@ -46,12 +46,20 @@ absl::Status RunIfReached(Context& context, const Core& core,
                           absl::FunctionRef<absl::Status()> handler) {
   const std::optional<Reached> wanted = Reached::Find(context.client_metadata());
   if (!wanted) return handler();
-  const auto reached = [&] { return Reached{core.position().generation, core.index()}; };
-  if (reached() < *wanted) {
+  const auto reached = [&] {
+    Reached here{core.position().generation, core.index()};
+    if (const auto database = core.database(); database.ok()) {
+      const std::shared_ptr<const Lineage> lineage = (*database)->lineage();
+      if (lineage->generation() == here.generation) here.generation_id = lineage->generation_id();
+    }
+    return here;
+  };
+  if (reached().Below(*wanted)) {
     core.WaitFor(wanted->index, Deadline::After(Reception::kPatience)).IgnoreError();
   }
   Reached shown = reached();
-  if (shown < *wanted) {
+  if (shown.ClashesWith(*wanted)) return absl::UnavailableError(DescribeClash(shown.generation));
+  if (shown.Below(*wanted)) {
     return absl::UnavailableError(fmt::format(
         "this node is at index {} of generation {}, behind the {} of generation {} that the client "
         "has seen",

@@ -120,7 +120,10 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
           node->Call(&RemoteNode::Stub::GetTicket, v1::TicketRequest(),
                      std::min(patience, deadline.remaining()), RemoteNode::kAnyIndex);
       absl::Status status = offered.status();
-      if (offered.ok()) {
+      if (status.ok()) {
+        status = generations_.CheckLeads(*node, nodes, progress_->get().generation, deadline);
+      }
+      if (status.ok()) {
         const bool resent = ticket.has_value();
         const bool sole_root = !resent && offered->nonce() == 0;
         const absl::Duration time = patience + absl::Seconds(bytes) / kSlowestBytesPerSecond;
@@ -138,6 +141,7 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
       }
       if (absl::IsCancelled(status)) return status;
       Demote(*node);
+      if (absl::IsDeadlineExceeded(status)) generations_.NoteSilent(*node);
       slow |= absl::IsDeadlineExceeded(status);
       // A replica's refusal says less than a root's failure, and so does the end of the time.
       const bool may_pass = Unreachable(status) || IsServerFull(status);

@@ -8,6 +8,7 @@
 
 #include "lib/base/process.h"
 #include "lib/discovery/address_book.h"
+#include "lib/rpc/generation_survey.h"
 #include "lib/rpc/remote_node.h"
 #include "qs/client.h"
 
@@ -95,6 +96,7 @@ class Failover {
   const bool several_;
   const ClientOptions options_;
   const std::shared_ptr<Progress> progress_;
+  GenerationSurvey generations_;
   std::atomic<bool> closed_ = false;
 
   Mutex mu_;

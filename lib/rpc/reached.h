@@ -3,12 +3,12 @@
 
 #include <grpcpp/support/string_ref.h>
 
-#include <compare>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -23,21 +23,34 @@ struct Reached {
 
   uint64_t generation = 0;
   Index index = 0;
+  uint64_t generation_id = 0;  // 0 if unknown.
 
   static std::optional<Reached> Find(
       const std::multimap<grpc::string_ref, grpc::string_ref>& metadata) {
     const auto it = metadata.find(kKey);
     if (it == metadata.end()) return std::nullopt;
-    const std::pair<absl::string_view, absl::string_view> numbers =
+    std::vector<absl::string_view> numbers =
         absl::StrSplit(absl::string_view(it->second.data(), it->second.size()), ' ');
+    numbers.resize(3, "0");
     Reached reached;
-    const bool valid = absl::SimpleAtoi(numbers.first, &reached.generation) &&
-                       absl::SimpleAtoi(numbers.second, &reached.index);
+    const bool valid = absl::SimpleAtoi(numbers[0], &reached.generation) &&
+                       absl::SimpleAtoi(numbers[1], &reached.index) &&
+                       absl::SimpleAtoi(numbers[2], &reached.generation_id);
     return valid ? std::optional(reached) : std::nullopt;
   }
-  std::string Encode() const { return absl::StrCat(generation, " ", index); }
+  std::string Encode() const {
+    // No promote made the first generation, so it can clash with none.
+    if (generation <= 1 || generation_id == 0) return absl::StrCat(generation, " ", index);
+    return absl::StrCat(generation, " ", index, " ", generation_id);
+  }
 
-  auto operator<=>(const Reached&) const = default;
+  bool Below(const Reached& other) const {
+    return std::pair(generation, index) < std::pair(other.generation, other.index);
+  }
+  bool ClashesWith(const Reached& other) const {
+    return generation == other.generation && generation_id != 0 && other.generation_id != 0 &&
+           generation_id != other.generation_id;
+  }
 };
 
 }  // namespace qs::internal

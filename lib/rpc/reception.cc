@@ -36,6 +36,10 @@ std::vector<std::string> Reception::Readable(const grpc::ServerContext& context)
   return names;
 }
 
+bool Reception::Permits(const grpc::ServerContext& context, Right right) const {
+  return Check(context, Metadata(context, "qs-database", kDefaultDatabase), right).ok();
+}
+
 absl::StatusOr<Publisher*> Reception::Admit(const grpc::ServerContext& context, Right right) const {
   const std::string_view name = Metadata(context, "qs-database", kDefaultDatabase);
   if (absl::Status allowed = Check(context, name, right); !allowed.ok()) {

@@ -29,7 +29,10 @@ class Progress {
   }
   void Note(Reached reached) {
     MutexLock lock(mu_);
-    reached_ = std::max(reached_, reached);
+    if (reached.generation == reached_.generation && reached_.generation_id != 0) {
+      reached.generation_id = reached_.generation_id;
+    }
+    if (!reached.Below(reached_)) reached_ = reached;
   }
 
  private:
@@ -59,6 +62,8 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   Stub& stub() { return stub_; }
   WriteStreams& writes() { return *writes_; }
   bool one_of_several() const { return one_of_several_; }
+  // As of its last reply; 0 if unknown.
+  uint64_t generation() const { return generation_; }
   // Whether it has failed in the midst of a stream since the last call of this.
   bool TakeStreamFault() { return stream_fault_.exchange(false); }
 

@@ -1,11 +1,35 @@
 #include "lib/base/status.h"
 #include "lib/replication/feed.h"
+#include "lib/replication/follower.h"
+#include "lib/rpc/generation_calls.h"
 #include "lib/rpc/limited_replies.h"
+#include "lib/rpc/parent_notifier.h"
 #include "lib/rpc/services.h"
+#include "lib/storage/verify.h"
 #include "qs/v1/replication.grpc.pb.h"
 
 namespace qs::internal {
 namespace {
+
+absl::Status Describe(const Core& core, v1::Generation& reply) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.database());
+  reply = GenerationOf(*database->lineage());
+  reply.set_leads(core.CheckLeads().ok());
+  reply.set_deposed_by(core.deposed_by());
+  return absl::OkStatus();
+}
+
+absl::Status PromoteRunning(Core& core, uint64_t min_generation) {
+  QS_RETURN_IF_ERROR(core.CheckPromotable());
+  {
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.database());
+    QS_RETURN_IF_ERROR(CheckComplete(database));
+  }
+  auto* const follower = core.Find<Follower>();
+  QS_RETURN_IF_ERROR(follower ? follower->Promote(min_generation) : core.Promote(min_generation));
+  if (auto* const notifier = core.Find<ParentNotifier>()) notifier->NotifyNow();
+  return absl::OkStatus();
+}
 
 class ReplicationService final
     : public v1::Replication::WithStreamedUnaryMethod_Fetch<v1::Replication::Service> {
@@ -30,10 +54,34 @@ class ReplicationService final
       grpc::ServerContext* context,
       grpc::ServerUnaryStreamer<v1::FetchRequest, v1::FetchReply>* call) override {
     return reception_.Serve(*context, Right::kRead, [&](const Publisher& publisher) {
-      return ReplyOnce(limiter_, *context, *publisher.core(), *call,
-                       [&](const v1::FetchRequest& request, v1::FetchReply& reply) {
-                         return publisher.Fetch(request, reply);
-                       });
+      Core& core = *publisher.core();
+      const auto answer = [&](const v1::FetchRequest& request, v1::FetchReply& reply) {
+        if (request.generation() != 0 && request.generation() > core.position().generation &&
+            reception_.Permits(*context, Right::kWrite)) {
+          QS_RETURN_IF_ERROR(
+              core.NoteGeneration(request.database(), request.generation(), context->peer()));
+        }
+        return publisher.Fetch(request, reply);
+      };
+      return ReplyOnce(limiter_, *context, core, *call, answer);
+    });
+  }
+
+  grpc::Status ExchangeGeneration(grpc::ServerContext* context, const v1::Generation* request,
+                                  v1::Generation* reply) override {
+    return reception_.Serve(*context, Right::kWrite, [&](const Publisher& publisher) {
+      Core& core = *publisher.core();
+      QS_RETURN_IF_ERROR(
+          core.NoteGeneration(request->database(), request->number(), context->peer()));
+      return Describe(core, *reply);
+    });
+  }
+
+  grpc::Status Promote(grpc::ServerContext* context, const v1::PromoteRequest* request,
+                       v1::Generation* reply) override {
+    return reception_.Serve(*context, Right::kWrite, [&](const Publisher& publisher) {
+      QS_RETURN_IF_ERROR(PromoteRunning(*publisher.core(), request->min_generation()));
+      return Describe(*publisher.core(), *reply);
     });
   }
 

@@ -38,6 +38,8 @@ class Reception {
   absl::StatusOr<Publisher*> Admit(const grpc::ServerContext& context, Right right) const;
   // The names of the databases that the caller may read, in order.
   std::vector<std::string> Readable(const grpc::ServerContext& context) const;
+  // Whether the caller has a right that it can do without, so its lack is not reported.
+  bool Permits(const grpc::ServerContext& context, Right right) const;
   // Runs `handler` if the caller has the right.
   grpc::Status Serve(const grpc::ServerContext& context, Right right,
                      absl::FunctionRef<absl::Status(Publisher&)> handler) const;

@@ -60,6 +60,25 @@ Lineage Lineage::Branch(Index index, uint64_t generation) const {
   return branch;
 }
 
+Index Lineage::CommonIndex(const Lineage& other, Index limit) const {
+  // Histories can part only where an epoch of one of them starts.
+  for (const Lineage* side : {this, &other}) {
+    for (const Epoch& epoch : side->epochs) {
+      if (epoch.first <= limit && EpochAt(epoch.first) != other.EpochAt(epoch.first)) {
+        limit = epoch.first - 1;
+      }
+    }
+  }
+  return limit;
+}
+
+std::string DescribeClash(uint64_t generation) {
+  return fmt::format(
+      "forked history: two promotes both made generation {}, as two restores of one source do; "
+      "promote the right root again",
+      generation);
+}
+
 bool Lineage::Contains(const Cursor& cursor) const {
   if (cursor.epoch != 0) return EpochAt(cursor.index) == cursor.epoch;
   bool known = cursor.generation == 1;
@@ -93,9 +112,7 @@ absl::StatusOr<Verdict> Judge(const Standing& follower, const Standing& parent,
     return diverged ? Verdict::kResync : Verdict::kFollow;
   }
   if (theirs.generation_id() != ours.generation_id()) {
-    return refuse(fmt::format(
-        "forked history: two promotes both made generation {}; promote the right root again",
-        ours.generation()));
+    return refuse(DescribeClash(ours.generation()));
   }
   const Index common = std::min(follower.index, parent.index);
   if (theirs.EpochAt(common) != ours.EpochAt(common)) {

@@ -38,6 +38,8 @@ struct Lineage {
 
   // This history up to `index`, continued by a new epoch.
   Lineage Branch(Index index, uint64_t generation) const;
+  // The last index, up to `limit`, at which the two histories are the same.
+  Index CommonIndex(const Lineage& other, Index limit) const;
   // Whether this history passes through a cursor that is not ahead of the node.
   bool Contains(const Cursor& cursor) const;
 
@@ -49,6 +51,9 @@ struct Standing {
   const Lineage& lineage;
   Index index;
 };
+
+// What to say where two histories have one generation's number, but not its id.
+std::string DescribeClash(uint64_t generation);
 
 enum class Verdict : uint8_t { kFollow, kResync };
 

@@ -9,9 +9,12 @@ namespace qs::internal {
 namespace {
 
 std::string Fields(const Marker& marker) {
-  std::string text = fmt::format("format {}\nrole {}\ndata {}\n", Marker::kFormatVersion,
-                                 RoleName(marker.role), marker.data);
+  const uint64_t format =
+      marker.deposed_by != 0 ? Marker::kDeposedFormatVersion : Marker::kFormatVersion;
+  std::string text =
+      fmt::format("format {}\nrole {}\ndata {}\n", format, RoleName(marker.role), marker.data);
   if (marker.etcd != 0) text += fmt::format("etcd {}\n", marker.etcd);
+  if (marker.deposed_by != 0) text += fmt::format("deposed {}\n", marker.deposed_by);
   return text;
 }
 
@@ -33,12 +36,15 @@ absl::StatusOr<Marker> Marker::Decode(std::string_view text) {
   uint64_t format = 0;
   Marker marker;
   lines >> label >> format;
-  if (label == "format" && format > kFormatVersion) {
+  const bool deposed =
+      format == kDeposedFormatVersion && text.find("\ndeposed ") != std::string_view::npos;
+  if (label == "format" && format > kFormatVersion && !deposed) {
     return absl::FailedPreconditionError(
         fmt::format("it has format version {}, newer than the {} that this qs reads; upgrade qs",
                     format, kFormatVersion));
   }
-  lines >> label >> role >> label >> marker.data >> label >> marker.etcd;
+  lines >> label >> role >> label >> marker.data;
+  while (lines >> label) lines >> (label == "etcd" ? marker.etcd : marker.deposed_by);
   for (const Role known : {Role::kRoot, Role::kReplica, Role::kProxy}) {
     marker.role = known;
     if (text == Fields(marker)) return marker;

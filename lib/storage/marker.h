@@ -13,10 +13,14 @@ namespace qs::internal {
 struct Marker {
   static constexpr const char* kFileName = "QS";
   static constexpr uint64_t kFormatVersion = 1;
+  // Only while `deposed_by` is set, so that a qs which would let the root write refuses it.
+  static constexpr uint64_t kDeposedFormatVersion = 2;
 
   Role role = Role::kRoot;
   uint64_t data = 0;  // 0 until the first data directory is complete.
   uint64_t etcd = 0;  // Once a root is on etcd, its name among the roots there.
+  // The later generation that has replaced this root, until the data here has reached it.
+  uint64_t deposed_by = 0;
 
   // DataLoss for a text that qs did not write, and FailedPrecondition for a newer format.
   static absl::StatusOr<Marker> Decode(std::string_view text);

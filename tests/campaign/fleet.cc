@@ -102,7 +102,7 @@ std::vector<std::string> StrayFiles(const std::string& dir) {
   std::error_code error;
   for (fs::recursive_directory_iterator it(dir, error), end; it != end; it.increment(error)) {
     const std::string name = it->path().filename();
-    if (name == "tracker.hint" || name == "retention.hint") continue;
+    if (name == "tracker.hint" || name == "retention.hint" || name == "parent.hint") continue;
     const bool stray = it.depth() == 0
                            ? name != "QS" && !(name.starts_with("data.") && ++databases == 1)
                            : name.ends_with("tmp") || name.ends_with(".load");

@@ -57,7 +57,7 @@ def test_absent_is_1_and_an_error_is_2(qs, target):
         (("put", "", "v", *DIR), "key"),
         (("put", "k" * 4097, "v", *DIR), "4097"),
         (("put", "k", "v", *DIR, "--db", "a/../b"), "--db"),
-        (("promote", "--server", "127.0.0.1:1"), "--dir"),
+        (("restore", "copy", "--server", "127.0.0.1:1"), "--dir"),
         (("frobnicate",), "frobnicate"),
     ],
 )

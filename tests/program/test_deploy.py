@@ -114,6 +114,8 @@ def test_alerts_use_metrics_that_exist(qs, root):
         ({"qs_ready": "0x60", "qs_age_seconds": "0+60x60"}, "QsNotReady"),
         ({"qs_misses_total": "0+100x60", "qs_fetch_failures_total": "0+2x60"}, "QsFetchesFailing"),
         ({"qs_misses_total": "0+1000x60", "qs_fetch_failures_total": "0+2x60"}, None),
+        ({"qs_deposed_by": "2x60"}, "QsDeposed"),
+        ({"qs_deposed_by": "0x60"}, None),
         ({"qs_storage_failing": "1x60"}, "QsStorageFailing"),
         ({"qs_damaged": "0x60", "qs_repairs_total": "3x60", "qs_serving": "1x60"}, None),
         ({"qs_damaged": "0x39 1 0x20"}, "QsDamaged"),

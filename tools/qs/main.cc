@@ -297,7 +297,8 @@ class CommandLine {
     AddNumber(restore, "--at", restore_args.at, "Restore an archive as of this index");
     AddNumber(restore, "--min-generation", restore_args.min_generation, generation);
 
-    CLI::App& promote = Add("promote", "Make a stopped replica the root", "qs promote --dir data");
+    CLI::App& promote =
+        Add("promote", "Make a replica the root", "qs promote --server unix:qs.sock");
     AddNumber(promote, "--min-generation", Bind(promote, RunPromote).min_generation, generation);
 
     CLI::App& repair = Add("repair", "Save what is left of a damaged root, as a last resort",

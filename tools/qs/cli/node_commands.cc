@@ -46,6 +46,9 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
   add("ready", position.ready ? "yes" : "no");
   add("index", position.index);
   add("generation", position.generation);
+  if (stats.deposed_by != 0) {
+    add("deposed", fmt::format("by generation {}; it takes no writes", stats.deposed_by));
+  }
   add("keys", stats.keys);
   add("disk", fmt::format("{} (log {}, history {})", RoundedSize(stats.disk_bytes),
                           RoundedSize(stats.log_bytes), RoundedSize(stats.history_bytes)));

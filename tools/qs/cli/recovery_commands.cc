@@ -135,8 +135,17 @@ Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
 }
 
 Outcome RunPromote(const Target& target, const RecoveryArgs& args) {
-  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
-  return NoteGeneration(dir, Promote(dir, args.min_generation));
+  if (target.server.empty()) {
+    ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
+    return NoteGeneration(dir, Promote(dir, args.min_generation));
+  }
+  ASSIGN_OR_RETURN(const uint64_t generation,
+                   Promote(target.client_options(), args.min_generation));
+  Note(
+      fmt::format("{} is now the root of generation {} of the database {}; before it restarts, "
+                  "give it --role root in place of its upstreams",
+                  target.server, generation, target.db));
+  return Exit::kSuccess;
 }
 
 }  // namespace qs::program

@@ -67,7 +67,10 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
   }
   const absl::StatusOr<Role> held = DirectoryRole(settings.dir);
   if (!absl::IsNotFound(held.status())) RETURN_IF_ERROR(Within("dir", held.status()));
-  if (held.ok() && RoleName(*held) != settings.role) {
+  // Whether a root has been replaced, and so may rejoin, shows only when it is opened.
+  const bool rejoining = held.ok() && *held == Role::kRoot && settings.role == "replica" &&
+                         !settings.upstreams.empty();
+  if (held.ok() && RoleName(*held) != settings.role && !rejoining) {
     return Invalid("role is {}, but dir {} is a {}'s{}", settings.role, settings.dir,
                    RoleName(*held),
                    *held == Role::kReplica && settings.role == "root" ? "; see qs promote" : "");
@@ -173,7 +176,8 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Se
                         .node = node,
                         .etcd = EtcdOf(name, settings),
                         .archive = archive,
-                        .create_if_missing = false});
+                        .create_if_missing = false,
+                        .peer_security = UpstreamSecurity(settings)});
   }
   if (settings.role == "replica") {
     return Replica::Open({.dir = settings.dir,

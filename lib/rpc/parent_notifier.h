@@ -1,0 +1,51 @@
+// Tells a newly promoted root's former parent, which is deposed by that if it is a root.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lib/base/executor.h"
+#include "lib/node/core.h"
+#include "lib/replication/last_parent.h"
+#include "qs/security.h"
+
+namespace qs::internal {
+
+// Thread-safe.
+class ParentNotifier final : public Component {
+ public:
+  // Without `database`, the parent is taken to serve it under the same name as this node does.
+  ParentNotifier(Core& core, Security security, std::optional<std::string> database)
+      : core_(core),
+        credentials_{std::move(security)},
+        database_(std::move(database)),
+        job_(kFirstPause, [this] { Notify(); }) {}
+
+  // The node is being served with these.
+  void Begin(Security served, const std::string& database);
+  // Makes a first attempt, if a parent is still to be told, and leaves the rest to the background.
+  void NotifyNow();
+  void Stop() override { job_.Stop(); }
+
+ private:
+  static constexpr absl::Duration kFirstPause = absl::Milliseconds(250);
+
+  // Returns whether another attempt will be due.
+  bool Notify();
+  absl::Status Tell(const Endpoint& parent, const Lineage& lineage)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  Core& core_;
+  Mutex mu_;  // Held through an attempt.
+  std::vector<Security> credentials_ ABSL_GUARDED_BY(mu_);
+  std::optional<std::string> database_ ABSL_GUARDED_BY(mu_);
+  absl::Duration pause_ ABSL_GUARDED_BY(mu_) = kFirstPause;
+  Deadline next_attempt_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  std::optional<Deadline> last_attempt_ ABSL_GUARDED_BY(mu_);
+  bool finished_ ABSL_GUARDED_BY(mu_) = false;
+  Job job_;
+};
+
+}  // namespace qs::internal

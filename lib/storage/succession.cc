@@ -1,0 +1,116 @@
+#include "lib/storage/succession.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
+#include "lib/base/status.h"
+#include "lib/storage/files.h"
+#include "lib/storage/log_entry.h"
+
+namespace qs::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+// As `qs import` reads it.
+std::string JsonField(std::string_view name, std::string_view bytes) {
+  if (!std::ranges::all_of(bytes, [](unsigned char c) { return absl::ascii_isprint(c); })) {
+    return fmt::format(R"("{}_base64":"{}")", name, absl::Base64Escape(AbslView(bytes)));
+  }
+  return fmt::format(R"("{}":"{}")", name,
+                     absl::StrReplaceAll(AbslView(bytes), {{"\\", "\\\\"}, {"\"", "\\\""}}));
+}
+
+absl::Status CloseDurably(std::ofstream& file, const std::string& path) {
+  file.close();
+  return file.fail() ? FileError("write", path) : SyncPath(path);
+}
+
+// Each key appears as the last of the writes left it, so the order of the two files is free.
+absl::Status SaveChanges(const Database& old, Index after, const std::string& folder) {
+  std::ofstream puts(folder + "/puts.jsonl");
+  std::ofstream deletes(folder + "/deletes.jsonl");
+  const auto save = [&](std::string_view encoded) -> absl::StatusOr<bool> {
+    QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
+    for (const Mutation& mutation : entry.mutations) {
+      QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> last, old.Find(mutation.key));
+      if (last ? last->index != entry.index : mutation.record.has_value()) continue;
+      std::string line =
+          fmt::format(R"({{"index":{},{})", entry.index, JsonField("key", mutation.key));
+      if (last) {
+        QS_ASSIGN_OR_RETURN(const Entry decoded, Decode(*std::move(last)));
+        line += "," + JsonField("value", decoded.value);
+      }
+      (mutation.record ? puts : deletes) << line << "}\n";
+    }
+    return true;
+  };
+  QS_RETURN_IF_ERROR(old.ReadLog(after + 1, old.index(), save));
+  QS_RETURN_IF_ERROR(CloseDurably(puts, folder + "/puts.jsonl"));
+  return CloseDurably(deletes, folder + "/deletes.jsonl");
+}
+
+// Makes the folder a backup. Damaged data is copied as it is, for a repair to read.
+absl::Status SaveAll(Database& old, const std::string& folder) {
+  QS_ASSIGN_OR_RETURN(const auto copy, Directory::Create(folder, Role::kReplica));
+  const uint64_t number = copy->NewDataNumber();
+  if (old.is_stand_in() || !old.engine().Checkpoint(copy->DataPath(number)).ok()) {
+    copy->RemoveData(number);
+    QS_RETURN_IF_ERROR(copy->CopyData(old.directory(), number));
+  }
+  return copy->Commit({Role::kReplica, number});
+}
+
+}  // namespace
+
+absl::Status StartGeneration(Database& database, uint64_t min_generation) {
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  const uint64_t known = std::max(lineage->generation(), database.directory().marker().deposed_by);
+  if (known == UINT64_MAX) return absl::OutOfRangeError("no generation is left above this one");
+  // The generation comes first, so that no crash leaves a second root of the old one.
+  QS_RETURN_IF_ERROR(
+      database.SetLineage(lineage->Branch(database.index(), std::max(known + 1, min_generation))));
+  return database.MakeCurrentAsRoot();
+}
+
+absl::StatusOr<std::string> SetAside(Database& old, const Lineage& next) {
+  const Directory& directory = old.directory();
+  const Watermark reached = old.watermark();
+  const Index common = old.is_stand_in() ? 0 : old.lineage()->CommonIndex(next, old.index());
+  std::error_code error;
+  if (old.is_stand_in() ? !fs::exists(directory.DataPath(directory.marker().data), error) && !error
+                        : common == old.index()) {
+    return "";
+  }
+  const std::string folder =
+      fmt::format("{}/set-aside.{}.{}", directory.path(), reached.generation, reached.index);
+  const std::string draft = directory.path() + "/set-aside.tmp";
+  const auto start_draft = [&] {
+    fs::remove_all(draft, error);
+    return CreateDurably(draft);
+  };
+
+  QS_RETURN_IF_ERROR(start_draft());
+  const bool from_log = !old.is_stand_in() && SaveChanges(old, common, draft).ok();
+  if (!from_log) {
+    QS_RETURN_IF_ERROR(start_draft());
+    QS_RETURN_IF_ERROR(SaveAll(old, draft));
+  }
+  QS_RETURN_IF_ERROR(SyncPath(draft));
+  // A folder of that name is usually left by an attempt that failed later, but nothing proves it.
+  std::string name = folder;
+  for (int i = 2; fs::exists(name, error); ++i) name = fmt::format("{}-{}", folder, i);
+  fs::rename(draft, name, error);
+  if (error) return FileError("rename", draft, error);
+  QS_RETURN_IF_ERROR(SyncPath(directory.path()));
+  return fmt::format("generation {} lacks this node's writes after index {}; set aside in {} is {}",
+                     next.generation(), common, name,
+                     from_log ? "what they changed: puts.jsonl, for `qs import`, and deletes.jsonl"
+                              : "all the old data, for `qs export --dir`");
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,34 @@
+"""A change of root, as an operator makes it."""
+
+from harness import eventually
+
+
+def test_a_root_is_replaced_and_rejoins(qs):
+    old = qs.serve("old").wait_until_ready()
+    qs("put", *old.target, "k", "shared")
+    heir = qs.follow(old, "replica")
+    old.stop()
+    qs("put", "--dir", "old", "only", "here")
+    qs("promote", *heir.target)
+    assert qs.status(*heir.target)["role"] == "root"
+
+    old = qs.serve("old").wait_until_ready()
+    both = ("--server", f"{old.address},{heir.address}", "--token-file", "tokens")
+    qs("put", *both, "k", "new")
+    assert qs("get", *heir.target, "k") == b"new"
+    assert "deposed by generation 2" in qs.error("put", *old.target, "k", "lost")
+    assert old.metric("qs_deposed_by") == 2
+    assert b"deposed" in qs("status", *old.target)
+    assert "deposed" in old.log()
+    old.stop()
+    assert "deposed" in qs.error("put", "--dir", "old", "k", "lost")
+
+    old = qs.serve("old", role="replica", upstream=heir.address)
+    eventually(lambda: qs.status(*old.target)["generation"] == 2)
+    assert "set-aside.1.2" in old.log()
+    qs("import", *heir.target, "old/set-aside.1.2/puts.jsonl")
+    assert qs("get", *old.target, "--wait-for", "3", "only") == b"here"
+
+    heir.stop()
+    flags = ("--dir", "replica", "--listen", "unix:qs.sock", "--token-file", "tokens")
+    assert "promoted" in qs.error("serve", *flags, "--role", "replica", "--upstream", old.address)
