@@ -47,6 +47,12 @@ absl::StatusOr<uint64_t> Promote(const ClientOptions& server, uint64_t min_gener
 absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& dir,
                                  uint64_t min_generation = 0);
 
+struct RepairOptions {
+  uint64_t min_generation = 0;  // As for Promote.
+  // A replica or a root on etcd mends itself, so its data is refused unless no other copy is left.
+  bool last_copy = false;
+};
+
 struct RepairReport {
   // From `begin` up to but without `end`. An empty one is unbounded.
   struct KeyRange {
@@ -58,7 +64,8 @@ struct RepairReport {
     Index last = 0;
   };
 
-  // What was damaged. If it is empty, the data was whole and the rest of the report is not set.
+  std::vector<std::string> dropped;  // A line for each of log and history, if it was damaged.
+  // How the data was damaged. If it is empty, the data was whole and the rest is not set.
   std::string cause;
   uint64_t generation = 0;
   Index index = 0;
@@ -70,11 +77,11 @@ struct RepairReport {
   std::string set_aside;  // The folder that now holds the damaged files.
 };
 
-// The last resort for a closed root or replica whose data is damaged: saves what can still be read
+// The last resort for a closed root whose data is damaged: saves what can still be read
 // as the root of a new generation, without history or log. Every follower resyncs from it, and so
 // loses what it lacks; where there is a healthy replica, promote that instead. It needs room for a
-// second copy of the data. `min_generation` is as for Promote.
-absl::StatusOr<RepairReport> Repair(const std::string& dir, uint64_t min_generation = 0);
+// second copy of the data.
+absl::StatusOr<RepairReport> Repair(const std::string& dir, const RepairOptions& options = {});
 
 struct Comparison {
   Digest a;

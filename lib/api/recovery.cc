@@ -17,6 +17,7 @@
 #include "lib/storage/runtime.h"
 #include "lib/storage/salvage.h"
 #include "lib/storage/succession.h"
+#include "lib/storage/verify.h"
 #include "qs/archive.h"
 #include "qs/replica.h"
 
@@ -63,6 +64,27 @@ absl::StatusOr<std::shared_ptr<Database>> OpenChecked(const std::string& dir, co
                       Database::Open(directory, ToolOptions(remedy), Database::Scrutiny::kAllData));
   if (!database->head().ready) return NeverCaughtUp(dir);
   return database;
+}
+
+// Fails with DataLoss if the data itself is damaged.
+absl::StatusOr<RepairReport> DropDamagedColumns(const std::string& dir) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, OpenChecked(dir, ""));
+  RepairReport report;
+  report.dropped = database->dropped();
+  QS_ASSIGN_OR_RETURN(const internal::View view, internal::View::Of(database));
+  const absl::Status found = internal::VerifyFilesLogAndHistory(view, [] { return false; });
+  if (found.ok()) return report;
+  QS_RETURN_IF_ERROR(database->engine().health().damage(internal::Column::kData));
+  if (!absl::IsDataLoss(found)) return found;
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> mended, database->Reopen(ToolOptions("")));
+  QS_RETURN_IF_ERROR(mended->MakeCurrent(database.get()));
+  report.dropped.insert(report.dropped.end(), mended->dropped().begin(), mended->dropped().end());
+  return report;
+}
+
+bool HasUpstreams(const std::string& dir) {
+  const Marker marker = Directory::ReadMarker(dir).value_or(Marker());
+  return marker.role != Role::kRoot || marker.etcd != 0;
 }
 
 absl::StatusOr<uint64_t> PromoteChecked(const std::string& dir, uint64_t min_generation,
@@ -200,17 +222,27 @@ absl::StatusOr<uint64_t> Promote(const ClientOptions& server, uint64_t min_gener
 
 absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation) {
   QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
-  return PromoteChecked(dir, min_generation, internal::kRootRemedy);
+  return PromoteChecked(dir, min_generation,
+                        HasUpstreams(dir)
+                            ? "promote a healthy node; this one mends itself once it follows that"
+                            : internal::kRootRemedy);
 }
 
-absl::StatusOr<RepairReport> Repair(const std::string& dir, uint64_t min_generation) {
+absl::StatusOr<RepairReport> Repair(const std::string& dir, const RepairOptions& options) {
   QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
-  const absl::Status damage = OpenChecked(dir, "").status();
-  if (damage.ok()) return RepairReport();
-  if (!absl::IsDataLoss(damage) && !internal::IsDiskFault(damage)) return damage;
+  absl::StatusOr<RepairReport> mended = DropDamagedColumns(dir);
+  const absl::Status damage = mended.status();
+  if (!absl::IsDataLoss(damage) && !internal::IsDiskFault(damage)) return mended;
+  if (HasUpstreams(dir) && !options.last_copy) {
+    return absl::FailedPreconditionError(fmt::format(
+        "{} is damaged, but mends itself when its node is started; repairing would make it a new "
+        "root, which is right only if it is the last copy (--last-copy)",
+        Quote(dir)));
+  }
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Directory> directory,
                       Directory::Open(dir, DirectoryRole(dir).value_or(Role::kRoot), nullptr));
-  min_generation = std::max(min_generation, directory->marker().deposed_by + 1);
+  const uint64_t min_generation =
+      std::max(options.min_generation, directory->marker().deposed_by + 1);
   QS_ASSIGN_OR_RETURN(RepairReport report,
                       internal::Salvage(directory, ToolOptions(""), min_generation));
   report.cause = internal::Message(damage);

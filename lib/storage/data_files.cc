@@ -142,6 +142,24 @@ class UnheldTable final : public FSRandomAccessFile {
   const FileOptions options_;
 };
 
+// A write-ahead log being replayed. A lenient open skips one that it cannot read, so the fault is
+// noted, and Engine::Open fails with it.
+class ReplayedLog final : public rocksdb::FSSequentialFileOwnerWrapper {
+ public:
+  ReplayedLog(std::unique_ptr<FSSequentialFile> file, Health& health)
+      : FSSequentialFileOwnerWrapper(std::move(file)), health_(health) {}
+
+  IOStatus Read(size_t size, const IOOptions& io, Slice* result, char* scratch,
+                IODebugContext* debug) override {
+    IOStatus status = target()->Read(size, io, result, scratch, debug);
+    health_.StopWrites(ToStatus(status));
+    return status;
+  }
+
+ private:
+  Health& health_;
+};
+
 class DataFiles final : public rocksdb::FileSystemWrapper {
  public:
   DataFiles(const std::shared_ptr<FileSystem>& real, Health& health, SyncRecord* record)
@@ -155,6 +173,16 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
     IOStatus status = Forget(path);
     if (status.ok()) status = AsFullDisk(target()->NewWritableFile(path, options, file, debug));
     if (status.ok()) *file = std::make_unique<OutputFile>(std::move(*file), NameOf(path), record);
+    return status;
+  }
+
+  IOStatus NewSequentialFile(const std::string& path, const FileOptions& options,
+                             std::unique_ptr<rocksdb::FSSequentialFile>* file,
+                             IODebugContext* debug) override {
+    IOStatus status = target()->NewSequentialFile(path, options, file, debug);
+    if (!path.ends_with(".log")) return status;
+    health_.StopWrites(ToStatus(status));
+    if (status.ok()) *file = std::make_unique<ReplayedLog>(std::move(*file), health_);
     return status;
   }
 

@@ -189,8 +189,9 @@ StoredResult Database::FindAt(std::string_view key, Index index) const {
 absl::Status Database::CheckLogEntry(const Engine::Iterator& it, Index index) const {
   QS_RETURN_IF_ERROR(it.status());
   if (it.valid() && TrailingIndex(it.key()) == index) return absl::OkStatus();
-  return engine_->health().Note(
-      Column::kLog, absl::DataLossError(fmt::format("the log has lost entry {}", index)));
+  // The tables are sound, so the write itself is gone, and with it what it did to the data.
+  return engine_->health().NoteIncomplete(
+      absl::DataLossError(fmt::format("write {} has vanished", index)));
 }
 
 absl::Status Database::ReadLog(
@@ -207,7 +208,8 @@ absl::Status Database::ReadLog(
   for (Index index = first;; ++index, it.Next()) {
     if (absl::Status status = CheckLogEntry(it, index); !status.ok()) {
       // The log is about to be dropped, so its readers are told what they would hear then.
-      return absl::IsDataLoss(status) ? absl::OutOfRangeError(status.message()) : status;
+      const bool only_log = absl::IsDataLoss(status) && !engine_->health().incomplete();
+      return only_log ? absl::OutOfRangeError(status.message()) : status;
     }
     QS_ASSIGN_OR_RETURN(const bool more, visit(it.value()));
     if (!more || index == last) return absl::OkStatus();

@@ -161,7 +161,7 @@ absl::Status Database::MakeRoomToReopen() {
   const uint64_t needed = kSpareBytes + std::min(engine_->WriteAheadBytes(), kMaxWriteAheadBytes);
   const std::array expendable = {proxy_ ? Column::kValues : Column::kHistory, Column::kLog};
   uint64_t expendable_bytes = 0;
-  for (const Column column : expendable) expendable_bytes += engine_->TableBytes(column);
+  for (const Column column : expendable) expendable_bytes += engine_->TruncatableBytes(column);
 
   // No compaction can run without room, so a column goes whole, and only if that will do.
   for (const Column column : expendable) {
@@ -169,13 +169,15 @@ absl::Status Database::MakeRoomToReopen() {
     if (free_bytes >= needed) return absl::OkStatus();
     if (free_bytes + expendable_bytes < needed || engine_->CheckWritable().ok()) break;
     QS_RETURN_IF_ERROR(engine_->Freeze());
+    const uint64_t bytes = std::min(engine_->TruncatableBytes(column), expendable_bytes);
+    if (bytes == 0) continue;
     if (column == Column::kHistory) horizon_ = index();
     if (column == Column::kLog) log_trimmed_ = index();
     engine_->health()
         .Note(column, absl::DataLossError("it was given up because the disk was full"))
         .IgnoreError();
     engine_->Truncate(column);
-    expendable_bytes -= engine_->TableBytes(column);
+    expendable_bytes -= bytes;
   }
   QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, directory_->FreeBytes());
   if (free_bytes >= needed) return absl::OkStatus();

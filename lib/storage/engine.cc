@@ -182,6 +182,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
   if (mode.access != Access::kRead) {
     QS_ASSIGN_OR_RETURN(engine->sync_record_, SyncRecord::Open(*db_options.env, path, synced));
   }
+  engine->real_env_ = db_options.env;
   engine->env_ = Supervise(db_options, engine->health_, engine->sync_record());
   db_options.create_if_missing = create;
   db_options.create_missing_column_families = create;
@@ -226,6 +227,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
   for (size_t i = 0; i < columns.size(); ++i) {
     engine->handles_[static_cast<size_t>(columns[i])] = handles[i];
   }
+  QS_RETURN_IF_ERROR(engine->CheckWritable());  // It may have skipped a write-ahead log.
   if (mode.access != Access::kRead) RemovePartialOptionsFiles(*db_options.env, path);
   return engine;
 }

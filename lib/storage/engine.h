@@ -192,8 +192,9 @@ class Engine {
   SyncRecord* sync_record() const { return sync_record_.get(); }
   // Reads the column's tables afresh from the disk, and checks them.
   absl::Status VerifyTables(Column column, absl::FunctionRef<bool()> abandoned) const;
-  // The same for the write-ahead log and the MANIFEST.
-  absl::Status VerifySynced() const;
+  // The same for the write-ahead log and the MANIFEST. The writes of a damaged log are saved from
+  // memory; where that cannot be done, writes stop.
+  absl::Status VerifySynced();
   // Checks only that the column's tables can be opened.
   absl::Status OpenTables(Column column) const;
   // Replaces the column with an empty one. Nothing else may be using the engine.
@@ -203,6 +204,8 @@ class Engine {
   absl::Status Freeze();
   // Only after that: empties the column's tables, which takes no room. Reading them then fails.
   void Truncate(Column column);
+  // What that would free. Tables that a backup shares must stay as they are.
+  uint64_t TruncatableBytes(Column column) const;
   // Bounds what opening the files again has to write.
   uint64_t WriteAheadBytes() const;
 
@@ -222,7 +225,8 @@ class Engine {
   bool frozen_ = false;
   std::shared_ptr<CompactionThrottle> throttle_;
   std::unique_ptr<SyncRecord> sync_record_;
-  std::unique_ptr<rocksdb::Env> env_;
+  rocksdb::Env* real_env_ = nullptr;
+  std::unique_ptr<rocksdb::Env> env_;  // As RocksDB sees it.
   std::unique_ptr<rocksdb::DB> db_;
   std::array<rocksdb::ColumnFamilyHandle*, kColumns> handles_{};
 };

@@ -9,6 +9,14 @@
 #include "lib/storage/tables.h"
 
 namespace qs::internal {
+namespace {
+
+bool IsShared(const rocksdb::SstFileMetaData& table) {
+  std::error_code ignored;
+  return std::filesystem::hard_link_count(PathOf(table), ignored) != 1;
+}
+
+}  // namespace
 
 absl::Status Engine::VerifyTables(Column column, absl::FunctionRef<bool()> abandoned) const {
   if (handle(column) == nullptr) return absl::OkStatus();
@@ -26,15 +34,23 @@ absl::Status Engine::VerifyTables(Column column, absl::FunctionRef<bool()> aband
   return absl::OkStatus();
 }
 
-absl::Status Engine::VerifySynced() const {
+absl::Status Engine::VerifySynced() {
   if (sync_record_ == nullptr) return absl::OkStatus();  // They were checked before the open.
+  absl::Status saved;
   for (const auto& [name, prefix] : sync_record_->state().files) {
-    const absl::Status status = SyncedState{{}, {{name, prefix}}}.Check(*env_, db_->GetName());
-    if (!status.ok() && sync_record_->state().files.contains(name)) {
-      return health_.Note(Column::kData, status);
+    absl::Status status = SyncedState{{}, {{name, prefix}}}.Check(*real_env_, db_->GetName());
+    if (status.ok() || !sync_record_->state().files.contains(name)) continue;
+    if (!absl::IsDataLoss(status)) return status;
+    if (name.ends_with(".log") && Flush().ok() && sync_record_->Forget(name).ok()) {
+      saved = absl::DataLossError(Message(status) + "; its writes have been saved from memory");
+      continue;
     }
+    // A write that was acknowledged now would be lost at the next start.
+    status = health_.Note(Column::kData, status);
+    health_.StopWrites(status);
+    return status;
   }
-  return absl::OkStatus();
+  return saved;
 }
 
 absl::Status Engine::OpenTables(Column column) const {
@@ -71,14 +87,20 @@ absl::Status Engine::Freeze() {
   return ToStatus(db_->DisableFileDeletions());
 }
 
+// Deleting would free nothing while the tables are open.
 void Engine::Truncate(Column column) {
   for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
-    // Deleting would free nothing while the table is open. One that a backup shares must stay.
     std::error_code ignored;
-    if (std::filesystem::hard_link_count(PathOf(table), ignored) == 1) {
-      std::filesystem::resize_file(PathOf(table), 0, ignored);
-    }
+    if (!IsShared(table)) std::filesystem::resize_file(PathOf(table), 0, ignored);
   }
+}
+
+uint64_t Engine::TruncatableBytes(Column column) const {
+  uint64_t bytes = 0;
+  for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
+    if (!IsShared(table)) bytes += table.size;
+  }
+  return bytes;
 }
 
 uint64_t Engine::WriteAheadBytes() const {

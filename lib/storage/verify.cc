@@ -53,8 +53,7 @@ absl::Status CheckComplete(const std::shared_ptr<Database>& database) {
   Engine::Iterator log = engine.NewIterator(Column::kLog, view.snapshot, /*bulk=*/true);
   for (log.Seek(LogKey(next)); log.valid() && TrailingIndex(log.key()) == next; log.Next()) ++next;
   if (next > view.head.index || !log.status().ok()) return absl::OkStatus();
-  return engine.health().NoteIncomplete(
-      absl::DataLossError(fmt::format("write {} has vanished", next)));
+  return database->CheckLogEntry(log, next);
 }
 
 absl::Status VerifyFilesLogAndHistory(const View& view, absl::FunctionRef<bool()> abandoned) {

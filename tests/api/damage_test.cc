@@ -96,6 +96,41 @@ TEST_F(Damage, ToARootsHistoryIsFoundByVerifyAndCostsOnlyHistory) {
   EXPECT_EQ(root_.stats().log_first_index, 1);
 }
 
+TEST_F(Damage, ToAStoppedRootsHistoryIsDroppedByRepair) {
+  Fill(1);
+  Fill(2);
+  Strike(root_, "mvcc");
+  root_.Stop();
+  const RepairReport report = Must(Repair(root_.options.dir));
+  EXPECT_THAT(report.dropped, ::testing::ElementsAre(HasSubstr("history")));
+  EXPECT_EQ(report.cause, "");
+  root_.Start();
+  EXPECT_EQ(Must(root_->GetDigest()).keys, kKeys);
+  EXPECT_EQ(root_->position().generation, 1);
+}
+
+TEST_F(Damage, ToARunningRootsWriteAheadLogIsSavedFromMemory) {
+  Put(*root_, "before", "");
+  for (const auto& file : fs::directory_iterator(root_.options.dir + "/data.1")) {
+    if (file.path().extension() == ".log") fs::remove(file);
+  }
+  EXPECT_THAT(root_->GetDigest(), StatusIs(kDataLoss, HasSubstr("saved from memory")));
+  Put(*root_, "after", "");
+  root_.Restart();
+  EXPECT_EQ(Must(root_->GetDigest()).keys, 2);
+}
+
+TEST_F(Damage, ToAReplicaIsRepairedOnlyAsTheLastCopy) {
+  Fill(1);
+  ReplicaHost& replica = deployment_.AddReplica();
+  replica.Stop();
+  fs::remove(replica.options.dir + "/data.2/CURRENT");
+  EXPECT_THAT(Promote(replica.options.dir), StatusIs(kDataLoss, HasSubstr("mends itself")));
+  EXPECT_THAT(Repair(replica.options.dir), StatusIs(kFailedPrecondition, HasSubstr("last copy")));
+  EXPECT_EQ(Must(Repair(replica.options.dir, {.last_copy = true})).keys, kKeys);
+  EXPECT_EQ(Must(ScanAll(*Must(Store::Open({.dir = replica.options.dir})))), Must(ScanAll(*root_)));
+}
+
 TEST_F(Damage, ToACachedValueIsOnlyAMiss) {
   ProxyHost& proxy = deployment_.AddProxy();
   Fill(1);

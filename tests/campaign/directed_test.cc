@@ -294,6 +294,30 @@ TEST_P(Resync, SurvivesADiskThatFillsBeforeAnyChangeToAFile) {
   }
 }
 
+TEST(Reopening, NeverSkipsAWriteAheadLogThatItFailsToOpen) {
+  // Each of two logs is opened to check it, and again to replay it.
+  for (int skipped = 0; skipped < 4; ++skipped) {
+    SCOPED_TRACE(skipped);
+    History history(1);
+    LocalFleet fleet(history, {{"root"}});
+    LocalHost& host = fleet.host("root");
+    auto& root = static_cast<Store&>(host.node());
+    internal::Core& core = *internal::NodeAccess::CoreOf(root);
+    Put(root, "key", "old");
+    Must(root.Compact());
+    Put(root, "key", "new");
+    // Flushing one column starts a second log, while the first still has the other columns.
+    Must(Must(core.database())->engine().Compact(internal::Column::kMeta));
+    Put(root, "other", "");
+
+    host.disk().FailLogOpen(skipped);
+    EXPECT_THAT(core.Reopen(*Must(core.database())),
+                StatusIs(absl::StatusCode::kInternal, HasSubstr("open files")));
+    ASSERT_TRUE(Eventually([&] { return root.Write(Batch().Put("after", "")).ok(); }));
+    EXPECT_THAT(root.Get("key"), Holds("new"));
+  }
+}
+
 TEST(BadSector, CountsAsDamageOnlyOnceItHasLasted) {
   const test::TempDir dir;
   Disk disk(dir.path());

@@ -59,6 +59,7 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   IOStatus NewSequentialFile(const std::string& path, const FileOptions& options,
                              std::unique_ptr<rocksdb::FSSequentialFile>* file,
                              IODebugContext* debug) override {
+    if (path.ends_with(".log") && log_opens_left-- == 0) return Error(path, EMFILE);
     return Fails(EMFILE) ? Error(path, EMFILE)
                          : target()->NewSequentialFile(path, options, file, debug);
   }
@@ -128,6 +129,7 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   std::function<uint64_t()> measure_room;
   std::atomic<int> failing = 0;  // An errno.
   uint64_t one_in = 1;
+  std::atomic<int> log_opens_left = -1;
   std::atomic<bool> any_spoiled = false;
   std::string spoiled;
 
@@ -289,6 +291,8 @@ void Disk::Fail(int error, uint64_t one_in) {
   files_->one_in = one_in;
   files_->failing = error;
 }
+
+void Disk::FailLogOpen(int skipped) { files_->log_opens_left = skipped; }
 
 void Disk::Spoil(const std::string& name) {
   const std::lock_guard lock(files_->mu);

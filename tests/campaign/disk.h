@@ -33,6 +33,8 @@ class Disk {
   void Fail(int error, uint64_t one_in = 1);
   // Reading the file at this path within the directory fails with EIO, as with a bad sector.
   void Spoil(const std::string& name);
+  // After `skipped` opens of a write-ahead log for reading, the next one fails with EMFILE.
+  void FailLogOpen(int skipped);
   // Ends all of the above.
   void Free();
   uint64_t refusals() const;

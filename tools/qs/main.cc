@@ -303,7 +303,10 @@ class CommandLine {
 
     CLI::App& repair = Add("repair", "Save what is left of a damaged root, as a last resort",
                            "qs repair --dir data");
-    AddNumber(repair, "--min-generation", Bind(repair, RunRepair).min_generation, generation);
+    RecoveryArgs& repair_args = Bind(repair, RunRepair);
+    AddNumber(repair, "--min-generation", repair_args.min_generation, generation);
+    repair.add_flag("--last-copy", repair_args.last_copy,
+                    "Make a root even of a replica, or a root on etcd");
   }
 
   void AddServe() {

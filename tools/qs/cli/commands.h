@@ -107,6 +107,7 @@ struct RecoveryArgs {
   std::string backup;  // Not for promote or repair.
   uint64_t min_generation = 0;
   std::optional<Index> at;  // Only for a restore from an archive.
+  bool last_copy = false;   // Only for repair.
 };
 Outcome RunBackup(const Target& target, const RecoveryArgs& args);
 Outcome RunRestore(const Target& target, const RecoveryArgs& args);

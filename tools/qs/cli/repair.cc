@@ -33,9 +33,10 @@ std::string Describe(const RepairReport& report) {
 
 Outcome RunRepair(const Target& target, const RecoveryArgs& args) {
   ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "repair"));
-  ASSIGN_OR_RETURN(const RepairReport report, Repair(dir, args.min_generation));
+  ASSIGN_OR_RETURN(const RepairReport report, Repair(dir, {args.min_generation, args.last_copy}));
+  for (const std::string& line : report.dropped) RETURN_IF_ERROR(Print(OneLine(line) + "\n"));
   if (report.cause.empty()) {
-    Note(fmt::format("the data in {} is whole; there is nothing to repair", dir));
+    Note(fmt::format("the data in {} is whole", dir));
     return Exit::kSuccess;
   }
   RETURN_IF_ERROR(Print(Describe(report)));
