@@ -4,8 +4,8 @@
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 
-#include <algorithm>
 #include <array>
+#include <utility>
 
 #include "lib/base/status.h"
 
@@ -19,6 +19,14 @@ std::string Describe(const X509& certificate) {
   std::array<char, 200> subject{};
   X509_NAME_oneline(X509_get_subject_name(&certificate), subject.data(), subject.size());
   return "the client " + Quote(subject.data());
+}
+
+// Empty if it cannot be computed.
+std::string Fingerprint(const X509& certificate) {
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  if (X509_digest(&certificate, EVP_sha256(), digest.data(), &size) != 1) return {};
+  return {digest.begin(), digest.begin() + size};
 }
 
 }  // namespace
@@ -39,7 +47,7 @@ std::optional<ClientCertificates::Refusal> ClientCertificates::Verify(const SSL_
                                                                       std::string_view chain) {
   const Certificates leaf = Parse(certificate);
   if (leaf.empty()) return Refusal{"a client", "it presented no certificate"};
-  const Certificates offered = chain.empty() ? KnownIntermediates() : Parse(chain);
+  const Certificates offered = chain.empty() ? IntermediatesOf(*leaf[0]) : Parse(chain);
   const Owned<STACK_OF(X509)> untrusted(sk_X509_new_null(),
                                         [](STACK_OF(X509) * stack) { sk_X509_free(stack); });
   for (const auto& intermediate : offered) sk_X509_push(untrusted.get(), intermediate.get());
@@ -52,8 +60,10 @@ std::optional<ClientCertificates::Refusal> ClientCertificates::Verify(const SSL_
       X509_STORE_CTX_set_default(check.get(), "ssl_client") == 1) {
     X509_VERIFY_PARAM_set_auth_level(X509_STORE_CTX_get0_param(check.get()),
                                      SSL_CTX_get_security_level(&context));
+    // An authority need not be a root.
+    X509_STORE_CTX_set_flags(check.get(), X509_V_FLAG_PARTIAL_CHAIN);
     if (X509_verify_cert(check.get()) == 1) {
-      RememberIntermediates(*check);
+      RememberIntermediates(*leaf[0], *check);
       return std::nullopt;
     }
     error = X509_STORE_CTX_get_error(check.get());
@@ -63,22 +73,29 @@ std::optional<ClientCertificates::Refusal> ClientCertificates::Verify(const SSL_
                                                  X509_verify_cert_error_string(error))};
 }
 
-ClientCertificates::Certificates ClientCertificates::KnownIntermediates() {
+ClientCertificates::Certificates ClientCertificates::IntermediatesOf(const X509& leaf) {
+  const std::string fingerprint = Fingerprint(leaf);
   MutexLock lock(mu_);
-  return intermediates_;
+  const auto known = intermediates_.find(fingerprint);
+  return known == intermediates_.end() ? Certificates() : known->second;
 }
 
-void ClientCertificates::RememberIntermediates(const X509_STORE_CTX& verified) {
-  constexpr size_t kMostRemembered = 64;
+void ClientCertificates::RememberIntermediates(const X509& leaf, const X509_STORE_CTX& verified) {
+  constexpr size_t kMostRemembered = 4096;
   const STACK_OF(X509)* chain = X509_STORE_CTX_get0_chain(&verified);
-  MutexLock lock(mu_);
+  Certificates used;
   for (int i = 1; i + 1 < sk_X509_num(chain); ++i) {
     X509* const intermediate = sk_X509_value(chain, i);
-    const auto same = [&](const auto& known) { return X509_cmp(known.get(), intermediate) == 0; };
-    if (std::ranges::any_of(intermediates_, same) || X509_up_ref(intermediate) != 1) continue;
-    if (intermediates_.size() == kMostRemembered) intermediates_.erase(intermediates_.begin());
-    intermediates_.emplace_back(intermediate, X509_free);
+    if (X509_up_ref(intermediate) == 1) used.emplace_back(intermediate, X509_free);
   }
+  const std::string fingerprint = Fingerprint(leaf);
+  if (used.empty() || fingerprint.empty()) return;
+  MutexLock lock(mu_);
+  if (!intermediates_.insert_or_assign(fingerprint, std::move(used)).second) return;
+  oldest_first_.push_back(fingerprint);
+  if (oldest_first_.size() <= kMostRemembered) return;
+  intermediates_.erase(oldest_first_.front());
+  oldest_first_.pop_front();
 }
 
 }  // namespace qs::internal

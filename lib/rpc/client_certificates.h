@@ -4,6 +4,8 @@
 
 #include <openssl/types.h>
 
+#include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,12 +34,14 @@ class ClientCertificates {
   using Certificates = std::vector<std::shared_ptr<X509>>;
 
   static Certificates Parse(std::string_view pem);
-  Certificates KnownIntermediates();
-  void RememberIntermediates(const X509_STORE_CTX& verified);
+  Certificates IntermediatesOf(const X509& leaf);
+  void RememberIntermediates(const X509& leaf, const X509_STORE_CTX& verified);
 
   Mutex mu_;
-  // A resumed session has the client's certificate without its chain.
-  Certificates intermediates_ ABSL_GUARDED_BY(mu_);
+  // A resumed session has the client's certificate without its chain, and gRPC does not say
+  // whether a session was resumed. So chains are kept, by the fingerprint of their own leaf.
+  std::map<std::string, Certificates> intermediates_ ABSL_GUARDED_BY(mu_);
+  std::deque<std::string> oldest_first_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace qs::internal

@@ -104,6 +104,32 @@ def test_a_client_under_an_intermediate_authority_can_resume_its_session(qs, ca)
             session = connection.session
 
 
+def get_as(root, certificate, key):
+    identity = (f"--tls-cert={certificate}.pem", f"--tls-key={key}.key", "--tls-ca=ca.pem")
+    return ("get", "--server", root.address, *identity, "--timeout=2s", "k")
+
+
+def test_the_authority_for_clients_may_be_an_intermediate(qs, ca):
+    issue(qs, "middle", "ca", extension="basicConstraints=CA:TRUE")
+    issue(qs, "client", "middle")
+    qs("put", "--dir=root", "k", "v")
+    root = qs.serve("root", token_file=None, **MUTUAL | {"tls_client_ca": "middle.pem"})
+    assert qs(*get_as(root, "client", "client")) == b"v"
+    qs.error(*get_as(root, "node", "node"))
+
+
+def test_a_client_cannot_borrow_the_chain_of_another(qs, ca):
+    issue(qs, "middle", "ca", extension="basicConstraints=CA:TRUE")
+    for name in ("client", "bare"):
+        issue(qs, name, "middle")
+    qs.file("chain.pem", read(qs, "client.pem") + read(qs, "middle.pem"))
+    qs("put", "--dir=root", "k", "v")
+    root = qs.serve("root", token_file=None, **MUTUAL)
+    assert qs(*get_as(root, "chain", "client")) == b"v"
+    qs.error(*get_as(root, "bare", "bare"))
+    assert '"/CN=bare": its certificate failed verification' in root.log()
+
+
 @pytest.mark.parametrize(("setting", "file"), [("tls-cert", "node"), ("tls-client-ca", "ca")])
 def test_an_expired_certificate_fails_the_check(qs, ca, setting, file):
     qs("put", "--dir=root", "k", "v")
