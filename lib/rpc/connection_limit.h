@@ -4,6 +4,8 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <cstdint>
+#include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
@@ -17,7 +19,9 @@ namespace qs::internal {
 // and only then is each descriptor asked whether it is still the same socket.
 class ConnectionLimit {
  public:
-  ConnectionLimit(size_t max_connections, bool for_probes);
+  enum class Use : uint8_t { kGrpc, kOtherProtocol, kProbes };
+
+  ConnectionLimit(size_t max_connections, Use use);
   ConnectionLimit(const ConnectionLimit&) = delete;
   ConnectionLimit& operator=(const ConnectionLimit&) = delete;
   ~ConnectionLimit();
@@ -28,16 +32,24 @@ class ConnectionLimit {
   absl::Status Admit(int socket);
   size_t Count();
 
+  // The bytes that `peer`, as gRPC names it, has acknowledged; 0 for a unix socket. Peers that have
+  // the same port are counted together.
+  static uint64_t BytesTakenBy(std::string_view peer);
+
  private:
   struct Process;
+  struct Socket {
+    ino_t inode;
+    uint16_t peer_port;
+  };
 
   void ForgetClosed();
   absl::Status CheckLocked();
 
   const size_t max_connections_;
-  const bool for_probes_;
+  const Use use_;
   // These two are guarded by the process's lock.
-  absl::flat_hash_map<int, ino_t> sockets_;
+  absl::flat_hash_map<int, Socket> sockets_;
   Deadline look_again_at_ = Deadline::Now();
 };
 

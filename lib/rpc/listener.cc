@@ -99,8 +99,8 @@ bool SentPlainText(const Descriptor& connection, int wait_milliseconds) {
 
 class SocketListener final : public Listener {
  public:
-  explicit SocketListener(const ListenerOptions& options)
-      : tls_(options.tls), limit_(options.max_connections, options.for_probes), log_(options.log) {}
+  SocketListener(const ListenerOptions& options, ConnectionLimit::Use use)
+      : tls_(options.tls), limit_(options.max_connections, use), log_(options.log) {}
   ~SocketListener() override { SocketListener::Stop(); }
 
   absl::Status Bind(Address address) {
@@ -230,13 +230,23 @@ class SocketListener final : public Listener {
   Descriptor spare_;
 };
 
+absl::StatusOr<std::unique_ptr<Listener>> OpenFor(ConnectionLimit::Use use,
+                                                  const ListenerOptions& options) {
+  QS_ASSIGN_OR_RETURN(const Address address, Address::Parse(options.listen));
+  auto listener = std::make_unique<SocketListener>(options, use);
+  QS_RETURN_IF_ERROR(Annotate(listener->Bind(address), "cannot listen on " + options.listen));
+  return listener;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> OpenListener(const ListenerOptions& options) {
-  QS_ASSIGN_OR_RETURN(const Address address, Address::Parse(options.listen));
-  auto listener = std::make_unique<SocketListener>(options);
-  QS_RETURN_IF_ERROR(Annotate(listener->Bind(address), "cannot listen on " + options.listen));
-  return listener;
+  using Use = ConnectionLimit::Use;
+  return OpenFor(options.for_probes ? Use::kProbes : Use::kOtherProtocol, options);
+}
+
+absl::StatusOr<std::unique_ptr<Listener>> OpenGrpcListener(const ListenerOptions& options) {
+  return OpenFor(ConnectionLimit::Use::kGrpc, options);
 }
 
 }  // namespace qs::internal

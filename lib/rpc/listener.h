@@ -8,5 +8,7 @@
 namespace qs::internal {
 
 absl::StatusOr<std::unique_ptr<Listener>> OpenListener(const ListenerOptions& options);
+// The same, with a share of the connections that other listeners cannot take.
+absl::StatusOr<std::unique_ptr<Listener>> OpenGrpcListener(const ListenerOptions& options);
 
 }  // namespace qs::internal

@@ -74,11 +74,11 @@ absl::StatusOr<std::unique_ptr<Listener>> ListenForGrpc(const ServerOptions& opt
                                                         const Address& address) {
   ListenerOptions listener = {
       .listen = options.listen, .tls = !options.security.tls.cert_file.empty(), .log = options.log};
-  if (address.host != "0.0.0.0" && address.host != "[::]") return OpenListener(listener);
+  if (address.host != "0.0.0.0" && address.host != "[::]") return OpenGrpcListener(listener);
   listener.listen = fmt::format("[::]:{}", address.port);
-  if (auto both = OpenListener(listener); both.ok()) return both;
+  if (auto both = OpenGrpcListener(listener); both.ok()) return both;
   listener.listen = fmt::format("0.0.0.0:{}", address.port);
-  return OpenListener(listener);
+  return OpenGrpcListener(listener);
 }
 
 class GrpcServer final : public Server {

@@ -58,26 +58,37 @@ def test_the_soft_limit_on_files_is_raised(qs):
     assert resource.prlimit(server.process.pid, FILES) == (before[1], before[1])
 
 
-@pytest.mark.parametrize("flooded", ["grpc", "http"])
-def test_connections_leave_room_for_storage_and_probes(qs, flooded):
+def test_http_callers_leave_room_for_grpc(qs):
+    root = qs.serve("root", http_request_timeout="1h")
+    with file_limit(root, 256), contextlib.ExitStack() as flood:
+        for _ in range(300):
+            flood.enter_context(open_socket(root.http_address))
+        eventually(lambda: listener_metric(root, "qs_refused_connections_total", "http") == 172)
+        assert b"128 connections other than gRPC that its limit of 256" in why_not_ready(root)
+        qs("put", *root.target, "k", "v")
+        assert qs("get", *qs.follow(root, "replica").target, "k") == b"v"
+        flood.close()
+        root.wait_until_ready()
+
+
+def test_connections_leave_room_for_storage_and_probes(qs):
     root = qs.serve("root", http_request_timeout="1h")
     addresses = {"grpc": root.address, "http": root.http_address}
     with file_limit(root, 256), channel(root) as early, contextlib.ExitStack() as flood:
         check = early.unary_unary("/grpc.health.v1.Health/Check")
         assert check(b"", timeout=PATIENCE) == SERVING
         for _ in range(300):
-            connection = flood.enter_context(open_socket(addresses[flooded]))
-            if flooded == "grpc":  # It soon drops a caller that says nothing.
-                with contextlib.suppress(ConnectionError):
-                    connection.sendall(HTTP2_GREETING)
+            connection = flood.enter_context(open_socket(root.address))
+            with contextlib.suppress(ConnectionError):  # It soon drops a caller that says nothing.
+                connection.sendall(HTTP2_GREETING)
         assert b"160 connections that its limit of 256 open files allows" in why_not_ready(root)
         eventually(lambda: check(b"", timeout=PATIENCE) == NOT_SERVING)
         assert root.admin("/healthz").status == 200
         assert root.metric("qs_serving", db=None) == 0
-        eventually(lambda: listener_metric(root, "qs_refused_connections_total", flooded) == 141)
+        eventually(lambda: listener_metric(root, "qs_refused_connections_total", "grpc") == 141)
         assert sum(listener_metric(root, "qs_connections", name) for name in addresses) == 160
         assert all(map(is_refused, addresses.values()))
-        assert 1 <= root.log().count(f"{addresses[flooded]} is refusing connections") < 10
+        assert 1 <= root.log().count(f"{root.address} is refusing connections") < 10
 
         flood.close()
         root.wait_until_ready()
