@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
+#include <cstdint>
 #include <list>
-#include <utility>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "lib/base/mutex.h"
@@ -21,12 +21,28 @@ class ReadLimiter {
   // Any read may take this much without asking.
   static constexpr size_t kFreeBytes = size_t{256} << 10;
 
+  // The remote caller of a read. Its functions must not block.
+  class Caller {
+   public:
+    // Whether the call has been cancelled or is past its deadline. Once true, it stays so.
+    virtual bool Left() = 0;
+    // A count that grows as the caller takes bytes. Called from another thread.
+    virtual uint64_t BytesTaken() = 0;
+    // Must make a Send in progress return. Called from another thread.
+    virtual void Abandon() = 0;
+
+   protected:
+    ~Caller() = default;
+  };
+
+  // The caller of a stream may pause at will, so streams give way to single replies.
+  enum class Replies : uint8_t { kOne, kStream };
+
   // The memory of one thread's read. It counts twice the answer, which is copied to be sent.
   class Claim final : public ReadMeter {
    public:
-    // `abandon` must make a Send in progress return. It is called from another thread.
-    explicit Claim(ReadLimiter& limiter, std::function<void()> abandon = nullptr)
-        : limiter_(limiter), abandon_(std::move(abandon)) {}
+    explicit Claim(ReadLimiter& limiter, Caller* caller = nullptr, Replies replies = Replies::kOne)
+        : limiter_(limiter), caller_(caller), replies_(replies) {}
     ~Claim() { Release(); }
 
     void AddToAnswer(size_t bytes) override {
@@ -37,8 +53,8 @@ class ReadLimiter {
 
     // Whether it holds memory that others may be waiting for.
     bool holding() const { return granted_ > 0; }
-    // Runs `write`, which hands an answer of `bytes` to the caller. If other reads are waiting and
-    // it has taken two seconds and one more for each MiB, or 30 in all, it is abandoned.
+    // Runs `write`, which hands an answer of `bytes` to the caller. While other reads are waiting,
+    // a caller that takes next to nothing for almost two seconds, or needs 30, is abandoned.
     bool Send(size_t bytes, absl::FunctionRef<bool()> write);
 
    private:
@@ -47,7 +63,8 @@ class ReadLimiter {
     void Cover(size_t bytes, bool may_be_locked);
 
     ReadLimiter& limiter_;
-    const std::function<void()> abandon_;
+    Caller* const caller_;
+    const Replies replies_;
     size_t answer_bytes_ = 0;
     size_t granted_ = 0;
   };
@@ -58,17 +75,29 @@ class ReadLimiter {
   struct Sender {
     const Claim* claim;
     Deadline overdue_at;
+    // Both are as of the last progress that a waiting read saw.
+    std::optional<uint64_t> bytes_taken = {};
+    Deadline stalled_at = Deadline::Never();
+    bool abandoned = false;
   };
 
-  // Returns once `claim` has `bytes` in all.
+  // Returns once `claim` has `bytes` in all, or its caller has left and it may wind up.
   void Grant(Claim& claim, size_t bytes, bool may_be_locked);
-  void AbandonOverdue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // These two are null if there is no such read.
+  const Claim* FirstWaitingForOneReply() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  const Claim* NextOutside() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void AbandonStalled() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Mutex mu_;
   CondVar changed_;
   size_t free_bytes_ ABSL_GUARDED_BY(mu_);
   const Claim* outside_ ABSL_GUARDED_BY(mu_) = nullptr;
   Deadline outside_since_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Replies last_outside_ ABSL_GUARDED_BY(mu_) = Replies::kOne;
+  // RocksDB cannot be refused a block, so even a read whose caller has left needs memory to end.
+  // Such reads send nothing, and pass through here one at a time.
+  const Claim* leaving_ ABSL_GUARDED_BY(mu_) = nullptr;
+  Deadline look_at_senders_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
   std::list<const Claim*> waiting_ ABSL_GUARDED_BY(mu_);
   std::list<Sender> senders_ ABSL_GUARDED_BY(mu_);
 };

@@ -21,7 +21,10 @@ class ReadMeter {
     if (current_ != nullptr) current_->AddToAnswer(bytes);
   }
 
-  // Runs `read` without a meter, where its bytes have been charged already and it must not wait.
+  // Whether a charge found that nobody wants the answer any more. The read should end at once.
+  static bool CallerLeft() { return current_ != nullptr && current_->caller_left_; }
+
+  // Runs `read` without a meter, where it must not wait.
   template <typename Read>
   static auto Unmetered(const Read& read) {
     ReadMeter* const meter = std::exchange(current_, nullptr);
@@ -39,6 +42,8 @@ class ReadMeter {
  protected:
   ReadMeter() : outer_(std::exchange(current_, this)) {}
   ~ReadMeter() { current_ = outer_; }
+
+  bool caller_left_ = false;
 
  private:
   static constinit inline thread_local ReadMeter* current_ = nullptr;

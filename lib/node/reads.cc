@@ -4,6 +4,7 @@
 
 #include "lib/base/executor.h"
 #include "lib/base/hash.h"
+#include "lib/base/read_meter.h"
 #include "lib/base/status.h"
 
 namespace qs::internal {
@@ -37,6 +38,12 @@ absl::Status Receive(Core& core, const Arrival& arrival, StoredEntry& entry) {
   entry.bytes = *arrival.bytes;
   entry.fetched = !arrival.held;
   return absl::OkStatus();
+}
+
+absl::Status CheckStillWanted() {
+  return ReadMeter::CallerLeft()
+             ? absl::CancelledError("the caller left while it waited for memory")
+             : absl::OkStatus();
 }
 
 absl::Status FetchTimeout(std::string_view key) {
@@ -121,6 +128,7 @@ struct PendingItems::Arrivals {
 absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const Database& database,
                                                                const Errand& errand,
                                                                Deadline deadline) {
+  QS_RETURN_IF_ERROR(CheckStillWanted());
   if (arrivals_ == nullptr) {
     std::vector<Wanted> wanted;
     missing_.clear();
@@ -157,7 +165,11 @@ absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const
   }
   arrivals_ = nullptr;
   for (size_t i = 0; i < missing_.size(); ++i) {
-    QS_RETURN_IF_ERROR(Receive(core, *arrivals->values[i], *items_[missing_[i]].entry));
+    StoredEntry& entry = *items_[missing_[i]].entry;
+    // No sooner, or reads that wait for an upstream would hold up those that need none.
+    if (arrivals->values[i]->status.ok()) ReadMeter::ChargeAnswer(entry.length);
+    QS_RETURN_IF_ERROR(CheckStillWanted());
+    QS_RETURN_IF_ERROR(Receive(core, *arrivals->values[i], entry));
     arrivals->values[i].reset();
   }
   return std::exchange(items_, {});
@@ -225,6 +237,7 @@ absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
     QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
                         FindOnDisk(core, *view.database, &view, key, Hash(key), options));
     QS_RETURN_IF_ERROR(size.Add(entry));
+    QS_RETURN_IF_ERROR(CheckStillWanted());
     items.push_back({key, std::move(entry)});
   }
   QS_ASSIGN_OR_RETURN(items, PendingItems(std::move(items))

@@ -15,6 +15,24 @@ constexpr absl::Duration kPrefetchPeriod = absl::Milliseconds(100);
 // A round of prefetching takes no more, so that it cannot crowd out readers' misses.
 constexpr uint64_t kPrefetchBytes = uint64_t{4} << 20;
 
+// The fetcher finds held values too, but cannot wait for memory before it reads them. After a miss
+// this keeps nothing, since the wait for an upstream must hold up no other read.
+bool AnswerIfAllHeld(const Database& database, const std::vector<FetchItem>& items,
+                     v1::FetchReply& reply) {
+  std::vector<std::string> values;
+  for (const FetchItem& item : items) {
+    std::optional<std::string> held = HeldValue(database, item).value_or(std::nullopt);
+    if (!held) {
+      values.clear();
+      if (ReadMeter::Current() != nullptr) ReadMeter::Current()->Release();
+      return false;
+    }
+    values.push_back(*std::move(held));
+  }
+  for (std::string& value : values) reply.add_values()->set_data(std::move(value));
+  return true;
+}
+
 }  // namespace
 
 absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& request,
@@ -22,7 +40,10 @@ absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& requ
   if (request.has_missed_after()) TellMissed(request.missed_after(), reply);
   QS_ASSIGN_OR_RETURN(std::vector<FetchItem> items, ItemsOf(request));
   if (!request.prefetch() && !request.no_cache()) NoteMissed(items);
-  for (const FetchItem& item : items) ReadMeter::ChargeAnswer(item.wanted.id.length);
+  if (AnswerIfAllHeld(database, items, reply)) {
+    if (!request.prefetch()) hits_ += items.size();
+    return absl::OkStatus();
+  }
 
   // Whether this proxy is ahead of the caller or behind it, a version that it does not hold is
   // passed on.
@@ -32,7 +53,9 @@ absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& requ
   for (const Arrival& arrival : values_.FetchNow(database, std::move(items), errand)) {
     if (!request.prefetch()) ++(arrival.held ? hits_ : misses_);
     v1::FetchReply::Value& value = *reply.add_values();
-    if (arrival.status.ok()) value.set_data(*arrival.bytes);
+    if (!arrival.status.ok()) continue;
+    ReadMeter::ChargeAnswer(arrival.bytes->size());
+    value.set_data(*arrival.bytes);
   }
   return absl::OkStatus();
 }

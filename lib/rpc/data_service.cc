@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <deque>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/numbers.h"
 #include "lib/base/status.h"
 #include "lib/node/history.h"
 #include "lib/node/reads.h"
@@ -37,6 +40,12 @@ ReadOptions OptionsOf(const Context& context, const Core& core, const v1::ReadOp
     core.Log(LogLevel::kDebug, fmt::format("traceparent={} read by {}", trace, context.peer()));
   }
   return options;
+}
+
+// 0 if the caller cannot resume the scan, or has a snapshot of its own.
+uint64_t ScanId(const Context& context) {
+  uint64_t id = 0;
+  return absl::SimpleAtoi(std::string(Metadata(context, kScanIdKey, "0")), &id) ? id : 0;
 }
 
 Ticket TicketOf(const v1::Ticket& ticket) { return {ticket.nonce(), ticket.after()}; }
@@ -160,10 +169,17 @@ class DataService final : public StreamedData {
           request->prefix(),    request->begin(),
           request->end(),       request->limit(),
           request->keys_only(), OptionsOf(*context, *core, request->options(), ScanOptions().read)};
-      QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(*core, request->snapshot()));
+      QS_ASSIGN_OR_RETURN(auto snapshot, FindSnapshot(*core, request->snapshot()));
+      const SnapshotName name(core.get(), ScanId(*context));
+      if (snapshot == nullptr && name.second != 0) {
+        QS_ASSIGN_OR_RETURN(snapshot, internal::OpenSnapshot(core, options.read));
+        MutexLock lock(mu_);
+        snapshots_.try_emplace(name, snapshot);
+      }
+      ReplySender sender(limiter_, *context, *core);
+      const absl::Cleanup end = [&] { EndScan(name, sender.abandoned()); };
       QS_ASSIGN_OR_RETURN(const auto scan,
                           snapshot ? snapshot->Scan(options) : OpenScan(core, options));
-      ReplySender sender(limiter_, *context, *core);
       std::vector<StoredItem> items;
       do {
         v1::Page page;
@@ -372,18 +388,38 @@ class DataService final : public StreamedData {
     });
   }
 
+  // The snapshot of a scan that `stalled` stays for its caller. Like any other, it expires if it
+  // keeps much replaced data.
+  void EndScan(const SnapshotName& name, bool stalled) {
+    constexpr size_t kMostStalledScans = 1024;
+    if (name.second == 0) return;
+    MutexLock lock(mu_);
+    std::erase(stalled_scans_, name);
+    if (!stalled) {
+      snapshots_.erase(name);
+      return;
+    }
+    stalled_scans_.push_back(name);
+    if (stalled_scans_.size() <= kMostStalledScans) return;
+    snapshots_.erase(stalled_scans_.front());
+    stalled_scans_.pop_front();
+  }
+
   // Null for id 0.
   absl::StatusOr<std::shared_ptr<SnapshotSource>> FindSnapshot(const Core& core, uint64_t id) {
     if (id == 0) return nullptr;
     MutexLock lock(mu_);
     if (const auto it = snapshots_.find({&core, id}); it != snapshots_.end()) return it->second;
-    return absl::OutOfRangeError("the snapshot is too old: it ended with its connection");
+    return absl::OutOfRangeError(
+        "the snapshot is too old: it ended with its connection, or was that of a scan paused "
+        "before too many others");
   }
 
   const Reception& reception_;
   ReadLimiter limiter_;
   Mutex mu_;
   std::map<SnapshotName, std::shared_ptr<SnapshotSource>> snapshots_ ABSL_GUARDED_BY(mu_);
+  std::deque<SnapshotName> stalled_scans_ ABSL_GUARDED_BY(mu_);  // The oldest first.
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <google/protobuf/message_lite.h>
+#include <grpc/grpc.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/sync_stream.h>
 
@@ -10,7 +11,9 @@
 
 #include "lib/base/read_limiter.h"
 #include "lib/base/status.h"
+#include "lib/rpc/connection_limit.h"
 #include "lib/rpc/services.h"
+#include "lib/rpc/stalled_call.h"
 
 namespace qs::internal {
 
@@ -19,10 +22,14 @@ inline absl::Status NoRequest() {
 }
 
 // What this thread reads while one lives is charged to the call's next reply.
-class ReplySender {
+class ReplySender final : private ReadLimiter::Caller {
  public:
-  ReplySender(ReadLimiter& limiter, grpc::ServerContext& context, const Core& core)
-      : context_(context), claim_(limiter, [this] { Abandon(); }), core_(core) {}
+  ReplySender(ReadLimiter& limiter, grpc::ServerContext& context, const Core& core,
+              ReadLimiter::Replies replies = ReadLimiter::Replies::kStream)
+      : context_(context), claim_(limiter, this, replies), core_(core) {}
+
+  // Whether the call was ended because its caller stalled.
+  bool abandoned() const { return abandoned_; }
 
   // Sends `reply` and frees it. The `last` of a call leaves together with the status if it is
   // small.
@@ -61,9 +68,13 @@ class ReplySender {
   }
   static size_t WireBytes(const grpc::ByteBuffer& reply) { return reply.Length(); }
 
-  void Abandon() {
+  bool Left() override { return context_.IsCancelled(); }
+  // gRPC shows nothing of a write in progress, so this counts for the whole connection.
+  uint64_t BytesTaken() override { return ConnectionLimit::BytesTakenBy(context_.peer()); }
+  void Abandon() override {
     abandoned_ = true;
-    context_.TryCancel();
+    // As TryCancel does, but with a cause.
+    grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAVAILABLE, kStalledCall, nullptr);
   }
 
   grpc::ServerContext& context_;
@@ -79,7 +90,7 @@ absl::Status ReplyOnce(ReadLimiter& limiter, grpc::ServerContext& context, const
                        grpc::ServerUnaryStreamer<Request, Reply>& call, const Handler& handler) {
   Request request;
   if (!call.Read(&request)) return NoRequest();
-  ReplySender sender(limiter, context, core);
+  ReplySender sender(limiter, context, core, ReadLimiter::Replies::kOne);
   Reply reply;
   QS_RETURN_IF_ERROR(handler(request, reply));
   return sender.Send(call, std::move(reply), /*last=*/true);

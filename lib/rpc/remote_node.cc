@@ -6,30 +6,62 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "lib/base/hash.h"
 #include "lib/rpc/messages.h"
+#include "lib/rpc/stalled_call.h"
 
 namespace qs::internal {
 namespace {
 
+// Goes on where it was, at the same index, if the server ends its call during a pause.
 class RemoteScan final : public ItemSource {
  public:
-  RemoteScan(std::shared_ptr<RemoteNode> node, std::unique_ptr<ReplyStream<v1::Page>> pages,
-             Index index)
-      : node_(std::move(node)), pages_(std::move(pages)), index_(index) {}
+  RemoteScan(std::shared_ptr<RemoteNode> node, v1::ScanRequest request)
+      : node_(std::move(node)),
+        rest_(std::move(request)),
+        limited_(rest_.limit() != 0),
+        id_(rest_.snapshot() == 0 ? RandomId() : 0) {}
+
+  absl::Status Call(Deadline deadline) {
+    node_->connection()->Connect(deadline);
+    pages_ = std::make_unique<ReplyStream<v1::Page>>(
+        node_->connection(), [&](grpc::ClientContext* context, auto* queue, void* tag) {
+          if (id_ != 0) context->AddMetadata(kScanIdKey, std::to_string(id_));
+          return node_->stub().AsyncScan(context, rest_, queue, tag);
+        });
+    QS_ASSIGN_OR_RETURN(const std::optional<v1::Page> first, node_->Receive(*pages_, deadline));
+    if (!first) return absl::DataLossError("the server ended the scan before it began");
+    index_ = first->index();
+    return absl::OkStatus();
+  }
 
   absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
-    QS_ASSIGN_OR_RETURN(std::optional<v1::Page> page, node_->Receive(*pages_, deadline));
+    absl::StatusOr<std::optional<v1::Page>> received = node_->Receive(*pages_, deadline);
+    while (received.status().message() == kStalledCall) {
+      if (limited_ && rest_.limit() == 0) return std::vector<StoredItem>();
+      if (id_ != 0) rest_.set_snapshot(id_);
+      rest_.mutable_options()->clear_max_age_micros();  // It was met when the scan began.
+      QS_RETURN_IF_ERROR(Call(deadline));
+      received = node_->Receive(*pages_, deadline);
+    }
+    QS_ASSIGN_OR_RETURN(std::optional<v1::Page> page, std::move(received));
     if (!page) return std::vector<StoredItem>();
     if (page->items().empty()) return absl::DataLossError("the server sent an empty page");
-    return FromMessage(*page->mutable_items());
+    std::vector<StoredItem> items = FromMessage(*page->mutable_items());
+    rest_.set_begin(items.back().key + '\0');
+    rest_.set_limit(rest_.limit() - std::min<uint64_t>(rest_.limit(), items.size()));
+    return items;
   }
 
   Index index() const override { return index_; }
 
  private:
   const std::shared_ptr<RemoteNode> node_;
-  const std::unique_ptr<ReplyStream<v1::Page>> pages_;
-  const Index index_;
+  v1::ScanRequest rest_;  // Asks for what has yet to come.
+  const bool limited_;
+  const uint64_t id_;  // 0 for a scan of a snapshot, which the server keeps anyway.
+  std::unique_ptr<ReplyStream<v1::Page>> pages_;
+  Index index_ = 0;
 };
 
 class RemoteSnapshot final : public SnapshotSource {
@@ -185,12 +217,10 @@ absl::StatusOr<std::unique_ptr<ItemSource>> RemoteNode::Scan(const ScanOptions& 
   request.set_keys_only(options.keys_only);
   ToMessage(options.read, *request.mutable_options());
   request.set_snapshot(snapshot);
-  const Deadline deadline = Deadline::After(options.read.timeout);
-  auto pages = Stream(&Stub::AsyncScan, request, deadline);
-  QS_ASSIGN_OR_RETURN(const std::optional<v1::Page> first, Receive(*pages, deadline));
-  if (!first) return absl::DataLossError("the server ended the scan before it began");
-  NoteIndex(first->index());
-  return std::make_unique<RemoteScan>(shared_from_this(), std::move(pages), first->index());
+  auto scan = std::make_unique<RemoteScan>(shared_from_this(), std::move(request));
+  QS_RETURN_IF_ERROR(scan->Call(Deadline::After(options.read.timeout)));
+  NoteIndex(scan->index());
+  return scan;
 }
 
 absl::StatusOr<std::unique_ptr<SnapshotSource>> RemoteNode::OpenSnapshot(

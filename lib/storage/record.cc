@@ -53,7 +53,7 @@ std::string Record::Encode() const {
 }
 
 StoredEntry Record::ToEntry() const {
-  ReadMeter::ChargeAnswer(id.length);
+  if (bytes) ReadMeter::ChargeAnswer(id.length);
   return {std::string(bytes.value_or("")), id.index, id.encoding, id.length, id.checksum, !bytes};
 }
 

@@ -1,5 +1,6 @@
 // What large reads and paused scans may take, and what happens at the limits.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <filesystem>
@@ -30,9 +31,11 @@ bool IsBlocked(const std::future<T>& future) {
 // A read on a thread of its own, which holds its memory until it is destroyed.
 class HeldRead {
  public:
-  HeldRead(ReadLimiter& limiter, const std::function<void()>& read)
-      : running_(std::async(std::launch::async, [this, &limiter, read] {
-          const ReadLimiter::Claim claim(limiter);
+  HeldRead(ReadLimiter& limiter, const std::function<void()>& read,
+           ReadLimiter::Caller* caller = nullptr,
+           ReadLimiter::Replies replies = ReadLimiter::Replies::kOne)
+      : running_(std::async(std::launch::async, [this, &limiter, read, caller, replies] {
+          const ReadLimiter::Claim claim(limiter, caller, replies);
           read();
           done_.set_value();
           release_.get_future().wait();
@@ -46,6 +49,21 @@ class HeldRead {
   std::future<void> is_done_ = done_.get_future();
   std::promise<void> release_;
   std::future<void> running_;
+};
+
+struct TestCaller final : ReadLimiter::Caller {
+  bool Left() override {
+    waited = true;
+    return left;
+  }
+  uint64_t BytesTaken() override { return taken += taken_each_look; }
+  void Abandon() override { abandoned = true; }
+
+  std::atomic<bool> left = false;
+  std::atomic<bool> waited = false;
+  std::atomic<bool> abandoned = false;
+  uint64_t taken_each_look = 0;
+  uint64_t taken = 0;
 };
 
 void ReadAMebibyte() { ReadMeter::ChargeAnswer(kMiB); }
@@ -80,18 +98,63 @@ TEST(ReadLimiterTest, ReadsThatGrowDoNotWaitForEachOtherForEver) {
   }
 }
 
-TEST(ReadLimiterTest, AReplyThatIsNotTakenIsAbandonedForAReadThatWaits) {
-  ReadLimiter limiter(0);
-  std::promise<void> abandoned;
-  ReadLimiter::Claim stalled(limiter, [&] { abandoned.set_value(); });
+TEST(ReadLimiterTest, OnlyAReplyThatIsNotBeingTakenIsAbandonedForAReadThatWaits) {
+  ReadLimiter limiter(kMiB);
+  TestCaller stalled_caller;
+  TestCaller slow_caller;
+  slow_caller.taken_each_look = kMiB / 16;
+  ReadLimiter::Claim slow(limiter, &slow_caller);
+  ReadLimiter::Claim stalled(limiter, &stalled_caller);
   std::optional<HeldRead> next;
-  EXPECT_FALSE(stalled.Send(kMiB / 2, [&] {
-    next.emplace(limiter, ReadAMebibyte);
-    abandoned.get_future().wait();
-    return false;
-  }));
+  slow.Send(kMiB / 2, [&] {
+    return stalled.Send(16 * kMiB, [&] {
+      next.emplace(limiter, ReadAMebibyte);
+      EXPECT_TRUE(Eventually([&] { return stalled_caller.abandoned.load(); }));
+      return false;
+    });
+  });
+  EXPECT_FALSE(slow_caller.abandoned);
   stalled.Release();
   next->done().wait();
+}
+
+TEST(ReadLimiterTest, ReadsWhoseCallersLeftStopWaitingOneAtATime) {
+  ReadLimiter limiter(0);
+  std::optional<HeldRead> outside(std::in_place, limiter, ReadAMebibyte);
+  outside->done().wait();
+  TestCaller caller;
+  const auto read = [] {
+    ReadAMebibyte();
+    EXPECT_TRUE(ReadMeter::CallerLeft());
+  };
+  std::optional<HeldRead> first(std::in_place, limiter, read, &caller);
+  EXPECT_TRUE(IsBlocked(first->done()));
+  caller.left = true;
+  EXPECT_TRUE(Eventually([&] { return !IsBlocked(first->done()); }));
+  const HeldRead second(limiter, read, &caller);
+  EXPECT_TRUE(IsBlocked(second.done()));
+  first.reset();
+  EXPECT_TRUE(Eventually([&] { return !IsBlocked(second.done()); }));
+  outside.reset();
+}
+
+TEST(ReadLimiterTest, ASingleReplyAndAStreamTakeTurns) {
+  constexpr auto kStream = ReadLimiter::Replies::kStream;
+  ReadLimiter limiter(0);
+  std::array<TestCaller, 3> callers;
+  std::array<std::optional<HeldRead>, 3> reads;  // A stream, and then two single replies.
+  std::optional<HeldRead> outside(std::in_place, limiter, ReadAMebibyte, nullptr, kStream);
+  outside->done().wait();
+  for (size_t i = 0; i < reads.size(); ++i) {
+    reads[i].emplace(limiter, ReadAMebibyte, &callers[i],
+                     i == 0 ? kStream : ReadLimiter::Replies::kOne);
+    EXPECT_TRUE(Eventually([&] { return callers[i].waited.load(); }));
+  }
+  outside.reset();
+  for (const size_t turn : {1, 0, 2}) {
+    reads[turn]->done().wait();
+    reads[turn].reset();
+  }
 }
 
 TEST(BlockPoolTest, BlocksThatOneThreadFreesServeAnother) {
