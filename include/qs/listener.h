@@ -35,8 +35,9 @@ struct ListenerStats {
 // How Server accepts connections, for hosts that serve the data over a protocol of their own.
 //
 // All the listeners of a process together hold at most five eighths of its limit on open files, and
-// leave the last sixteenth free whatever holds the rest. A connection past a limit is closed as it
-// arrives. Thread-safe.
+// leave the last sixteenth free whatever holds the rest. Those that are opened here hold at most
+// half of the limit, so that gRPC keeps a share. A connection past a limit is closed as it arrives.
+// Thread-safe.
 class Listener {
  public:
   // Takes over `socket`, which does not block. It counts as a connection until it is closed.

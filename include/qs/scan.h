@@ -32,7 +32,8 @@ struct Item {
 };
 
 // A scan in progress. It shows one index throughout, in bounded memory, and may be paused for as
-// long as a Snapshot may be left unused. Not thread-safe.
+// long as a Snapshot may be left unused. A Client's also needs its connection to last, and a
+// server keeps at most 1,024 paused scans of large values. Not thread-safe.
 class Scanner {
  public:
   virtual ~Scanner() = default;

@@ -38,7 +38,7 @@ struct Record {
 
   Record WithoutValue() const { return {id, std::nullopt}; }
   // A record without its value gives an entry that is marked `fetched` and has yet to be.
-  // Either way the value is charged to the thread's ReadMeter, which may wait.
+  // A value that is there is charged to the thread's ReadMeter, which may wait.
   StoredEntry ToEntry() const;
 };
 
