@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "lib/archive/later_log.h"
 #include "lib/archive/retention.h"
 #include "lib/archive/thread.h"
 #include "lib/base/coding.h"
@@ -57,11 +58,13 @@ class ReadAhead {
 // Read repeats the last state as a heartbeat.
 class ArchiveStream final : public FrameStream {
  public:
-  // With `until`, it shows the archive as it was at that index.
+  // With `until`, it shows the archive as it was at that index. A follower can wait for the next
+  // CURRENT, but one that is `restoring` must look beyond this one.
   ArchiveStream(std::shared_ptr<ArchiveSource> source, const v1::FollowRequest& request,
-                std::optional<Index> until, std::shared_ptr<Halt> halt)
+                bool restoring, std::optional<Index> until, std::shared_ptr<Halt> halt)
       : source_(std::move(source)),
         request_(request),
+        restoring_(restoring),
         until_(until),
         halt_(std::move(halt)),
         position_(request.snapshot() ? 0 : request.after()) {
@@ -130,7 +133,9 @@ class ArchiveStream final : public FrameStream {
 
   // Never returns OK.
   absl::Status Run() {
-    QS_ASSIGN_OR_RETURN(ArchiveSource::Current current, source_->Poll(nullptr, position_, *halt_));
+    QS_ASSIGN_OR_RETURN(ArchiveSource::Current current,
+                        restoring_ ? PollWithLaterLog(*source_, until_, *halt_)
+                                   : source_->Poll(nullptr, position_, *halt_));
     Manifest shown = current.manifest;
     if (until_) QS_RETURN_IF_ERROR(Rewind(shown));
     state_ = {until_.value_or(shown.index), until_ ? -absl::InfiniteDuration() : current.fresh_at};
@@ -259,6 +264,7 @@ class ArchiveStream final : public FrameStream {
 
   const std::shared_ptr<ArchiveSource> source_;
   const v1::FollowRequest request_;
+  const bool restoring_;
   const std::optional<Index> until_;
   const std::shared_ptr<Halt> halt_;
   const absl::Duration started_ = Clock::System().Uptime();
@@ -291,7 +297,8 @@ class ArchiveLink final : public Link {
     if (closed_) halt->Now();
     std::erase_if(halts_, [](const std::weak_ptr<Halt>& old) { return old.expired(); });
     halts_.push_back(halt);
-    return std::make_unique<ArchiveStream>(source_, request, std::nullopt, halt);
+    return std::make_unique<ArchiveStream>(source_, request, /*restoring=*/false, std::nullopt,
+                                           halt);
   }
 
   Cancel Fetch(const v1::FetchRequest& /*request*/, Deadline /*deadline*/, OnReply done) override {
@@ -330,7 +337,8 @@ absl::Status LoadArchive(std::shared_ptr<ArchiveSource> source, std::optional<In
   v1::FollowRequest request;
   request.set_snapshot(true);
   Intake intake(core, /*snapshot_requested=*/true);
-  ArchiveStream stream(std::move(source), request, index, std::make_shared<Halt>());
+  ArchiveStream stream(std::move(source), request, /*restoring=*/true, index,
+                       std::make_shared<Halt>());
   for (v1::Frame frame; !core.ready();) {
     QS_ASSIGN_OR_RETURN(const bool arrived, stream.Read(frame, Deadline::Never()));
     if (arrived) QS_RETURN_IF_ERROR(intake.Accept(frame));

@@ -24,8 +24,10 @@ class Bucket {
     std::string bytes;
     uint64_t size = 0;  // Of the whole object.
     std::string etag;
-    absl::Duration unchanged_for;  // At least, by the bucket's own clock.
-    std::string version = {};      // Empty unless the bucket keeps what is replaced.
+    // By the bucket's own clock, which may be coarse.
+    absl::Duration unchanged_for;  // At least.
+    absl::Duration unchanged_at_most;
+    std::string version = {};  // Empty unless the bucket keeps what is replaced.
   };
   struct Listed {
     std::string name;
@@ -60,6 +62,10 @@ class Bucket {
   virtual absl::StatusOr<std::vector<Listed>> List(const Names& names,
                                                    const Patience& patience) = 0;
 };
+
+struct HttpReply;
+// The upper bound that goes with HttpReply::UnchangedFor.
+absl::Duration UnchangedAtMost(const HttpReply& reply);
 
 // The two kinds. `folder` ends with a slash.
 absl::StatusOr<std::shared_ptr<Bucket>> OpenS3Bucket(const std::string& bucket, std::string folder);

@@ -41,7 +41,7 @@ absl::Status CurrentCopy::Refresh() {
   const absl::StatusOr<Bucket::Object> object = bucket_->Get(kCurrent, std::nullopt, {halt_, 1});
   QS_RETURN_IF_ERROR(object.status());
   QS_ASSIGN_OR_RETURN(const Manifest manifest, Manifest::Unseal(object->bytes));
-  const absl::Duration written_by = Uptime() - object->unchanged_for;
+  const absl::Duration written_after = Uptime() - object->unchanged_at_most;
   bool changed = true;
   {
     MutexLock lock(mu_);
@@ -60,7 +60,7 @@ absl::Status CurrentCopy::Refresh() {
       ReadSaved() == object->bytes ? absl::OkStatus() : ReplaceFile(folder_, name_, object->bytes);
   {
     MutexLock lock(mu_);
-    copy_ = {object->bytes, manifest, asked_at, written_by};
+    copy_ = {object->bytes, manifest, asked_at, written_after};
   }
   if (changed) Finish(std::nullopt);
   return saved;
@@ -75,7 +75,7 @@ absl::StatusOr<ArchiveCache::Current> CurrentCopy::Answer() const {
   if (!copy_) return absl::NotFoundError("the cache has not read this database's CURRENT yet");
   const absl::Duration now = Uptime();
   return ArchiveCache::Current{copy_->bytes, Hash(copy_->bytes) | 1, now - copy_->confirmed_at,
-                               now - copy_->written_by};
+                               now - copy_->written_after};
 }
 
 void CurrentCopy::Get(uint64_t known, absl::Duration wait, Done done) {

@@ -36,7 +36,7 @@ class CurrentCopy {
     Manifest manifest;
     // Uptimes.
     absl::Duration confirmed_at;
-    absl::Duration written_by;
+    absl::Duration written_after;
   };
   struct LongPoll {
     Done done;

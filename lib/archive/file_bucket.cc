@@ -65,8 +65,9 @@ class FileBucket final : public Bucket {
     const auto [offset, length] = range.value_or(kSmallObject);
     QS_ASSIGN_OR_RETURN(std::string bytes, file.Read(offset, length));
     std::string etag = range ? "" : std::to_string(Hash(bytes));
-    return Object{std::move(bytes), info.size, std::move(etag),
-                  std::max(absl::Now() - info.modified, absl::ZeroDuration())};
+    const absl::Duration unchanged_for =
+        std::max(absl::Now() - info.modified, absl::ZeroDuration());
+    return Object{std::move(bytes), info.size, std::move(etag), unchanged_for, unchanged_for};
   }
 
   absl::Status Write(const std::string& name, std::string_view bytes,

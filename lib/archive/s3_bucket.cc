@@ -93,8 +93,9 @@ class S3Bucket final : public Bucket {
       return absl::DataLossError("the bucket sent another range than was asked for");
     }
     const std::string version = reply.Header("x-amz-version-id");
-    return Object{std::move(reply.body), size, reply.Header("etag"), reply.UnchangedFor(),
-                  version == "null" ? "" : version};
+    return Object{std::move(reply.body),  size,
+                  reply.Header("etag"),   reply.UnchangedFor(),
+                  UnchangedAtMost(reply), version == "null" ? "" : version};
   }
 
   absl::Status Put(const std::string& name, std::string_view bytes,
@@ -201,6 +202,12 @@ class S3Bucket final : public Bucket {
 };
 
 }  // namespace
+
+// Both dates are cut to whole seconds, so the truth is within a second of their difference.
+absl::Duration UnchangedAtMost(const HttpReply& reply) {
+  const bool same_second = reply.Header("date") == reply.Header("last-modified");
+  return reply.UnchangedFor() + absl::Seconds(same_second ? 1 : 2);
+}
 
 absl::StatusOr<std::shared_ptr<Bucket>> OpenS3Bucket(const std::string& bucket,
                                                      std::string folder) {

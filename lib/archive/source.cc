@@ -24,14 +24,14 @@ constexpr absl::Duration kShortWait = absl::Seconds(1);
 constexpr absl::Duration kLongWait = absl::Seconds(10);
 constexpr absl::Duration kFaultyCachePause = absl::Seconds(5);
 
-// The two wall clocks may disagree, so the age is also no less than the bucket's clock shows.
+// The two wall clocks may disagree, so the age is also no less than the bucket's clock allows.
 absl::StatusOr<ArchiveSource::Current> ToCurrent(std::string_view object,
-                                                 absl::Duration unchanged_for) {
+                                                 absl::Duration unchanged_at_most) {
   QS_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Unseal(object));
   const absl::Duration uptime = Clock::System().Uptime();
   const absl::Duration age =
       manifest.AgeWhenWritten() +
-      std::max(absl::AbsDuration(absl::Now() - manifest.written_at), unchanged_for);
+      std::max(absl::AbsDuration(absl::Now() - manifest.written_at), unchanged_at_most);
   return ArchiveSource::Current{std::move(manifest), uptime - age};
 }
 
@@ -89,7 +89,7 @@ class ArchiveSource::Cache {
         Get(kCurrent, fmt::format("&known={}&timeout={}", known, absl::FormatDuration(wait)),
             HttpCall().max_reply_bytes, wait + kShortWait, halt);
     absl::StatusOr<Current> current =
-        Judged(reply.ok() ? ToCurrent(reply->body, reply->UnchangedFor()) : reply.status());
+        Judged(reply.ok() ? ToCurrent(reply->body, UnchangedAtMost(*reply)) : reply.status());
     int64_t age_millis = 0;
     if (current.ok() && absl::SimpleAtoi(reply->Header("qs-age-ms"), &age_millis) &&
         absl::Milliseconds(age_millis) <= kOldestCachedCurrent &&
@@ -183,7 +183,7 @@ absl::StatusOr<ArchiveSource::Current> ArchiveSource::PollBucket(const Patience&
     return absl::UnavailableError("the archive has no database " + Quote(database_));
   }
   QS_RETURN_IF_ERROR(object.status());
-  QS_ASSIGN_OR_RETURN(Current current, ToCurrent(object->bytes, object->unchanged_for));
+  QS_ASSIGN_OR_RETURN(Current current, ToCurrent(object->bytes, object->unchanged_at_most));
   MutexLock lock(mu_);
   bucket_is_empty_ = false;
   from_bucket_ = current.manifest;

@@ -111,8 +111,7 @@ TEST_P(ArchiveSweep, NoAnswerIsWrongAndAnIdlePublisherMendsIt) {
         const internal::File lock = LockCurrent();
         Inflict(harm, folder_ + name, older);
         if (kind == "CURRENT" && harm == Harm::kOlderCopy) {
-          const Digest restored = Restored();
-          EXPECT_EQ(restored, digests[restored.index]);
+          EXPECT_EQ(Restored(), newest);
         } else {
           EXPECT_THAT(RestoreTo("failed"),
                       FailsWith(AnyOf(HasSubstr(name), HasSubstr("has no database"))));
@@ -173,6 +172,32 @@ TEST_F(ArchiveDamage, ALostCurrentCostsNoEarlierIndexWhileThePublisherRuns) {
     fs::remove(folder_ + "CURRENT");
   }
   ASSERT_TRUE(Eventually([&] { return mended_ > 0; }));
+  EXPECT_EQ(Restored(early.index), early);
+}
+
+TEST_F(ArchiveDamage, ARestoreReadsTheLogBeyondACurrentThatWasPutBack) {
+  const Digest early = Publish(*OpenRoot("root"));
+  const std::string older = ReadFile(folder_ + "CURRENT");
+  // Each start of the root begins an epoch that the older CURRENT does not know.
+  const Digest middle = Publish(*OpenRoot("root"));
+  const std::string last_but_one = Needed("log");
+  const Digest newest = Publish(*OpenRoot("root"));
+  WriteFile(folder_ + "CURRENT", older);
+  EXPECT_EQ(Restored(), newest);
+  for (const Digest& digest : {early, middle}) EXPECT_EQ(Restored(digest.index), digest);
+
+  fs::remove(folder_ + last_but_one);
+  EXPECT_THAT(RestoreTo("new"), FailsWith(HasSubstr("--at 1")));
+  EXPECT_EQ(Restored(early.index), early);
+}
+
+TEST_F(ArchiveDamage, ARestoreRefusesTheCurrentOfAnEarlierGeneration) {
+  const Digest early = Publish(*OpenRoot("old"));
+  const std::string older = ReadFile(folder_ + "CURRENT");
+  ASSERT_OK(RestoreTo("root"));
+  Publish(*OpenRoot("root"));
+  WriteFile(folder_ + "CURRENT", older);
+  EXPECT_THAT(RestoreTo("new"), FailsWith(HasSubstr("has index 2 of generation 2")));
   EXPECT_EQ(Restored(early.index), early);
 }
 

@@ -108,8 +108,9 @@ def test_a_publisher_killed_halfway_leaves_a_whole_archive(qs, bucket, victim):
     gate.set()
 
     after = digest(qs, "--dir", "root")
-    # A snapshot is uploaded only after the log that made it due.
-    assert restored(qs, bucket, dir="a") == (after if victim == "values" else before)
+    # A snapshot is uploaded only after the log that made it due, and a restore finds a log that
+    # no CURRENT names yet.
+    assert restored(qs, bucket, dir="a") == (before if victim == "log" else after)
     bucket.publisher().stop()
     assert restored(qs, bucket, dir="b") == after
 
@@ -142,6 +143,39 @@ def test_a_late_write_of_current_is_refused(qs, bucket):
     gate.set()
     assert eventually(lambda: held[0].status) == 412
     assert restored(qs, bucket) == digest(qs, *root.target)
+
+
+def test_the_second_of_two_restores_is_refused_until_it_is_promoted(qs, bucket):
+    bucket.fill(0.1)
+    for name in ("a", "b"):
+        assert b"generation 2" in qs.run("restore", bucket.url, "--dir", name).stderr
+        qs("put", "--dir", name, "from", name)
+    first = bucket.publisher("a")
+    archived(first, 3)
+    first.stop()
+    second = bucket.publisher("b")
+    eventually(lambda: "two promotes both made generation 2" in second.log())
+    second.stop()
+    qs("promote", "--dir", "b")
+    second = bucket.publisher("b")
+    archived(second, 3)
+    second.stop()
+    assert restored(qs, bucket) == digest(qs, "--dir", "b")
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_an_age_allows_for_the_whole_seconds_of_a_buckets_clock(qs, bucket, cached):
+    bucket.publisher()
+    cache = bucket.cache().address if cached else None
+    replica = bucket.follower("replica", archive_cache=cache).wait_until_ready()
+    bucket.log.clear()
+
+    def outlasts_twenty_rounds():
+        # However close the wall clocks show the write to be, the bucket's cannot confirm it.
+        assert replica.metric("qs_age_seconds") >= 1
+        return sum(exchange.method == "PUT" for exchange in bucket.log) >= 20
+
+    eventually(outlasts_twenty_rounds)
 
 
 def test_damaged_objects_are_named(qs, bucket):
