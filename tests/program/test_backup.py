@@ -52,6 +52,24 @@ def test_every_database_of_an_archive_is_restored(qs, request, kind):
     assert_holds(qs, "new", names)
 
 
+@pytest.mark.parametrize("source", ["dir", "server"])
+def test_verify_checks_every_database(qs, source):
+    fill(qs)
+    qs("backup", *DIR, "copy")
+    qs("restore", "copy", "--dir", "other")
+    qs("put", *DIR, "--db", "dns", "k", "ours")
+    qs("put", "--dir", "other", "--db", "dns", "k", "theirs")
+    qs("backup", *DIR, "--db", "default", "lone")
+    target = DIR if source == "dir" else serve(qs).target
+    assert tuple(line.split()[-1] for line in qs("verify", *target).decode().splitlines()) == NAMES
+    assert len(qs("verify", *target, "--db", "dns").splitlines()) == 1
+    notes = qs.run("verify", *target, "--against-dir", "other", code=1).stderr.decode()
+    assert "differ on dns" in notes and "agree on team/flags" in notes
+    qs("verify", *target, "--against-dir", "other", "--db", "default")
+    notes = qs.run("verify", *target, "--against-dir", "lone", code=2).stderr.decode()
+    assert "the database dns" in notes
+
+
 def test_db_chooses_one(qs):
     fill(qs)
     qs("backup", *DIR, "all")

@@ -8,8 +8,12 @@ import os
 import pty
 import random
 import re
+import select
 import signal
+import socket
+import socketserver
 import subprocess
+import threading
 
 import pytest
 from harness import PATIENCE, eventually, json_lines
@@ -253,6 +257,56 @@ def test_an_output_file_is_whole_or_untouched(qs):
     assert table.read_bytes() == whole
     assert "not a regular file" in qs.error("export", *DIR, "--output", "out")
     assert "No such file" in qs.error("export", *DIR, "--output", "missing/a.jsonl")
+
+
+def test_a_new_output_file_is_for_its_owner_only(qs, request):
+    previous = os.umask(0o022)
+    request.addfinalizer(lambda: os.umask(previous))
+    qs("put", *DIR, "k", "v")
+    qs("export", *DIR, "--output", "new.jsonl")
+    assert (qs.directory / "new.jsonl").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_last_row_without_a_line_end_gets_a_note(qs, end):
+    notes = qs.run("import", *DIR, qs.file("a.csv", f"key,value\nk,valu{end}")).stderr
+    assert notes.count(b"may have been cut short") == (0 if end else 1)
+    assert qs.contents(*DIR) == {"k": "valu"}
+
+
+@pytest.mark.parametrize("key", ["added", "changed", "deleted"])
+def test_sync_does_not_overwrite_a_write_that_it_has_not_seen(qs, root, request, key):
+    before = {"changed": "old", "deleted": "old"}
+    qs("import", *root.target, "-", stdin=json_lines(before))
+    large = random.Random(1).randbytes(100_000).hex()
+
+    class Overtaker(socketserver.BaseRequestHandler):
+        """Forwards a connection, and writes the key when the sync's large batch is under way."""
+
+        def handle(self):
+            host, port = root.address.split(":")
+            sent = 0
+            with socket.create_connection((host, int(port))) as server:
+                while ready := select.select([self.request, server], [], [], PATIENCE)[0]:
+                    if not (data := ready[0].recv(1 << 16)):
+                        return
+                    if ready[0] is server:
+                        self.request.sendall(data)
+                        continue
+                    if sent < 50_000 <= sent + len(data):
+                        qs("put", *root.target, key, "theirs")
+                    sent += len(data)
+                    server.sendall(data)
+
+    relay = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Overtaker)
+    threading.Thread(target=relay.serve_forever, args=(0.02,), daemon=True).start()
+    request.addfinalizer(relay.server_close)
+    request.addfinalizer(relay.shutdown)
+    target = ("--server", f"127.0.0.1:{relay.server_address[1]}", "--token-file", "tokens")
+    file = qs.file("a.jsonl", json_lines({"added": large, "changed": "new"}))
+    message = qs.error("import", *target, file, "--sync=")
+    assert "another writer" in message and key in message and "perhaps" not in message
+    assert qs.contents(*root.target) == before | {key: "theirs"}
 
 
 @pytest.mark.parametrize("end", ["k2,valu", "k2,", "k2", 'k2,"say "', "k2,value2"])

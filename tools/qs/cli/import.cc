@@ -33,9 +33,15 @@ class BatchWriter {
   absl::Status Add(std::string_view key, const std::string* value, uint64_t line = 0) {
     value != nullptr ? batch_.Put(key, *value) : batch_.Delete(key);
     pending_line_ = line;
-    const bool full =
-        batch_.size_bytes() >= kBatchBytes || batch_.operations().size() >= kBatchOperations;
+    const bool full = batch_.size_bytes() - condition_bytes_ >= kBatchBytes ||
+                      batch_.operations().size() >= kBatchOperations;
     return full ? Commit() : absl::OkStatus();
+  }
+
+  // Makes the next change depend on this key's index, which is 0 for an absent key.
+  void Require(std::string_view key, Index index) {
+    batch_.RequireIndex(key, index);
+    condition_bytes_ += key.size();
   }
 
   absl::Status Commit() {
@@ -45,7 +51,7 @@ class BatchWriter {
       const absl::Status& error = index.status();
       in_doubt_ = !absl::IsFailedPrecondition(error) && !absl::IsInvalidArgument(error) &&
                   !absl::IsPermissionDenied(error) && !absl::IsUnauthenticated(error) &&
-                  !absl::IsNotFound(error);
+                  !absl::IsNotFound(error) && !absl::IsAborted(error);
       return error;
     }
     if (committed_ == 0) first_index_ = *index;
@@ -53,6 +59,7 @@ class BatchWriter {
     committed_ += batch_.operations().size();
     committed_line_ = pending_line_;
     batch_ = {};
+    condition_bytes_ = 0;
     return absl::OkStatus();
   }
 
@@ -76,6 +83,7 @@ class BatchWriter {
  private:
   Writer& writer_;
   Batch batch_;
+  size_t condition_bytes_ = 0;  // They do not count towards a full batch.
   uint64_t pending_line_ = 0;
   uint64_t committed_line_ = 0;
   uint64_t committed_ = 0;
@@ -264,10 +272,14 @@ Outcome SyncFrom(Reader& file, const Target& target, const ImportArgs& args) {
         Merge(current.get(), file, range, [&](const Item* held, const Item* wanted) {
           writing.Advance(++done);
           if (!Differ(held, wanted)) return absl::OkStatus();
-          return wanted != nullptr ? writer.Add(wanted->key, &wanted->entry.value)
-                                   : writer.Add(held->key, nullptr);
+          const std::string& key = (held != nullptr ? held : wanted)->key;
+          writer.Require(key, held != nullptr ? held->entry.index : 0);
+          return writer.Add(key, wanted != nullptr ? &wanted->entry.value : nullptr);
         });
     if (status.ok()) status = writer.Commit();
+    if (absl::IsAborted(status)) {
+      status = Within("another writer changed a key during the sync, so run it again", status);
+    }
     RETURN_IF_ERROR(writer.Explain(status, "change"));
   }
   Note(fmt::format("{}; wrote {}", tally.ToString(), writer.Committed("change")));

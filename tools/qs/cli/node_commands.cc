@@ -82,9 +82,33 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
   return text;
 }
 
-absl::Status PrintDigest(const Target& target, const Digest& digest) {
-  return Print(fmt::format("{:016x}  index {}  {}  {}\n", digest.hash, digest.index,
-                           Counted(digest.keys, "key"), Escape(target.dir + target.server)));
+Outcome VerifyOne(const Target& target, const VerifyArgs& args, bool one_of_several) {
+  const auto print = [&](const Target& node, const Digest& digest) {
+    return Print(fmt::format("{:016x}  index {}  {}  {}{}\n", digest.hash, digest.index,
+                             Counted(digest.keys, "key"), Escape(node.dir + node.server),
+                             one_of_several ? "  " + target.db : ""));
+  };
+  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  if (args.against_server.empty() && args.against_dir.empty()) {
+    ASSIGN_OR_RETURN(const Digest digest, database.reader->GetDigest());
+    RETURN_IF_ERROR(print(target, digest));
+    return Exit::kSuccess;
+  }
+  Target other = target;
+  other.server = args.against_server;
+  other.dir = args.against_dir;
+  // A backup of one database is its own directory, whatever name that is served under.
+  if (!one_of_several && !other.dir.empty() && !HasNamedDatabases(other.dir)) {
+    other.db = kDefaultDatabase;
+  }
+  ASSIGN_OR_RETURN(const Database second, OpenToRead(other));
+  ASSIGN_OR_RETURN(const Comparison comparison,
+                   Verify(*database.reader, *second.reader, target.timeout));
+  RETURN_IF_ERROR(print(target, comparison.a));
+  RETURN_IF_ERROR(print(other, comparison.b));
+  Note(fmt::format("the two {}{}", comparison.equal() ? "agree" : "differ",
+                   one_of_several ? " on " + target.db : ""));
+  return comparison.equal() ? Exit::kSuccess : Exit::kAbsentOrDifferent;
 }
 
 }  // namespace
@@ -107,24 +131,23 @@ Outcome RunStatus(const Target& target, const StatusArgs& args) {
 }
 
 Outcome RunVerify(const Target& target, const VerifyArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
-  if (args.against_server.empty() && args.against_dir.empty()) {
-    ASSIGN_OR_RETURN(const Digest digest, database.reader->GetDigest());
-    RETURN_IF_ERROR(PrintDigest(target, digest));
-    return Exit::kSuccess;
+  const absl::StatusOr<std::vector<std::string>> names = DatabasesOf(target);
+  if (absl::IsUnimplemented(names.status())) {
+    Note("the server is too old to list its databases, so only default is checked");
+    return VerifyOne(target, args, /*one_of_several=*/false);
   }
-  Target other = target;
-  other.server = args.against_server;
-  other.dir = args.against_dir;
-  // A backup is a database's own directory, whatever name that is served under.
-  if (!other.dir.empty() && !HasNamedDatabases(other.dir)) other.db = kDefaultDatabase;
-  ASSIGN_OR_RETURN(const Database second, OpenToRead(other));
-  ASSIGN_OR_RETURN(const Comparison comparison,
-                   Verify(*database.reader, *second.reader, target.timeout));
-  RETURN_IF_ERROR(PrintDigest(target, comparison.a));
-  RETURN_IF_ERROR(PrintDigest(other, comparison.b));
-  Note(comparison.equal() ? "the two agree" : "the two differ");
-  return comparison.equal() ? Exit::kSuccess : Exit::kAbsentOrDifferent;
+  RETURN_IF_ERROR(names.status());
+  Target one = target;
+  one.db = names->front();
+  if (names->size() == 1) return VerifyOne(one, args, /*one_of_several=*/false);
+  Exit exit = Exit::kSuccess;
+  for (const std::string& name : *names) {
+    one.db = name;
+    const Outcome outcome = VerifyOne(one, args, /*one_of_several=*/true);
+    RETURN_IF_ERROR(Within("the database " + name, outcome.status()));
+    if (*outcome != Exit::kSuccess) exit = *outcome;
+  }
+  return exit;
 }
 
 }  // namespace qs::program

@@ -141,6 +141,15 @@ std::vector<std::string> SplitAddresses(const std::string& list) {
   return addresses;
 }
 
+absl::StatusOr<std::vector<std::string>> DatabasesOf(const Target& target) {
+  if (target.db_given) return std::vector{target.db};
+  if (!target.server.empty()) return ListDatabases(target.client_options());
+  ASSIGN_OR_RETURN(std::vector<std::string> names, DatabasesIn(target.dir));
+  // Asking for the default one gives the error that fits the directory.
+  if (names.empty()) names.emplace_back(kDefaultDatabase);
+  return names;
+}
+
 absl::StatusOr<Database> OpenToRead(const Target& target) {
   return OpenAnyRole(target, /*read_only=*/true);
 }

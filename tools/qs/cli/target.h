@@ -67,6 +67,10 @@ struct Database {
   Node* node = nullptr;      // The same object, if it is in this process.
 };
 
+// The one that --db names, and otherwise those in the directory, or those on the server that the
+// credential may read. Never none. Unimplemented for a server that is too old to list them.
+absl::StatusOr<std::vector<std::string>> DatabasesOf(const Target& target);
+
 // Opens a directory of any role, and changes none of its files. NotFound if it holds no database.
 absl::StatusOr<Database> OpenToRead(const Target& target);
 

@@ -305,8 +305,10 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
   RowParser parser(header.delimiter, layout.quotes, header.padded);
   uint64_t long_rows = 0;  // Those of several lines.
   std::string first_long_row;
+  bool unended = false;
   while (true) {
-    if (layout.require_line_end && !line.empty() && line.find_first_of("\r\n") == kNowhere) {
+    unended |= !line.empty() && line.find_first_of("\r\n") == kNowhere;
+    if (unended && layout.require_line_end) {
       return input.ErrorAt(input.line(),
                            "the last row has no line end, so it is ambiguous: the file may have "
                            "been cut short; if it is complete, add a line end");
@@ -333,6 +335,10 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
     }
     if (line.empty()) break;
     ASSIGN_OR_RETURN(line, input.ReadLine(kMaxLineBytes));
+  }
+  if (unended) {
+    note(fmt::format("the last row of {} has no line end, so the file may have been cut short",
+                     input.name()));
   }
   // Many programs write TSV without quoting, and then a stray quote takes in the rows below it.
   if (header.delimiter == '\t' && long_rows > 0) {

@@ -27,7 +27,8 @@ struct TableLayout {
   bool quotes = true;
   // An apostrophe alone before a formula is dropped too.
   bool strip_apostrophes = false;
-  // Refuses a last line without a line end, which may have been cut short.
+  // Refuses a last line without a line end, which may have been cut short. Otherwise it gets a
+  // note.
   bool require_line_end = false;
 };
 

@@ -36,10 +36,17 @@ absl::StatusOr<std::unique_ptr<WholeFile>> WholeFile::Create(const std::string& 
   file->path_ = fs::weakly_canonical(path, error);
   if (error) return Invalid("cannot write {}: {}", path, error.message());
   file->temporary_ = PartialName(file->path_);
-  file->stream_ = std::fopen(file->temporary_.c_str(), "wxe");
-  if (file->stream_ == nullptr) return file->WriteError();
+  const int fd =
+      open(file->temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (fd < 0) return file->WriteError();
+  file->stream_ = fdopen(fd, "w");
+  if (file->stream_ == nullptr) {
+    const absl::Status failure = file->WriteError();
+    close(fd);
+    unlink(file->temporary_.c_str());
+    return failure;
+  }
   if (replaces) {
-    const int fd = fileno(file->stream_);
     // Only root may give a file away. Anyone else's replacement is their own.
     if (fchown(fd, old.st_uid, old.st_gid) != 0 && geteuid() == 0) return file->WriteError();
     if (fchmod(fd, old.st_mode & ACCESSPERMS) != 0) return file->WriteError();

@@ -19,7 +19,7 @@ std::string PartialName(const std::filesystem::path& path);
 absl::Status RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);
 
 // Is written under a temporary name beside its path, and removed unless it is committed. A file
-// that it replaces passes on its permissions.
+// that it replaces passes on its permissions. A new one is for its owner only, as a database is.
 class WholeFile {
  public:
   // Follows a symbolic link, and refuses a path that holds anything but a regular file.
