@@ -49,7 +49,8 @@ struct ArchiveRestoreOptions {
 };
 
 // Makes `dir` a root, of a generation above the archive's, and returns that generation. OutOfRange
-// if the archive does not hold the index. A failure leaves `dir` empty.
+// if the archive does not hold the index. Without one, FailedPrecondition if the archive has a
+// newer object than its CURRENT leads to. A failure leaves `dir` empty.
 absl::StatusOr<uint64_t> RestoreFromArchive(const ArchiveRestoreOptions& options);
 
 }  // namespace qs

@@ -44,7 +44,7 @@ class ArchiveCache {
     uint64_t version = 0;  // Changes with the bytes. Never 0.
     // Since the bucket last confirmed the copy; infinite if that was before a restart.
     absl::Duration age;
-    // It was written at least this long ago.
+    // It was written at most this long ago, by the bucket's clock, if `age` is finite.
     absl::Duration unchanged_for;
   };
   struct Read {
