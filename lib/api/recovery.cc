@@ -95,7 +95,8 @@ absl::StatusOr<uint64_t> PromoteChecked(const std::string& dir, uint64_t min_gen
 }
 
 // Fills a new replica's directory with `copy`, which is given the number of the data to write.
-absl::Status CreateReplicaDirectory(const std::string& dir,
+// A copy of a deposed root keeps `deposed_by`, so that a promote goes above that generation.
+absl::Status CreateReplicaDirectory(const std::string& dir, uint64_t deposed_by,
                                     absl::FunctionRef<absl::Status(Directory&, uint64_t)> copy) {
   QS_ASSIGN_OR_RETURN(const auto directory, Directory::Create(dir, Role::kReplica));
   const uint64_t number = directory->NewDataNumber();
@@ -104,7 +105,7 @@ absl::Status CreateReplicaDirectory(const std::string& dir,
     directory->Abandon();
     return status;
   }
-  return directory->Commit({Role::kReplica, number});
+  return directory->Commit({.role = Role::kReplica, .data = number, .deposed_by = deposed_by});
 }
 
 // Gives up a copy that turned out to be bad, so that its directory can be used again.
@@ -140,6 +141,20 @@ absl::Status AwaitCopy(Replica& replica, absl::Duration timeout) {
   }
 }
 
+// A follower starts with its first upstream, so that must be one that a client would read from.
+absl::StatusOr<std::vector<std::string>> UpstreamsFor(const ClientOptions& source) {
+  std::vector<std::string> upstreams = source.addresses;
+  if (!source.address.empty()) upstreams.insert(upstreams.begin(), source.address);
+  if (upstreams.size() < 2) return upstreams;
+  QS_ASSIGN_OR_RETURN(const auto servers, internal::Failover::Open(source));
+  const absl::StatusOr<std::string> best = servers->OpenStream(
+      source.timeout,
+      [](const auto& node) { return absl::StatusOr<std::string>(node->address()); });
+  servers->Close();
+  if (best.ok()) std::ranges::rotate(upstreams, std::ranges::find(upstreams, *best));
+  return upstreams;
+}
+
 // Digests `first` now and `second` at the same index.
 absl::StatusOr<Comparison> Compare(Reader& first, Reader& second, Deadline deadline) {
   QS_ASSIGN_OR_RETURN(const Digest a, first.GetDigest());
@@ -156,12 +171,13 @@ absl::Status Node::Backup(const std::string& dir) {
     return ProxyBackupError();
   }
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->ReadableDatabase());
-  QS_RETURN_IF_ERROR(CreateReplicaDirectory(dir, [&](Directory& directory, uint64_t number) {
-    // The files of a node that only reads do not change, and RocksDB will not copy them.
-    return database->engine().sync_record() == nullptr
-               ? directory.CopyData(database->directory(), number)
-               : database->engine().Checkpoint(directory.DataPath(number));
-  }));
+  QS_RETURN_IF_ERROR(
+      CreateReplicaDirectory(dir, core_->deposed_by(), [&](Directory& directory, uint64_t number) {
+        // The files of a node that only reads do not change, and RocksDB will not copy them.
+        return database->engine().sync_record() == nullptr
+                   ? directory.CopyData(database->directory(), number)
+                   : database->engine().Checkpoint(directory.DataPath(number));
+      }));
   // The copy shares the node's tables, and any damage in them.
   const absl::Status checked = OpenChecked(dir, "back up another node").status();
   if (!checked.ok()) Discard(dir);
@@ -189,10 +205,9 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
   if (stats.position.role == Role::kProxy) {
     return ProxyBackupError();
   }
+  QS_ASSIGN_OR_RETURN(const std::vector<std::string> upstreams, UpstreamsFor(source));
   QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
   QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
-  std::vector<std::string> upstreams = source.addresses;
-  if (!source.address.empty()) upstreams.insert(upstreams.begin(), source.address);
   QS_ASSIGN_OR_RETURN(auto replica, OpenQuietly({.dir = dir,
                                                  .upstreams = upstreams,
                                                  .security = source.security,
@@ -256,9 +271,9 @@ absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& d
     QS_ASSIGN_OR_RETURN(const std::unique_ptr<Directory> source, Directory::Inspect(backup));
     if (source->marker().role == Role::kProxy) return NotFull(backup);
     if (source->marker().data == 0) return NeverCaughtUp(backup);
-    min_generation = std::max(min_generation, source->marker().deposed_by + 1);
     QS_RETURN_IF_ERROR(CreateReplicaDirectory(
-        dir, [&](Directory& to, uint64_t number) { return to.CopyData(*source, number); }));
+        dir, source->marker().deposed_by,
+        [&](Directory& to, uint64_t number) { return to.CopyData(*source, number); }));
   }
   absl::StatusOr<uint64_t> generation = PromoteChecked(dir, min_generation, "use another backup");
   if (generation.ok()) return generation;

@@ -154,6 +154,9 @@ class Archiver final : public Component {
         current_.BasisFor(stored, {*ours.lineage, ours.index}, *ours.database, {halt_}));
     const Manifest& old = basis.manifest;
     NoteDamage(basis.damage, old);
+    // Whoever wrote that CURRENT had the right to.
+    QS_RETURN_IF_ERROR(
+        core_.NoteGeneration(old.lineage.database, old.lineage.generation(), "its archive"));
     // The latest that its freshness can be by this node's clock; another clock may have written it.
     const absl::Time fresh_by = core_.clock().Wall() - basis.unchanged_for - old.AgeWhenWritten();
     const absl::StatusOr<Verdict> verdict =

@@ -3,6 +3,7 @@
 
 #include "lib/base/status.h"
 #include "lib/node/core.h"
+#include "lib/storage/generation_step.h"
 #include "lib/storage/succession.h"
 
 namespace qs::internal {
@@ -15,7 +16,7 @@ absl::Status Core::CheckLeads() const {
   const uint64_t later = deposed_by();
   if (later == 0) return absl::OkStatus();
   return absl::FailedPreconditionError(fmt::format(
-      "this root was deposed by generation {}, and takes no writes; write to the new root, and "
+      "this root was deposed by generation {}, and takes no writes; use the new root, and "
       "serve this directory as its replica, or promote this one to have it lead again",
       later));
 }
@@ -29,6 +30,7 @@ absl::Status Core::NoteGeneration(uint64_t database, uint64_t generation, std::s
   if (database == 0 || database != ours.database || generation <= ours.generation) {
     return absl::OkStatus();
   }
+  QS_RETURN_IF_ERROR(CheckGenerationStep(ours.generation, generation));
   if (generation > deposed_by()) {
     deposed_by_ = generation;
     Log(LogLevel::kError, fmt::format("{} (told by {})", Message(CheckLeads()), teller));
@@ -55,6 +57,8 @@ absl::Status Core::Promote(uint64_t min_generation) {
   MutexLock lock(commit_mu_);
   QS_RETURN_IF_ERROR(CheckPromotable());
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, database());
+  // A call that timed out may be sent again.
+  if (CheckLeads().ok() && min_generation <= db->lineage()->generation()) return absl::OkStatus();
   absl::Status status = StartGeneration(*db, std::max(min_generation, deposed_by() + 1));
   if (status.ok()) {
     role_ = Role::kRoot;
@@ -66,7 +70,16 @@ absl::Status Core::Promote(uint64_t min_generation) {
 }
 
 absl::Status Core::SetAsideBefore(const Database& next, Database& old) {
-  if (deposed_by() == 0) return absl::OkStatus();
+  if (deposed_by() == 0) {
+    if (role() != Role::kReplica) return absl::OkStatus();
+    // The old root may be gone for good. But a replica's first duty is to follow.
+    const absl::StatusOr<std::string> kept = SetAsideFromLog(old, *next.lineage());
+    const std::string line =
+        kept.ok() ? *kept
+                  : "cannot keep the writes that the new root lacks: " + Message(kept.status());
+    if (!line.empty()) Log(LogLevel::kWarning, line);
+    return absl::OkStatus();
+  }
   const absl::StatusOr<std::string> line = SetAside(old, *next.lineage());
   QS_RETURN_IF_ERROR(Annotate(line.status(), "cannot set aside the deposed root's writes"));
   if (!line->empty()) Log(LogLevel::kWarning, *line);

@@ -1,5 +1,6 @@
 #include "lib/replication/scout.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "lib/replication/age_field.h"
@@ -15,7 +16,8 @@ v1::FetchRequest Scout::NewProbe() const {
   if (const auto database = core_.database(); database.ok()) {
     const std::shared_ptr<const Lineage> lineage = (*database)->lineage();
     request.set_database(lineage->database);
-    request.set_generation(lineage->generation());
+    MutexLock lock(mu_);
+    request.set_generation(std::min(lineage->generation(), vouched_));
   }
   return request;
 }
@@ -48,8 +50,29 @@ void Scout::Shun(const std::shared_ptr<Peer>& peer) {
   records_[peer].sighting.shunned_until = Deadline::After(absl::Minutes(1));
 }
 
+void Scout::AskRights(const std::shared_ptr<Peer>& peer) {
+  const uint64_t ours = core_.position().generation;
+  {
+    MutexLock lock(mu_);
+    Record& record = records_[peer];
+    if (ours <= vouched_ || !record.sighting.status.ok() || record.sighting.generation != ours ||
+        !record.ask_rights_at.passed()) {
+      return;
+    }
+    record.ask_rights_at = Deadline::After(absl::Seconds(30));
+  }
+  v1::FetchRequest question;  // A generation of no database is refused to those who only read.
+  question.set_generation(ours);
+  const auto note = [this, ours](const absl::StatusOr<v1::FetchReply>& reply) {
+    MutexLock lock(mu_);
+    if (reply.ok() && reply->generation() == ours) vouched_ = std::max(vouched_, ours);
+  };
+  peer->link->Fetch(question, Deadline::After(kTimeout), gate_.Wrap(note));
+}
+
 void Scout::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request) {
   if (peer->link->IsLastResort()) return;
+  AskRights(peer);
   {
     MutexLock lock(mu_);
     std::erase_if(records_, [](const auto& record) { return record.first.expired(); });

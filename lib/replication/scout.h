@@ -39,10 +39,12 @@ class Scout {
     Sighting sighting;
     ClockReading clock;
     bool asked = false;
+    Deadline ask_rights_at = Deadline::Now();
   };
 
   v1::FetchRequest NewProbe() const;
   void Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request);
+  void AskRights(const std::shared_ptr<Peer>& peer);
 
   const Core& core_;
   const PeerSet& upstreams_;
@@ -50,6 +52,8 @@ class Scout {
   mutable Mutex mu_;
   CondVar answered_;
   std::map<std::weak_ptr<Peer>, Record, std::owner_less<>> records_ ABSL_GUARDED_BY(mu_);
+  // The latest generation shown by a peer at which this node may write. Probes name no later one.
+  uint64_t vouched_ ABSL_GUARDED_BY(mu_) = 1;
   size_t unanswered_ ABSL_GUARDED_BY(mu_) = 0;
 };
 

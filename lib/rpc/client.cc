@@ -46,8 +46,7 @@ class GrpcClient final : public Client {
     const Deadline deadline = Deadline::After(options.timeout);
     const auto get =
         std::make_shared<AsyncGet>(AsyncGet{MakeGetRequest(key, options), std::move(done)});
-    servers_->AfterLookUp(deadline, [this, get, deadline] {
-      absl::StatusOr<Failover::Nodes> nodes = servers_->Candidates();
+    servers_->BeforeRead(deadline, [this, get, deadline](absl::StatusOr<Failover::Nodes> nodes) {
       if (!nodes.ok()) return Finish(get, nodes.status());
       get->route.emplace(*std::move(nodes), deadline);
       Continue(get);

@@ -10,6 +10,7 @@
 #include "lib/node/root_writer.h"
 #include "lib/node/scan.h"
 #include "lib/node/watch.h"
+#include "lib/rpc/deposed.h"
 #include "lib/rpc/limited_replies.h"
 #include "lib/rpc/messages.h"
 #include "lib/rpc/reached.h"
@@ -227,6 +228,7 @@ class DataService final : public StreamedData {
       const std::unique_ptr<EventSource> watch = OpenWatch(core, options);
       for (std::optional<Cursor> told = options.after;; told = watch->cursor()) {
         absl::Status welcome = reception_.CheckStillWelcome(*context);
+        welcome.Update(CheckNotDeposed(*core));
         v1::WatchEvent message;
         std::vector<StoredItem> changes;
         if (welcome.ok()) {
@@ -260,15 +262,19 @@ class DataService final : public StreamedData {
         reply->set_index(core->index());
         if (!absl::IsDeadlineExceeded(status) || deadline.passed()) return status;
         QS_RETURN_IF_ERROR(reception_.CheckStillWelcome(*context));
+        QS_RETURN_IF_ERROR(CheckNotDeposed(*core));
       }
     });
   }
 
   grpc::Status Stats(Context* context, const v1::StatsRequest* /*request*/,
                      v1::StatsReply* reply) override {
-    return Serve(context, Right::kRead, [&](CorePointer core) {
-      ToMessage(core->Stats(), *reply);
-      return absl::OkStatus();
+    // Also on a deposed root.
+    return reception_.Serve(*context, Right::kRead, [&](const Publisher& publisher) {
+      return RunIfReached(*context, *publisher.core(), [&] {
+        ToMessage(publisher.core()->Stats(), *reply);
+        return absl::OkStatus();
+      });
     });
   }
 
@@ -374,7 +380,8 @@ class DataService final : public StreamedData {
 
   grpc::Status Serve(Context* context, Right right,
                      absl::FunctionRef<absl::Status(CorePointer)> handler) const {
-    return reception_.Serve(*context, right, [&](const Publisher& publisher) {
+    return reception_.Serve(*context, right, [&](const Publisher& publisher) -> absl::Status {
+      if (right == Right::kRead) QS_RETURN_IF_ERROR(CheckNotDeposed(*publisher.core()));
       return RunIfReached(*context, *publisher.core(), [&] { return handler(publisher.core()); });
     });
   }

@@ -78,6 +78,28 @@ void Failover::Demote(RemoteNode& node) {
                         [&](const auto& other) { return other.get() != &node; });
 }
 
+Failover::Nodes Failover::LatestFirst(Nodes nodes) {
+  // Under one lock, so that no concurrent read finds the news taken and the order unchanged.
+  MutexLock lock(mu_);
+  const Nodes replaced = generations_.TakeReplaced(nodes_);
+  if (!replaced.empty()) {
+    std::stable_partition(nodes_.begin(), nodes_.end(), [&](const auto& node) {
+      return std::ranges::count(replaced, node) == 0;
+    });
+  }
+  if (!nodes_.empty()) nodes = nodes_;
+  return nodes;
+}
+
+void Failover::BeforeRead(Deadline deadline, std::function<void(absl::StatusOr<Nodes>)> then) {
+  book_->AfterFirstAnswer(deadline, [this, deadline, then = std::move(then)] {
+    absl::StatusOr<Nodes> nodes = Candidates();
+    if (!nodes.ok() || !several_) return then(std::move(nodes));
+    generations_.AfterFirst(*nodes, deadline,
+                            [this, then, nodes = *nodes] { then(LatestFirst(nodes)); });
+  });
+}
+
 // An equal part of the time would, among many servers, be too short for any of them to answer.
 Failover::Route::Route(Nodes nodes, Deadline deadline)
     : nodes_(std::move(nodes)),

@@ -28,10 +28,8 @@ class Failover {
   // In the order in which to try them; never empty. Waits only for names' first look-up.
   // Every call starts here, so this is what fails in a forked child.
   absl::StatusOr<Nodes> Candidates(Deadline deadline = Deadline::Now());
-  // Calls `then` once Candidates would not wait, or at `deadline`. It must not block.
-  void AfterLookUp(Deadline deadline, Task then) {
-    book_->AfterFirstAnswer(deadline, std::move(then));
-  }
+  // Calls `then` with the order for a read, by `deadline`. It must not block.
+  void BeforeRead(Deadline deadline, std::function<void(absl::StatusOr<Nodes>)> then);
 
   // One read's way through the servers, each of which it tries at most once.
   class Route {
@@ -62,7 +60,8 @@ class Failover {
     const Deadline deadline = Deadline::After(timeout);
     QS_ASSIGN_OR_RETURN(Nodes nodes, Candidates(deadline));
     if (!several_) return attempt(nodes.front(), timeout);
-    for (Route route(std::move(nodes), deadline);;) {
+    generations_.AwaitFirst(nodes, deadline);
+    for (Route route(LatestFirst(std::move(nodes)), deadline);;) {
       auto result = attempt(route.node(), route.share());
       if (!MoveOn(route, result.status())) return result;
     }
@@ -90,6 +89,8 @@ class Failover {
  private:
   static absl::Status Probe(RemoteNode& node, absl::Duration timeout);
   void Demote(RemoteNode& node);
+  // Sends the servers that a survey has found to be replaced to the back of the line.
+  Nodes LatestFirst(Nodes nodes);
 
   const std::unique_ptr<AddressBook> book_;
   // Otherwise there is only ever one server, and calls take no precautions for a change.

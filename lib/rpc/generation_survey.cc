@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/rpc/generation_calls.h"
+#include "lib/storage/generation_step.h"
 
 namespace qs::internal {
 namespace {
@@ -17,6 +18,17 @@ constexpr absl::Duration kCallTime = absl::Seconds(10);
 // Leaves time for the write itself.
 Deadline PartOf(Deadline deadline) {
   return Deadline::After(std::min(kLongestWait, deadline.remaining() / 2));
+}
+
+// Reads wait less, and only once.
+Deadline ReadersPartOf(Deadline deadline) {
+  return Deadline::After(std::min(absl::Milliseconds(500), deadline.remaining() / 4));
+}
+
+bool MayWrite(const RemoteNode& node, Deadline deadline) {
+  v1::Generation question;  // Of no database.
+  question.set_number(1);
+  return ExchangeGeneration(node.connection(), question, deadline).ok();
 }
 
 }  // namespace
@@ -38,7 +50,54 @@ void GenerationSurvey::NoteSilent(const RemoteNode& node) {
   state_->answers[node.address()].silent = true;
 }
 
-void GenerationSurvey::AskAll(const Nodes& nodes, Deadline deadline) {
+void GenerationSurvey::State::EndFirst() {
+  std::vector<Task> readers;
+  {
+    MutexLock lock(mu);
+    first_ended = true;
+    readers.swap(first_readers);
+    answered.NotifyAll();
+  }
+  for (Task& reader : readers) reader();
+}
+
+void GenerationSurvey::AwaitFirst(const Nodes& nodes, Deadline deadline) {
+  if (state_->first_ended || nodes.size() < 2) return;
+  const Deadline until = ReadersPartOf(deadline);
+  if (!state_->first_begun) Ask(nodes);
+  {
+    MutexLock lock(state_->mu);
+    while (!state_->first_ended && state_->answered.Wait(state_->mu, until)) {
+    }
+  }
+  state_->EndFirst();
+}
+
+void GenerationSurvey::AfterFirst(const Nodes& nodes, Deadline deadline, Task then) {
+  if (state_->first_ended || nodes.size() < 2) return then();
+  {
+    MutexLock lock(state_->mu);
+    state_->first_readers.push_back(std::move(then));
+  }
+  if (state_->first_ended) return state_->EndFirst();
+  if (!state_->first_begun) Ask(nodes);
+  RunAt(ReadersPartOf(deadline), [state = state_] { state->EndFirst(); });
+}
+
+GenerationSurvey::Nodes GenerationSurvey::TakeReplaced(const Nodes& nodes) {
+  Nodes replaced;
+  if (!state_->changed) return replaced;
+  MutexLock lock(state_->mu);
+  state_->changed = false;
+  for (const std::shared_ptr<RemoteNode>& node : nodes) {
+    const v1::Generation& shown = state_->answers[node->address()].generation;
+    if (shown.number() != 0 && Latest(shown) > shown.number()) replaced.push_back(node);
+  }
+  return replaced;
+}
+
+void GenerationSurvey::Ask(const Nodes& nodes) {
+  state_->first_begun = true;
   Nodes unasked;
   {
     MutexLock lock(state_->mu);
@@ -53,13 +112,24 @@ void GenerationSurvey::AskAll(const Nodes& nodes, Deadline deadline) {
     ExchangeGeneration(
         node->connection(), {}, Deadline::After(kCallTime),
         [state = state_, address = node->address()](const absl::StatusOr<v1::Generation>& reply) {
-          MutexLock lock(state->mu);
-          Answer& answer = state->answers[address];
-          answer = {reply.value_or(v1::Generation()), /*pending=*/false,
-                    /*silent=*/answer.silent && !reply.ok()};
-          state->answered.NotifyAll();
+          bool last = false;
+          {
+            MutexLock lock(state->mu);
+            Answer& answer = state->answers[address];
+            if (reply.ok() && reply->number() != answer.generation.number()) state->changed = true;
+            answer = {reply.value_or(v1::Generation()), /*pending=*/false,
+                      /*silent=*/answer.silent && !reply.ok()};
+            state->answered.NotifyAll();
+            last = std::ranges::none_of(state->answers,
+                                        [](const auto& entry) { return entry.second.pending; });
+          }
+          if (last) state->EndFirst();
         });
   }
+}
+
+void GenerationSurvey::AskAll(const Nodes& nodes, Deadline deadline) {
+  Ask(nodes);
   const auto awaited = [](const auto& entry) {
     return entry.second.pending && !entry.second.silent;
   };
@@ -74,27 +144,38 @@ void GenerationSurvey::AskAll(const Nodes& nodes, Deadline deadline) {
 }
 
 void GenerationSurvey::DeposeReplaced(const Nodes& nodes, Deadline deadline) {
-  for (const std::shared_ptr<RemoteNode>& node : nodes) {
-    v1::Generation latest;
-    {
-      MutexLock lock(state_->mu);
+  std::vector<v1::Generation> shown;
+  {
+    MutexLock lock(state_->mu);
+    for (const std::shared_ptr<RemoteNode>& node : nodes) {
       const Answer& answer = state_->answers[node->address()];
-      if (answer.silent || !answer.generation.leads() || answer.generation.number() == 0) continue;
-      latest = Latest(answer.generation.database());
-      if (latest.number() <= answer.generation.number()) continue;
+      shown.push_back(answer.silent ? v1::Generation() : answer.generation);
     }
+  }
+  for (size_t root = 0; root < nodes.size(); ++root) {
+    if (!shown[root].leads() || shown[root].number() == 0) continue;
+    v1::Generation news = shown[root];
+    for (size_t witness = 0; witness < nodes.size(); ++witness) {
+      const uint64_t later = Successor(shown[root], shown[witness]);
+      // The right to write is not lent to a node that does not grant it.
+      if (later > news.number() && MayWrite(*nodes[witness], deadline)) news.set_number(later);
+    }
+    if (news.number() == shown[root].number()) continue;
     // This client passes it over in any case, and the next survey tries again.
-    ExchangeGeneration(node->connection(), latest, deadline).IgnoreError();
+    ExchangeGeneration(nodes[root]->connection(), news, deadline).IgnoreError();
   }
 }
 
-v1::Generation GenerationSurvey::Latest(uint64_t database) const {
-  v1::Generation latest;
-  latest.set_database(database);
+uint64_t GenerationSurvey::Successor(const v1::Generation& ours, const v1::Generation& theirs) {
+  if (ours.database() != 0 && theirs.database() != ours.database()) return 0;
+  const uint64_t number = std::max(theirs.number(), theirs.deposed_by());
+  return CheckGenerationStep(ours.number(), number).ok() ? number : 0;
+}
+
+uint64_t GenerationSurvey::Latest(const v1::Generation& ours) const {
+  uint64_t latest = 0;
   for (const auto& [address, answer] : state_->answers) {
-    const v1::Generation& shown = answer.generation;
-    if (database != 0 && shown.database() != database) continue;
-    latest.set_number(std::max({latest.number(), shown.number(), shown.deposed_by()}));
+    latest = std::max(latest, Successor(ours, answer.generation));
   }
   return latest;
 }
@@ -103,7 +184,7 @@ absl::Status GenerationSurvey::Judge(const RemoteNode& root, uint64_t seen) cons
   const v1::Generation& ours = state_->answers[root.address()].generation;
   // An older server does not answer the survey, but it has shown its generation with the ticket.
   const uint64_t number = std::max(ours.number(), root.generation());
-  const uint64_t latest = std::max(seen, Latest(ours.database()).number());
+  const uint64_t latest = std::max(seen, Latest(ours));
   if (number != 0 && number < latest) {
     return absl::FailedPreconditionError(fmt::format(
         "this root is of generation {}, which generation {} has replaced", number, latest));

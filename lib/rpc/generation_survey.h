@@ -1,11 +1,13 @@
-// Keeps a client with several servers from writing to a root that another has replaced.
+// Keeps a client with several servers away from a root that another has replaced.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "lib/base/executor.h"
 #include "lib/rpc/remote_node.h"
 #include "qs/v1/replication.pb.h"
 
@@ -23,6 +25,14 @@ class GenerationSurvey {
   // The node is not waited for again until it has answered.
   void NoteSilent(const RemoteNode& node);
 
+  // Before a read. Unless there has been a survey, these wait a moment for one, which deposes
+  // nobody. `then` must not block.
+  void AwaitFirst(const Nodes& nodes, Deadline deadline);
+  void AfterFirst(const Nodes& nodes, Deadline deadline, Task then);
+  // Those of `nodes` that are of a replaced generation; none if no answer has changed since the
+  // last call.
+  Nodes TakeReplaced(const Nodes& nodes);
+
  private:
   struct Answer {
     v1::Generation generation;  // Empty if the last call failed.
@@ -35,12 +45,21 @@ class GenerationSurvey {
     CondVar answered;
     std::map<std::string, Answer> answers ABSL_GUARDED_BY(mu);  // By address.
     Deadline valid_until ABSL_GUARDED_BY(mu) = Deadline::Now();
+    std::vector<Task> first_readers ABSL_GUARDED_BY(mu);
+    std::atomic<bool> first_begun = false;
+    std::atomic<bool> first_ended = false;
+    std::atomic<bool> changed = false;
+
+    void EndFirst();
   };
 
+  void Ask(const Nodes& nodes);
   void AskAll(const Nodes& nodes, Deadline deadline);
   void DeposeReplaced(const Nodes& nodes, Deadline deadline);
-  // The latest generation of `database` that any node knows of; with 0, of any database.
-  v1::Generation Latest(uint64_t database) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(state_->mu);
+  // The latest generation that `theirs` shows and that could follow `ours`, or 0.
+  static uint64_t Successor(const v1::Generation& ours, const v1::Generation& theirs);
+  // The same among all the answers.
+  uint64_t Latest(const v1::Generation& ours) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(state_->mu);
   absl::Status Judge(const RemoteNode& root, uint64_t seen) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(state_->mu);
 

@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include "lib/base/status.h"
 #include "lib/replication/feed.h"
 #include "lib/replication/follower.h"
+#include "lib/rpc/deposed.h"
 #include "lib/rpc/generation_calls.h"
 #include "lib/rpc/limited_replies.h"
 #include "lib/rpc/parent_notifier.h"
@@ -21,6 +24,9 @@ absl::Status Describe(const Core& core, v1::Generation& reply) {
 
 absl::Status PromoteRunning(Core& core, uint64_t min_generation) {
   QS_RETURN_IF_ERROR(core.CheckPromotable());
+  if (core.CheckLeads().ok() && min_generation <= core.position().generation) {
+    return absl::OkStatus();
+  }
   {
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.database());
     QS_RETURN_IF_ERROR(CheckComplete(database));
@@ -43,6 +49,7 @@ class ReplicationService final
       const StallGuard guard(*context);  // The feed may hold a snapshot slot.
       for (v1::Frame frame;;) {
         QS_RETURN_IF_ERROR(reception_.CheckStillWelcome(*context));
+        QS_RETURN_IF_ERROR(CheckNotDeposed(*publisher.core()));
         QS_ASSIGN_OR_RETURN(const bool filled,
                             feed.Next(frame, Deadline::After(Reception::kPatience)));
         if (filled) QS_RETURN_IF_ERROR(guard.Send(*writer, frame));
@@ -55,7 +62,9 @@ class ReplicationService final
       grpc::ServerUnaryStreamer<v1::FetchRequest, v1::FetchReply>* call) override {
     return reception_.Serve(*context, Right::kRead, [&](const Publisher& publisher) {
       Core& core = *publisher.core();
-      const auto answer = [&](const v1::FetchRequest& request, v1::FetchReply& reply) {
+      const auto answer = [&](const v1::FetchRequest& request,
+                              v1::FetchReply& reply) -> absl::Status {
+        QS_RETURN_IF_ERROR(AnswerWhetherWriter(*context, request.database(), request.generation()));
         if (request.generation() != 0 && request.generation() > core.position().generation &&
             reception_.Permits(*context, Right::kWrite)) {
           QS_RETURN_IF_ERROR(
@@ -69,11 +78,22 @@ class ReplicationService final
 
   grpc::Status ExchangeGeneration(grpc::ServerContext* context, const v1::Generation* request,
                                   v1::Generation* reply) override {
-    return reception_.Serve(*context, Right::kWrite, [&](const Publisher& publisher) {
+    // Either right is enough to ask.
+    const bool tells = request->database() != 0;
+    const Right right =
+        tells || reception_.Permits(*context, Right::kWrite) ? Right::kWrite : Right::kRead;
+    return reception_.Serve(*context, right, [&](const Publisher& publisher) -> absl::Status {
       Core& core = *publisher.core();
+      QS_RETURN_IF_ERROR(AnswerWhetherWriter(*context, request->database(), request->number()));
       QS_RETURN_IF_ERROR(
           core.NoteGeneration(request->database(), request->number(), context->peer()));
-      return Describe(core, *reply);
+      QS_RETURN_IF_ERROR(Describe(core, *reply));
+      auto* const notifier = core.Find<ParentNotifier>();
+      if (notifier != nullptr && core.role() == Role::kReplica &&
+          request->database() == reply->database() && request->number() > reply->number()) {
+        reply->set_deposed_by(std::max(reply->deposed_by(), notifier->Relay(*request)));
+      }
+      return absl::OkStatus();
     });
   }
 
@@ -86,6 +106,16 @@ class ReplicationService final
   }
 
  private:
+  // A generation of no database deposes nobody, and asks whether the caller may write here. To ask
+  // is no offence, so the refusal is not counted.
+  absl::Status AnswerWhetherWriter(const grpc::ServerContext& context, uint64_t database,
+                                   uint64_t generation) const {
+    if (database != 0 || generation == 0 || reception_.Permits(context, Right::kWrite)) {
+      return absl::OkStatus();
+    }
+    return absl::PermissionDeniedError("the caller may not write here");
+  }
+
   const Reception& reception_;
   // Not the data service's: a relay's own readers may hold that one while they wait for a fetch.
   ReadLimiter limiter_;

@@ -19,6 +19,7 @@
 #include "lib/node/core.h"
 #include "lib/node/node_access.h"
 #include "lib/rpc/connection.h"
+#include "lib/rpc/deposed.h"
 #include "lib/rpc/listener.h"
 #include "lib/rpc/services.h"
 #include "lib/rpc/throttled_log.h"
@@ -130,6 +131,7 @@ class GrpcServer final : public Server {
 
   absl::Status Health() override {
     for (const auto& [name, core] : cores_) {
+      QS_RETURN_IF_ERROR(Annotate(CheckNotDeposed(*core), "the database " + name));
       if (!core->position().damaged) continue;
       return absl::UnavailableError(
           fmt::format("the database {} is damaged; its log and its status say how", name));

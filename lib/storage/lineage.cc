@@ -5,6 +5,7 @@
 #include "lib/base/coding.h"
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
+#include "lib/storage/generation_step.h"
 
 namespace qs::internal {
 
@@ -75,8 +76,8 @@ Index Lineage::CommonIndex(const Lineage& other, Index limit) const {
 std::string DescribeClash(uint64_t generation) {
   return fmt::format(
       "forked history: two promotes both made generation {}, as two restores of one source do; "
-      "promote the right root again",
-      generation);
+      "promote the right root again, with a min-generation of {}",
+      generation, generation + 1);
 }
 
 bool Lineage::Contains(const Cursor& cursor) const {
@@ -108,6 +109,11 @@ absl::StatusOr<Verdict> Judge(const Standing& follower, const Standing& parent,
                               theirs.generation(), ours.generation()));
   }
   if (theirs.generation() > ours.generation()) {
+    // A root that the largest step has deposed must go above that, and still be followed.
+    constexpr uint64_t kRoomToRecover = 1024;
+    const absl::Status step =
+        CheckGenerationStep(ours.generation(), theirs.generation(), kRoomToRecover);
+    if (!step.ok()) return refuse("the upstream's " + Message(step));
     const bool diverged = theirs.EpochAt(follower.index) != ours.EpochAt(follower.index);
     return diverged ? Verdict::kResync : Verdict::kFollow;
   }

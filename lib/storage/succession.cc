@@ -9,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "lib/base/status.h"
 #include "lib/storage/files.h"
+#include "lib/storage/generation_step.h"
 #include "lib/storage/log_entry.h"
 
 namespace qs::internal {
@@ -31,7 +32,9 @@ absl::Status CloseDurably(std::ofstream& file, const std::string& path) {
 }
 
 // Each key appears as the last of the writes left it, so the order of the two files is free.
-absl::Status SaveChanges(const Database& old, Index after, const std::string& folder) {
+absl::Status SaveChanges(const Database& old, Index after, const std::string& folder,
+                         uint64_t max_bytes = UINT64_MAX) {
+  uint64_t bytes = 0;
   std::ofstream puts(folder + "/puts.jsonl");
   std::ofstream deletes(folder + "/deletes.jsonl");
   const auto save = [&](std::string_view encoded) -> absl::StatusOr<bool> {
@@ -44,6 +47,9 @@ absl::Status SaveChanges(const Database& old, Index after, const std::string& fo
       if (last) {
         QS_ASSIGN_OR_RETURN(const Entry decoded, Decode(*std::move(last)));
         line += "," + JsonField("value", decoded.value);
+      }
+      if ((bytes += line.size() + 2) > max_bytes) {
+        return absl::ResourceExhaustedError(fmt::format("they take over {} MiB", max_bytes >> 20));
       }
       (mutation.record ? puts : deletes) << line << "}\n";
     }
@@ -65,12 +71,21 @@ absl::Status SaveAll(Database& old, const std::string& folder) {
   return copy->Commit({Role::kReplica, number});
 }
 
+std::string DescribeSetAside(const Lineage& next, Index common, const std::string& folder,
+                             bool from_log) {
+  return fmt::format("generation {} lacks this node's writes after index {}; set aside in {} is {}",
+                     next.generation(), common, folder,
+                     from_log ? "what they changed: puts.jsonl, for `qs import`, and deletes.jsonl"
+                              : "all the old data, for `qs export --dir`");
+}
+
 }  // namespace
 
 absl::Status StartGeneration(Database& database, uint64_t min_generation) {
   const std::shared_ptr<const Lineage> lineage = database.lineage();
   const uint64_t known = std::max(lineage->generation(), database.directory().marker().deposed_by);
   if (known == UINT64_MAX) return absl::OutOfRangeError("no generation is left above this one");
+  QS_RETURN_IF_ERROR(CheckGenerationStep(known, min_generation));
   // The generation comes first, so that no crash leaves a second root of the old one.
   QS_RETURN_IF_ERROR(
       database.SetLineage(lineage->Branch(database.index(), std::max(known + 1, min_generation))));
@@ -107,10 +122,31 @@ absl::StatusOr<std::string> SetAside(Database& old, const Lineage& next) {
   fs::rename(draft, name, error);
   if (error) return FileError("rename", draft, error);
   QS_RETURN_IF_ERROR(SyncPath(directory.path()));
-  return fmt::format("generation {} lacks this node's writes after index {}; set aside in {} is {}",
-                     next.generation(), common, name,
-                     from_log ? "what they changed: puts.jsonl, for `qs import`, and deletes.jsonl"
-                              : "all the old data, for `qs export --dir`");
+  return DescribeSetAside(next, common, name, from_log);
+}
+
+absl::StatusOr<std::string> SetAsideFromLog(const Database& old, const Lineage& next) {
+  constexpr uint64_t kMaxBytes = uint64_t{64} << 20;
+  if (old.is_stand_in() || next.generation() <= old.lineage()->generation()) return "";
+  const Index common = old.lineage()->CommonIndex(next, old.index());
+  if (common == old.index()) return "";
+  const std::string& dir = old.directory().path();
+  const std::string draft = dir + "/set-aside.tmp";
+  const std::string folder = dir + "/set-aside.replica";
+  std::error_code error;
+  fs::remove_all(draft, error);
+  absl::Status status = CreateDurably(draft);
+  if (status.ok()) status = SaveChanges(old, common, draft, kMaxBytes);
+  if (status.ok()) status = SyncPath(draft);
+  if (!status.ok()) {
+    fs::remove_all(draft, error);
+    return status;
+  }
+  fs::remove_all(folder, error);
+  fs::rename(draft, folder, error);
+  if (error) return FileError("rename", draft, error);
+  QS_RETURN_IF_ERROR(SyncPath(dir));
+  return DescribeSetAside(next, common, folder, /*from_log=*/true);
 }
 
 }  // namespace qs::internal

@@ -1,5 +1,6 @@
 // A change of root: promoting, deposing and rejoining.
 #include <atomic>
+#include <future>
 #include <thread>
 
 #include "tests/api/common.h"
@@ -92,9 +93,26 @@ TEST_F(Generations, NeitherAReaderNorAnotherDatabaseDeposes) {
   EXPECT_THAT(root_->Get("k"), Holds("ours"));
   EXPECT_EQ(root_.stats().deposed_by, 0U);
 
+  heir.Start();
   reader.options.security = deployment_.security();
   reader.Restart();
   EXPECT_TRUE(Eventually([&] { return root_.stats().deposed_by == 2; }));
+}
+
+TEST_F(Generations, AFirstAsyncReadGoesToTheLatest) {
+  RootHost& heir = AddRestored();
+  Put(*heir, "k", "new");
+  // A survey that is slow under load is not waited for.
+  EXPECT_TRUE(Eventually([&] {
+    const auto client = Must(Client::Connect(At({root_.address(), heir.address()})));
+    std::promise<bool> is_new;
+    client->GetAsync("k", kPatiently, [&](const auto& result) {
+      is_new.set_value(::testing::Value(result, Holds("new")));
+    });
+    const bool answer = is_new.get_future().get();
+    client->Close();
+    return answer;
+  }));
 }
 
 TEST_F(Generations, ARunningReplicaIsPromotedWhileItServes) {
@@ -124,7 +142,7 @@ TEST_F(Generations, ARunningReplicaIsPromotedWhileItServes) {
 
   const auto client = deployment_.Connect(heir.address());
   for (const uint64_t generation : {2, 3}) {
-    if (generation == 3) Must(Promote(At({heir.address()})));
+    if (generation == 3) Must(Promote(At({heir.address()}), 3));
     const Index index = Put(*client, "new", std::to_string(generation));
     for (Node* node : std::initializer_list<Node*>{&*proxy, &*child}) {
       ASSERT_TRUE(EventuallyIn(*node, generation));
@@ -207,7 +225,7 @@ TEST_F(Generations, TwoRestoresOfOneBackupAreNeverMixed) {
   EXPECT_THAT(reader->Get("k", kPatiently), StatusIs(kUnavailable));
 
   first.Start();
-  EXPECT_THAT(Promote(At({second.address()})), IsOkAndHolds(3U));
+  EXPECT_THAT(Promote(At({second.address()}), 3), IsOkAndHolds(3U));
   Put(*client, "k", "settled");
   first.Stop();
   EXPECT_THAT(reader->Get("k", kPatiently), Holds("settled"));

@@ -99,8 +99,9 @@ TEST_F(Archive, ARestoreOutranksTheOldRootAndResyncsFollowers) {
   EXPECT_THAT(replica->GetDigest(), IsOkAndHolds(digest));
 
   auto rival = OpenRoot("rival");
+  for (int i = 0; i < 3; ++i) Put(*rival, "lost", "write");
+  EXPECT_TRUE(Eventually([&] { return Must(old_root->Stats()).deposed_by == 2; }));
   for (Store* refused : {old_root.get(), rival.get()}) {
-    for (int i = 0; i < 3; ++i) Put(*refused, "lost", "write");
     EXPECT_TRUE(Eventually([&] { return Must(refused->Stats()).archive_failing == 1; }));
     refused->Close();
   }

@@ -226,7 +226,8 @@ TEST_F(ArchiveDamage, GivesTheArchiveToNoDeposedRootAndNoStranger) {
   Must(Restore(dir_ / "first", dir_ / "stranger", 9));
   for (const char* name : {"deposed", "stranger"}) {
     const auto node = OpenWatchfulRoot(name);
-    for (int i = 0; i < 3; ++i) Put(*node, "other", "data");
+    const bool writes = Must(node->Stats()).deposed_by == 0;
+    for (int i = 0; writes && i < 3; ++i) Put(*node, "other", "data");
     EXPECT_TRUE(is_refused(*node));
     EXPECT_EQ(ReadFile(folder_ + "CURRENT"), "damaged") << name;
   }

@@ -124,6 +124,10 @@ class CommandLine {
     }
     CLI::App& command = *app_.get_subcommands()[0];
     RETURN_IF_ERROR(variables_.Apply(command));
+    // A variable that is set for everyday reads must not choose the next root.
+    if (command.get_name() == "promote" && variables_.Supplied(command.get_option("--server"))) {
+      return Invalid("promote does not take QS_SERVER; name the node with --server or --dir");
+    }
     return actions_.at(&command)();
   }
 

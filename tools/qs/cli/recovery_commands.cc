@@ -1,4 +1,4 @@
-// The commands backup and restore, which take every database unless one is named, and promote.
+// The commands backup, restore and promote, which take every database unless one is named.
 #include <filesystem>
 #include <functional>
 #include <system_error>
@@ -40,6 +40,12 @@ absl::StatusOr<Names> ChooseDatabases(const Target& target,
   return names;
 }
 
+absl::StatusOr<Names> ChooseDatabasesOf(const Target& target) {
+  return ChooseDatabases(target, [&] {
+    return target.server.empty() ? DatabasesIn(target.dir) : ListDatabases(target.client_options());
+  });
+}
+
 // Has `copy` fill a folder for each database, and moves them all into `dir` with one rename. So no
 // failure or crash leaves some of them to pass for all.
 absl::Status CopyTogether(
@@ -78,6 +84,20 @@ absl::StatusOr<uint64_t> RestoreOne(const RecoveryArgs& args, const std::string&
   return Restore(from, to, args.min_generation);
 }
 
+absl::Status PromoteOne(Target target, const std::string& name, uint64_t min_generation) {
+  target.db = name;
+  if (target.server.empty()) {
+    ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
+    return NoteGeneration(dir, Promote(dir, min_generation)).status();
+  }
+  ASSIGN_OR_RETURN(const uint64_t generation, Promote(target.client_options(), min_generation));
+  Note(
+      fmt::format("{} is now the root of generation {} of the database {}; before it restarts, "
+                  "give it --role root in place of its upstreams",
+                  target.server, generation, name));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view command) {
@@ -95,10 +115,7 @@ Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& g
 }
 
 Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
-  ASSIGN_OR_RETURN(const Names names, ChooseDatabases(target, [&] {
-                     return target.server.empty() ? DatabasesIn(target.dir)
-                                                  : ListDatabases(target.client_options());
-                   }));
+  ASSIGN_OR_RETURN(const Names names, ChooseDatabasesOf(target));
   const auto copy = std::bind_front(BackUpOne, target);
   RETURN_IF_ERROR(IsOneDatabase(target, names) ? copy(names[0], args.backup)
                                                : CopyTogether(names, args.backup, copy));
@@ -135,16 +152,21 @@ Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
 }
 
 Outcome RunPromote(const Target& target, const RecoveryArgs& args) {
-  if (target.server.empty()) {
-    ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
-    return NoteGeneration(dir, Promote(dir, args.min_generation));
+  const absl::StatusOr<Names> names = ChooseDatabasesOf(target);
+  if (absl::IsPermissionDenied(names.status())) {
+    return Within("cannot list the databases, so name one with --db", names.status());
   }
-  ASSIGN_OR_RETURN(const uint64_t generation,
-                   Promote(target.client_options(), args.min_generation));
-  Note(
-      fmt::format("{} is now the root of generation {} of the database {}; before it restarts, "
-                  "give it --role root in place of its upstreams",
-                  target.server, generation, target.db));
+  RETURN_IF_ERROR(names.status());
+  // One that fails must not keep the others without a root.
+  Names failures;
+  for (const std::string& name : *names) {
+    const absl::Status status = PromoteOne(target, name, args.min_generation);
+    if (status.ok()) continue;
+    if (names->size() == 1) return status;
+    failures.push_back(
+        fmt::format("the database {} was not promoted: {}", name, std::string(status.message())));
+  }
+  if (!failures.empty()) return absl::FailedPreconditionError(absl::StrJoin(failures, "; "));
   return Exit::kSuccess;
 }
 

@@ -162,6 +162,18 @@ absl::Status Current(Node& node, LongPolls& polls, const HttpRequest& request,
   return absl::OkStatus();
 }
 
+// As over gRPC. Stats cost more than a read, so only a root of unknown age is asked for them.
+absl::Status CheckNotDeposed(Node& node) {
+  const Position position = node.position();
+  if (position.role != Role::kRoot || position.age != absl::InfiniteDuration()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const NodeStats stats, node.Stats());
+  if (stats.deposed_by == 0) return absl::OkStatus();
+  return absl::UnavailableError(
+      fmt::format("this root was deposed by generation {}; use the new root", stats.deposed_by));
+}
+
 }  // namespace
 
 DataRoutes::DataRoutes(const Nodes& nodes, std::unique_ptr<AccessPolicy> access,
@@ -195,6 +207,7 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
   const auto found = nodes_.find(database);
   if (found == nodes_.end()) return Invalid("db: this server has no database {}", Quote(database));
   Node& node = *found->second;
+  RETURN_IF_ERROR(CheckNotDeposed(node));
 
   if (route == "current") return Current(node, polls_.at(database), request, respond);
   if (route == "scan") {
