@@ -41,9 +41,7 @@ absl::StatusOr<Names> ChooseDatabases(const Target& target,
 }
 
 absl::StatusOr<Names> ChooseDatabasesOf(const Target& target) {
-  return ChooseDatabases(target, [&] {
-    return target.server.empty() ? DatabasesIn(target.dir) : ListDatabases(target.client_options());
-  });
+  return ChooseDatabases(target, [&] { return DatabasesOf(target); });
 }
 
 // Has `copy` fill a folder for each database, and moves them all into `dir` with one rename. So no
