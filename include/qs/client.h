@@ -37,8 +37,9 @@ struct ClientOptions {
 // and commits at most once.
 //
 // It writes only to the highest generation that its addresses show, and deposes a root of an
-// earlier one. Where two promotes or restores made the same generation, writes fail with
-// FailedPrecondition, and reads never cross from one to the other.
+// earlier one if it may write at both nodes. Its first read waits up to 0.5 s to learn which that
+// is. Where two promotes or restores made the same generation, writes fail with FailedPrecondition,
+// and reads never cross from one to the other.
 class Client : public Reader, public Writer {
  public:
   // Checks the options and never waits for the network.

@@ -33,13 +33,15 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir);
 // It reads all the data first, and refuses a damaged copy with DataLoss.
 //
 // The generation is one more than the directory's, or than the one that deposed it, and at least
-// `min_generation`. If the directory predates another promote, the two may get the same number.
-// Followers, clients and archives then refuse to mix them, until one is promoted again.
+// `min_generation`, which may be up to 2^32 higher. If the directory predates another promote, the
+// two may get the same number. Followers, clients and archives then refuse to mix them, until one
+// is promoted again.
 absl::StatusOr<uint64_t> Promote(const std::string& dir, uint64_t min_generation = 0);
 
 // The same for a running replica, or a root that is not on etcd, which serves reads throughout. It
 // takes one address and the right to write, and waits while the node reads all its data. The node
-// then takes writes through its Server, and its directory opens only as a Store.
+// then takes writes through its Server, and its directory opens only as a Store. A root that takes
+// writes keeps its generation, unless `min_generation` is higher.
 absl::StatusOr<uint64_t> Promote(const ClientOptions& server, uint64_t min_generation = 0);
 
 // Copies a backup into `dir`, which must be missing or empty, checks the copy and promotes it.

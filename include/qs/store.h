@@ -61,15 +61,16 @@ struct StoreOptions {
   // If false, a missing or empty `dir` is NotFound or, on etcd, only joins a log that exists.
   bool create_if_missing = true;
   // Once served, a newly promoted root tells its former parent, which takes the right to write
-  // there. It tries these credentials, then its Server's own.
+  // there. It uses these credentials or, if they have no token or certificate, its Server's own.
   Security peer_security = {};
 };
 
 // A complete database that needs no network. Give it to a Server to feed replicas and proxies.
 //
-// A root is deposed when a peer that may write tells it of a later generation of its database. From
-// then on, restarts included, its writes fail with FailedPrecondition and its age is unknown. Open
-// its directory as a Replica to rejoin, or promote it to lead again.
+// A root is deposed when a peer that may write or its archive tells it of a later generation of its
+// database. From then on, restarts included, its writes fail with FailedPrecondition and its age is
+// unknown, and its Server refuses reads and followers. Open its directory as a Replica to rejoin,
+// or promote it to lead again.
 class Store final : public Node, public Writer {
  public:
   // Creates the database if `dir` is missing or empty. Returns FailedPrecondition, naming the
