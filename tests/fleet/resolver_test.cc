@@ -130,6 +130,7 @@ TEST_F(Resolver, ReplicasBuildATreeWithBoundedChildrenAndMendIt) {
   std::vector<TreeNode> tree;
   const auto is_tree_of = [&](size_t nodes) {
     tree = root.stats().tree;
+    std::erase_if(tree, [](const TreeNode& node) { return node.lost; });
     return tree.size() == nodes && std::ranges::all_of(tree, [&](const TreeNode& node) {
              return std::ranges::count(tree, node.id, &TreeNode::parent) <= 2;
            });

@@ -54,13 +54,15 @@ TEST_F(NoThreads, AClientAsTheFirstUseOfGrpc) {
 TEST_F(NoThreads, AnOpenNodeGoesOnWorkingAndCloses) {
   Run([] {
     const auto root = Must(Store::Open({.dir = Path("root")}));
+    Must(root->Backup(Path("backup")));
     LimitThreads(0);
     Put(*root, "k", "v");
     EXPECT_OK(root->Compact());
     std::promise<Result> answer;
     root->GetAsync("k", {}, [&](Result result) { answer.set_value(std::move(result)); });
     EXPECT_THAT(answer.get_future().get(), Holds("v"));
-    EXPECT_OK(root->Backup(Path("backup")));
+    // A backup is opened to check it.
+    EXPECT_THAT(root->Backup(Path("second")), StatusIs(absl::StatusCode::kResourceExhausted));
     root->Close();
     EXPECT_THAT(Promote(Path("backup")), StatusIs(absl::StatusCode::kResourceExhausted));
   });
