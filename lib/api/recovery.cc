@@ -151,7 +151,8 @@ absl::StatusOr<std::vector<std::string>> UpstreamsFor(const ClientOptions& sourc
       source.timeout,
       [](const auto& node) { return absl::StatusOr<std::string>(node->address()); });
   servers->Close();
-  if (best.ok()) std::ranges::rotate(upstreams, std::ranges::find(upstreams, *best));
+  if (best.ok())
+    std::rotate(upstreams.begin(), std::ranges::find(upstreams, *best), upstreams.end());
   return upstreams;
 }
 

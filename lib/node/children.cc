@@ -39,11 +39,12 @@ void Children::NoteReport(std::vector<TreeNode> subtree) {
   if (!IsFed(child.id)) return;
   if (!reports_.contains(child.id)) {
     // A node that restarts comes back with another id.
-    const auto earlier = std::ranges::find_if(reports_, [&](const auto& report) {
-      const TreeNode& node = report.second.subtree[0];
-      return node.name == child.name && node.role == child.role && !IsFed(node.id);
-    });
-    if (earlier != reports_.end()) reports_.erase(earlier);
+    for (const auto& [id, report] : reports_) {
+      const TreeNode& earlier = report.subtree[0];
+      if (earlier.name != child.name || earlier.role != child.role || IsFed(id)) continue;
+      reports_.erase(uint64_t{id});
+      break;
+    }
   }
   reports_[child.id] = {std::move(subtree), clock_.Uptime()};
 }
@@ -91,7 +92,8 @@ void Children::AppendTo(std::vector<TreeNode>& tree) const {
     }
   }
   // A node that has moved is in two reports, and is lost only in the old one.
-  std::ranges::stable_partition(reported, [](const TreeNode& node) { return !node.lost; });
+  std::stable_partition(reported.begin(), reported.end(),
+                        [](const TreeNode& node) { return !node.lost; });
   std::unordered_set<uint64_t> listed = {tree[0].id};
   for (TreeNode& node : reported) {
     if (tree.size() < kMaxNodes && listed.contains(node.parent) && listed.insert(node.id).second) {

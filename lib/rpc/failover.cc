@@ -67,7 +67,8 @@ absl::StatusOr<Failover::Nodes> Failover::Candidates(Deadline deadline) {
     listed_ = std::move(listings);
     if (nodes_.empty()) return refusal.ok() ? absl::UnavailableError(book_->trouble()) : refusal;
   }
-  if (nodes_.front()->TakeStreamFault()) std::ranges::rotate(nodes_, nodes_.begin() + 1);
+  if (nodes_.front()->TakeStreamFault())
+    std::rotate(nodes_.begin(), nodes_.begin() + 1, nodes_.end());
   return nodes_;
 }
 

@@ -67,7 +67,7 @@ grpc::Status CheckServerName(const TlsFiles&, Request& request) {
 PeerCheck ClientCheck(RefusalReporter report) {
   return [report = std::move(report), certificates = std::make_shared<ClientCertificates>()](
              const TlsFiles& files, Request& request) {
-    const auto view = [](grpc::string_ref text) {
+    const auto view = [](const grpc::string_ref& text) {
       return std::string_view(text.data(), text.size());
     };
     const auto refusal = certificates->Verify(*files.context(), view(request.peer_cert()),

@@ -223,6 +223,7 @@ class Salvager {
       for (it.Seek(""); it.valid(); it.Next()) ++report_.keys;
       QS_RETURN_IF_ERROR(it.status());
     }
+    QS_RETURN_IF_ERROR(CheckGenerationStep(reached_.generation, min_generation));
     report_.doubtful_keys = doubtful_;
     report_.index = reached_.index;
     report_.generation = std::max({reached_.generation + 1, min_generation, uint64_t{2}});

@@ -117,8 +117,10 @@ Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
   const auto copy = std::bind_front(BackUpOne, target);
   RETURN_IF_ERROR(IsOneDatabase(target, names) ? copy(names[0], args.backup)
                                                : CopyTogether(names, args.backup, copy));
-  Note(fmt::format("backed up {} ({}) to {}", Counted(names.size(), "database"),
-                   absl::StrJoin(names, ", "), args.backup));
+  const bool listed = !target.server.empty() && !target.db_given;
+  Note(fmt::format("backed up {} ({}) to {}{}", Counted(names.size(), "database"),
+                   absl::StrJoin(names, ", "), args.backup,
+                   listed ? "; that is all that this credential may read" : ""));
   return Exit::kSuccess;
 }
 

@@ -74,6 +74,8 @@ absl::Status TlsContext::Load() {
       return Unusable("tls-client-ca", options_.client_ca_file);
     }
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+    // As for gRPC, the authority may be an intermediate one.
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
   }
   context_ = loaded;
   file_versions_ = versions;
