@@ -48,7 +48,7 @@ class Database {
 
   // Opens the directory's current data. DataLoss, with no file changed, if it has lost a write.
   // Where the disk takes no writes it opens to read, and CheckWritable says why.
-  static absl::StatusOr<std::shared_ptr<Database>> Open(std::shared_ptr<Directory> directory,
+  static absl::StatusOr<std::shared_ptr<Database>> Open(const std::shared_ptr<Directory>& directory,
                                                         const EngineOptions& options,
                                                         Scrutiny scrutiny = Scrutiny::kSyncedFiles);
   // Takes the place of data that cannot be opened, until a resync replaces both. It is empty and

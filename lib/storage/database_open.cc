@@ -86,9 +86,8 @@ absl::Status Database::LoadToRead(const SyncedState& synced, const EngineOptions
   return engine_->OpenTables(Column::kData);
 }
 
-absl::StatusOr<std::shared_ptr<Database>> Database::Open(std::shared_ptr<Directory> directory,
-                                                         const EngineOptions& options,
-                                                         Scrutiny scrutiny) {
+absl::StatusOr<std::shared_ptr<Database>> Database::Open(
+    const std::shared_ptr<Directory>& directory, const EngineOptions& options, Scrutiny scrutiny) {
   QS_RETURN_IF_ERROR(WithRemedy(directory->damage(), options.remedy));
   absl::StatusOr<std::shared_ptr<Database>> db = OpenCurrent(directory, options, scrutiny);
   QS_RETURN_IF_ERROR(WithRemedy(db.status(), options.remedy));

@@ -7,6 +7,7 @@
 
 #include "lib/base/hash.h"
 #include "lib/base/status.h"
+#include "lib/storage/generation_step.h"
 #include "lib/storage/log_entry.h"
 #include "lib/storage/manifest.h"
 
@@ -34,12 +35,18 @@ std::optional<std::string> PastDamage(const Engine& engine, Column column, const
   }
   while (!readable(key)) {
     if (key.size() > kMaxKeyBytes + highest.size()) return key + highest;
+    key.push_back('\0');
     int low = 0;
     for (int high = UINT8_MAX; low < high;) {
       const int middle = (low + high) / 2;
-      readable(key + static_cast<char>(middle) + highest) ? high = middle : low = middle + 1;
+      key.back() = static_cast<char>(middle);
+      if (readable(key + highest)) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
     }
-    key.push_back(static_cast<char>(low));
+    key.back() = static_cast<char>(low);
   }
   return key;
 }

@@ -208,8 +208,8 @@ TEST_F(ThreeSites, TheFleetFindsNearPeersAndOutlivesAParentAndASite) {
   const auto knows_all = [](ProxyHost* proxy) { return KnownReplicas(*proxy).size() == 10; };
   // Each site's log crosses to it once.
   ASSERT_TRUE(Settles([&] {
-    return deployment_.root().stats().tree.size() == 22 && from_afar(0) == 0 && from_afar(1) == 1 &&
-           from_afar(2) == 1;
+    return std::ranges::count(deployment_.root().stats().tree, false, &TreeNode::lost) == 22 &&
+           from_afar(0) == 0 && from_afar(1) == 1 && from_afar(2) == 1;
   })) << Describe();
   for (int s = 0; s < 3; ++s) {
     ASSERT_TRUE(Settles([&] {

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <climits>
 #include <memory>
+#include <new>
 
 namespace {
 
@@ -32,9 +33,9 @@ extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attribute
                               void* (*function)(void*), void* argument) noexcept {
   static const auto real =
       reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
-  const int error = ++running > limit
-                        ? EAGAIN
-                        : real(thread, attributes, RunCounted, new Start{function, argument});
+  const int error = ++running > limit ? EAGAIN
+                                      : real(thread, attributes, RunCounted,
+                                             new (std::nothrow) Start{function, argument});
   if (error != 0) --running;
   return error;
 }

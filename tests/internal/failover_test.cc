@@ -104,8 +104,9 @@ TEST_F(ClientFailover, LeavesAFullServer) {
   std::vector<std::unique_ptr<Snapshot>> calls;
   ASSERT_TRUE(Eventually([&] {
     absl::StatusOr<std::unique_ptr<Snapshot>> call = occupant->GetSnapshot();
-    if (call.ok()) calls.push_back(*std::move(call));
-    return internal::IsServerFull(call.status());
+    if (!call.ok()) return internal::IsServerFull(call.status());
+    calls.push_back(*std::move(call));
+    return false;
   }));
 
   ExpectReadsToMoveOn(full->address());

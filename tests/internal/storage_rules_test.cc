@@ -146,7 +146,7 @@ TEST_F(Rule16, DamagedFollowerTakesNoSnapshotBehindWhatItShowed) {
     const auto replica =
         Must(internal::OpenReplica({.dir = dir("replica"), .upstreams = {upstream}},
                                    {.dialer = network_.DialerFor("replica")}));
-    EXPECT_TRUE(Eventually([&] {
+    EXPECT_TRUE(Eventually([&, reason = reason] {
       return replica->position().ready ||
              replica->Stats()->upstream_error.find(reason) != std::string::npos;
     }));

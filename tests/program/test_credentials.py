@@ -116,6 +116,10 @@ def test_the_authority_for_clients_may_be_an_intermediate(qs, ca):
     root = qs.serve("root", token_file=None, **MUTUAL | {"tls_client_ca": "middle.pem"})
     assert qs(*get_as(root, "client", "client")) == b"v"
     qs.error(*get_as(root, "node", "node"))
+    url = f"https://{root.http_address}/v1/kv/k"
+    for name, answer in (("client", b"v"), ("node", b"")):
+        mine = ("--cert", f"{name}.pem", "--key", f"{name}.key")
+        assert qs.curl("--cacert", "ca.pem", *mine, url).stdout == answer
 
 
 def test_a_client_cannot_borrow_the_chain_of_another(qs, ca):

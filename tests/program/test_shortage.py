@@ -7,7 +7,6 @@ import resource
 import socket
 import subprocess
 
-import pytest
 from harness import PATIENCE, READER, eventually, receive
 from test_grpc import NOT_SERVING, SERVING, channel, health
 
