@@ -34,9 +34,8 @@ class LocalScan final : public ItemSource {
   }
 
   absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
-    if (left_ == 0 && page_.empty() && failure_.ok() && !core_->closed()) {
-      return std::vector<StoredItem>();
-    }
+    if (core_->closed()) return ClosedError();
+    if (left_ == 0 && page_.empty() && failure_.ok()) return std::vector<StoredItem>();
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> view, view_->Use());
     if (failure_.ok() && page_.empty()) failure_ = ReadPage(*view);
     QS_RETURN_IF_ERROR(failure_);

@@ -78,7 +78,9 @@ absl::StatusOr<std::vector<Answer>> ClaimsOfScan(std::string_view prefix, std::v
   }
   if (item == items.end()) return answers;
   return absl::InternalError(
-      fmt::format("key {} is out of order, repeated or not under the prefix", Quote(item->key)));
+      fmt::format("key {}, item {} of {} and after {}, is out of order, repeated or not under {}",
+                  Quote(item->key), item - items.begin(), items.size(),
+                  Quote(item == items.begin() ? "" : std::prev(item)->key), Quote(prefix)));
 }
 
 absl::Status CheckError(const absl::Status& error) {

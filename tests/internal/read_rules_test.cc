@@ -146,6 +146,22 @@ TEST_F(Rule3, SnapshotOfAnUnannouncedCommitHasItsIndex) {
 // MultiGet and Scan show one index.
 using Rule4 = Rig;
 
+TEST_F(Rule4, ScanThatHasEndedDoesNotStartOverWhileItsNodeCloses) {
+  Store& root = OpenRoot();
+  Put(root, "a", "1");
+  const auto scanner = Must(root.Scan());
+  EXPECT_TRUE(Must(scanner->Next()).has_value());
+  // The commit keeps the close from taking the scan's view away.
+  std::future<void> closing;
+  host("root").disk.sync.Interrupt(
+      [&] { Put(root, "b", "2"); },
+      [&] {
+        closing = std::async(std::launch::async, [&] { root.Close(); });
+        EXPECT_TRUE(Eventually([&] { return CoreOf(root).closed(); }));
+        EXPECT_THAT(scanner->Next(), StatusIs(absl::StatusCode::kCancelled));
+      });
+}
+
 TEST_F(Rule4, CommitBetweenTheKeysOfAMultiGetIsUnseen) {
   Store& root = OpenRoot();
   Must(root.Write(Batch().Put("a", "1").Put("b", "1")));
