@@ -259,9 +259,13 @@ TEST_F(ArchiveDamage, ACacheServesOnlyRightBytes) {
     }));
   };
   check();
+  cache.reset();  // While it runs, files come and go.
   std::vector<fs::path> files(fs::directory_iterator(options.dir), {});
   std::ranges::sort(files);
   ASSERT_GE(files.size(), 7);
+  const std::vector<std::string> others = {ReadFile(files[0]), ReadFile(files[1]),
+                                           ReadFile(files[2])};
+  cache = Must(ArchiveCache::Open(options));
   for (const bool running : {true, false}) {
     for (const Harm harm : kHarms) {
       for (const fs::path& file : files) {
@@ -269,7 +273,7 @@ TEST_F(ArchiveDamage, ACacheServesOnlyRightBytes) {
         if (!fs::exists(file)) continue;  // Only a start brings back the marker.
         if (!running) cache.reset();
         const bool current = file.filename().string().starts_with("CURRENT");
-        Inflict(harm, file, current ? older_current : ReadFile(files[random_() % 3]));
+        Inflict(harm, file, current ? older_current : others[random_() % 3]);
         if (!running) cache = Must(ArchiveCache::Open(options));
         check();
         if (current) {

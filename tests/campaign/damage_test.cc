@@ -217,8 +217,14 @@ class Sweep : public ::testing::TestWithParam<std::tuple<Role, State>> {
   void Try(const std::string& kind, Harm harm) {
     Reset();
     if (state() == State::kRunning) StartAndAdvance();
-    const std::string path = host_.dir() + "/" + FilesByKind(host_.dir(), dice_)[kind];
-    if (!fs::is_regular_file(path) || !Damage(path, harm, dice_, OlderCopy(kind, path))) return;
+    // A running node's compaction may remove a table just as it is chosen.
+    std::string path;
+    bool damaged = false;
+    for (int tries = state() == State::kRunning ? 20 : 1; tries > 0 && !damaged; --tries) {
+      path = host_.dir() + "/" + FilesByKind(host_.dir(), dice_)[kind];
+      damaged = fs::is_regular_file(path) && Damage(path, harm, dice_, OlderCopy(kind, path));
+    }
+    if (!damaged) return;
     damaged_.insert(kind);
     SCOPED_TRACE(fmt::format("--seed={}: {} of {}", absl::GetFlag(FLAGS_seed), NameOf(harm), path));
 

@@ -136,7 +136,15 @@ def test_a_certificate_renewed_during_a_shortage_is_picked_up(qs):
 def test_a_server_at_its_limit_of_calls_is_not_ready(qs):
     root = qs.serve("root", max_calls="2")
     watchers = [qs.start("watch", *root.target, stdout=subprocess.DEVNULL) for _ in range(2)]
-    assert b"limit of 2 (max_calls)" in why_not_ready(root)
+
+    def is_full():
+        # A watcher that starts beside another may be refused, and then exits.
+        for i, watcher in enumerate(watchers):
+            if watcher.poll() is not None:
+                watchers[i] = qs.start("watch", *root.target, stdout=subprocess.DEVNULL)
+        return b"limit of 2 (max_calls)" in root.admin("/readyz").body
+
+    eventually(is_full)
     eventually(lambda: health(root) == NOT_SERVING and "max_calls" in root.log())
     assert root.admin("/healthz").status == 200
     watchers[0].kill()
