@@ -1,23 +1,30 @@
-# Each folder depends only on those listed before it.
-set(folders base read storage node discovery replication proxy rpc etcd archive api)
+# Each folder includes only those listed before it, which tests/program/test_layout.py checks.
+set(folders util storage memory db discovery replication proxy rpc api)
 list(TRANSFORM folders APPEND /*.cc OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-add_library(qs STATIC ${sources} $<TARGET_OBJECTS:qs_proto>)
-add_library(qs::qs ALIAS qs)
-target_compile_features(qs PUBLIC cxx_std_20)
-target_include_directories(qs PUBLIC
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+add_library(qs_core STATIC ${sources} $<TARGET_OBJECTS:qs_proto>)
+add_library(qs::core ALIAS qs_core)
+set_target_properties(qs_core PROPERTIES EXPORT_NAME core)
+target_compile_features(qs_core PUBLIC cxx_std_20)
+target_include_directories(qs_core PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(qs
+target_link_libraries(qs_core
   PUBLIC absl::status absl::statusor absl::strings absl::time Threads::Threads
   PRIVATE absl::flat_hash_map absl::flat_hash_set absl::synchronization fmt::fmt gRPC::grpc++
-          c-ares::cares CURL::libcurl
-          OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared zstd::libzstd_shared
-          ${CMAKE_DL_LIBS})
+          c-ares::cares OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared
+          zstd::libzstd_shared ${CMAKE_DL_LIBS})
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ext/*.cc)
+add_library(qs STATIC ${sources})
+add_library(qs::qs ALIAS qs)
+target_link_libraries(qs PUBLIC qs_core PRIVATE CURL::libcurl fmt::fmt gRPC::grpc++ OpenSSL::SSL)
+# The core refers to this symbol weakly, which alone would not draw it out of the archive.
+target_link_options(qs INTERFACE LINKER:--undefined=QsLinkedExtensions)
 
 add_library(qs_testing STATIC testing/cluster.cc testing/network.cc)
 add_library(qs::testing ALIAS qs_testing)
 set_target_properties(qs_testing PROPERTIES EXPORT_NAME testing)
-target_link_libraries(qs_testing PUBLIC qs PRIVATE fmt::fmt protobuf::libprotobuf)
+target_link_libraries(qs_testing PUBLIC qs_core PRIVATE fmt::fmt protobuf::libprotobuf)
 
 # What a target needs to include the headers under lib/.
 find_path(QS_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -28,7 +35,7 @@ target_include_directories(qs_internal SYSTEM INTERFACE
   ${PROJECT_BINARY_DIR}/proto ${QS_XXHASH_INCLUDE_DIR})
 target_link_libraries(qs_internal INTERFACE absl::flat_hash_map fmt::fmt protobuf::libprotobuf)
 
-foreach(target qs qs_testing)
+foreach(target qs_core qs qs_testing)
   target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:qs_internal>)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   # Position-independent code would otherwise forgo inlining.

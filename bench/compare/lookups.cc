@@ -14,8 +14,8 @@
 #include "bench/compare/compare.h"
 #include "bench/support/measure.h"
 #include "benchmark/benchmark.h"
-#include "lib/base/inline_hash.h"
-#include "lib/read/bloom.h"
+#include "lib/memory/bloom.h"
+#include "lib/util/inline_hash.h"
 
 namespace qs::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bench/support/measure.h"
-#include "lib/base/coding.h"
+#include "lib/util/coding.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/db.h"
 #include "rocksdb/filter_policy.h"

@@ -11,7 +11,7 @@
 #include "bench/support/deployment.h"
 #include "bench/support/measure.h"
 #include "fmt/core.h"
-#include "lib/base/compression.h"
+#include "lib/util/compression.h"
 #include "qs/working_set.h"
 
 namespace qs::bench {

@@ -22,11 +22,6 @@ class MemoryPool;
 struct NodeAccess;
 }  // namespace internal
 
-enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
-
-// Receives one line at a time, from any thread. It must not call the library.
-using Logger = std::function<void(LogLevel, std::string_view)>;
-
 // Memory for hot tables, RocksDB's block cache and its write buffers. Copies share one budget.
 // The key filter, about 2.5 bytes a key, and a proxy's recency tracker come on top.
 class MemoryBudget {

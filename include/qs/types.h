@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +35,17 @@ enum class Role : uint8_t { kRoot, kReplica, kProxy };
 
 // "root", "replica" or "proxy".
 std::string_view RoleName(Role role);
+
+// A place in the history, valid on every node of the database. Save it to resume a watch.
+struct Cursor {
+  uint64_t generation = 0;
+  Index index = 0;
+  // Tells this history from that of another database at the same generation and index. 0 skips
+  // that check.
+  uint64_t epoch = 0;
+
+  bool operator==(const Cursor&) const = default;
+};
 
 struct Entry {
   std::string value;
@@ -72,5 +84,10 @@ using StoredResult = absl::StatusOr<std::optional<StoredEntry>>;
 
 // Returns DataLoss unless the bytes decode to exactly the recorded length.
 absl::StatusOr<Entry> Decode(StoredEntry stored);
+
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+
+// Receives one line at a time, from any thread. It must not call the library.
+using Logger = std::function<void(LogLevel, std::string_view)>;
 
 }  // namespace qs

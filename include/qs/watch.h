@@ -12,17 +12,6 @@
 
 namespace qs {
 
-// A place in the history, valid on every node of the database. Save it to resume a watch.
-struct Cursor {
-  uint64_t generation = 0;
-  Index index = 0;
-  // Tells this history from that of another database at the same generation and index. 0 skips
-  // that check.
-  uint64_t epoch = 0;
-
-  bool operator==(const Cursor&) const = default;
-};
-
 struct WatchOptions {
   std::string prefix = {};
   // Report the changes after this place. Without it, start with the current contents.

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "lib/base/executor.h"
-#include "lib/base/process.h"
-#include "lib/base/status.h"
-#include "lib/base/thread.h"
-#include "lib/storage/runtime.h"
+#include "lib/storage/rocksdb_globals.h"
+#include "lib/util/process.h"
+#include "lib/util/status.h"
+#include "lib/util/tasks.h"
+#include "lib/util/thread.h"
 
 // Names the program or shared library that qs is linked into, in the C++ ABI.
 extern "C" [[gnu::visibility("hidden")]] void* __dso_handle;
@@ -68,7 +68,8 @@ class OpenNodes {
         core.Close();
         EndUse();
       };
-      if (!StartDetachedThread("qs-exit", close).ok()) RunSoon(Pool::kBackground, close);
+      if (!StartDetachedThread("qs-exit", close).ok())
+        Runtime::System().RunSoon(Pool::kBackground, close);
     }
   }
 

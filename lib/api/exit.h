@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "lib/node/core.h"
+#include "lib/db/core.h"
 
 namespace qs::internal {
 

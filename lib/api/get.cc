@@ -2,10 +2,10 @@
 // fit in its window of instructions, so each instruction on their path costs far more than a cycle.
 #include <utility>
 
-#include "lib/base/inline_hash.h"
-#include "lib/base/process.h"
-#include "lib/base/status.h"
-#include "lib/node/reads.h"
+#include "lib/db/read_path.h"
+#include "lib/util/inline_hash.h"
+#include "lib/util/process.h"
+#include "lib/util/status.h"
 #include "qs/node.h"
 
 namespace qs {
@@ -23,9 +23,9 @@ using internal::Core;
   return Entry{std::move(hot.bytes), hot.index};
 }
 
-[[gnu::noinline]] Result GetAnyhow(Core& core, std::string_view key, const ReadOptions& options) {
+[[gnu::noinline]] Result GetSlowPath(Core& core, std::string_view key, const ReadOptions& options) {
   QS_RETURN_IF_ERROR(internal::CheckProcess());  // No thread of a forked child owns a slot.
-  QS_RETURN_IF_ERROR(core.CheckAge(options));
+  QS_RETURN_IF_ERROR(internal::CheckAge(core, options));
   const uint64_t hash = internal::Hash(key);
   if (internal::IsFilteredOut(core, hash)) return std::nullopt;
   return GetPastFilter(core, key, options, hash);
@@ -38,10 +38,10 @@ using internal::Core;
   Core& core = *core_;
   if (core.LimitsAge(options) || key.size() > internal::kMaxInlineHashBytes ||
       !internal::OwnsThreadSlot()) [[unlikely]] {
-    return GetAnyhow(core, key, options);
+    return GetSlowPath(core, key, options);
   }
   const uint64_t hash = internal::InlineHash(key);
-  if (!core.filter().Excludes(hash)) return GetPastFilter(core, key, options, hash);
+  if (!core.cache().Excludes(hash)) return GetPastFilter(core, key, options, hash);
   core.counters().IncrementOwn(internal::Counter::kAbsentByFilter);
   return std::nullopt;
 }

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "lib/base/process.h"
-#include "lib/base/status.h"
-#include "lib/rpc/listener.h"
+#include "lib/rpc/server/listener.h"
+#include "lib/util/process.h"
+#include "lib/util/status.h"
 
 namespace qs {
 namespace {

@@ -2,17 +2,14 @@
 
 #include <utility>
 
-#include "lib/base/hash.h"
-#include "lib/base/process.h"
-#include "lib/base/status.h"
-#include "lib/node/history.h"
-#include "lib/node/node_access.h"
-#include "lib/node/reads.h"
-#include "lib/node/root_writer.h"
-#include "lib/node/scan.h"
-#include "lib/node/watch.h"
+#include "lib/db/history.h"
+#include "lib/db/read_path.h"
+#include "lib/db/scan.h"
+#include "lib/db/watch.h"
 #include "lib/storage/memory_pool.h"
-#include "qs/store.h"
+#include "lib/util/hash.h"
+#include "lib/util/process.h"
+#include "lib/util/status.h"
 
 namespace qs {
 
@@ -115,17 +112,7 @@ Position Node::position() const {
 
 absl::Status Node::Compact() {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return core_->Work(internal::Effort::kEverything);
-}
-
-absl::StatusOr<Index> Store::Write(const Batch& batch) {
-  QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::NodeAccess::CoreOf(*this)->Find<internal::RootWriter>()->Write(batch);
-}
-
-absl::StatusOr<Index> Store::Revert(Index first, Index last) {
-  QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::NodeAccess::CoreOf(*this)->Find<internal::RootWriter>()->Revert(first, last);
+  return core_->Work(internal::MaintenanceMode::kEverything);
 }
 
 }  // namespace qs

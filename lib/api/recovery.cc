@@ -4,21 +4,20 @@
 #include <utility>
 
 #include "lib/api/exit.h"
-#include "lib/archive/archive_link.h"
-#include "lib/base/process.h"
-#include "lib/base/status.h"
-#include "lib/node/core.h"
-#include "lib/node/node_access.h"
-#include "lib/node/retention.h"
+#include "lib/api/open.h"
+#include "lib/db/core.h"
+#include "lib/db/node_access.h"
+#include "lib/db/retention.h"
 #include "lib/replication/last_parent.h"
-#include "lib/rpc/failover.h"
-#include "lib/rpc/generation_calls.h"
+#include "lib/rpc/client/failover.h"
+#include "lib/rpc/client/generation_calls.h"
 #include "lib/storage/memory_pool.h"
-#include "lib/storage/runtime.h"
+#include "lib/storage/rocksdb_globals.h"
 #include "lib/storage/salvage.h"
 #include "lib/storage/succession.h"
 #include "lib/storage/verify.h"
-#include "qs/archive.h"
+#include "lib/util/process.h"
+#include "lib/util/status.h"
 #include "qs/replica.h"
 
 namespace qs {
@@ -128,8 +127,8 @@ absl::Status AwaitCopy(Replica& replica, absl::Duration timeout) {
   for (uint64_t most_bytes = 0;;) {
     absl::Status status = replica.WaitUntilReady(std::min(kSlice, deadline.remaining()));
     if (status.ok()) return status;
-    const internal::Core::Attachment attachment = core.attachment();
-    absl::Status failure(attachment.code, attachment.error);
+    const internal::UpstreamStatus upstream = core.topology().upstream();
+    absl::Status failure(upstream.code, upstream.error);
     if (!failure.ok() && !absl::IsUnavailable(failure) && !absl::IsResourceExhausted(failure)) {
       return failure;
     }
@@ -171,7 +170,7 @@ absl::Status Node::Backup(const std::string& dir) {
   if (core_->role() == Role::kProxy) {
     return ProxyBackupError();
   }
-  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->ReadableDatabase());
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->db().Readable());
   QS_RETURN_IF_ERROR(
       CreateReplicaDirectory(dir, core_->deposed_by(), [&](Directory& directory, uint64_t number) {
         // The files of a node that only reads do not change, and RocksDB will not copy them.
@@ -282,18 +281,15 @@ absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& d
   return internal::Annotate(generation.status(), "cannot restore " + Quote(backup));
 }
 
-absl::StatusOr<uint64_t> RestoreFromArchive(const ArchiveRestoreOptions& options) {
-  QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
-  QS_ASSIGN_OR_RETURN(auto source, internal::ArchiveSource::Open({options.url, options.database}));
-  QS_RETURN_IF_ERROR(Directory::Create(options.dir, Role::kReplica).status());
-  const absl::Status loaded = [&]() -> absl::Status {
-    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Replica> copy, OpenQuietly({options.dir}));
-    return internal::LoadArchive(source, options.index, *internal::NodeAccess::CoreOf(*copy));
+absl::Status internal::FillNewReplica(const std::string& dir,
+                                      absl::FunctionRef<absl::Status(Core&)> fill) {
+  QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
+  absl::Status filled = [&]() -> absl::Status {
+    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Replica> copy, OpenQuietly({dir}));
+    return fill(*NodeAccess::CoreOf(*copy));
   }();
-  // The copy has the archive's newest lineage whatever its index, so this outranks the archive.
-  if (loaded.ok()) return Promote(options.dir, options.min_generation);
-  Discard(options.dir);
-  return internal::Annotate(loaded, "cannot restore " + Quote(options.url));
+  if (!filled.ok()) Discard(dir);
+  return filled;
 }
 
 absl::StatusOr<Comparison> Verify(Reader& a, Reader& b, absl::Duration timeout) {

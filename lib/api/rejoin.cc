@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lib/base/status.h"
 #include "lib/storage/directory.h"
+#include "lib/util/status.h"
 #include "qs/client.h"
 
 namespace qs::internal {
@@ -41,14 +41,14 @@ uint64_t AskUpstreams(const ReplicaOptions& options, const NodeStats& ours) {
 
 }  // namespace
 
-absl::Status RejoinIfReplaced(const ReplicaOptions& options, const Surroundings& surroundings) {
+absl::Status RejoinIfReplaced(const ReplicaOptions& options, const NodeEnvironment& environment) {
   const absl::StatusOr<Marker> found = Directory::ReadMarker(options.dir);
   if (!found.ok() || found->role != Role::kRoot || found->data == 0 || options.upstreams.empty() ||
       options.node.read_only) {
     return absl::OkStatus();
   }
   uint64_t later = found->deposed_by;
-  if (later == 0 && !surroundings.dialer) {
+  if (later == 0 && !environment.dialer) {
     QS_ASSIGN_OR_RETURN(const NodeStats ours, StatsOfRoot(options.dir, *found));
     later = AskUpstreams(options, ours);
   }
@@ -59,7 +59,7 @@ absl::Status RejoinIfReplaced(const ReplicaOptions& options, const Surroundings&
         Quote(options.dir)));
   }
   QS_ASSIGN_OR_RETURN(const auto directory,
-                      Directory::Open(options.dir, Role::kRoot, surroundings.env));
+                      Directory::Open(options.dir, Role::kRoot, environment.env));
   return directory->Commit({.role = Role::kReplica,
                             .data = directory->marker().data,
                             .deposed_by = std::max(later, directory->marker().deposed_by)});

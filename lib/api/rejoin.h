@@ -1,12 +1,12 @@
 // Lets the directory of a root that has been replaced come back as a replica's.
 #pragma once
 
-#include "lib/api/assembly.h"
+#include "lib/api/open.h"
 
 namespace qs::internal {
 
 // Changes the role of such a directory, and refuses that of any other root if there are upstreams.
 // All other directories are left for the opening to judge.
-absl::Status RejoinIfReplaced(const ReplicaOptions& options, const Surroundings& surroundings);
+absl::Status RejoinIfReplaced(const ReplicaOptions& options, const NodeEnvironment& environment);
 
 }  // namespace qs::internal

@@ -4,12 +4,10 @@
 #include <thread>
 #include <utility>
 
-#include "lib/base/process.h"
-#include "lib/base/thread.h"
-#include "lib/node/node_access.h"
-#include "lib/rpc/connection.h"
-#include "lib/rpc/parent_notifier.h"
-#include "lib/rpc/server.h"
+#include "lib/rpc/client/connection.h"
+#include "lib/rpc/server/server.h"
+#include "lib/util/process.h"
+#include "lib/util/thread.h"
 
 namespace qs {
 namespace {
@@ -59,10 +57,6 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   QS_RETURN_IF_ERROR(internal::StartGrpc());
   QS_RETURN_IF_ERROR(internal::CheckSpareThreads(threads));
   QS_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, internal::StartServer(options, databases));
-  for (const auto& [name, node] : databases) {
-    auto* const notifier = internal::NodeAccess::CoreOf(*node)->Find<internal::ParentNotifier>();
-    if (notifier != nullptr) notifier->Begin(options.security, name);
-  }
   return std::make_unique<ForkSafeServer>(std::move(server));
 }
 

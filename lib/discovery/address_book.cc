@@ -5,11 +5,11 @@
 #include <tuple>
 #include <utility>
 
-#include "lib/base/address.h"
-#include "lib/base/coding.h"
-#include "lib/base/status.h"
-#include "lib/discovery/consul.h"
+#include "lib/db/extensions.h"
 #include "lib/discovery/dns.h"
+#include "lib/util/address.h"
+#include "lib/util/coding.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -54,24 +54,26 @@ absl::StatusOr<AddressBook::LookUp> AddressBook::Parse(const std::string& addres
   const std::string& dns = options.dns_server;
   if (const auto name = After("srv://", address)) {
     QS_RETURN_IF_ERROR(ValidateServiceName(*name));
-    return [name, dns](const Halt& halt) { return LookUpSrv(*name, dns, halt); };
+    return [name, dns](const CancellationToken& cancellation) {
+      return LookUpSrv(*name, dns, cancellation);
+    };
   }
   if (const auto service = After("consul://", address)) {
     QS_RETURN_IF_ERROR(ValidateServiceName(*service));
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Consul> consul, Consul::Open(options.consul));
-    return [consul, service, sites = options.max_sites](const Halt& halt) {
-      return consul->LookUp(*service, sites, halt);
-    };
+    QS_ASSIGN_OR_RETURN(const Extensions* extensions, RequireExtensions(Quote(address)));
+    return extensions->ConsulLookUp(*service, options);
   }
   if (const auto name = After("resolver://", address)) {
     if (!options.resolver) {
       return absl::InvalidArgumentError(Quote(address) + " needs discovery.resolver");
     }
-    return [name, resolver = options.resolver](const Halt& /*halt*/) { return resolver(*name); };
+    return [name, resolver = options.resolver](const CancellationToken& /*cancellation*/) {
+      return resolver(*name);
+    };
   }
   if (!IsDnsName(address)) return nullptr;
-  return [name = *Address::Parse(address), dns](const Halt& halt) {
-    return LookUpHost(name.host, name.port, dns, halt);
+  return [name = *Address::Parse(address), dns](const CancellationToken& cancellation) {
+    return LookUpHost(name.host, name.port, dns, cancellation);
   };
 }
 
@@ -106,17 +108,17 @@ void AddressBook::Start(Hooks hooks) {
       page.endpoints = Decode(*saved);
     }
     // One job for each name, so that a slow one holds up no other.
-    page.job =
-        std::make_unique<Job>(std::min(refresh_, kEagerRefresh), [this, &page] { Refresh(page); });
+    page.job = std::make_unique<PeriodicTask>(Runtime::System(), std::min(refresh_, kEagerRefresh),
+                                              [this, &page] { Refresh(page); });
     page.job->Request();
   }
   if (hooks_.changed) hooks_.changed();
 }
 
 void AddressBook::Stop() {
-  halt_.Now();
+  cancellation_.Now();
   ReleaseWaiters();
-  gate_.Close();
+  guard_.Close();
   for (Page& page : pages_) {
     if (page.job != nullptr) page.job->Stop();
   }
@@ -124,8 +126,8 @@ void AddressBook::Stop() {
 
 void AddressBook::Refresh(Page& page) {
   if (!page.due.passed()) return;
-  absl::StatusOr<std::vector<Endpoint>> found = page.look_up(halt_);
-  if (halt_.reached()) return;
+  absl::StatusOr<std::vector<Endpoint>> found = page.look_up(cancellation_);
+  if (cancellation_.reached()) return;
   if (found.ok() && (found->empty() || found->size() > kMaxEndpoints)) {
     found = absl::UnavailableError(
         fmt::format("it has {} endpoints, not 1 to {}", found->size(), kMaxEndpoints));
@@ -155,7 +157,7 @@ bool AddressBook::has_names() const {
 bool AddressBook::AwaitsFirstAnswer() const {
   return std::ranges::all_of(pages_, [](const Page& page) { return page.endpoints.empty(); }) &&
          std::ranges::any_of(pages_, [](const Page& page) { return page.status.ok(); }) &&
-         !halt_.reached();
+         !cancellation_.reached();
 }
 
 void AddressBook::AwaitFirstAnswer(Deadline deadline) const {
@@ -168,7 +170,8 @@ void AddressBook::AfterFirstAnswer(Deadline deadline, Task then) {
   {
     MutexLock lock(mu_);
     if (AwaitsFirstAnswer()) {
-      waiters_.emplace(RunAt(deadline, gate_.Wrap([this] { ReleaseWaiters(); })), std::move(then));
+      waiters_.emplace(Runtime::System().RunAt(deadline, guard_.Wrap([this] { ReleaseWaiters(); })),
+                       std::move(then));
       return;
     }
   }
@@ -183,7 +186,7 @@ void AddressBook::ReleaseWaiters() {
     const Deadline until = AwaitsFirstAnswer() ? Deadline::Now() : Deadline::Never();
     while (!waiters_.empty() && waiters_.begin()->first.first <= until.time()) {
       auto waiter = waiters_.extract(waiters_.begin());
-      CancelTimer(waiter.key());
+      Runtime::System().CancelTimer(waiter.key());
       released.push_back(std::move(waiter.mapped()));
     }
   }

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "lib/base/executor.h"
-#include "lib/base/patience.h"
+#include "lib/util/retry_policy.h"
+#include "lib/util/tasks.h"
 #include "qs/discovery.h"
 #include "qs/security.h"
 
@@ -64,14 +64,14 @@ class AddressBook {
   std::string trouble() const;
 
  private:
-  using LookUp = std::function<absl::StatusOr<std::vector<Endpoint>>(const Halt&)>;
+  using LookUp = std::function<absl::StatusOr<std::vector<Endpoint>>(const CancellationToken&)>;
   struct Page {
     std::string address;
     LookUp look_up;  // Null unless the address is a name.
     std::vector<Endpoint> endpoints = {};
     absl::Status status = {};
     Deadline due = Deadline::Now();
-    std::unique_ptr<Job> job = nullptr;
+    std::unique_ptr<PeriodicTask> job = nullptr;
   };
 
   explicit AddressBook(absl::Duration refresh) : refresh_(refresh) {}
@@ -84,12 +84,12 @@ class AddressBook {
 
   const absl::Duration refresh_;
   Hooks hooks_;
-  Halt halt_;
+  CancellationToken cancellation_;
   mutable Mutex mu_;  // Guards each page's endpoints and status.
   mutable CondVar answered_;
   std::vector<Page> pages_;
   std::map<TimerId, Task> waiters_ ABSL_GUARDED_BY(mu_);  // By the timer of their deadline.
-  Gate gate_;
+  CallbackGuard guard_;
 };
 
 }  // namespace qs::internal

@@ -14,7 +14,8 @@
 #include <set>
 
 #include "absl/functional/function_ref.h"
-#include "lib/base/status.h"
+#include "lib/util/status.h"
+#include "qs/security.h"
 
 namespace qs::internal {
 namespace {
@@ -85,16 +86,16 @@ class Channel {
     if (channel_ != nullptr) ares_destroy(channel_);
   }
 
-  SrvAnswer FindTargets(const std::string& name, const Halt& halt) {
+  SrvAnswer FindTargets(const std::string& name, const CancellationToken& cancellation) {
     SrvAnswer answer;
     ares_search(channel_, name.c_str(), ns_c_in, ns_t_srv, OnSrv, &answer);
-    Finish(halt);
+    Finish(cancellation);
     return answer;
   }
 
   // Fails if any target's look-up does, since a partial list would pass for the whole.
   absl::StatusOr<std::vector<Endpoint>> FindAddresses(std::deque<Target> targets,
-                                                      const Halt& halt) {
+                                                      const CancellationToken& cancellation) {
     ares_addrinfo_hints hints{};
     hints.ai_flags = ARES_AI_NOSORT;
     int first_priority = INT_MAX;
@@ -102,7 +103,7 @@ class Channel {
       first_priority = std::min(first_priority, target.priority);
       ares_getaddrinfo(channel_, target.host.c_str(), nullptr, &hints, OnAddresses, &target);
     }
-    Finish(halt);
+    Finish(cancellation);
     std::vector<Endpoint> endpoints;
     for (const Target& target : targets) {
       const bool gone = target.status == ARES_ENOTFOUND || target.status == ARES_ENODATA;
@@ -119,10 +120,10 @@ class Channel {
 
  private:
   // Returns once every query's callback has run.
-  void Finish(const Halt& halt) {
+  void Finish(const CancellationToken& cancellation) {
     constexpr int kPollMillis = 25;
     for (timeval next{}; ares_timeout(channel_, nullptr, &next) != nullptr;) {
-      if (halt.reached()) return ares_cancel(channel_);
+      if (cancellation.reached()) return ares_cancel(channel_);
       std::array<ares_socket_t, ARES_GETSOCK_MAXNUM> sockets{};
       const unsigned wanted = ares_getsock(channel_, sockets.data(), sockets.size());
       std::vector<pollfd> polled;
@@ -148,14 +149,14 @@ using Endpoints = absl::StatusOr<std::vector<Endpoint>>;
 // TCP comes first, since Consul cuts a UDP answer without saying so: to three records, or with EDNS
 // to the size offered. Any failure leads to UDP, as c-ares may report a refused connection as an
 // unknown name once it has also tried the hosts file.
-Endpoints OverTcpOrUdp(const std::string& server, const Halt& halt,
+Endpoints OverTcpOrUdp(const std::string& server, const CancellationToken& cancellation,
                        absl::FunctionRef<Endpoints(Channel&)> look_up) {
   const auto over = [&](bool tcp) -> Endpoints {
     QS_ASSIGN_OR_RETURN(const std::unique_ptr<Channel> channel, Channel::Open(server, tcp));
     return look_up(*channel);
   };
   Endpoints by_tcp = over(/*tcp=*/true);
-  if (by_tcp.ok() || halt.reached()) return by_tcp;
+  if (by_tcp.ok() || cancellation.reached()) return by_tcp;
   Endpoints by_udp = over(/*tcp=*/false);
   if (by_udp.ok() || by_udp.status() == by_tcp.status()) return by_udp;
   return absl::UnavailableError(fmt::format("over TCP, {}; over UDP, {}", Message(by_tcp.status()),
@@ -165,18 +166,27 @@ Endpoints OverTcpOrUdp(const std::string& server, const Halt& halt,
 }  // namespace
 
 Endpoints LookUpHost(const std::string& host, int port, const std::string& server,
-                     const Halt& halt) {
-  return OverTcpOrUdp(server, halt, [&](Channel& channel) {
-    return channel.FindAddresses({{host, port}}, halt);
+                     const CancellationToken& cancellation) {
+  return OverTcpOrUdp(server, cancellation, [&](Channel& channel) {
+    return channel.FindAddresses({{host, port}}, cancellation);
   });
 }
 
-Endpoints LookUpSrv(const std::string& name, const std::string& server, const Halt& halt) {
-  return OverTcpOrUdp(server, halt, [&](Channel& channel) -> Endpoints {
-    SrvAnswer answer = channel.FindTargets(name, halt);
+Endpoints LookUpSrv(const std::string& name, const std::string& server,
+                    const CancellationToken& cancellation) {
+  return OverTcpOrUdp(server, cancellation, [&](Channel& channel) -> Endpoints {
+    SrvAnswer answer = channel.FindTargets(name, cancellation);
     if (answer.status != ARES_SUCCESS) return LookUpError(name, answer.status);
-    return channel.FindAddresses(std::move(answer.targets), halt);
+    return channel.FindAddresses(std::move(answer.targets), cancellation);
   });
+}
+
+absl::Status ValidateServiceName(const std::string& name) {
+  if (name.find('/') == std::string::npos && ValidateDatabaseName(name).ok()) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      fmt::format("{} is not a service name: use letters, digits, '.', '_' and '-'", Quote(name)));
 }
 
 }  // namespace qs::internal

@@ -5,15 +5,19 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "lib/base/patience.h"
+#include "lib/util/retry_policy.h"
 #include "qs/discovery.h"
 
 namespace qs::internal {
 
+// Consul's services are DNS names too.
+absl::Status ValidateServiceName(const std::string& name);
+
 // `server` is "IP:port", or empty for the system's.
 absl::StatusOr<std::vector<Endpoint>> LookUpHost(const std::string& host, int port,
-                                                 const std::string& server, const Halt& halt);
+                                                 const std::string& server,
+                                                 const CancellationToken& cancellation);
 absl::StatusOr<std::vector<Endpoint>> LookUpSrv(const std::string& name, const std::string& server,
-                                                const Halt& halt);
+                                                const CancellationToken& cancellation);
 
 }  // namespace qs::internal

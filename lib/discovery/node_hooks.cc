@@ -1,13 +1,13 @@
 #include "lib/discovery/node_hooks.h"
 
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
-#include "lib/node/core.h"
+#include "lib/db/core.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 
 AddressBook::Hooks HooksOf(const Core& core) {
-  const absl::StatusOr<std::shared_ptr<Database>> database = core.database();
+  const absl::StatusOr<std::shared_ptr<Database>> database = core.db().Current();
   if (!database.ok()) return {};
   const Directory& directory = (*database)->directory();
   const auto file = [&directory](const std::string& name) {

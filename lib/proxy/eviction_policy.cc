@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "lib/base/hash.h"
+#include "lib/util/hash.h"
 #include "qs/working_set.h"
 
 namespace qs {
@@ -31,7 +31,7 @@ void EvictionPlan::Count(const CachedValue& value, uint64_t bytes) {
 uint64_t EvictionPlan::Worth(const CachedValue& value) const {
   constexpr int64_t kRead = int64_t{1} << 46;
   uint64_t worth = std::min<uint64_t>(value.index, kRead / 2);
-  if (const std::optional<Tracker::Memory> memory = tracker_.Recall(value.hash, now_)) {
+  if (const std::optional<RecencyTracker::Memory> memory = tracker_.Recall(value.hash, now_)) {
     const double bonus = kBonusPerHit * static_cast<double>(values_) * memory->hits;
     worth = kRead - memory->age + static_cast<int64_t>(bonus);
   }
@@ -65,7 +65,8 @@ double EvictionPlan::Drop(Tier tier, double bytes) {
 
 double SimulateHitRatio(std::span<const uint64_t> accesses, uint64_t capacity) {
   using internal::EvictionPlan;
-  const auto tracker = internal::Tracker::Create(4 * std::min<uint64_t>(capacity, accesses.size()));
+  const auto tracker =
+      internal::RecencyTracker::Create(4 * std::min<uint64_t>(capacity, accesses.size()));
   if (accesses.empty() || !tracker.ok()) return 0;
   absl::flat_hash_set<uint64_t> cached;
   uint64_t hits = 0;
@@ -83,7 +84,7 @@ double SimulateHitRatio(std::span<const uint64_t> accesses, uint64_t capacity) {
     for (const uint64_t held : cached) plan.Count({held}, 1);
     plan.Drop(internal::Tier::kOrdinary,
               plan.bytes() - internal::kEvictionTarget * static_cast<double>(capacity));
-    absl::erase_if(cached, [&](uint64_t held) { return plan.Dooms({held}); });
+    absl::erase_if(cached, [&](uint64_t held) { return plan.ShouldEvict({held}); });
   }
   return static_cast<double>(hits) / static_cast<double>(accesses.size());
 }

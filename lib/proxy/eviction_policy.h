@@ -7,7 +7,7 @@
 #include <numeric>
 #include <vector>
 
-#include "lib/proxy/tracker.h"
+#include "lib/proxy/recency_tracker.h"
 #include "qs/types.h"
 
 namespace qs::internal {
@@ -36,7 +36,7 @@ struct CachedValue {
 // Its memory is bounded, since it keeps only a sample of a large cache.
 class EvictionPlan {
  public:
-  explicit EvictionPlan(const Tracker& tracker) : tracker_(tracker), now_(tracker.now()) {}
+  explicit EvictionPlan(const RecencyTracker& tracker) : tracker_(tracker), now_(tracker.now()) {}
 
   void Count(const CachedValue& value, uint64_t bytes);
   uint64_t values() const { return values_; }
@@ -48,7 +48,7 @@ class EvictionPlan {
 
   // Safe from any thread. A value that has been read since the plan was made is spared, unless its
   // whole tier goes.
-  bool Dooms(const CachedValue& value) const {
+  bool ShouldEvict(const CachedValue& value) const {
     return Worth(value) < cutoffs_[static_cast<size_t>(value.tier)];
   }
 
@@ -60,7 +60,7 @@ class EvictionPlan {
 
   uint64_t Worth(const CachedValue& value) const;
 
-  const Tracker& tracker_;
+  const RecencyTracker& tracker_;
   const uint64_t now_;
   uint64_t values_ = 0;
   std::array<double, kTiers> bytes_{};

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/hash.h"
+#include "lib/util/hash.h"
 
 namespace qs::internal {
 
@@ -11,15 +11,16 @@ uint64_t Evictor::FileBytes(const CacheOptions& options) {
   return std::clamp<uint64_t>(options.hard_limit_bytes / 32, 64 << 10, 16 << 20);
 }
 
-Evictor::Evictor(Core& core, CacheOptions options, std::unique_ptr<Tracker> tracker)
+Evictor::Evictor(Core& core, CacheOptions options, std::unique_ptr<RecencyTracker> tracker)
     : core_(core),
       options_(std::move(options)),
       tracker_(std::move(tracker)),
-      eviction_(core, "evicting", [this](Effort effort) { return Keep(effort); }),
-      saving_(core, "saving the tracker", [this](Effort effort) { return SaveTracker(effort); }) {}
+      eviction_(core, "evicting", [this](MaintenanceMode mode) { return Keep(mode); }),
+      saving_(core, "saving the tracker",
+              [this](MaintenanceMode mode) { return SaveTracker(mode); }) {}
 
 void Evictor::Start() {
-  const absl::StatusOr<std::shared_ptr<Database>> database = core_.database();
+  const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
   if (!database.ok()) return;
   const Directory& directory = (*database)->directory();
   tracker_path_ = directory.path() + "/tracker.hint";  // Outside the data, to outlast a resync.
@@ -33,7 +34,7 @@ void Evictor::Start() {
 void Evictor::Stop() {
   eviction_.Stop();
   saving_.Stop();
-  SaveTracker(Effort::kDue).IgnoreError();
+  SaveTracker(MaintenanceMode::kDue).IgnoreError();
 }
 
 void Evictor::Report(NodeStats& stats) {
@@ -108,8 +109,8 @@ Evictor::Limits Evictor::UpdateLimits(const Database& database) {
   return limits;
 }
 
-absl::Status Evictor::Keep(Effort effort) {
-  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+absl::Status Evictor::Keep(MaintenanceMode mode) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   if (evict_all_.exchange(false)) {
     QS_RETURN_IF_ERROR(database->Flush());
     absl::Status status = database->Evict([this](std::string_view /*key*/, const ValueId& /*id*/) {
@@ -120,7 +121,7 @@ absl::Status Evictor::Keep(Effort effort) {
     return status;
   }
 
-  if (effort == Effort::kEverything) {
+  if (mode == MaintenanceMode::kEverything) {
     // Evicts nothing, but frees the values that were overwritten or deleted.
     QS_RETURN_IF_ERROR(database->Evict(nullptr));
   }
@@ -131,7 +132,7 @@ absl::Status Evictor::Keep(Effort effort) {
     admitted_bytes_ = 0;
     database->MeasureValues();
     const Limits limits = UpdateLimits(*database);
-    const bool resting = effort == Effort::kPaced && !rested_.passed() &&
+    const bool resting = mode == MaintenanceMode::kPaced && !rested_.passed() &&
                          (refused_bytes_ == 0 || futile_.at_hard_limit);
     const uint64_t pinned_waiting = resting ? 0 : refused_pinned_bytes_.exchange(0);
     const uint64_t refused = resting ? 0 : std::max(refused_bytes_.exchange(0), pinned_waiting);
@@ -141,7 +142,7 @@ absl::Status Evictor::Keep(Effort effort) {
       QS_RETURN_IF_ERROR(database->Flush());
     }
     const uint64_t used = database->value_bytes();
-    const Futile state{used, database->bounds().horizon, used + refused > limits.ceiling()};
+    const Futile state{used, database->watermarks().horizon, used + refused > limits.ceiling()};
     if (!over || (used <= limits.soft && !state.at_hard_limit) || state == futile_) break;
 
     const Deadline start = Deadline::Now();
@@ -162,7 +163,7 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
   // every value look larger, and evict too many.
   const double used =
       std::max(static_cast<double>(database.engine().TableBytes(Column::kValues)), 1.0);
-  const Index window_after = database.bounds().horizon;
+  const Index window_after = database.watermarks().horizon;
   const auto waiting = static_cast<double>(refused_bytes);
   // Storing a miss stops at the ceiling already.
   const auto full = static_cast<double>(refused_bytes > 0 ? limits.ceiling() : limits.hard);
@@ -245,7 +246,7 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
   const uint64_t losses = pinned_losses_;
   const absl::Status status = database.Evict([&](std::string_view key, const ValueId& id) {
     const CachedValue value = describe(key, id.index);
-    if (!plan.Dooms(value)) return false;
+    if (!plan.ShouldEvict(value)) return false;
     ++evictions_;
     if (value.tier == Tier::kPinned) ++pinned_losses_;
     return true;
@@ -261,17 +262,17 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
 
 absl::Status Evictor::EvictAll() {
   evict_all_ = true;
-  return eviction_.Run(Effort::kDue);
+  return eviction_.Run(MaintenanceMode::kDue);
 }
 
-absl::Status Evictor::SaveTracker(Effort effort) {
-  if (effort == Effort::kPaced && !save_at_.passed()) return absl::OkStatus();
+absl::Status Evictor::SaveTracker(MaintenanceMode mode) {
+  if (mode == MaintenanceMode::kPaced && !save_at_.passed()) return absl::OkStatus();
   const Deadline start = Deadline::Now();
   // Keys whose values are long gone would only take disk.
   const std::string saved = tracker_->Save(2 * values_held_);
   const uint64_t hash = Hash(saved);
   if (hash != saved_hash_) {
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
     QS_RETURN_IF_ERROR(database->directory().SaveHint(tracker_path_, saved));
     saved_hash_ = hash;
   }

@@ -6,10 +6,10 @@
 #include <functional>
 #include <string_view>
 
-#include "lib/node/chore.h"
-#include "lib/node/core.h"
+#include "lib/db/core.h"
+#include "lib/db/maintenance_task.h"
 #include "lib/proxy/eviction_policy.h"
-#include "lib/proxy/tracker.h"
+#include "lib/proxy/recency_tracker.h"
 #include "qs/proxy.h"
 
 namespace qs::internal {
@@ -20,10 +20,10 @@ class Evictor final : public Component {
   // The size of the files that values are kept in, and of the unflushed values.
   static uint64_t FileBytes(const CacheOptions& options);
 
-  Evictor(Core& core, CacheOptions options, std::unique_ptr<Tracker> tracker);
+  Evictor(Core& core, CacheOptions options, std::unique_ptr<RecencyTracker> tracker);
 
   void Start() override;
-  absl::Status Work(Effort effort) override { return eviction_.Run(effort); }
+  absl::Status Work(MaintenanceMode mode) override { return eviction_.Run(mode); }
   void Report(NodeStats& stats) override;
   void Stop() override;
 
@@ -33,7 +33,7 @@ class Evictor final : public Component {
     replicas_index_ = std::move(ask);
   }
 
-  Tracker& tracker() const { return *tracker_; }
+  RecencyTracker& tracker() const { return *tracker_; }
   const CacheOptions& options() const { return options_; }
 
   // Whether a value may be stored now. A `favoured` or pinned one may use the room that is
@@ -68,15 +68,15 @@ class Evictor final : public Component {
   bool IsPinned(std::string_view key) const;
   bool Fits(uint64_t bytes, uint64_t used_bytes, uint64_t limit);
   Limits UpdateLimits(const Database& database);
-  absl::Status Keep(Effort effort);
+  absl::Status Keep(MaintenanceMode mode);
   // Returns whether it found enough to be worth a compaction.
   absl::StatusOr<bool> Pass(Database& database, const Limits& limits, uint64_t refused_bytes,
                             uint64_t pinned_waiting_bytes);
-  absl::Status SaveTracker(Effort effort);
+  absl::Status SaveTracker(MaintenanceMode mode);
 
   Core& core_;
   const CacheOptions options_;
-  const std::unique_ptr<Tracker> tracker_;
+  const std::unique_ptr<RecencyTracker> tracker_;
   std::string tracker_path_;
   std::function<Index(bool refresh)> replicas_index_;
 
@@ -109,8 +109,8 @@ class Evictor final : public Component {
   uint64_t saved_hash_ = 0;
   Deadline save_at_ = Deadline::Now();
 
-  Chore eviction_;
-  Chore saving_;
+  MaintenanceTask eviction_;
+  MaintenanceTask saving_;
 };
 
 }  // namespace qs::internal

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
 
-std::vector<FetchItem> ItemsOf(const Database& database, std::vector<Wanted> wanted) {
+std::vector<FetchItem> ItemsOf(const Database& database, std::vector<ValueRef> wanted) {
   const std::shared_ptr<const Lineage> lineage = database.lineage();
   std::vector<FetchItem> items;
   items.reserve(wanted.size());
-  for (Wanted& one : wanted) {
+  for (ValueRef& one : wanted) {
     const uint64_t epoch = lineage->EpochAt(one.id.index);
     items.push_back({std::move(one), epoch});
   }
@@ -43,10 +43,10 @@ absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request) 
   return items;
 }
 
-FetchCall::FetchCall(uint64_t database_id, std::vector<FetchItem> items, Errand errand)
+FetchCall::FetchCall(uint64_t database_id, std::vector<FetchItem> items, FetchContext fetch_context)
     : database_id_(database_id),
       items_(std::move(items)),
-      errand_(std::move(errand)),
+      fetch_context_(std::move(fetch_context)),
       arrivals_(items_.size(), {absl::UnavailableError("")}),
       missing_(items_.size()) {
   for (const FetchItem& item : items_) {
@@ -58,9 +58,9 @@ FetchCall::FetchCall(uint64_t database_id, std::vector<FetchItem> items, Errand 
 std::vector<size_t> FetchCall::FillRequest(bool to_relay, v1::FetchRequest& request) const {
   request.set_database(database_id_);
   request.set_to_relay(to_relay);
-  request.set_no_cache(!errand_.store);
-  request.set_prefetch(errand_.purpose == Errand::For::kPrefetch);
-  if (!errand_.traceparent.empty()) request.set_traceparent(errand_.traceparent);
+  request.set_no_cache(!fetch_context_.store);
+  request.set_prefetch(fetch_context_.purpose == FetchContext::For::kPrefetch);
+  if (!fetch_context_.traceparent.empty()) request.set_traceparent(fetch_context_.traceparent);
   std::vector<size_t> asked;
   for (size_t i = 0; i < items_.size(); ++i) {
     if (arrivals_[i].bytes != nullptr) continue;
@@ -87,20 +87,21 @@ absl::StatusOr<FetchCall::Outcome> FetchCall::Take(const std::vector<size_t>& as
   for (size_t i = 0; i < asked.size(); ++i) {
     v1::FetchReply::Value& value = *reply.mutable_values(static_cast<int>(i));
     const ValueId& id = items_[asked[i]].wanted.id;
-    Arrival& arrival = arrivals_[asked[i]];
-    if (arrival.bytes != nullptr) continue;
+    FetchResult& fetched_value = arrivals_[asked[i]];
+    if (fetched_value.bytes != nullptr) continue;
     if (value.has_data()) {
       if (!id.Matches(value.data())) return absl::DataLossError("a value fails its checksum");
-      arrival = {absl::OkStatus(), std::make_shared<std::string>(std::move(*value.mutable_data()))};
+      fetched_value = {absl::OkStatus(),
+                       std::make_shared<std::string>(std::move(*value.mutable_data()))};
       --missing_;
     } else if (relay) {
-      arrival.status = absl::UnavailableError(peer + " could not get it");
+      fetched_value.status = absl::UnavailableError(peer + " could not get it");
     } else if (id.index > reply.index()) {
       outcome = Outcome::kBehind;
-      arrival.status = absl::UnavailableError(
+      fetched_value.status = absl::UnavailableError(
           fmt::format("{} is only at index {}, before {}", peer, reply.index(), id.index));
     } else {
-      arrival.status = absl::OutOfRangeError(fmt::format(
+      fetched_value.status = absl::OutOfRangeError(fmt::format(
           "index {} is too old: {} {}", id.index, peer,
           value.other_history() ? "has another history" : "no longer has that version"));
     }
@@ -111,18 +112,19 @@ absl::StatusOr<FetchCall::Outcome> FetchCall::Take(const std::vector<size_t>& as
 void FetchCall::NoteFailure(const absl::Status& why) {
   // Whatever the peer said, to the reader it is an outage unless the data was wrong.
   const bool plain = absl::IsDataLoss(why) || absl::IsDeadlineExceeded(why);
-  for (Arrival& arrival : arrivals_) {
-    if (arrival.bytes == nullptr && !absl::IsOutOfRange(arrival.status)) {
-      arrival.status = plain ? why : absl::UnavailableError(why.message());
+  for (FetchResult& fetched_value : arrivals_) {
+    if (fetched_value.bytes == nullptr && !absl::IsOutOfRange(fetched_value.status)) {
+      fetched_value.status = plain ? why : absl::UnavailableError(why.message());
     }
   }
 }
 
-std::vector<Arrival> FetchCall::TakeArrivals() {
+std::vector<FetchResult> FetchCall::TakeResults() {
   for (size_t i = 0; i < items_.size(); ++i) {
-    Arrival& arrival = arrivals_[i];
-    if (arrival.bytes != nullptr) continue;
-    arrival.status = Annotate(arrival.status, "cannot fetch " + Quote(items_[i].wanted.key));
+    FetchResult& fetched_value = arrivals_[i];
+    if (fetched_value.bytes != nullptr) continue;
+    fetched_value.status =
+        Annotate(fetched_value.status, "cannot fetch " + Quote(items_[i].wanted.key));
   }
   return std::move(arrivals_);
 }

@@ -6,18 +6,18 @@
 #include <string>
 #include <vector>
 
-#include "lib/node/value_source.h"
+#include "lib/db/value_source.h"
 #include "lib/replication/link.h"
 
 namespace qs::internal {
 
 // One version of one key, in the history that `epoch` names.
 struct FetchItem {
-  Wanted wanted;
+  ValueRef wanted;
   uint64_t epoch = 0;
 };
 
-std::vector<FetchItem> ItemsOf(const Database& database, std::vector<Wanted> wanted);
+std::vector<FetchItem> ItemsOf(const Database& database, std::vector<ValueRef> wanted);
 // An error if the request asks for too much.
 absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request);
 
@@ -31,7 +31,7 @@ class FetchCall {
   // What a peer's answer means for asking it again.
   enum class Outcome : uint8_t { kLacking, kFailed, kBehind };
 
-  FetchCall(uint64_t database_id, std::vector<FetchItem> items, Errand errand);
+  FetchCall(uint64_t database_id, std::vector<FetchItem> items, FetchContext fetch_context);
 
   // Asks for what is still missing, and returns the positions of those items.
   std::vector<size_t> FillRequest(bool to_relay, v1::FetchRequest& request) const;
@@ -45,13 +45,13 @@ class FetchCall {
   Index newest_index() const { return newest_index_; }
   uint64_t bytes() const { return bytes_; }
   // One for each item, with the most telling error for those that are missing.
-  std::vector<Arrival> TakeArrivals();
+  std::vector<FetchResult> TakeResults();
 
  private:
   const uint64_t database_id_;
   const std::vector<FetchItem> items_;
-  const Errand errand_;
-  std::vector<Arrival> arrivals_;
+  const FetchContext fetch_context_;
+  std::vector<FetchResult> arrivals_;
   size_t missing_;
   Index newest_index_ = 0;
   uint64_t bytes_ = 0;

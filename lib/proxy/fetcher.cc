@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/read_meter.h"
-#include "lib/base/status.h"
+#include "lib/util/read_meter.h"
+#include "lib/util/runtime.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -27,21 +28,24 @@ uint64_t Fetcher::BytesOf(const Flight& flight) {
 }
 
 void Fetcher::Deliver(const Deliveries& deliveries) {
-  for (const auto& [waiter, arrival] : deliveries) (*waiter.arrived)(waiter.position, arrival);
+  for (const auto& [waiter, fetched_value] : deliveries)
+    (*waiter.arrived)(waiter.position, fetched_value);
 }
 
-void Fetcher::Land(Flight& flight, const Arrival& arrival, bool lingers, Deliveries& deliveries) {
+void Fetcher::Land(Flight& flight, const FetchResult& fetched_value, bool lingers,
+                   Deliveries& deliveries) {
   for (Waiter& waiter : std::exchange(flight.waiters, {})) {
-    deliveries.emplace_back(std::move(waiter), arrival);
+    deliveries.emplace_back(std::move(waiter), fetched_value);
   }
-  flight.bytes = arrival.bytes;
+  flight.bytes = fetched_value.bytes;
   if (!lingers) flights_.erase(KeyOf(flight));
 }
 
-void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items, const Errand& errand,
-                    ValueSource::OnArrival arrived) {
-  const auto shared_arrived = std::make_shared<ValueSource::OnArrival>(std::move(arrived));
-  const bool direct = errand.purpose == Errand::For::kAnotherProxy || !pool_.has_relays();
+void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items,
+                    const FetchContext& fetch_context, ValueSource::FetchCallback arrived) {
+  const auto shared_arrived = std::make_shared<ValueSource::FetchCallback>(std::move(arrived));
+  const bool direct =
+      fetch_context.purpose == FetchContext::For::kAnotherProxy || !pool_.has_relays();
   Deliveries deliveries;
   Flights started;
   {
@@ -49,18 +53,18 @@ void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items, cons
     for (size_t i = 0; i < items.size(); ++i) {
       const Waiter waiter{shared_arrived, i};
       if (stopped_) {
-        deliveries.emplace_back(waiter, Arrival{ClosedError()});
+        deliveries.emplace_back(waiter, FetchResult{ClosedError()});
         continue;
       }
       const auto candidate = std::make_shared<Flight>(Flight{std::move(items[i]), direct});
       const auto [it, is_new] = flights_.try_emplace(KeyOf(*candidate), candidate);
       Flight& flight = *it->second;
       if (flight.bytes != nullptr) {
-        deliveries.emplace_back(waiter, Arrival{absl::OkStatus(), flight.bytes, /*held=*/true});
+        deliveries.emplace_back(waiter, FetchResult{absl::OkStatus(), flight.bytes, /*held=*/true});
         continue;
       }
-      flight.store |= errand.store;
-      flight.prefetched &= errand.purpose == Errand::For::kPrefetch;
+      flight.store |= fetch_context.store;
+      flight.prefetched &= fetch_context.purpose == FetchContext::For::kPrefetch;
       flight.waiters.push_back(waiter);
       if (is_new) started.push_back(candidate);
     }
@@ -78,10 +82,11 @@ void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items, cons
     return true;
   });
   Deliver(deliveries);
-  if (!started.empty()) Enqueue(database.lineage()->database, started, errand);
+  if (!started.empty()) Enqueue(database.lineage()->database, started, fetch_context);
 }
 
-void Fetcher::Enqueue(uint64_t database_id, const Flights& flights, const Errand& errand) {
+void Fetcher::Enqueue(uint64_t database_id, const Flights& flights,
+                      const FetchContext& fetch_context) {
   std::multimap<uint64_t, std::shared_ptr<Flight>> by_relay;
   for (const std::shared_ptr<Flight>& flight : flights) {
     by_relay.emplace(flight->direct ? 0 : pool_.RelayFor(flight->item.wanted.key), flight);
@@ -95,7 +100,7 @@ void Fetcher::Enqueue(uint64_t database_id, const Flights& flights, const Errand
       if (batch == nullptr || batch->relay != relay || batch->flights.size() == kBatchKeys ||
           batch->bytes + BytesOf(*flight) > most_bytes) {
         batch = &queue_.emplace_back(
-            Batch{database_id, relay, errand, {}, 0, Deadline::After(options_.max_wait)});
+            Batch{database_id, relay, fetch_context, {}, 0, Deadline::After(options_.max_wait)});
       }
       batch->flights.push_back(flight);
       batch->bytes += BytesOf(*flight);
@@ -116,14 +121,15 @@ void Fetcher::Advance() {
         bytes_in_flight_ += batch.bytes;
         admitted.push_back(std::move(batch));
       } else if (batch.give_up_at.passed()) {
-        const Arrival refusal{absl::ResourceExhaustedError(fmt::format(
+        const FetchResult refusal{absl::ResourceExhaustedError(fmt::format(
             "too many misses: waited {} for room among the {} bytes that may be in flight",
             absl::FormatDuration(options_.max_wait), options_.max_bytes_in_flight))};
         for (const auto& flight : batch.flights) Land(*flight, refusal, false, deliveries);
         failures_ += batch.flights.size();
       } else {
-        CancelTimer(queue_timer_);
-        queue_timer_ = RunAt(batch.give_up_at, gate_.Wrap([this] { Advance(); }));
+        Runtime::System().CancelTimer(queue_timer_);
+        queue_timer_ =
+            Runtime::System().RunAt(batch.give_up_at, guard_.Wrap([this] { Advance(); }));
         break;
       }
     }
@@ -133,15 +139,15 @@ void Fetcher::Advance() {
     std::vector<FetchItem> items;
     items.reserve(batch.flights.size());
     for (const std::shared_ptr<Flight>& flight : batch.flights) items.push_back(flight->item);
-    pool_.Fetch(FetchCall(batch.database_id, std::move(items), std::move(batch.errand)),
+    pool_.Fetch(FetchCall(batch.database_id, std::move(items), std::move(batch.fetch_context)),
                 batch.relay, Deadline::After(options_.timeout),
-                [this, flights = std::move(batch.flights)](std::vector<Arrival> arrivals) {
+                [this, flights = std::move(batch.flights)](std::vector<FetchResult> arrivals) {
                   OnFetched(flights, std::move(arrivals));
                 });
   }
 }
 
-void Fetcher::OnFetched(const Flights& flights, std::vector<Arrival> arrivals) {
+void Fetcher::OnFetched(const Flights& flights, std::vector<FetchResult> arrivals) {
   Deliveries deliveries;
   bool start_storing = false;
   {
@@ -163,7 +169,8 @@ void Fetcher::OnFetched(const Flights& flights, std::vector<Arrival> arrivals) {
     }
   }
   Deliver(deliveries);
-  if (start_storing) RunSoon(Pool::kBackground, gate_.Wrap([this] { StoreArrived(); }));
+  if (start_storing)
+    Runtime::System().RunSoon(Pool::kBackground, guard_.Wrap([this] { StoreArrived(); }));
   Advance();
 }
 
@@ -200,13 +207,13 @@ void Fetcher::Report(NodeStats& stats) const {
 }
 
 void Fetcher::Stop() {
-  gate_.Close();
+  guard_.Close();
   Deliveries deliveries;
   {
     MutexLock lock(mu_);
     stopped_ = true;
     queue_.clear();
-    CancelTimer(queue_timer_);
+    Runtime::System().CancelTimer(queue_timer_);
     for (const auto& [key, flight] : flights_) {
       if (flight->bytes == nullptr) Land(*flight, {ClosedError()}, /*lingers=*/true, deliveries);
     }

@@ -12,9 +12,9 @@
 #include <tuple>
 #include <vector>
 
-#include "lib/base/executor.h"
-#include "lib/node/value_source.h"
+#include "lib/db/value_source.h"
 #include "lib/proxy/replica_pool.h"
+#include "lib/util/tasks.h"
 #include "qs/proxy.h"
 
 namespace qs::internal {
@@ -36,8 +36,8 @@ class Fetcher {
   Fetcher(ReplicaPool& pool, FetchOptions options, CouldFit could_fit, Store store);
 
   // As ValueSource::Fetch.
-  void Fetch(const Database& database, std::vector<FetchItem> items, const Errand& errand,
-             ValueSource::OnArrival arrived);
+  void Fetch(const Database& database, std::vector<FetchItem> items,
+             const FetchContext& fetch_context, ValueSource::FetchCallback arrived);
 
   // Stores, on this thread, all that has arrived.
   void StoreArrived();
@@ -47,7 +47,7 @@ class Fetcher {
 
  private:
   struct Waiter {
-    std::shared_ptr<ValueSource::OnArrival> arrived;
+    std::shared_ptr<ValueSource::FetchCallback> arrived;
     size_t position;
   };
   // One value, from the first miss until it is stored. Later readers find it here meanwhile.
@@ -66,31 +66,31 @@ class Fetcher {
   struct Batch {
     uint64_t database_id = 0;
     uint64_t relay = 0;
-    Errand errand = {};
+    FetchContext fetch_context = {};
     Flights flights = {};
     uint64_t bytes = 0;
     Deadline give_up_at = Deadline::Now();
   };
   // Callbacks to make once the lock is released.
-  using Deliveries = std::vector<std::pair<Waiter, Arrival>>;
+  using Deliveries = std::vector<std::pair<Waiter, FetchResult>>;
 
   static FlightKey KeyOf(const Flight& flight);
   static uint64_t BytesOf(const Flight& flight);
   static void Deliver(const Deliveries& deliveries);
 
-  void Enqueue(uint64_t database_id, const Flights& flights, const Errand& errand);
+  void Enqueue(uint64_t database_id, const Flights& flights, const FetchContext& fetch_context);
   // Starts the batches that fit, and fails those that have waited too long.
   void Advance();
-  void OnFetched(const Flights& flights, std::vector<Arrival> arrivals);
+  void OnFetched(const Flights& flights, std::vector<FetchResult> arrivals);
   // Answers the flight's waiters. It ends unless it `lingers` to be stored.
-  void Land(Flight& flight, const Arrival& arrival, bool lingers, Deliveries& deliveries)
+  void Land(Flight& flight, const FetchResult& fetched_value, bool lingers, Deliveries& deliveries)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   ReplicaPool& pool_;
   const FetchOptions options_;
   const CouldFit could_fit_;
   const Store store_;
-  Gate gate_;
+  CallbackGuard guard_;
 
   Mutex store_mu_;  // Taken before mu_.
   mutable Mutex mu_;

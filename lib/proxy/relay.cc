@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/hash.h"
-#include "lib/base/read_meter.h"
+#include "lib/util/hash.h"
+#include "lib/util/read_meter.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -48,14 +48,15 @@ absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& requ
   // Whether this proxy is ahead of the caller or behind it, a version that it does not hold is
   // passed on.
   // For whatever is missing from the reply, the caller goes to a replica itself.
-  const Errand errand{!request.no_cache(), Errand::For::kAnotherProxy,
-                      std::string(ValidTraceparent(request.traceparent()))};
-  for (const Arrival& arrival : values_.FetchNow(database, std::move(items), errand)) {
-    if (!request.prefetch()) ++(arrival.held ? hits_ : misses_);
+  const FetchContext fetch_context{!request.no_cache(), FetchContext::For::kAnotherProxy,
+                                   std::string(ValidTraceparent(request.traceparent()))};
+  for (const FetchResult& fetched_value :
+       values_.FetchNow(database, std::move(items), fetch_context)) {
+    if (!request.prefetch()) ++(fetched_value.held ? hits_ : misses_);
     v1::FetchReply::Value& value = *reply.add_values();
-    if (!arrival.status.ok()) continue;
-    ReadMeter::ChargeAnswer(arrival.bytes->size());
-    value.set_data(*arrival.bytes);
+    if (!fetched_value.status.ok()) continue;
+    ReadMeter::ChargeAnswer(fetched_value.bytes->size());
+    value.set_data(*fetched_value.bytes);
   }
   return absl::OkStatus();
 }
@@ -85,10 +86,10 @@ void Relay::Report(NodeStats& stats) {
 }
 
 Prefetcher::Prefetcher(Core& core, ValueCache& values)
-    : core_(core), values_(values), job_(kPrefetchPeriod, [this] { Run(); }) {}
+    : core_(core), values_(values), job_(core.runtime(), kPrefetchPeriod, [this] { Run(); }) {}
 
 void Prefetcher::Run() {
-  const absl::StatusOr<std::shared_ptr<Database>> database = core_.ReadableDatabase();
+  const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Readable();
   if (!database.ok()) return;
   std::vector<std::string> keys;
   {
@@ -102,7 +103,7 @@ void Prefetcher::Run() {
 
   std::ranges::sort(keys);
   keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
-  std::vector<Wanted> wanted;
+  std::vector<ValueRef> wanted;
   uint64_t bytes = 0;
   for (std::string& key : keys) {
     const StoredResult entry = (*database)->Find(key);
@@ -112,9 +113,10 @@ void Prefetcher::Run() {
     bytes = with_it;
     wanted.push_back({std::move(key), ValueId::Of(**entry)});
   }
-  for (const Arrival& arrival : values_.FetchNow(**database, ItemsOf(**database, std::move(wanted)),
-                                                 {.purpose = Errand::For::kPrefetch})) {
-    if (arrival.status.ok() && !arrival.held) ++prefetched_;
+  for (const FetchResult& fetched_value :
+       values_.FetchNow(**database, ItemsOf(**database, std::move(wanted)),
+                        {.purpose = FetchContext::For::kPrefetch})) {
+    if (fetched_value.status.ok() && !fetched_value.held) ++prefetched_;
   }
 }
 

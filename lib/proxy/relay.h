@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "lib/base/executor.h"
-#include "lib/node/core.h"
+#include "lib/db/core.h"
 #include "lib/proxy/value_cache.h"
 #include "lib/replication/fetch_server.h"
+#include "lib/util/tasks.h"
 
 namespace qs::internal {
 
@@ -53,7 +53,7 @@ class Prefetcher final : public Component {
   std::atomic<uint64_t> prefetched_ = 0;
   Mutex mu_;
   std::vector<std::string> keys_ ABSL_GUARDED_BY(mu_);
-  Job job_;
+  PeriodicTask job_;
 };
 
 }  // namespace qs::internal

@@ -6,9 +6,9 @@
 #include <tuple>
 #include <utility>
 
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
-#include "lib/node/core.h"
+#include "lib/db/core.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -79,8 +79,8 @@ ReplicaPool::ReplicaPool(const Core& core, std::unique_ptr<PeerSet> replicas,
     : core_(core),
       replicas_(std::move(replicas)),
       relays_(std::move(relays)),
-      turn_(RandomId() % 1024),
-      probing_(absl::Seconds(1), [this] { Probe(); }) {}
+      turn_(core_.runtime().RandomId() % 1024),
+      probing_(core.runtime(), absl::Seconds(1), [this] { Probe(); }) {}
 
 ReplicaPool::~ReplicaPool() = default;
 
@@ -95,7 +95,7 @@ void ReplicaPool::Start() {
 
 void ReplicaPool::Stop() {
   probing_.Stop();
-  gate_.Close();
+  guard_.Close();
   replicas_->Close();
   relays_->Close();
 }
@@ -183,8 +183,8 @@ bool ReplicaPool::Launch(const CallPointer& call, const MemberPointer& member) {
   ++health.calls;
   call->attempts[member->name].cancel = member->peer->link->Fetch(
       request, call->deadline,
-      gate_.Wrap([this, call, weak = std::weak_ptr(member), name = member->name,
-                  asked = std::move(asked)](auto reply) {
+      guard_.Wrap([this, call, weak = std::weak_ptr(member), name = member->name,
+                   asked = std::move(asked)](auto reply) {
         // A member that has been delisted since is judged for this call alone.
         const MemberPointer asked_member = weak.lock();
         Member delisted{nullptr, name};
@@ -200,8 +200,9 @@ bool ReplicaPool::Launch(const CallPointer& call, const MemberPointer& member) {
 }
 
 void ReplicaPool::Arm(const CallPointer& call, absl::Duration delay) {
-  CancelTimer(call->timer);
-  call->timer = RunAt(Deadline::After(delay), gate_.Wrap([this, call] { OnTimer(call); }));
+  core_.runtime().CancelTimer(call->timer);
+  call->timer =
+      core_.runtime().RunAt(Deadline::After(delay), guard_.Wrap([this, call] { OnTimer(call); }));
 }
 
 void ReplicaPool::OnTimer(const CallPointer& call) {
@@ -275,18 +276,18 @@ void ReplicaPool::Finish(Call& call) {
   std::vector<Link::Cancel> losers;
   {
     MutexLock lock(mu_);
-    CancelTimer(call.timer);
+    core_.runtime().CancelTimer(call.timer);
     for (auto& [name, attempt] : call.attempts) {
       if (attempt.cancel) losers.push_back(std::exchange(attempt.cancel, nullptr));
     }
   }
-  std::exchange(call.done, nullptr)(call.fetch.TakeArrivals());
+  std::exchange(call.done, nullptr)(call.fetch.TakeResults());
   for (const Link::Cancel& cancel : losers) cancel();
 }
 
 void ReplicaPool::SendProbe(const MemberPointer& member, v1::FetchRequest request,
                             std::function<void(v1::FetchReply&)> answered) {
-  if (const auto database = core_.database(); database.ok()) {
+  if (const auto database = core_.db().Current(); database.ok()) {
     request.set_database((*database)->lineage()->database);
   }
   request.set_to_relay(member->health.relay);
@@ -308,7 +309,7 @@ void ReplicaPool::SendProbe(const MemberPointer& member, v1::FetchRequest reques
     if (probed->aside_until.passed()) health.healthy = true;
     answered(*reply);
   };
-  member->peer->link->Fetch(request, Deadline::After(kProbeTimeout), gate_.Wrap(on_reply));
+  member->peer->link->Fetch(request, Deadline::After(kProbeTimeout), guard_.Wrap(on_reply));
 }
 
 void ReplicaPool::Probe(const std::shared_ptr<void>& done) {

@@ -9,10 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/base/executor.h"
-#include "lib/base/mutex.h"
 #include "lib/proxy/fetch_call.h"
 #include "lib/replication/peer_set.h"
+#include "lib/util/mutex.h"
+#include "lib/util/tasks.h"
 #include "qs/stats.h"
 
 namespace qs::internal {
@@ -21,7 +21,7 @@ namespace qs::internal {
 class ReplicaPool {
  public:
   // One arrival for each item, in order.
-  using OnDone = std::function<void(std::vector<Arrival>)>;
+  using OnDone = std::function<void(std::vector<FetchResult>)>;
   // Gets keys that a relay's proxies have missed. Must not block.
   using OnMissed = std::function<void(std::vector<std::string>)>;
 
@@ -75,7 +75,7 @@ class ReplicaPool {
   const Core& core_;
   const std::unique_ptr<PeerSet> replicas_;
   const std::unique_ptr<PeerSet> relays_;
-  Gate gate_;
+  CallbackGuard guard_;
   mutable Mutex mu_;  // Guards members and calls too.
   std::vector<MemberPointer> members_ ABSL_GUARDED_BY(mu_);
   size_t turn_ ABSL_GUARDED_BY(mu_);
@@ -83,7 +83,7 @@ class ReplicaPool {
   uint64_t retries_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t hedges_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t from_relays_ ABSL_GUARDED_BY(mu_) = 0;
-  Job probing_;
+  PeriodicTask probing_;
 };
 
 }  // namespace qs::internal

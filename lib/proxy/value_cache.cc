@@ -3,7 +3,7 @@
 #include <future>
 #include <utility>
 
-#include "lib/base/hash.h"
+#include "lib/util/hash.h"
 
 namespace qs::internal {
 namespace {
@@ -27,7 +27,8 @@ ValueCache::ValueCache(Core& core, Evictor& evictor, std::unique_ptr<PeerSet> re
       fetcher_(
           pool_, options, [&evictor](uint64_t bytes) { return evictor.CouldFit(bytes); },
           [this](std::span<const Fetcher::Fetched> all) { Store(all); }),
-      pinning_(core, "fetching pinned values", [this](Effort /*e*/) { return FetchPinned(); }) {
+      pinning_(core, "fetching pinned values",
+               [this](MaintenanceMode /*e*/) { return FetchPinned(); }) {
   evictor.set_replicas_index([this](bool refresh) {
     if (refresh) AwaitToken([this](const std::shared_ptr<void>& token) { pool_.Probe(token); });
     return pool_.newest_index();
@@ -39,22 +40,23 @@ void ValueCache::Start() {
   if (!evictor_.options().pinned_prefixes.empty()) pinning_.Request();
 }
 
-void ValueCache::Fetch(const Database& database, std::vector<Wanted> wanted, const Errand& errand,
-                       OnArrival arrived) {
-  if (!errand.traceparent.empty() && !wanted.empty()) {
+void ValueCache::Fetch(const Database& database, std::vector<ValueRef> wanted,
+                       const FetchContext& fetch_context, FetchCallback arrived) {
+  if (!fetch_context.traceparent.empty() && !wanted.empty()) {
     core_.Log(LogLevel::kDebug,
-              fmt::format("traceparent={} missed {} at index {}", errand.traceparent,
+              fmt::format("traceparent={} missed {} at index {}", fetch_context.traceparent,
                           Quote(wanted[0].key), wanted[0].id.index));
   }
-  fetcher_.Fetch(database, ItemsOf(database, std::move(wanted)), errand, std::move(arrived));
+  fetcher_.Fetch(database, ItemsOf(database, std::move(wanted)), fetch_context, std::move(arrived));
 }
 
-std::vector<Arrival> ValueCache::FetchNow(const Database& database, std::vector<FetchItem> items,
-                                          const Errand& errand) {
-  std::vector<Arrival> arrivals(items.size());
+std::vector<FetchResult> ValueCache::FetchNow(const Database& database,
+                                              std::vector<FetchItem> items,
+                                              const FetchContext& fetch_context) {
+  std::vector<FetchResult> arrivals(items.size());
   AwaitToken([&](const std::shared_ptr<void>& token) {
-    fetcher_.Fetch(database, std::move(items), errand,
-                   [&arrivals, token](size_t i, const Arrival& got) { arrivals[i] = got; });
+    fetcher_.Fetch(database, std::move(items), fetch_context,
+                   [&arrivals, token](size_t i, const FetchResult& got) { arrivals[i] = got; });
   });
   return arrivals;
 }
@@ -64,17 +66,17 @@ void ValueCache::Synchronize() {
   AwaitToken([this](const std::shared_ptr<void>& token) { pool_.Probe(token); });
 }
 
-absl::Status ValueCache::Work(Effort effort) {
+absl::Status ValueCache::Work(MaintenanceMode mode) {
   fetcher_.StoreArrived();
   // An outage or a full cache is no fault of the caller's; Stats reports it.
-  pinning_.Run(effort).IgnoreError();
+  pinning_.Run(mode).IgnoreError();
   return absl::OkStatus();
 }
 
 void ValueCache::Report(NodeStats& stats) {
   pool_.Report(stats);
   fetcher_.Report(stats);
-  const absl::StatusOr<std::shared_ptr<Database>> database = core_.database();
+  const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
   const bool complete = database.ok() && pinned_complete_in_ == PinnedState(**database);
   stats.pinned_incomplete = complete || evictor_.options().pinned_prefixes.empty() ? 0 : 1;
 }
@@ -95,7 +97,7 @@ bool ValueCache::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes
 
 void ValueCache::Store(std::span<const Fetcher::Fetched> fetched) {
   const absl::Status status =
-      core_.BetweenCommits([&](Database& database) { return StoreIn(database, fetched); });
+      core_.db().BetweenCommits([&](Database& database) { return StoreIn(database, fetched); });
   if (!status.ok()) ++failed_stores_;  // The readers have their values; later ones fetch again.
 }
 
@@ -123,9 +125,9 @@ uint64_t ValueCache::PinnedState(const Database& database) const {
 
 absl::Status ValueCache::FetchPinned() {
   if (!core_.ready()) return absl::OkStatus();
-  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.database());
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   uint64_t state = 0;  // Not during a commit, whose losses are counted before they can be seen.
-  QS_RETURN_IF_ERROR(core_.BetweenCommits([&](const Database& /*current*/) {
+  QS_RETURN_IF_ERROR(core_.db().BetweenCommits([&](const Database& /*current*/) {
     state = PinnedState(*database);
     return absl::OkStatus();
   }));
@@ -145,7 +147,7 @@ absl::Status ValueCache::FetchPinned() {
 absl::StatusOr<uint64_t> ValueCache::FetchPrefix(const Database& database,
                                                  const std::string& prefix) {
   constexpr uint64_t kPageBytes = uint64_t{1} << 20;
-  std::vector<Wanted> page;
+  std::vector<ValueRef> page;
   uint64_t page_bytes = 0;
   uint64_t without_room = 0;
   Engine::Iterator it =
@@ -170,11 +172,11 @@ absl::StatusOr<uint64_t> ValueCache::FetchPrefix(const Database& database,
   return without_room;
 }
 
-absl::Status ValueCache::FetchAndStore(const Database& database, std::vector<Wanted> wanted) {
-  const std::vector<Arrival> arrivals =
+absl::Status ValueCache::FetchAndStore(const Database& database, std::vector<ValueRef> wanted) {
+  const std::vector<FetchResult> arrivals =
       FetchNow(database, ItemsOf(database, std::move(wanted)), {});
   fetcher_.StoreArrived();
-  for (const Arrival& arrival : arrivals) QS_RETURN_IF_ERROR(arrival.status);
+  for (const FetchResult& fetched_value : arrivals) QS_RETURN_IF_ERROR(fetched_value.status);
   return absl::OkStatus();
 }
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "lib/node/chore.h"
-#include "lib/node/core.h"
+#include "lib/db/core.h"
+#include "lib/db/maintenance_task.h"
 #include "lib/proxy/evictor.h"
 #include "lib/proxy/fetcher.h"
 #include "lib/proxy/replica_pool.h"
@@ -19,20 +19,21 @@ class ValueCache final : public Component, public ValueSource {
              std::unique_ptr<PeerSet> relays, FetchOptions options);
 
   void Start() override;
-  absl::Status Work(Effort effort) override;
+  absl::Status Work(MaintenanceMode mode) override;
   void Report(NodeStats& stats) override;
   void Stop() override;
 
-  void Fetch(const Database& database, std::vector<Wanted> wanted, const Errand& errand,
-             OnArrival arrived) override;
+  void Fetch(const Database& database, std::vector<ValueRef> wanted,
+             const FetchContext& fetch_context, FetchCallback arrived) override;
   void Prefetch(uint64_t hash) const override { tracker_.Prefetch(hash); }
   void NoteRead(uint64_t hash) override { tracker_.NoteRead(hash); }
+  Index newest_fetchable_index() const override { return pool_.newest_index(); }
   bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) override;
 
   ReplicaPool& pool() { return pool_; }
   // Blocks until each value has arrived, was found to be held, or has failed.
-  std::vector<Arrival> FetchNow(const Database& database, std::vector<FetchItem> items,
-                                const Errand& errand);
+  std::vector<FetchResult> FetchNow(const Database& database, std::vector<FetchItem> items,
+                                    const FetchContext& fetch_context);
   // How much may be prefetched now without pushing out values that were read.
   uint64_t RoomForPrefetch(const Database& database) const {
     return evictor_.SpareBytes(database.value_bytes());
@@ -49,17 +50,17 @@ class ValueCache final : public Component, public ValueSource {
   absl::Status FetchPinned();
   // Returns how many values there was no room for.
   absl::StatusOr<uint64_t> FetchPrefix(const Database& database, const std::string& prefix);
-  absl::Status FetchAndStore(const Database& database, std::vector<Wanted> wanted);
+  absl::Status FetchAndStore(const Database& database, std::vector<ValueRef> wanted);
 
   Core& core_;
   Evictor& evictor_;
-  Tracker& tracker_;
+  RecencyTracker& tracker_;
   ReplicaPool pool_;
   Fetcher fetcher_;
   std::atomic<uint64_t> failed_stores_ = 0;
   std::atomic<uint64_t> pinned_complete_in_ = 0;  // A PinnedState.
 
-  Chore pinning_;
+  MaintenanceTask pinning_;
 };
 
 }  // namespace qs::internal

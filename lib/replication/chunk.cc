@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/compression.h"
+#include "lib/util/compression.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {

@@ -6,10 +6,12 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "lib/base/status.h"
+#include "lib/db/succession.h"
 #include "lib/replication/age_field.h"
-#include "lib/replication/intake.h"
+#include "lib/replication/frame_applier.h"
 #include "lib/replication/last_parent.h"
+#include "lib/util/runtime.h"
+#include "lib/util/status.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -24,7 +26,7 @@ constexpr absl::Duration kBoundedFor = absl::Seconds(3);
 
 // Between half and all of it, so that the children of a failed parent do not return together.
 absl::Duration Jitter(absl::Duration pause) {
-  return pause / 2 + pause * static_cast<int64_t>(RandomId() % 1000) / 2000;
+  return pause / 2 + pause * static_cast<int64_t>(Runtime::System().RandomId() % 1000) / 2000;
 }
 
 }  // namespace
@@ -36,11 +38,12 @@ Follower::Follower(Core& core, std::unique_ptr<PeerSet> upstreams, FollowOptions
       options_(options),
       window_(window),
       choice_(core.id(), /*replica=*/!window, options),
-      scout_(core, *upstreams_),
-      survey_(absl::Seconds(1), [this] { Survey(); }) {}
+      prober_(core, *upstreams_),
+      survey_(core.runtime(), absl::Seconds(1), [this] { Survey(); }) {}
 
 void Follower::Start() {
-  if (!upstreams_->configured()) return core_.SetAttachment({.error = "it has no upstreams"});
+  if (!upstreams_->configured())
+    return core_.topology().set_upstream({.error = "it has no upstreams"});
   upstreams_->Start(core_, [this] { RetryNow(); });
   retry_now_ = false;
   thread_ = std::thread([this] {
@@ -53,13 +56,13 @@ absl::Status Follower::Promote(uint64_t min_generation) {
   absl::Status status;
   {
     MutexLock lock(frame_mu_);
-    status = core_.Promote(min_generation);
+    status = PromoteCore(core_, min_generation);
   }
   if (core_.role() != Role::kRoot) return status;
   RetryNow();
   Stop();
   parent_index_ = 0;
-  core_.SetAttachment({});
+  core_.topology().set_upstream({});
   return status;
 }
 
@@ -68,12 +71,12 @@ void Follower::Stop() {
   survey_.Stop();
   upstreams_->Close();
   if (thread_.joinable()) thread_.join();
-  scout_.Stop();
+  prober_.Stop();
 }
 
 void Follower::RetryNow() {
   retry_now_ = true;
-  core_.Wake();
+  waiter_.Wake();
 }
 
 uint64_t Follower::Lag() const {
@@ -89,7 +92,7 @@ void Follower::Report(NodeStats& stats) {
 void Follower::Describe(TreeNode& self) const {
   self.lag_entries = Lag();
   MutexLock lock(mu_);
-  if (parent_ != nullptr) self.round_trip = scout_.Recall(parent_).sighting.round_trip;
+  if (parent_ != nullptr) self.round_trip = prober_.Recall(parent_).probe.round_trip;
 }
 
 void Follower::Run() {
@@ -110,7 +113,7 @@ void Follower::Run() {
         SetParent(nullptr, false);
         continue;
       }
-      if (absl::IsOutOfRange(status) || (!position.damaged && !core_.damage().ok())) {
+      if (absl::IsOutOfRange(status) || (!position.damaged && !core_.db().damage().ok())) {
         core_.Log(LogLevel::kWarning, Message(Annotate(status, "resyncing from " + address)));
         start = Deadline::Now();
         status = Follow(*attempt, /*snapshot=*/true);
@@ -120,8 +123,8 @@ void Follower::Run() {
       if (status.ok()) continue;  // It is moving to a better parent.
       NoteFailure(address, status);
       if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status)) {
-        scout_.Shun(attempt->upstream);
-        scout_.ProbeOne(attempt->upstream);  // It may be a root that has yet to be deposed.
+        prober_.Penalize(attempt->upstream);
+        prober_.ProbeOne(attempt->upstream);  // It may be a root that has yet to be deposed.
       }
 
       if (attempt->advanced || start.elapsed() > kLongestPause) pause = kShortestPause;
@@ -133,7 +136,7 @@ void Follower::Run() {
     } else {
       pause = std::min(2 * pause, kLongestPause);
     }
-    core_.Await([this] { return retry_now_.load(); }, Deadline::After(wait));
+    waiter_.Await([this] { return retry_now_.load(); }, Deadline::After(wait));
     if (!attempt) retry_now_ = false;  // Otherwise it also ends the pause between two rounds.
   }
 }
@@ -151,10 +154,10 @@ std::optional<Follower::Attempt> Follower::Choose() {
   const bool choosy = std::ranges::any_of(
       *upstreams_->peers(), [](const auto& peer) { return peer->listing.discovered; });
   for (int round = 0; choosy && tried_.size() <= 1 && round < 2; ++round) {
-    scout_.Probe(nullptr, /*widely=*/true);
-    scout_.AwaitAnswers(Deadline::After(kProbeWait));
+    prober_.Probe(nullptr, /*widely=*/true);
+    prober_.AwaitAnswers(Deadline::After(kProbeWait));
   }
-  const std::vector<Candidate> candidates = scout_.candidates();
+  const std::vector<Candidate> candidates = prober_.candidates();
   for (const auto& [peer, seen] : choice_.Order(candidates)) {
     if (!tried_.insert(peer->address()).second) continue;
     const bool may_bound = peer->listing.discovered && !window_ && candidates.size() > 1;
@@ -181,7 +184,7 @@ bool Follower::WorthAskingOthers(const Peer& upstream) {
   }
   // They may have been tried earlier in this round, at a time when they could not be reached.
   tried_ = lacking_log_;
-  return std::ranges::any_of(choice_.Order(scout_.candidates()), [this](const Candidate& other) {
+  return std::ranges::any_of(choice_.Order(prober_.candidates()), [this](const Candidate& other) {
     return !tried_.contains(other.peer->address());
   });
 }
@@ -199,8 +202,9 @@ void Follower::NoteFailure(const std::string& address, const absl::Status& statu
   std::erase(reasons, "");
   if (reasons.empty()) reasons.emplace_back("no upstream can be its parent");
   reasons.resize(std::min(reasons.size(), kMostReported));
-  const absl::StatusCode code = status.ok() ? core_.attachment().code : status.code();
-  core_.SetAttachment({.error = absl::StrJoin(reasons, "; "), .ancestors = loop_, .code = code});
+  const absl::StatusCode code = status.ok() ? core_.topology().upstream().code : status.code();
+  core_.topology().set_upstream(
+      {.error = absl::StrJoin(reasons, "; "), .ancestors = loop_, .code = code});
 }
 
 void Follower::SetParent(const std::shared_ptr<Peer>& parent, bool overflowing) {
@@ -220,28 +224,28 @@ void Follower::Survey() {
     overflowing = overflowing_;
   }
   if (parent == nullptr) return;
-  const std::vector<Candidate> candidates = scout_.candidates();
+  const std::vector<Candidate> candidates = prober_.candidates();
 
   const bool delisted = std::ranges::count(candidates, parent, &Candidate::peer) == 0;
   const std::optional<Candidate> better =
-      choice_.Better(scout_.Recall(parent), overflowing, candidates);
+      choice_.Better(prober_.Recall(parent), overflowing, candidates);
   const std::optional<Candidate> later = choice_.Later(core_.position().generation, candidates);
   ReportClashes(candidates);
   // Other sites matter little to a node that is served in its own.
-  scout_.Probe(parent, parent->listing.endpoint.remote || delisted ||
-                           core_.age() > options_.stale_after || ++surveys_ % 16 == 0);
+  prober_.Probe(parent, parent->listing.endpoint.remote || delisted ||
+                            core_.freshness().age() > options_.stale_after || ++surveys_ % 16 == 0);
 
   MutexLock lock(mu_);
   if (parent_ != parent) return;
   surveys_outdone_ = better ? surveys_outdone_ + 1 : 0;
   // The wait differs between nodes, so that each can see what the others have done.
-  const int patience = delisted || parent->link->IsLastResort() ? 1 : 2 + core_.id() % 3;
-  if (surveys_outdone_ >= patience) move_to_ = better->peer;
+  const int retry = delisted || parent->link->IsLastResort() ? 1 : 2 + core_.id() % 3;
+  if (surveys_outdone_ >= retry) move_to_ = better->peer;
   if (later && later->peer != parent) move_to_ = later->peer;
 }
 
 void Follower::ReportClashes(const std::vector<Candidate>& candidates) {
-  const auto database = core_.database();
+  const auto database = core_.db().Current();
   if (!database.ok()) return;
   const std::shared_ptr<const Lineage> ours = (*database)->lineage();
   for (const auto& [peer, seen] : candidates) {
@@ -259,7 +263,7 @@ absl::Status Follower::CheckUseful(const Peer& parent, const v1::Frame& frame,
   // A stale parent is still worth what it has, and is better than none.
   if (!stale || !caught_up) return absl::OkStatus();
   // Listed upstreams are simply tried. Of discovered ones there may be many, so probes must tell.
-  const std::vector<Candidate> others = scout_.candidates();
+  const std::vector<Candidate> others = prober_.candidates();
   if (std::ranges::none_of(others, [&](const Candidate& other) {
         return other.peer.get() != &parent &&
                (!other.peer->listing.discovered || choice_.IsFit(other));
@@ -281,7 +285,7 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
     request.set_window_bytes(window_->bytes);
   }
   upstream.link->Connect(Deadline::After(options_.silence_timeout));
-  Intake intake(core_, snapshot);
+  FrameApplier applier(core_, snapshot);
   const std::unique_ptr<FrameStream> stream = upstream.link->Follow(request);
 
   std::vector<uint64_t> ancestors;
@@ -306,14 +310,14 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
     {
       MutexLock lock(frame_mu_);
       if (Finished()) return ClosedError();
-      QS_RETURN_IF_ERROR(intake.Accept(frame, scout_.ClockOf(attempt.upstream)));
+      QS_RETURN_IF_ERROR(applier.Accept(frame, prober_.ClockOf(attempt.upstream)));
     }
-    if (!window_ && !upstream.link->IsLastResort() && !intake.copying() &&
+    if (!window_ && !upstream.link->IsLastResort() && !applier.copying() &&
         std::exchange(remembered_parent_, upstream.address()) != upstream.address()) {
       RememberParent(core_, upstream.listing.endpoint);
     }
 
-    if (const absl::Status damage = core_.damage(); !damage.ok() && !intake.copying()) {
+    if (const absl::Status damage = core_.db().damage(); !damage.ok() && !applier.copying()) {
       return absl::OutOfRangeError(damage.message());
     }
 
@@ -326,10 +330,10 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
       core_.Log(LogLevel::kInfo, fmt::format("loaded a snapshot at index {} from {}", core_.index(),
                                              upstream.address()));
     }
-    QS_RETURN_IF_ERROR(CheckUseful(upstream, frame, intake.caught_up()));
+    QS_RETURN_IF_ERROR(CheckUseful(upstream, frame, applier.caught_up()));
 
     // A first frame alone proves little if the next one fails as it did last time.
-    const bool working = !first || intake.caught_up();
+    const bool working = !first || applier.caught_up();
     if (working && !std::ranges::equal(ancestors, frame.path())) {
       if (ancestors.empty()) {
         core_.Log(LogLevel::kInfo, "following " + upstream.address());
@@ -338,11 +342,11 @@ absl::Status Follower::Follow(Attempt& attempt, bool snapshot) {
         survey_.Request();
       }
       ancestors.assign(frame.path().begin(), frame.path().end());
-      core_.SetAttachment({upstream.address(), "", ancestors});
+      core_.topology().set_upstream({upstream.address(), "", ancestors});
     }
-    if (frame.body_case() == v1::Frame::BODY_NOT_SET) core_.Pulse();
+    if (frame.body_case() == v1::Frame::BODY_NOT_SET) core_.notifier().RequestHeartbeat();
     // A parent that has served well does not count against the next choice.
-    if (intake.caught_up() && !first && tried_.size() > 1) tried_ = {upstream.address()};
+    if (applier.caught_up() && !first && tried_.size() > 1) tried_ = {upstream.address()};
 
     MutexLock lock(mu_);
     if (move_to_ != nullptr && !attempt.copying) return absl::OkStatus();

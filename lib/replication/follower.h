@@ -10,11 +10,11 @@
 #include <thread>
 #include <vector>
 
-#include "lib/base/executor.h"
-#include "lib/node/core.h"
+#include "lib/db/core.h"
 #include "lib/replication/parent_choice.h"
+#include "lib/replication/peer_prober.h"
 #include "lib/replication/peer_set.h"
-#include "lib/replication/scout.h"
+#include "lib/util/tasks.h"
 
 namespace qs::internal {
 
@@ -31,12 +31,12 @@ class Follower final : public Component {
 
   void Start() override;
   void Report(NodeStats& stats) override;
-  void Describe(TreeNode& self) const override;
   void Stop() override;
 
+  void Describe(TreeNode& self) const;
   // Ends the pause between two attempts.
   void RetryNow();
-  // Runs Core::Promote between two frames and, once the node is a root, follows no more.
+  // Runs PromoteCore between two frames and, once the node is a root, follows no more.
   absl::Status Promote(uint64_t min_generation);
 
  private:
@@ -72,7 +72,8 @@ class Follower final : public Component {
   const FollowOptions options_;
   const std::optional<Window> window_;
   const ParentChoice choice_;
-  Scout scout_;
+  PeerProber prober_;
+  Waiter waiter_{core_.notifier()};
 
   std::atomic<bool> retry_now_ = false;
   std::atomic<Index> parent_index_ = 0;
@@ -99,7 +100,7 @@ class Follower final : public Component {
 
   uint64_t surveys_ = 0;        // Used only by the survey.
   std::set<uint64_t> clashes_;  // Likewise.
-  Job survey_;
+  PeriodicTask survey_;
   std::thread thread_;
 };
 

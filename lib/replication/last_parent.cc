@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "lib/base/coding.h"
+#include "lib/util/coding.h"
 
 namespace qs::internal {
 namespace {
@@ -13,7 +13,7 @@ std::string HintPath(const Directory& directory) { return directory.path() + "/p
 }  // namespace
 
 void RememberParent(const Core& core, const Endpoint& parent) {
-  const auto database = core.database();
+  const auto database = core.db().Current();
   if (!database.ok()) return;
   const Directory& directory = (*database)->directory();
   std::string contents;

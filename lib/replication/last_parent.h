@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "lib/db/core.h"
 #include "lib/discovery/address_book.h"
-#include "lib/node/core.h"
 
 namespace qs::internal {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "lib/base/clock.h"
+#include "lib/util/deadline.h"
 
 namespace qs::v1 {
 class FetchReply;

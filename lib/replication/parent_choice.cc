@@ -4,28 +4,27 @@
 #include <set>
 #include <utility>
 
-#include "lib/base/hash.h"
+#include "lib/util/hash.h"
 
 namespace qs::internal {
 
 bool ParentChoice::IsDescendant(const Candidate& candidate) const {
-  return std::ranges::count(candidate.sighting.path, self_) > 0;
+  return std::ranges::count(candidate.probe.path, self_) > 0;
 }
 
 bool ParentChoice::IsFit(const Candidate& candidate) const {
-  const Sighting& seen = candidate.sighting;
+  const ProbeResult& seen = candidate.probe;
   const bool full = replica_ && candidate.peer->listing.discovered &&
                     std::cmp_greater_equal(seen.replica_children, options_.max_children);
   return seen.status.ok() && seen.age <= options_.stale_after && !full &&
-         seen.shunned_until.passed() && !IsDescendant(candidate);
+         seen.penalized_until.passed() && !IsDescendant(candidate);
 }
 
 // Each hop from the root costs a sync, and a little chance spreads children over equal parents.
 absl::Duration ParentChoice::Cost(const Candidate& candidate) const {
-  const auto hops = static_cast<int64_t>(candidate.sighting.path.size());
+  const auto hops = static_cast<int64_t>(candidate.probe.path.size());
   const auto chance = static_cast<int64_t>(Hash(candidate.peer->address(), self_) % 1000);
-  return candidate.sighting.round_trip + hops * absl::Microseconds(500) +
-         absl::Microseconds(chance);
+  return candidate.probe.round_trip + hops * absl::Microseconds(500) + absl::Microseconds(chance);
 }
 
 std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) const {
@@ -39,12 +38,12 @@ std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) co
     }
   }
   std::erase_if(candidates, [this](const Candidate& c) {
-    return c.peer->listing.discovered && (!c.sighting.status.ok() || IsDescendant(c));
+    return c.peer->listing.discovered && (!c.probe.status.ok() || IsDescendant(c));
   });
   std::ranges::sort(candidates, {}, [&](const Candidate& c) {
     const Listing& listing = c.peer->listing;
-    const bool orphaned = !c.sighting.path.empty() && orphans.contains(c.sighting.path.front());
-    const bool replaced = c.sighting.generation != 0 && c.sighting.generation < latest;
+    const bool orphaned = !c.probe.path.empty() && orphans.contains(c.probe.path.front());
+    const bool replaced = c.probe.generation != 0 && c.probe.generation < latest;
     return std::tuple(c.peer->link->IsLastResort(), replaced, listing.discovered && !IsFit(c),
                       listing.discovered && orphaned, listing.order, listing.endpoint.remote,
                       Cost(c));
@@ -55,8 +54,8 @@ std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) co
 std::optional<Candidate> ParentChoice::Later(uint64_t generation,
                                              const std::vector<Candidate>& candidates) const {
   for (const Candidate& other : Order(candidates)) {
-    const Sighting& seen = other.sighting;
-    if (seen.status.ok() && seen.generation > generation && seen.shunned_until.passed() &&
+    const ProbeResult& seen = other.probe;
+    if (seen.status.ok() && seen.generation > generation && seen.penalized_until.passed() &&
         !IsDescendant(other)) {
       return other;
     }
@@ -73,14 +72,13 @@ std::optional<Candidate> ParentChoice::Better(const Candidate& parent, bool over
     if (other.peer == parent.peer || other.peer->link->IsLastResort() || !IsFit(other)) continue;
     if (parent.peer->link->IsLastResort() || overflowing) return other;
     const Listing& theirs = other.peer->listing;
-    if (!delisted &&
-        (!ours.discovered || theirs.order != ours.order || !parent.sighting.status.ok()))
+    if (!delisted && (!ours.discovered || theirs.order != ours.order || !parent.probe.status.ok()))
       continue;
     // Replicas that move at once cannot close a cycle if each moves only under one that comes
     // before it by depth and id.
-    const std::vector<uint64_t>& path = other.sighting.path;
+    const std::vector<uint64_t>& path = other.probe.path;
     if (replica_ && (path.empty() || std::pair(path.size(), path.back()) >
-                                         std::pair(parent.sighting.path.size() + 1, self_))) {
+                                         std::pair(parent.probe.path.size() + 1, self_))) {
       continue;
     }
     if (delisted || std::pair(theirs.endpoint.remote, Cost(other) * 3 / 2 + absl::Milliseconds(2)) <

@@ -13,7 +13,7 @@
 namespace qs::internal {
 
 // What the last probe of a peer showed.
-struct Sighting {
+struct ProbeResult {
   absl::Status status = absl::UnavailableError("it has not answered yet");
   absl::Duration round_trip = {};
   absl::Duration age = {};
@@ -22,12 +22,12 @@ struct Sighting {
   bool root = false;
   uint64_t generation = 0;
   uint64_t generation_id = 0;
-  Deadline shunned_until = Deadline::Now();  // It answers probes, but could not be followed.
+  Deadline penalized_until = Deadline::Now();  // It answers probes, but could not be followed.
 };
 
 struct Candidate {
   std::shared_ptr<Peer> peer;
-  Sighting sighting;
+  ProbeResult probe;
 };
 
 // Listed addresses are tried in order. Among those that one name stands for, the nearest that can

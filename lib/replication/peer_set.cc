@@ -3,9 +3,9 @@
 #include <map>
 #include <utility>
 
-#include "lib/base/status.h"
+#include "lib/db/core.h"
 #include "lib/discovery/node_hooks.h"
-#include "lib/node/core.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 

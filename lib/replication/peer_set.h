@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "lib/base/mutex.h"
 #include "lib/discovery/address_book.h"
 #include "lib/replication/link.h"
+#include "lib/util/mutex.h"
 
 namespace qs::internal {
 

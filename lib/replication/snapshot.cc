@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
-#include "lib/base/status.h"
 #include "lib/storage/verify.h"
+#include "lib/util/status.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -13,11 +13,12 @@ namespace {
 
 // The last of the marks from `from` on that `alike` accepts. It bisects, since there may be
 // millions. A clock that was set back makes the result inexact, which costs a proxy only misses.
-absl::StatusOr<Mark> LastAlike(const View& view, Mark from,
-                               absl::FunctionRef<bool(const Mark&)> alike) {
+absl::StatusOr<CommitTime> LastAlike(const View& view, CommitTime from,
+                                     absl::FunctionRef<bool(const CommitTime&)> alike) {
   for (Index last = view.head.index; from.index < last;) {
     const Index middle = std::midpoint(from.index, last);
-    QS_ASSIGN_OR_RETURN(const std::optional<Mark> mark, view.database->MarkAfter(middle));
+    QS_ASSIGN_OR_RETURN(const std::optional<CommitTime> mark,
+                        view.database->CommitTimeAfter(middle));
     if (mark && mark->index <= last && alike(*mark)) {
       from = *mark;
     } else {
@@ -32,12 +33,13 @@ absl::StatusOr<Mark> LastAlike(const View& view, Mark from,
 absl::Status DescribeAges(const View& view, absl::Time now, absl::Duration window,
                           v1::SnapshotBegin& begin) {
   constexpr int kMostSpans = 1024;
-  const auto age = [now](const Mark& mark) { return absl::AbsDuration(now - mark.time); };
+  const auto age = [now](const CommitTime& mark) { return absl::AbsDuration(now - mark.time); };
   for (Index after = 0;;) {
-    QS_ASSIGN_OR_RETURN(const std::optional<Mark> first, view.database->MarkAfter(after));
+    QS_ASSIGN_OR_RETURN(const std::optional<CommitTime> first,
+                        view.database->CommitTimeAfter(after));
     if (!first || first->index > view.head.index) return absl::OkStatus();
     const bool too_old = begin.spans().empty() && first->OlderThan(window, now);
-    QS_ASSIGN_OR_RETURN(const Mark last, LastAlike(view, *first, [&](const Mark& mark) {
+    QS_ASSIGN_OR_RETURN(const CommitTime last, LastAlike(view, *first, [&](const CommitTime& mark) {
                           if (too_old) return mark.OlderThan(window, now);
                           return age(mark) + absl::Milliseconds(10) >= age(*first) * 15 / 16 ||
                                  begin.spans_size() == kMostSpans;
@@ -117,26 +119,26 @@ SnapshotLoader::SnapshotLoader(Core& core, std::shared_ptr<Database> old,
 
 absl::StatusOr<std::unique_ptr<SnapshotLoader>> SnapshotLoader::Start(
     Core& core, const Lineage& lineage, const v1::SnapshotBegin& begin) {
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> old, core.database());
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> old, core.db().Current());
   const Head ours = old->head();
-  QS_RETURN_IF_ERROR(core.CheckNotBehind(lineage, begin.index()));
+  QS_RETURN_IF_ERROR(core.db().CheckNotBehind(lineage, begin.index()));
   if (old->lineage()->generation() == lineage.generation() && begin.index() == ours.index &&
       begin.hash() != ours.hash) {
     return absl::FailedPreconditionError(
         fmt::format("forked history: the upstream has another hash at index {}", ours.index));
   }
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.NewDatabase());
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.db().NewDatabase());
   QS_RETURN_IF_ERROR(database->SetLineage(lineage));
 
   std::unique_ptr<SnapshotLoader> loader(new SnapshotLoader(core, std::move(old), database));
-  QS_ASSIGN_OR_RETURN(loader->filter_, core.filter().Allocate(begin.keys()));
+  QS_ASSIGN_OR_RETURN(loader->filter_, core.cache().NewFilter(begin.keys()));
   loader->head_ = {begin.index(), begin.hash(), begin.keys(), 0, ours.ready};
-  loader->bounds_ = {database->proxy() ? WindowStart(begin) : begin.index(), begin.index()};
-  const absl::Time now = core.clock().Wall();
+  loader->watermarks_ = {database->proxy() ? WindowStart(begin) : begin.index(), begin.index()};
+  const absl::Time now = core.runtime().Wall();
   for (const v1::SnapshotBegin::Span& span : begin.spans()) {
     if (span.index() > begin.index()) return absl::DataLossError("damaged snapshot header");
-    const Mark mark{span.index(), span.after(), now - absl::Microseconds(span.age_micros())};
-    loader->marks_.Put(Column::kMeta, Mark::Key(mark.index), mark.Encode());
+    const CommitTime mark{span.index(), span.after(), now - absl::Microseconds(span.age_micros())};
+    loader->marks_.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
   }
   return loader;
 }
@@ -195,8 +197,8 @@ absl::Status SnapshotLoader::Finish(uint64_t digest) {
   if (values_) QS_RETURN_IF_ERROR(values_->Finish());
   database_->MeasureValues();
   QS_RETURN_IF_ERROR(database_->Write(marks_, head_));
-  QS_RETURN_IF_ERROR(database_->RaiseBounds(bounds_));
-  return core_.Replace(database_, std::move(filter_));
+  QS_RETURN_IF_ERROR(database_->RaiseWatermarks(watermarks_));
+  return core_.db().Replace(database_, std::move(filter_));
 }
 
 }  // namespace qs::internal

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "lib/node/core.h"
+#include "lib/db/core.h"
 #include "lib/storage/log_entry.h"
 
 namespace qs::v1 {
@@ -66,7 +66,7 @@ class SnapshotLoader {
   Engine::WriteSet marks_;
   KeyFilter::Draft filter_;
   Head head_;
-  Bounds bounds_;
+  Watermarks watermarks_;
   std::string last_key_;
   uint64_t keys_ = 0;
   uint64_t digest_ = 0;

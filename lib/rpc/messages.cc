@@ -5,9 +5,9 @@
 #include <span>
 #include <utility>
 
-#include "lib/base/status.h"
 #include "lib/replication/age_field.h"
 #include "lib/replication/tree_message.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {

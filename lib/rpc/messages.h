@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "lib/node/stored.h"
+#include "lib/db/stored.h"
 #include "qs/history.h"
 #include "qs/stats.h"
 #include "qs/v1/data.pb.h"

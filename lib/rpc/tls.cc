@@ -6,9 +6,9 @@
 #include <grpcpp/security/tls_certificate_verifier.h>
 #include <grpcpp/security/tls_credentials_options.h>
 
-#include "lib/base/status.h"
-#include "lib/rpc/client_certificates.h"
-#include "lib/rpc/tls_files.h"
+#include "lib/rpc/server/client_certificates.h"
+#include "lib/rpc/server/tls_files.h"
+#include "lib/util/status.h"
 
 // Newer gRPC deprecates these ways to set a provider, and Debian 12's has no others.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <utility>
 
-#include "lib/base/status.h"
 #include "lib/storage/directory.h"
 #include "lib/storage/engine.h"
 #include "lib/storage/files.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -63,7 +63,7 @@ absl::StatusOr<SyncedState> Directory::Synced(uint64_t number) const {
 }
 
 bool Directory::HoldsWrites(uint64_t number) const {
-  return Synced(number).value_or(SyncedState()).watermark.index > 0 ||
+  return Synced(number).value_or(SyncedState()).reached_position.index > 0 ||
          std::ranges::any_of(NamesIn(DataPath(number)),
                              [](const std::string& name) { return name.ends_with(".sst"); });
 }
@@ -74,9 +74,9 @@ absl::StatusOr<Directory::Newest> Directory::FindNewestData() const {
   for (const uint64_t number : numbers) {
     QS_ASSIGN_OR_RETURN(const SyncedState synced, Synced(number));
     const bool first_or_current = newest.number == 0 || number == marker_.data;
-    if (newest.watermark.Below(synced.watermark) ||
-        (first_or_current && !synced.watermark.Below(newest.watermark))) {
-      newest = {number, synced.watermark};
+    if (newest.reached_position.Below(synced.reached_position) ||
+        (first_or_current && !synced.reached_position.Below(newest.reached_position))) {
+      newest = {number, synced.reached_position};
     }
   }
   return newest;

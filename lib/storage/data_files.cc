@@ -11,9 +11,9 @@
 #include <atomic>
 #include <utility>
 
-#include "lib/base/status.h"
-#include "lib/base/stream_hash.h"
 #include "lib/storage/engine.h"
+#include "lib/util/status.h"
+#include "lib/util/stream_hash.h"
 
 namespace qs::internal {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -47,16 +47,17 @@ std::shared_ptr<const Lineage> Database::lineage() const {
   return lineage_;
 }
 
-Watermark Database::watermark() const {
-  if (stands_in_for_) return stands_in_for_->watermark;
+ReachedPosition Database::reached_position() const {
+  if (stands_in_for_) return stands_in_for_->reached_position;
   MutexLock lock(mu_);
   return {lineage_->database, lineage_->generation(), head_.index, lineage_->EpochAt(head_.index)};
 }
 
 // The write is durable whatever happens here, and the sync record has its bytes already.
-void Database::RecordWatermark() {
+void Database::RecordReachedPosition() {
   SyncRecord* const record = engine_->sync_record();
-  if (record != nullptr) engine_->health().StopWrites(record->SetWatermark(watermark()));
+  if (record != nullptr)
+    engine_->health().StopWrites(record->SetReachedPosition(reached_position()));
 }
 
 absl::Status Database::Write(Engine::WriteSet& writes, const Head& head) {
@@ -67,7 +68,7 @@ absl::Status Database::Write(Engine::WriteSet& writes, const Head& head) {
     MutexLock lock(mu_);
     head_ = head;
   }
-  RecordWatermark();
+  RecordReachedPosition();
   index_.store(head.index, std::memory_order_release);
   return absl::OkStatus();
 }
@@ -96,17 +97,17 @@ absl::Status Database::SetLineage(Lineage lineage) {
     MutexLock lock(mu_);
     lineage_ = std::make_shared<Lineage>(std::move(lineage));
   }
-  RecordWatermark();
+  RecordReachedPosition();
   return absl::OkStatus();
 }
 
-absl::Status Database::RaiseBounds(const Bounds& least) {
-  MutexLock lock(bounds_mu_);
-  const Bounds bounds = least.AtLeast(this->bounds());
-  if (bounds == this->bounds()) return absl::OkStatus();
-  QS_RETURN_IF_ERROR(PutMeta(Bounds::kKey, bounds.Encode()));
-  horizon_ = bounds.horizon;
-  log_trimmed_ = bounds.log_trimmed;
+absl::Status Database::RaiseWatermarks(const Watermarks& least) {
+  MutexLock lock(watermarks_mu_);
+  const Watermarks watermarks = least.AtLeast(this->watermarks());
+  if (watermarks == this->watermarks()) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(PutMeta(Watermarks::kKey, watermarks.Encode()));
+  horizon_ = watermarks.horizon;
+  log_trimmed_ = watermarks.log_trimmed;
   return absl::OkStatus();
 }
 
@@ -216,14 +217,14 @@ absl::Status Database::ReadLog(
   }
 }
 
-absl::StatusOr<Index> Database::WalkMarks(Index after,
-                                          absl::FunctionRef<bool(const Mark&)> pass) const {
+absl::StatusOr<Index> Database::WalkCommitTimes(
+    Index after, absl::FunctionRef<bool(const CommitTime&)> pass) const {
   const Index last = index();
   if (after >= last) return after;
   Engine::Iterator it = engine_->NewIterator(Column::kMeta, nullptr, /*bulk=*/false);
-  for (it.Seek(Mark::Key(after + 1)); it.valid() && it.key().starts_with(Mark::kPrefix);
+  for (it.Seek(CommitTime::Key(after + 1)); it.valid() && it.key().starts_with(CommitTime::kPrefix);
        it.Next()) {
-    QS_ASSIGN_OR_RETURN(const Mark mark, Mark::Decode(it.key(), it.value()));
+    QS_ASSIGN_OR_RETURN(const CommitTime mark, CommitTime::Decode(it.key(), it.value()));
     if (mark.index > last || !pass(mark)) break;
     after = mark.index;
   }
@@ -231,9 +232,9 @@ absl::StatusOr<Index> Database::WalkMarks(Index after,
   return after;
 }
 
-absl::StatusOr<std::optional<Mark>> Database::MarkAfter(Index after) const {
-  std::optional<Mark> first;
-  QS_RETURN_IF_ERROR(WalkMarks(after, [&](const Mark& mark) {
+absl::StatusOr<std::optional<CommitTime>> Database::CommitTimeAfter(Index after) const {
+  std::optional<CommitTime> first;
+  QS_RETURN_IF_ERROR(WalkCommitTimes(after, [&](const CommitTime& mark) {
                        first = mark;
                        return false;
                      }).status());
@@ -270,7 +271,7 @@ bool Database::ShouldDrop(Column column, std::string_view key, std::string_view 
     case Column::kLog:
       return TrailingIndex(key) <= log_trimmed_;
     case Column::kMeta:
-      return key.starts_with(Mark::kPrefix) &&
+      return key.starts_with(CommitTime::kPrefix) &&
              TrailingIndex(key) <= std::min(horizon_.load(), log_trimmed_.load());
     case Column::kValues: {
       MutexLock lock(evictor_mu_);

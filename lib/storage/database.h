@@ -12,12 +12,12 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "lib/base/mutex.h"
 #include "lib/storage/directory.h"
 #include "lib/storage/engine.h"
 #include "lib/storage/lineage.h"
 #include "lib/storage/meta.h"
 #include "lib/storage/record.h"
+#include "lib/util/mutex.h"
 
 namespace qs::internal {
 
@@ -93,8 +93,8 @@ class Database {
   Head head() const;
   std::shared_ptr<const Lineage> lineage() const;
   // How far this node has come, counting data that it has lost.
-  Watermark watermark() const;
-  Bounds bounds() const { return {horizon_.load(), log_trimmed_.load()}; }
+  ReachedPosition reached_position() const;
+  Watermarks watermarks() const { return {horizon_.load(), log_trimmed_.load()}; }
 
   // Commits `writes` with the new head, durably.
   absl::Status Write(Engine::WriteSet& writes, const Head& head);
@@ -102,7 +102,7 @@ class Database {
   absl::Status WriteUnsynced(const Engine::WriteSet& writes);
   absl::Status SetLineage(Lineage lineage);
   // Neither bound ever falls. Safe from any thread.
-  absl::Status RaiseBounds(const Bounds& least);
+  absl::Status RaiseWatermarks(const Watermarks& least);
 
   // The key's record, current or in `view`. On a proxy it has the value if that is held.
   StoredResult Find(std::string_view key, const View* view = nullptr) const;
@@ -125,9 +125,10 @@ class Database {
   // DataLoss unless an iterator over the log stands at entry `index`.
   absl::Status CheckLogEntry(const Engine::Iterator& it, Index index) const;
   // Walks the marks beyond `after` while `pass` accepts them, and returns the index reached.
-  absl::StatusOr<Index> WalkMarks(Index after, absl::FunctionRef<bool(const Mark&)> pass) const;
+  absl::StatusOr<Index> WalkCommitTimes(Index after,
+                                        absl::FunctionRef<bool(const CommitTime&)> pass) const;
   // The first mark beyond `after`.
-  absl::StatusOr<std::optional<Mark>> MarkAfter(Index after) const;
+  absl::StatusOr<std::optional<CommitTime>> CommitTimeAfter(Index after) const;
 
   template <typename T>
   absl::StatusOr<std::optional<T>> ReadMeta(std::string_view key,
@@ -174,7 +175,7 @@ class Database {
   absl::Status LoadWithoutDamage(const SyncedState& synced, const EngineOptions& options,
                                  const Database* old);
   absl::Status MakeRoomToReopen();
-  void RecordWatermark();
+  void RecordReachedPosition();
   void CountUnflushed(const Engine::WriteSet& writes);
   absl::Status PutMeta(std::string_view key, std::string_view value);
   bool ShouldDrop(Column column, std::string_view key, std::string_view value);
@@ -194,7 +195,7 @@ class Database {
   Head head_ ABSL_GUARDED_BY(mu_);
   std::shared_ptr<const Lineage> lineage_ ABSL_GUARDED_BY(mu_) = std::make_shared<Lineage>();
 
-  Mutex bounds_mu_;
+  Mutex watermarks_mu_;
   std::atomic<uint64_t> replaced_bytes_ = 0;
   Mutex flush_mu_;
   std::atomic<uint64_t> unflushed_bytes_ = 0;

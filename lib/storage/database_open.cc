@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "lib/base/status.h"
 #include "lib/storage/database.h"
 #include "lib/storage/verify.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -60,22 +60,24 @@ absl::Status Database::Load(OpenMode mode, const SyncedState& synced,
   QS_ASSIGN_OR_RETURN(const std::optional<Head> head, ReadMeta<Head>(Head::kKey));
   if (!head) return absl::DataLossError("the database has lost its head record");
   QS_ASSIGN_OR_RETURN(const std::optional<Lineage> lineage, ReadMeta<Lineage>(kLineageKey));
-  QS_ASSIGN_OR_RETURN(const std::optional<Bounds> bounds, ReadMeta<Bounds>(Bounds::kKey));
+  QS_ASSIGN_OR_RETURN(const std::optional<Watermarks> watermarks,
+                      ReadMeta<Watermarks>(Watermarks::kKey));
   index_ = head->index;
-  horizon_ = bounds.value_or(Bounds()).horizon;
-  log_trimmed_ = bounds.value_or(Bounds()).log_trimmed;
+  horizon_ = watermarks.value_or(Watermarks()).horizon;
+  log_trimmed_ = watermarks.value_or(Watermarks()).log_trimmed;
   MeasureValues();
   {
     MutexLock lock(mu_);
     head_ = *head;
     lineage_ = std::make_shared<Lineage>(lineage.value_or(Lineage()));
   }
-  if (watermark().Below(synced.watermark)) {
+  if (reached_position().Below(synced.reached_position)) {
     return absl::DataLossError(fmt::format(
         "the data has gone back to index {} of generation {}, from index {} of generation {}",
-        head->index, watermark().generation, synced.watermark.index, synced.watermark.generation));
+        head->index, reached_position().generation, synced.reached_position.index,
+        synced.reached_position.generation));
   }
-  RecordWatermark();
+  RecordReachedPosition();
   return absl::OkStatus();
 }
 
@@ -217,9 +219,9 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
                       read(Head::kKey, old ? std::optional(old->head()) : std::nullopt));
   QS_ASSIGN_OR_RETURN(const Lineage lineage,
                       read(kLineageKey, old ? std::optional(*old->lineage()) : std::nullopt));
-  QS_ASSIGN_OR_RETURN(Bounds bounds,
-                      read(Bounds::kKey, std::optional(Bounds{head.index, head.index})));
-  if (old != nullptr) bounds = bounds.AtLeast(old->bounds());
+  QS_ASSIGN_OR_RETURN(Watermarks watermarks,
+                      read(Watermarks::kKey, std::optional(Watermarks{head.index, head.index})));
+  if (old != nullptr) watermarks = watermarks.AtLeast(old->watermarks());
 
   std::vector<std::string> log_tail;
   bool marks_lost = false;
@@ -233,10 +235,10 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
       continue;
     }
     if (column == Column::kLog) {
-      log_tail = ReadLogTail(*engine_, head.index, bounds.log_trimmed);
-      bounds.log_trimmed = head.index - log_tail.size();
+      log_tail = ReadLogTail(*engine_, head.index, watermarks.log_trimmed);
+      watermarks.log_trimmed = head.index - log_tail.size();
     }
-    if (column == Column::kHistory) bounds.horizon = head.index;
+    if (column == Column::kHistory) watermarks.horizon = head.index;
     marks_lost |= column == Column::kMeta;
     QS_RETURN_IF_ERROR(engine_->Drop(column));
     dropped_.push_back(fmt::format("dropped the {}: {}", Describe(column), Message(damage)));
@@ -245,16 +247,16 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
   Engine::WriteSet writes(*engine_);
   writes.Put(Column::kMeta, Head::kKey, head.Encode());
   writes.Put(Column::kMeta, kLineageKey, lineage.Encode());
-  writes.Put(Column::kMeta, Bounds::kKey, bounds.Encode());
+  writes.Put(Column::kMeta, Watermarks::kKey, watermarks.Encode());
   for (size_t i = 0; i < log_tail.size(); ++i) {
     writes.Put(Column::kLog, LogKey(head.index - i), log_tail[i]);
   }
   if (marks_lost) {
     // All that is retained counts as written now.
-    const Mark mark{
-        head.index, std::min(bounds.horizon, bounds.log_trimmed), absl::Now(),
+    const CommitTime mark{
+        head.index, std::min(watermarks.horizon, watermarks.log_trimmed), absl::Now(),
         head.logged_bytes - std::min(head.logged_bytes, engine_->TableBytes(Column::kLog))};
-    writes.Put(Column::kMeta, Mark::Key(mark.index), mark.Encode());
+    writes.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
   }
   QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/true));
   engine_.reset();

@@ -12,9 +12,9 @@
 #include <filesystem>
 #include <vector>
 
-#include "lib/base/status.h"
 #include "lib/storage/engine.h"
 #include "lib/storage/files.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "lib/base/mutex.h"
 #include "lib/storage/marker.h"
 #include "lib/storage/sync_record.h"
+#include "lib/util/mutex.h"
 
 namespace rocksdb {
 class Env;
@@ -30,7 +30,7 @@ class Directory {
 
   struct Newest {
     uint64_t number = 0;
-    Watermark watermark;
+    ReachedPosition reached_position;
   };
 
   // NotFound if the directory is missing or empty.

@@ -11,11 +11,11 @@
 #include <utility>
 #include <vector>
 
-#include "lib/base/status.h"
-#include "lib/base/thread.h"
 #include "lib/storage/data_files.h"
 #include "lib/storage/tables.h"
 #include "lib/storage/tuning.h"
+#include "lib/util/status.h"
+#include "lib/util/thread.h"
 
 namespace qs::internal {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/coding.h"
 #include "lib/storage/tables.h"
+#include "lib/util/coding.h"
 
 namespace qs::internal {
 namespace {

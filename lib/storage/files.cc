@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 

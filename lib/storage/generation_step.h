@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 

@@ -2,7 +2,7 @@
 
 #include <system_error>
 
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 

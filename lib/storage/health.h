@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "lib/base/mutex.h"
 #include "lib/storage/column.h"
+#include "lib/util/mutex.h"
 
 namespace qs::internal {
 

@@ -5,11 +5,11 @@
 #include <memory>
 #include <utility>
 
-#include "lib/base/coding.h"
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
 #include "lib/storage/directory.h"
 #include "lib/storage/engine.h"
+#include "lib/util/coding.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "lib/base/coding.h"
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
 #include "lib/storage/generation_step.h"
+#include "lib/util/coding.h"
+#include "lib/util/hash.h"
+#include "lib/util/runtime.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 
@@ -57,7 +58,7 @@ Lineage Lineage::Branch(Index index, uint64_t generation) const {
   Lineage branch = *this;
   // An epoch that starts at index + 1 is empty, but may be the one that names its generation.
   std::erase_if(branch.epochs, [index](const Epoch& epoch) { return epoch.first > index + 1; });
-  branch.epochs.push_back({RandomId(), index + 1, generation});
+  branch.epochs.push_back({Runtime::System().RandomId(), index + 1, generation});
   return branch;
 }
 
@@ -90,15 +91,15 @@ bool Lineage::Contains(const Cursor& cursor) const {
   return known;
 }
 
-absl::StatusOr<Verdict> Judge(const Standing& follower, const Standing& parent,
-                              bool parent_is_root) {
+absl::StatusOr<SyncAction> CompareHistories(const LogPosition& follower, const LogPosition& parent,
+                                            bool parent_is_root) {
   const Lineage& ours = follower.lineage;
   const Lineage& theirs = parent.lineage;
   const auto refuse = [](const std::string& reason) {
     return absl::FailedPreconditionError(reason + "; keeping the data held here");
   };
   if (theirs.database == 0) return refuse("the upstream names no database");
-  if (ours.database == 0) return Verdict::kResync;
+  if (ours.database == 0) return SyncAction::kResync;
   if (theirs.database != ours.database) {
     return refuse(fmt::format("the upstream {} another database ({:016x}, not {:016x})",
                               parent.index == 0 ? "is empty and belongs to" : "holds",
@@ -115,7 +116,7 @@ absl::StatusOr<Verdict> Judge(const Standing& follower, const Standing& parent,
         CheckGenerationStep(ours.generation(), theirs.generation(), kRoomToRecover);
     if (!step.ok()) return refuse("the upstream's " + Message(step));
     const bool diverged = theirs.EpochAt(follower.index) != ours.EpochAt(follower.index);
-    return diverged ? Verdict::kResync : Verdict::kFollow;
+    return diverged ? SyncAction::kResync : SyncAction::kFollow;
   }
   if (theirs.generation_id() != ours.generation_id()) {
     return refuse(DescribeClash(ours.generation()));
@@ -133,7 +134,7 @@ absl::StatusOr<Verdict> Judge(const Standing& follower, const Standing& parent,
         "was put back; promote it to have it followed",
         parent.index, follower.index));
   }
-  return Verdict::kFollow;
+  return SyncAction::kFollow;
 }
 
 }  // namespace qs::internal

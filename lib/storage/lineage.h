@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "qs/watch.h"
+#include "qs/types.h"
 
 namespace qs::internal {
 
@@ -47,7 +47,7 @@ struct Lineage {
 };
 
 // One node's history and how much of it the node has.
-struct Standing {
+struct LogPosition {
   const Lineage& lineage;
   Index index;
 };
@@ -55,11 +55,11 @@ struct Standing {
 // What to say where two histories have one generation's number, but not its id.
 std::string DescribeClash(uint64_t generation);
 
-enum class Verdict : uint8_t { kFollow, kResync };
+enum class SyncAction : uint8_t { kFollow, kResync };
 
 // How a follower can come to agree with a parent, or FailedPrecondition with the reason why it
 // must not try.
-absl::StatusOr<Verdict> Judge(const Standing& follower, const Standing& parent,
-                              bool parent_is_root);
+absl::StatusOr<SyncAction> CompareHistories(const LogPosition& follower, const LogPosition& parent,
+                                            bool parent_is_root);
 
 }  // namespace qs::internal

@@ -1,8 +1,8 @@
 #include "lib/storage/log_entry.h"
 
-#include "lib/base/coding.h"
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
+#include "lib/util/coding.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {

@@ -8,9 +8,9 @@
 #include <bit>
 #include <charconv>
 
-#include "lib/base/coding.h"
 #include "lib/storage/files.h"
 #include "lib/storage/tables.h"
+#include "lib/util/coding.h"
 
 namespace qs::internal {
 namespace {

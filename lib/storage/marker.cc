@@ -2,8 +2,8 @@
 
 #include <sstream>
 
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "lib/base/block_pool.h"
-#include "lib/base/read_meter.h"
-#include "lib/base/status.h"
+#include "lib/util/block_pool.h"
+#include "lib/util/read_meter.h"
+#include "lib/util/status.h"
 
 #if __has_include(<rocksdb/advanced_cache.h>)  // Where RocksDB 8 moved the class Cache.
 #include <rocksdb/advanced_cache.h>

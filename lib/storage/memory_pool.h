@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "lib/base/mutex.h"
+#include "lib/util/mutex.h"
 
 namespace rocksdb {
 class Cache;

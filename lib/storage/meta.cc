@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "lib/base/coding.h"
+#include "lib/util/coding.h"
 
 namespace qs::internal {
 namespace {
@@ -36,37 +36,37 @@ std::string Head::Encode() const {
   return Varints({index, hash, keys, logged_bytes, ready ? 1U : 0U});
 }
 
-absl::StatusOr<Bounds> Bounds::Decode(std::string_view encoded) {
+absl::StatusOr<Watermarks> Watermarks::Decode(std::string_view encoded) {
   ByteReader in(encoded);
-  return Checked(in, Bounds{in.Varint(), in.Varint()});
+  return Checked(in, Watermarks{in.Varint(), in.Varint()});
 }
 
-std::string Bounds::Encode() const { return Varints({horizon, log_trimmed}); }
+std::string Watermarks::Encode() const { return Varints({horizon, log_trimmed}); }
 
-absl::StatusOr<Freshness> Freshness::Decode(std::string_view encoded) {
+absl::StatusOr<SavedFreshness> SavedFreshness::Decode(std::string_view encoded) {
   ByteReader in(encoded);
-  return Checked(in, Freshness{absl::UnixEpoch() + ReadMicros(in), ReadMicros(in)});
+  return Checked(in, SavedFreshness{absl::UnixEpoch() + ReadMicros(in), ReadMicros(in)});
 }
 
-std::string Freshness::Encode() const {
+std::string SavedFreshness::Encode() const {
   return Varints({Micros(wall - absl::UnixEpoch()), Micros(uptime)});
 }
 
-absl::Duration Freshness::AgeAt(absl::Time wall_now, absl::Duration uptime_now) const {
+absl::Duration SavedFreshness::AgeAt(absl::Time wall_now, absl::Duration uptime_now) const {
   if (uptime_now >= uptime) return std::max(wall_now - wall, uptime_now - uptime);
   // The machine has restarted, so only the wall clock can tell, and it may visibly be wrong.
   return wall_now - wall >= uptime_now ? wall_now - wall : absl::InfiniteDuration();
 }
 
-std::string Mark::Key(Index index) { return kPrefix + LogKey(index); }
+std::string CommitTime::Key(Index index) { return kPrefix + LogKey(index); }
 
-absl::StatusOr<Mark> Mark::Decode(std::string_view key, std::string_view value) {
+absl::StatusOr<CommitTime> CommitTime::Decode(std::string_view key, std::string_view value) {
   ByteReader in(value);
-  return Checked(
-      in, Mark{TrailingIndex(key), in.Varint(), absl::UnixEpoch() + ReadMicros(in), in.Varint()});
+  return Checked(in, CommitTime{TrailingIndex(key), in.Varint(), absl::UnixEpoch() + ReadMicros(in),
+                                in.Varint()});
 }
 
-std::string Mark::Encode() const {
+std::string CommitTime::Encode() const {
   return Varints({after, Micros(time - absl::UnixEpoch()), logged_before});
 }
 

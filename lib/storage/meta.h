@@ -27,30 +27,30 @@ struct Head {
 };
 
 // What has expired. Compactions drop it only once this record is durable.
-struct Bounds {
+struct Watermarks {
   static constexpr std::string_view kKey = "bounds";
 
   // Versions superseded at or before it may be gone. On a proxy, the window starts after it.
   Index horizon = 0;
   Index log_trimmed = 0;  // Log entries up to it may be gone.
 
-  static absl::StatusOr<Bounds> Decode(std::string_view encoded);
+  static absl::StatusOr<Watermarks> Decode(std::string_view encoded);
   std::string Encode() const;
 
-  Bounds AtLeast(const Bounds& other) const {
+  Watermarks AtLeast(const Watermarks& other) const {
     return {std::max(horizon, other.horizon), std::max(log_trimmed, other.log_trimmed)};
   }
-  bool operator==(const Bounds&) const = default;
+  bool operator==(const Watermarks&) const = default;
 };
 
 // The last moment at which a follower is known to have had every write, on both of its clocks.
-struct Freshness {
+struct SavedFreshness {
   static constexpr std::string_view kKey = "fresh";
 
   absl::Time wall;
   absl::Duration uptime;
 
-  static absl::StatusOr<Freshness> Decode(std::string_view encoded);
+  static absl::StatusOr<SavedFreshness> Decode(std::string_view encoded);
   std::string Encode() const;
 
   // Errs on the old side, since the wall clock may have been set and the machine restarted.
@@ -58,7 +58,7 @@ struct Freshness {
 };
 
 // Dates one commit, by this node's own clock. Retention and the window walk these.
-struct Mark {
+struct CommitTime {
   static constexpr char kPrefix = 't';
 
   Index index = 0;  // The commit's last entry.
@@ -67,7 +67,7 @@ struct Mark {
   uint64_t logged_before = 0;  // Head::logged_bytes before the commit.
 
   static std::string Key(Index index);
-  static absl::StatusOr<Mark> Decode(std::string_view key, std::string_view value);
+  static absl::StatusOr<CommitTime> Decode(std::string_view key, std::string_view value);
   std::string Encode() const;
 
   // A mark far in the future, left by a clock that was wrong, must not stop expiry for good.

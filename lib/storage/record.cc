@@ -1,8 +1,8 @@
 #include "lib/storage/record.h"
 
-#include "lib/base/coding.h"
-#include "lib/base/hash.h"
-#include "lib/base/read_meter.h"
+#include "lib/util/coding.h"
+#include "lib/util/hash.h"
+#include "lib/util/read_meter.h"
 
 namespace qs::internal {
 namespace {

@@ -5,11 +5,12 @@
 #include <optional>
 #include <utility>
 
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
 #include "lib/storage/generation_step.h"
 #include "lib/storage/log_entry.h"
 #include "lib/storage/manifest.h"
+#include "lib/util/hash.h"
+#include "lib/util/runtime.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -91,7 +92,7 @@ class Salvager {
     if (damaged.number == 0) {
       return absl::DataLossError(fmt::format("{} has no data left", Quote(directory_->path())));
     }
-    reached_ = damaged.watermark;
+    reached_ = damaged.reached_position;
     scratch_ = directory_->NewDataNumber();
     QS_RETURN_IF_ERROR(directory_->LinkData(damaged.number, scratch_));
     QS_ASSIGN_OR_RETURN(tables_, SurveyTables(directory_->DataPath(scratch_)));
@@ -196,7 +197,8 @@ class Salvager {
       reached_.index = std::max(reached_.index, head->index);
     }
 
-    Index next = FindMeta<Bounds>(engine, Bounds::kKey).value_or(Bounds()).log_trimmed + 1;
+    Index next =
+        FindMeta<Watermarks>(engine, Watermarks::kKey).value_or(Watermarks()).log_trimmed + 1;
     Index unbroken_from = next;
     const auto reach = [&](Index index) {
       if (index > next && !writes_whole) report_.lost_writes.push_back({next, index - 1});
@@ -236,10 +238,13 @@ class Salvager {
     report_.generation = std::max({reached_.generation + 1, min_generation, uint64_t{2}});
 
     // The new epoch starts at the first write, so that every follower has diverged and resyncs.
-    const uint64_t database = reached_.database != 0 ? reached_.database : RandomId();
-    QS_RETURN_IF_ERROR(saved_->SetLineage({database, {{RandomId(), 1, report_.generation}}}));
-    QS_RETURN_IF_ERROR(saved_->RaiseBounds({report_.index, report_.index}));
-    QS_RETURN_IF_ERROR(saved_->Write(*writes_, {report_.index, RandomId(), report_.keys, 0, true}));
+    const uint64_t database =
+        reached_.database != 0 ? reached_.database : Runtime::System().RandomId();
+    QS_RETURN_IF_ERROR(
+        saved_->SetLineage({database, {{Runtime::System().RandomId(), 1, report_.generation}}}));
+    QS_RETURN_IF_ERROR(saved_->RaiseWatermarks({report_.index, report_.index}));
+    QS_RETURN_IF_ERROR(saved_->Write(
+        *writes_, {report_.index, Runtime::System().RandomId(), report_.keys, 0, true}));
     QS_RETURN_IF_ERROR(saved_->Flush());
     return saved_->MakeCurrentAsRoot();
   }
@@ -248,7 +253,7 @@ class Salvager {
   const EngineOptions options_;
   uint64_t scratch_ = 0;  // Shares the damaged files, and gets MANIFESTs of its own.
   std::vector<TableFile> tables_;
-  Watermark reached_;  // The furthest of which there is a trace.
+  ReachedPosition reached_;  // The furthest of which there is a trace.
   std::vector<KeyRange> doubtful_;
   std::shared_ptr<Database> saved_;
   std::optional<Engine::WriteSet> writes_;

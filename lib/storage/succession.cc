@@ -7,10 +7,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
-#include "lib/base/status.h"
 #include "lib/storage/files.h"
 #include "lib/storage/generation_step.h"
 #include "lib/storage/log_entry.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -94,7 +94,7 @@ absl::Status StartGeneration(Database& database, uint64_t min_generation) {
 
 absl::StatusOr<std::string> SetAside(Database& old, const Lineage& next) {
   const Directory& directory = old.directory();
-  const Watermark reached = old.watermark();
+  const ReachedPosition reached = old.reached_position();
   const Index common = old.is_stand_in() ? 0 : old.lineage()->CommonIndex(next, old.index());
   std::error_code error;
   if (old.is_stand_in() ? !fs::exists(directory.DataPath(directory.marker().data), error) && !error

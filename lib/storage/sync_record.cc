@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "lib/base/coding.h"
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
-#include "lib/base/stream_hash.h"
 #include "lib/storage/engine.h"
+#include "lib/util/coding.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
+#include "lib/util/stream_hash.h"
 
 namespace qs::internal {
 namespace {
@@ -21,10 +21,10 @@ constexpr size_t kFileBytes = 4096;
 
 std::string Encode(const SyncedState& state) {
   std::string body;
-  PutFixed(body, state.watermark.database);
-  PutVarint(body, state.watermark.generation);
-  PutVarint(body, state.watermark.index);
-  PutFixed(body, state.watermark.epoch);
+  PutFixed(body, state.reached_position.database);
+  PutVarint(body, state.reached_position.generation);
+  PutVarint(body, state.reached_position.index);
+  PutFixed(body, state.reached_position.epoch);
   for (const auto& [name, prefix] : state.files) {
     PutBytes(body, name);
     PutVarint(body, prefix.bytes);
@@ -156,9 +156,11 @@ absl::Status SyncRecord::Forget(const std::string& name) {
   return status;
 }
 
-absl::Status SyncRecord::SetWatermark(const Watermark& watermark) {
+absl::Status SyncRecord::SetReachedPosition(const ReachedPosition& reached_position) {
   MutexLock lock(mu_);
-  return std::exchange(state_.watermark, watermark) == watermark ? absl::OkStatus() : Write();
+  return std::exchange(state_.reached_position, reached_position) == reached_position
+             ? absl::OkStatus()
+             : Write();
 }
 
 absl::Status SyncRecord::SyncIfChanged() {

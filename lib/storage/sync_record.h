@@ -12,7 +12,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "lib/base/mutex.h"
+#include "lib/util/mutex.h"
 #include "qs/types.h"
 
 namespace rocksdb {
@@ -23,16 +23,16 @@ class RandomRWFile;
 namespace qs::internal {
 
 // A place in a database's history that a node has reached, and so may have shown.
-struct Watermark {
+struct ReachedPosition {
   uint64_t database = 0;
   uint64_t generation = 0;
   Index index = 0;
   uint64_t epoch = 0;  // At `index`.
 
-  bool Below(const Watermark& other) const {
+  bool Below(const ReachedPosition& other) const {
     return std::pair(generation, index) < std::pair(other.generation, other.index);
   }
-  bool operator==(const Watermark&) const = default;
+  bool operator==(const ReachedPosition&) const = default;
 };
 
 struct SyncedState {
@@ -41,7 +41,7 @@ struct SyncedState {
     uint64_t hash = 0;
   };
 
-  Watermark watermark;
+  ReachedPosition reached_position;
   // By name. Empty if the record is missing, damaged or older than the MANIFEST.
   std::map<std::string, Prefix> files;
 
@@ -66,7 +66,7 @@ class SyncRecord {
   absl::Status NoteSynced(const std::string& name, SyncedState::Prefix prefix);
   // Must come before the file is deleted or overwritten. This alone is durable when it returns.
   absl::Status Forget(const std::string& name);
-  absl::Status SetWatermark(const Watermark& watermark);
+  absl::Status SetReachedPosition(const ReachedPosition& reached_position);
   // Bounds what a power cut can take from the record.
   absl::Status SyncIfChanged();
   // Writes and syncs it as it is, which shows whether the disk works.

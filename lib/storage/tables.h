@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "lib/base/status.h"
 #include "lib/storage/engine.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 

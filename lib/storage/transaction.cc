@@ -2,15 +2,15 @@
 
 #include <utility>
 
-#include "lib/base/hash.h"
-#include "lib/base/heap.h"
-#include "lib/base/status.h"
+#include "lib/util/hash.h"
+#include "lib/util/heap.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 
-Transaction::Transaction(Database& database, Advice advice)
+Transaction::Transaction(Database& database, TransactionHooks hooks)
     : database_(database),
-      advice_(std::move(advice)),
+      hooks_(std::move(hooks)),
       before_(database.head()),
       head_(before_),
       writes_(database.engine()) {}
@@ -18,7 +18,7 @@ Transaction::Transaction(Database& database, Advice advice)
 absl::StatusOr<std::optional<Record>> Transaction::Current(std::string_view key) {
   if (const auto it = known_.find(key); it != known_.end()) return it->second;
   std::optional<Record> record;
-  if (!advice_.may_exist(Hash(key))) return record;
+  if (!hooks_.may_exist(Hash(key))) return record;
   QS_RETURN_IF_ERROR(database_.engine().Get(
       Column::kData, key, nullptr, [&](std::string_view encoded) -> absl::Status {
         QS_ASSIGN_OR_RETURN(record, Record::Decode(current_.assign(encoded)));
@@ -87,11 +87,11 @@ void Transaction::ApplyOnProxy(const Mutation& mutation) {
     writes_.Delete(Column::kData, key);
   }
   const bool seen_here = known_.contains(key);
-  const bool may_exist = seen_here || advice_.may_exist(hashes_.back());
+  const bool may_exist = seen_here || hooks_.may_exist(hashes_.back());
   const uint64_t bytes = key.size() + (record ? record->bytes->size() : 0);
   // A proxy does not read what it replaces, so it takes the old value to be as large as the new.
   if (may_exist) replaced_bytes_ += bytes;
-  if (record && advice_.keep_value(key, bytes, database_.value_bytes() + writes_.value_bytes())) {
+  if (record && hooks_.keep_value(key, bytes, database_.value_bytes() + writes_.value_bytes())) {
     writes_.Put(Column::kValues, key, record->Encode());
   } else if (may_exist) {
     writes_.Delete(Column::kValues, key);
@@ -114,8 +114,8 @@ absl::Status Transaction::Append(const LogEntry& entry, std::string_view encoded
 
 absl::Status Transaction::Commit(absl::Time now) {
   if (head_.index != before_.index) {
-    const Mark mark{head_.index, before_.index, now, before_.logged_bytes};
-    writes_.Put(Column::kMeta, Mark::Key(mark.index), mark.Encode());
+    const CommitTime mark{head_.index, before_.index, now, before_.logged_bytes};
+    writes_.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
   } else if (head_.ready == before_.ready) {
     return absl::OkStatus();
   }

@@ -20,14 +20,14 @@ namespace qs::internal {
 // until it is full() or gone. After an error it must be dropped.
 class Transaction {
  public:
-  struct Advice {
+  struct TransactionHooks {
     // False only if no key with this hash exists, which saves a read.
     std::function<bool(uint64_t hash)> may_exist;
     // Whether a proxy whose values take `used_bytes` has room for another.
     std::function<bool(std::string_view key, uint64_t bytes, uint64_t used_bytes)> keep_value;
   };
 
-  Transaction(Database& database, Advice advice);
+  Transaction(Database& database, TransactionHooks hooks);
 
   Database& database() const { return database_; }
   // As of the entries appended so far.
@@ -59,7 +59,7 @@ class Transaction {
   void ApplyOnProxy(const Mutation& mutation);
 
   Database& database_;
-  const Advice advice_;
+  const TransactionHooks hooks_;
   const Head before_;
   Head head_;
   Engine::WriteSet writes_;

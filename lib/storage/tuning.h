@@ -6,8 +6,8 @@
 
 #include <atomic>
 
-#include "lib/base/mutex.h"
 #include "lib/storage/engine.h"
+#include "lib/util/mutex.h"
 
 namespace qs::internal {
 

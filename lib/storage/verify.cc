@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "lib/base/coding.h"
-#include "lib/base/status.h"
 #include "lib/storage/log_entry.h"
+#include "lib/util/coding.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -13,7 +13,7 @@ absl::Status VerifyLog(const View& view, absl::FunctionRef<bool()> abandoned) {
   const Database& database = *view.database;
   Engine::Iterator it = database.engine().NewIterator(Column::kLog, nullptr, /*bulk=*/true);
   // An open iterator keeps its files, so what is untrimmed now stays readable.
-  const Index first = database.bounds().log_trimmed + 1;
+  const Index first = database.watermarks().log_trimmed + 1;
   std::optional<uint64_t> previous;
   it.Seek(LogKey(first));
   for (Index index = first; index <= view.head.index; ++index, it.Next()) {
@@ -49,7 +49,7 @@ absl::Status CheckComplete(const std::shared_ptr<Database>& database) {
 
   // Writes that only replaced values leave the count as it was, but a gap in the log. A table of
   // the log that cannot be read says nothing about the data.
-  Index next = database->bounds().log_trimmed + 1;
+  Index next = database->watermarks().log_trimmed + 1;
   Engine::Iterator log = engine.NewIterator(Column::kLog, view.snapshot, /*bulk=*/true);
   for (log.Seek(LogKey(next)); log.valid() && TrailingIndex(log.key()) == next; log.Next()) ++next;
   if (next > view.head.index || !log.status().ok()) return absl::OkStatus();

@@ -6,13 +6,11 @@
 #include <utility>
 #include <vector>
 
-#include "lib/api/assembly.h"
-#include "lib/base/process.h"
-#include "lib/node/node_access.h"
-#include "lib/proxy/value_cache.h"
-#include "lib/replication/follower.h"
+#include "lib/api/proxy.h"
+#include "lib/db/node_access.h"
 #include "lib/testing/fake_clock.h"
 #include "lib/testing/network.h"
+#include "lib/util/process.h"
 #include "qs/testing.h"
 
 namespace qs::testing {
@@ -74,7 +72,9 @@ class LocalCluster final : public Cluster {
     for (size_t round = 0; round < members_.size() && std::exchange(moved, false); ++round) {
       for (const Member& member : members_) {
         const Core& core = *NodeAccess::CoreOf(*member.node);
-        const auto state = [&] { return std::pair(core.changes(), core.fresh_at()); };
+        const auto state = [&] {
+          return std::pair(core.notifier().changes(), core.freshness().fresh_at());
+        };
         const auto before = state();
         QS_RETURN_IF_ERROR(SettleFollower(member));
         moved |= member.upstreams > 0 && state() != before;
@@ -83,8 +83,10 @@ class LocalCluster final : public Cluster {
     for (const Member& member : members_) {
       Core& core = *NodeAccess::CoreOf(*member.node);
       if (core.closed()) continue;
-      if (auto* values = core.Find<internal::ValueCache>()) values->Synchronize();
-      QS_RETURN_IF_ERROR(core.Work(internal::Effort::kDue));
+      if (const auto* proxy = dynamic_cast<const Proxy*>(member.node.get())) {
+        internal::ProxyParts::Of(*proxy).values.Synchronize();
+      }
+      QS_RETURN_IF_ERROR(core.Work(internal::MaintenanceMode::kDue));
     }
     return absl::OkStatus();
   }
@@ -113,11 +115,11 @@ class LocalCluster final : public Cluster {
   absl::Status EvictAll(Proxy& proxy) override {
     QS_RETURN_IF_ERROR(internal::CheckProcess());
     Core& core = *NodeAccess::CoreOf(proxy);
-    core.Find<internal::ValueCache>()->Synchronize();
-    QS_RETURN_IF_ERROR(core.Find<internal::Evictor>()->EvictAll());
-    return core.BetweenCommits([&](internal::Database& /*database*/) {
-      core.hot_table().InvalidateAll();
-      core.hot_table().EndCommit();
+    internal::ProxyParts& parts = internal::ProxyParts::Of(proxy);
+    parts.values.Synchronize();
+    QS_RETURN_IF_ERROR(parts.evictor.EvictAll());
+    return core.db().BetweenCommits([&](internal::Database& /*database*/) {
+      core.cache().DropValues();
       return absl::OkStatus();
     });
   }
@@ -140,9 +142,9 @@ class LocalCluster final : public Cluster {
   }
 
   template <typename T, typename Options>
-  absl::StatusOr<T*> Add(
-      const char* role, Options options,
-      absl::StatusOr<std::unique_ptr<T>> (*open)(const Options&, const internal::Surroundings&)) {
+  absl::StatusOr<T*> Add(const char* role, Options options,
+                         absl::StatusOr<std::unique_ptr<T>> (*open)(
+                             const Options&, const internal::NodeEnvironment&)) {
     QS_RETURN_IF_ERROR(internal::CheckProcess());
     const std::string name = fmt::format("{}-{}", role, members_.size());
     options.dir = dir_ / name;
@@ -165,7 +167,7 @@ class LocalCluster final : public Cluster {
     const uint64_t enough = progress.attempts + 2 * member.upstreams + 1;
     while (!progress.settled && progress.attempts <= enough) {
       if (deadline.passed()) return absl::DeadlineExceededError(member.name + " did not settle");
-      core.Find<internal::Follower>()->RetryNow();
+      internal::CommonParts::Of(*member.node).follower->RetryNow();
       progress = network_->AwaitProgress(member.name, progress.attempts, deadline);
     }
     return absl::OkStatus();

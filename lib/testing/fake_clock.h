@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cstdint>
 
-#include "lib/base/clock.h"
+#include "lib/util/runtime.h"
 
 namespace qs::internal {
 
 // Moves only when told to. Thread-safe.
-class FakeClock final : public Clock {
+class FakeClock final : public Runtime {
  public:
   absl::Time Wall() const override { return absl::FromUnixMicros(wall_micros_); }
   absl::Duration Uptime() const override { return absl::Microseconds(uptime_micros_.load()); }

@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/executor.h"
-#include "lib/base/status.h"
-#include "lib/node/node_access.h"
-#include "lib/replication/feed.h"
+#include "lib/db/node_access.h"
+#include "lib/replication/log_sender.h"
+#include "lib/util/status.h"
+#include "lib/util/tasks.h"
 
 namespace qs::internal {
 
 struct Network::Served {
-  explicit Served(std::shared_ptr<Core> core) : publisher(std::move(core), limiter) {}
+  explicit Served(std::shared_ptr<Core> core) : source(std::move(core), limiter) {}
 
   SnapshotLimiter limiter{INT_MAX, UINT64_MAX};
-  Publisher publisher;
+  ReplicationSource source;
 };
 
 // Runs the parent's feed on the follower's thread.
@@ -28,7 +28,7 @@ class Network::LocalStream final : public FrameStream {
     host.progress = {host.progress.attempts + 1, false};
     network_.progressed_.NotifyAll();
     parent_ = network_.Reach(from_, to_);
-    if (parent_.ok()) feed_.emplace((*parent_)->publisher, request).Limit(host.hold);
+    if (parent_.ok()) sender_.emplace((*parent_)->source, request).Limit(host.hold);
     network_.streams_.insert(this);
   }
 
@@ -50,10 +50,10 @@ class Network::LocalStream final : public FrameStream {
         host.progress.settled = true;
         network_.progressed_.NotifyAll();
       }
-      if (nudges_ != host.nudges) feed_->RequestHeartbeat();
+      if (nudges_ != host.nudges) sender_->RequestHeartbeat();
       nudges_ = host.nudges;
     }
-    absl::StatusOr<bool> filled = feed_->Next(frame, deadline);
+    absl::StatusOr<bool> filled = sender_->Next(frame, deadline);
     if (absl::IsCancelled(filled.status())) return absl::UnavailableError("the node is closing");
     if (!filled.value_or(false)) return filled;
 
@@ -65,20 +65,21 @@ class Network::LocalStream final : public FrameStream {
     // A heartbeat is sent only when there is nothing else, except as the first frame.
     const bool idle = !std::exchange(first_, false) && frame.body_case() == v1::Frame::BODY_NOT_SET;
     idle_since_nudge_ = idle ? std::optional(nudges_) : std::nullopt;
-    if (!idle && nudges_ > 0 && !network_.hosts_[from_].progress.settled) feed_->RequestHeartbeat();
+    if (!idle && nudges_ > 0 && !network_.hosts_[from_].progress.settled)
+      sender_->RequestHeartbeat();
     return true;
   }
 
   bool Involves(const std::string& name) const { return from_ == name || to_ == name; }
   bool Serves(const std::string& name) const { return from_ == name; }
   void Cancel() {
-    if (feed_) feed_->Cancel();
+    if (sender_) sender_->Cancel();
   }
   void SetHold(Index index) {
-    if (feed_) feed_->Limit(index);
+    if (sender_) sender_->Limit(index);
   }
   void Wake() {
-    if (feed_) feed_->RequestHeartbeat();
+    if (sender_) sender_->RequestHeartbeat();
   }
 
  private:
@@ -87,7 +88,7 @@ class Network::LocalStream final : public FrameStream {
   const std::string to_;
   const std::atomic<bool>& link_closed_;
   absl::StatusOr<std::shared_ptr<Served>> parent_;
-  std::optional<Feed> feed_;
+  std::optional<LogSender> sender_;
   bool first_ = true;
   uint64_t nudges_ = 0;  // As of the start of the last Read.
   std::optional<uint64_t> idle_since_nudge_;
@@ -110,17 +111,18 @@ class Network::LocalLink final : public Link {
                              absl::StatusOr<v1::FetchReply> reply) {
       if (!called->exchange(true)) done(std::move(reply));
     };
-    const TimerId timer =
-        RunAt(deadline, [once] { once(absl::DeadlineExceededError("no reply in time")); });
+    const TimerId timer = Runtime::System().RunAt(
+        deadline, [once] { once(absl::DeadlineExceededError("no reply in time")); });
     MutexLock lock(network_.mu_);
-    RunSoon(Pool::kBackground,
-            [request, once, timer, replica = closed_ ? ClosedError() : network_.Reach(from_, to_)] {
-              v1::FetchReply reply;
-              const absl::Status status =
-                  replica.ok() ? (*replica)->publisher.Fetch(request, reply) : replica.status();
-              CancelTimer(timer);
-              status.ok() ? once(std::move(reply)) : once(status);
-            });
+    Runtime::System().RunSoon(
+        Pool::kBackground,
+        [request, once, timer, replica = closed_ ? ClosedError() : network_.Reach(from_, to_)] {
+          v1::FetchReply reply;
+          const absl::Status status =
+              replica.ok() ? (*replica)->source.Fetch(request, reply) : replica.status();
+          Runtime::System().CancelTimer(timer);
+          status.ok() ? once(std::move(reply)) : once(status);
+        });
     return [] {};
   }
 

@@ -7,8 +7,8 @@
 #include <set>
 #include <string>
 
-#include "lib/base/mutex.h"
 #include "lib/replication/link.h"
+#include "lib/util/mutex.h"
 #include "qs/node.h"
 
 namespace qs::internal {

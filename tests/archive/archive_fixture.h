@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "lib/archive/format.h"
-#include "lib/archive/retention.h"
+#include "lib/ext/archive/format.h"
+#include "lib/ext/archive/retention.h"
 #include "qs/archive_cache.h"
 #include "tests/support/data.h"
 #include "tests/support/deployment.h"
@@ -67,7 +67,7 @@ class Archive : public ::testing::Test {
     }
   }
   uint64_t Expire() const {
-    return Must(internal::ExpireObjects(*bucket_, absl::Hours(1), {internal::Halt()}));
+    return Must(internal::ExpireObjects(*bucket_, absl::Hours(1), {internal::CancellationToken()}));
   }
 
   static absl::StatusOr<ArchiveCache::Bytes> ReadThrough(ArchiveCache& cache,

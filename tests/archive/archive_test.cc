@@ -6,8 +6,8 @@
 #include <map>
 
 #include "absl/time/clock.h"
-#include "lib/archive/chunk_store.h"
-#include "lib/archive/files.h"
+#include "lib/ext/archive/chunk_store.h"
+#include "lib/ext/archive/files.h"
 #include "qs/archive_cache.h"
 #include "tests/archive/archive_fixture.h"
 
@@ -24,25 +24,27 @@ using ::testing::IsEmpty;
 // Calls a hook after each delete.
 class WatchedBucket final : public internal::Bucket {
  public:
-  using Patience = internal::Patience;
+  using RetryPolicy = internal::RetryPolicy;
 
   WatchedBucket(Bucket& real, std::function<void()> deleted)
       : real_(real), deleted_(std::move(deleted)) {}
 
   absl::StatusOr<Object> Get(const std::string& name, std::optional<Range> range,
-                             const Patience& patience) override {
+                             const RetryPolicy& patience) override {
     return real_.Get(name, range, patience);
   }
   absl::Status Put(const std::string& name, std::string_view bytes,
-                   const std::optional<std::string>& replaces, const Patience& patience) override {
+                   const std::optional<std::string>& replaces,
+                   const RetryPolicy& patience) override {
     return real_.Put(name, bytes, replaces, patience);
   }
-  absl::Status Delete(const std::string& name, const Patience& patience) override {
+  absl::Status Delete(const std::string& name, const RetryPolicy& patience) override {
     absl::Status status = real_.Delete(name, patience);
     deleted_();
     return status;
   }
-  absl::StatusOr<std::vector<Listed>> List(const Names& names, const Patience& patience) override {
+  absl::StatusOr<std::vector<Listed>> List(const Names& names,
+                                           const RetryPolicy& patience) override {
     return real_.List(names, patience);
   }
 
@@ -314,7 +316,8 @@ TEST_F(Archive, ExpiryStopsForAReaderThatArrivesMeanwhile) {
     reader.emplace(bucket_, 0);
     absl::SleepFor(absl::Seconds(1));  // The time that this delete takes.
   });
-  EXPECT_THAT(internal::ExpireObjects(slow, absl::Hours(1), {internal::Halt()}), IsOkAndHolds(1));
+  EXPECT_THAT(internal::ExpireObjects(slow, absl::Hours(1), {internal::CancellationToken()}),
+              IsOkAndHolds(1));
   reader.reset();
   EXPECT_GT(Expire(), 0);
 }

@@ -1,7 +1,7 @@
 // AWS's files and names. Nothing here opens a connection.
-#include "lib/archive/aws_config.h"
-#include "lib/archive/aws_profile.h"
-#include "lib/archive/command.h"
+#include "lib/ext/archive/aws_config.h"
+#include "lib/ext/archive/aws_profile.h"
+#include "lib/ext/archive/command.h"
 #include "tests/support/status.h"
 
 namespace qs::test {
@@ -58,7 +58,7 @@ TEST(AwsSecrets, CrossNoNetworkInClear) {
 }
 
 TEST(Command, IsBoundedInTimeAndOutput) {
-  const internal::Halt never{};
+  const internal::CancellationToken never{};
   EXPECT_THAT(internal::RunCommand("cat; echo 'a  b'", {never}), IsOkAndHolds("a  b\n"));
   EXPECT_THAT(internal::RunCommand("echo secret; echo why >&2; exit 3", {never}),
               FailsWith("it exited with 3: \"why\""));

@@ -5,7 +5,7 @@
 #include <map>
 #include <random>
 
-#include "lib/archive/files.h"
+#include "lib/ext/archive/files.h"
 #include "tests/archive/archive_fixture.h"
 
 namespace qs::test {
@@ -59,7 +59,7 @@ class ArchiveDamage : public Archive {
     if (kind == "page") return current.previous.value_or(internal::ObjectId()).Name();
     if (kind == "snapshot") return current.snapshot.Name();
     const auto part = Must(internal::SnapshotIndex::Decode(Must(internal::ReadObject(
-                               *bucket_, current.snapshot, {internal::Halt()}))))
+                               *bucket_, current.snapshot, {internal::CancellationToken()}))))
                           .parts.at(0);
     return (kind == "keys" ? part.keys : part.values).Name();
   }
@@ -96,7 +96,7 @@ TEST_P(ArchiveSweep, NoAnswerIsWrongAndAnIdlePublisherMendsIt) {
         internal::Manifest current = Current();
         current.previous =
             Must(internal::WriteObject(*bucket_, {internal::ObjectKind::kPage, 1, current.index},
-                                       current.Encode(), {internal::Halt()}));
+                                       current.Encode(), {internal::CancellationToken()}));
         current.continues = true;
         current.after = current.index;
         current.log.clear();

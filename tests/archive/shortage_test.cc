@@ -2,9 +2,9 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
-#include "lib/archive/archive_link.h"
-#include "lib/archive/archiver.h"
-#include "lib/node/node_access.h"
+#include "lib/db/node_access.h"
+#include "lib/ext/archive/archive_link.h"
+#include "lib/ext/archive/archiver.h"
 #include "qs/v1/replication.pb.h"
 #include "tests/archive/archive_fixture.h"
 
@@ -70,7 +70,7 @@ TEST_F(ArchiveShortage, APublisherStartsOnceThereAreThreads) {
 }
 
 TEST_F(ArchiveShortage, AStreamWithoutAThreadIsUnavailable) {
-  const auto link = Must(internal::DialArchive(url_, {.database = "default"}));
+  const auto link = Must(internal::DialArchive({.url = url_, .database = "default"}));
   const NoThreads shortage;
   v1::Frame frame;
   EXPECT_THAT(link->Follow({})->Read(frame, internal::Deadline::Never()),
@@ -86,7 +86,8 @@ TEST_F(ArchiveShortage, AWantOfDescriptorsIsNeitherDamageNorLasting) {
   const uint64_t held = cache->Stats().disk_bytes;
   {
     const NoDescriptors shortage;
-    EXPECT_THAT(bucket_->Get("CURRENT", {}, {internal::Halt(), 1}), StatusIs(kUnavailable));
+    EXPECT_THAT(bucket_->Get("CURRENT", {}, {internal::CancellationToken(), 1}),
+                StatusIs(kUnavailable));
     EXPECT_THAT(ReadThrough(*cache, path), StatusIs(kUnavailable));
     EXPECT_TRUE(Eventually([&] { return Must(root->Stats()).archive_failing == 1; }));
   }

@@ -9,7 +9,7 @@
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/time/clock.h"
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 #include "tests/campaign/etcd_fleet.h"
 #include "tests/campaign/local_host.h"
 #include "tests/campaign/process_host.h"

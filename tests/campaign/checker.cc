@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 
 namespace qs::campaign {
 

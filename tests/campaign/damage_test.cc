@@ -8,10 +8,11 @@
 
 #include "absl/flags/declare.h"
 #include "absl/flags/flag.h"
-#include "lib/base/status.h"
-#include "lib/node/node_access.h"
-#include "lib/node/self_repair.h"
+#include "lib/api/common_parts.h"
+#include "lib/db/node_access.h"
+#include "lib/db/self_repair.h"
 #include "lib/replication/follower.h"
+#include "lib/util/status.h"
 #include "qs/recovery.h"
 #include "tests/campaign/local_host.h"
 #include "tests/support/data.h"
@@ -76,7 +77,8 @@ class Sweep : public ::testing::TestWithParam<std::tuple<Role, State>> {
     for (int round = 0; round < 4; ++round) {
       WriteRound(root(), round);
       Must(host_.node().WaitFor(root().index(), kPatience));
-      if (round < 3) Must(Must(internal::NodeAccess::CoreOf(host_.node())->database())->Flush());
+      if (round < 3)
+        Must(Must(internal::NodeAccess::CoreOf(host_.node())->db().Current())->Flush());
       if (round == 1 || round == 2) {
         test::Put(root(), "between", std::to_string(round));
         Must(host_.node().WaitFor(root().index(), kPatience));
@@ -154,10 +156,10 @@ class Sweep : public ::testing::TestWithParam<std::tuple<Role, State>> {
 
   // Verifying finds what reads have not, and the rest would happen within half a second.
   bool IsSoundAfterMending() {
-    internal::Core& core = *internal::NodeAccess::CoreOf(*node_);
-    if (auto* follower = core.Find<internal::Follower>()) follower->RetryNow();
+    const internal::CommonParts& parts = internal::CommonParts::Of(*node_);
+    if (parts.follower != nullptr) parts.follower->RetryNow();
     node_->GetDigest().IgnoreError();
-    core.Find<internal::SelfRepair>()->Work(internal::Effort::kDue).IgnoreError();
+    parts.self_repair->Work(internal::MaintenanceMode::kDue).IgnoreError();
     return node_->GetDigest().ok() && !node_->position().damaged;
   }
 

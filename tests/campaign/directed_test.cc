@@ -8,12 +8,13 @@
 #include <set>
 #include <system_error>
 
-#include "lib/base/status.h"
-#include "lib/node/core.h"
-#include "lib/node/node_access.h"
-#include "lib/node/self_repair.h"
+#include "lib/api/common_parts.h"
+#include "lib/db/core.h"
+#include "lib/db/node_access.h"
+#include "lib/db/self_repair.h"
 #include "lib/replication/follower.h"
 #include "lib/testing/fake_clock.h"
+#include "lib/util/status.h"
 #include "tests/campaign/damage.h"
 #include "tests/campaign/local_host.h"
 #include "tests/support/data.h"
@@ -64,7 +65,7 @@ class RoleTest : public ::testing::TestWithParam<Role> {
   NodeStats stats() { return Must(host_.node().Stats()); }
   void SetConnected(bool connected) {
     fleet_.wires().network().SetConnected("follower", connected);
-    if (auto* follower = internal::NodeAccess::CoreOf(host_.node())->Find<internal::Follower>()) {
+    if (const auto& follower = internal::CommonParts::Of(host_.node()).follower) {
       follower->RetryNow();
     }
   }
@@ -307,11 +308,11 @@ TEST(Reopening, NeverSkipsAWriteAheadLogThatItFailsToOpen) {
     Must(root.Compact());
     Put(root, "key", "new");
     // Flushing one column starts a second log, while the first still has the other columns.
-    Must(Must(core.database())->engine().Compact(internal::Column::kMeta));
+    Must(Must(core.db().Current())->engine().Compact(internal::Column::kMeta));
     Put(root, "other", "");
 
     host.disk().FailLogOpen(skipped);
-    EXPECT_THAT(core.Reopen(*Must(core.database())),
+    EXPECT_THAT(core.db().Reopen(*Must(core.db().Current())),
                 StatusIs(absl::StatusCode::kInternal, HasSubstr("open files")));
     ASSERT_TRUE(Eventually([&] { return root.Write(Batch().Put("after", "")).ok(); }));
     EXPECT_THAT(root.Get("key"), Holds("new"));
@@ -322,18 +323,18 @@ TEST(BadSector, CountsAsDamageOnlyOnceItHasLasted) {
   const test::TempDir dir;
   Disk disk(dir.path());
   internal::FakeClock clock;
-  const auto root = Must(OpenNode({"root"}, dir.path(), {.clock = &clock, .env = disk.env()}));
+  const auto root = Must(OpenNode({"root"}, dir.path(), {.runtime = &clock, .env = disk.env()}));
   Rewrite(static_cast<Store&>(*root), 1);
   Must(root->Compact());
   Dice dice(1);
   disk.Spoil(FilesByKind(dir.path(), dice).at("table of log"));
-  auto& repair = *internal::NodeAccess::CoreOf(*root)->Find<internal::SelfRepair>();
+  auto& repair = *internal::CommonParts::Of(*root).self_repair;
 
   EXPECT_THAT(root->GetDigest(), StatusIs(absl::StatusCode::kInternal));
-  Must(repair.Work(internal::Effort::kDue));
+  Must(repair.Work(internal::MaintenanceMode::kDue));
   EXPECT_EQ(Must(root->Stats()).repairs, 0);
   clock.Advance(internal::SelfRepair::kUnreadableFor);
-  Must(repair.Work(internal::Effort::kDue));
+  Must(repair.Work(internal::MaintenanceMode::kDue));
   EXPECT_EQ(Must(root->Stats()).repairs, 1);
   EXPECT_OK(root->GetDigest());
 }

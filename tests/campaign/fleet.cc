@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 #include "qs/recovery.h"
 #include "tests/support/data.h"
 #include "tests/support/status.h"
@@ -66,13 +66,13 @@ std::vector<NodeSpec> Topology() {
 }
 
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
-                                               const internal::Surroundings& surroundings,
+                                               const internal::NodeEnvironment& environment,
                                                const Security& security) {
   const NodeOptions node{.hot_table_bytes = spec.hot_table_bytes};
   const FollowOptions follow{Milliseconds(600), Milliseconds(800)};
   if (spec.role == Role::kRoot) {
     return internal::OpenStore(
-        {.dir = dir, .retention = spec.retention, .node = node, .etcd = spec.etcd}, surroundings);
+        {.dir = dir, .retention = spec.retention, .node = node, .etcd = spec.etcd}, environment);
   }
   if (spec.role == Role::kReplica) {
     return internal::OpenReplica({.dir = dir,
@@ -81,7 +81,7 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::
                                   .retention = spec.retention,
                                   .follow = follow,
                                   .node = node},
-                                 surroundings);
+                                 environment);
   }
   return internal::OpenProxy({.dir = dir,
                               .upstreams = spec.upstreams,
@@ -93,7 +93,7 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::
                               .node = node,
                               .relays = spec.relays,
                               .prefetch = !spec.relays.empty()},
-                             surroundings);
+                             environment);
 }
 
 std::vector<std::string> StrayFiles(const std::string& dir) {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/api/assembly.h"
+#include "lib/api/open.h"
 #include "tests/campaign/checker.h"
 #include "tests/support/files.h"
 
@@ -32,7 +32,7 @@ struct NodeSpec {
 std::vector<NodeSpec> Topology();
 
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
-                                               const internal::Surroundings& surroundings,
+                                               const internal::NodeEnvironment& environment,
                                                const Security& security = {});
 
 // What in `dir` is neither the marker nor a file of the one current database.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "lib/base/hash.h"
-#include "lib/base/status.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
 #include "tests/support/data.h"
 
 namespace qs::campaign {

@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "lib/base/clock.h"
+#include "lib/util/runtime.h"
 #include "qs/batch.h"
 #include "qs/watch.h"
 #include "tests/campaign/dice.h"
@@ -41,7 +41,7 @@ const std::string& PickKey(Dice& dice);
 inline constexpr std::string_view kHeadKey = "head";
 
 // On the clock by which the nodes reckon their ages.
-inline absl::Duration Now() { return internal::Clock::System().Uptime(); }
+inline absl::Duration Now() { return internal::Runtime::System().Uptime(); }
 
 // What a node said of one key.
 using Answer = Change;

@@ -5,8 +5,9 @@
 #include <stdexcept>
 #include <utility>
 
-#include "lib/node/core.h"
-#include "lib/node/node_access.h"
+#include "lib/api/proxy.h"
+#include "lib/db/core.h"
+#include "lib/db/node_access.h"
 #include "lib/proxy/evictor.h"
 #include "tests/campaign/damage.h"
 #include "tests/support/data.h"
@@ -81,7 +82,7 @@ void LocalHost::Crash(bool power_cut, Dice& dice) {
 
 absl::Status LocalHost::Expire() {
   clock_.Jump(absl::Hours(3));
-  return CoreOf(*this).Work(internal::Effort::kDue);
+  return CoreOf(*this).Work(internal::MaintenanceMode::kDue);
 }
 
 Heal LocalHost::Damage(Dice& dice) {
@@ -192,8 +193,8 @@ std::vector<Fault> LocalFleet::Faults() {
     return [] {};
   });
   add("eviction", 12, [this](LocalHost& host, Dice& /*dice*/) {
-    auto* evictor = CoreOf(host).Find<internal::Evictor>();
-    return evictor != nullptr ? Upkeep(evictor->EvictAll()) : nullptr;
+    const auto* proxy = dynamic_cast<const Proxy*>(&host.node());
+    return proxy != nullptr ? Upkeep(internal::ProxyParts::Of(*proxy).evictor.EvictAll()) : nullptr;
   });
   add("expiry", 5, [this](LocalHost& host, Dice& /*dice*/) {
     Upkeep(host.Expire());

@@ -12,10 +12,9 @@
 namespace qs::campaign {
 
 // Real time, on a machine whose date can be set. Thread-safe.
-class JumpingClock final : public internal::Clock {
+class JumpingClock final : public internal::Runtime {
  public:
   absl::Time Wall() const override { return System().Wall() + absl::Milliseconds(offset_.load()); }
-  absl::Duration Uptime() const override { return System().Uptime(); }
   void Jump(absl::Duration by) { offset_ += absl::ToInt64Milliseconds(by); }
 
  private:

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 #include "qs/client.h"
 #include "qs/server.h"
 #include "tests/support/network.h"

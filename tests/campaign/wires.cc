@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "lib/base/executor.h"
-#include "lib/base/status.h"
+#include "lib/util/status.h"
+#include "lib/util/tasks.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::campaign {
@@ -106,7 +106,7 @@ class Wires::TroubledLink final : public internal::Link {
     if (!arrived.ok()) return reply->done(arrived.status());
     if (*arrived) return reply->done(std::move(reply->body));
     if (reply->deadline.passed()) return reply->done(absl::DeadlineExceededError("no reply"));
-    internal::RunAt(Deadline::After(kPoll), [reply] { Deliver(reply); });
+    internal::Runtime::System().RunAt(Deadline::After(kPoll), [reply] { Deliver(reply); });
   }
 
   const std::shared_ptr<Route> route_;

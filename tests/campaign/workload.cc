@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "lib/base/status.h"
+#include "lib/util/status.h"
 #include "tests/support/data.h"
 
 namespace qs::campaign {

@@ -117,10 +117,10 @@ size_t EtcdCluster::Leader() const {
   return newest.second;
 }
 
-internal::Ledger::State EtcdCluster::State() const {
-  const auto ledger = Must(internal::Ledger::Open(options_));
-  absl::StatusOr<internal::Ledger::State> state;
-  if (Eventually([&] { return (state = ledger->Read()).ok(); })) return *state;
+internal::EtcdLog::State EtcdCluster::State() const {
+  const auto etcd_log = Must(internal::EtcdLog::Open(options_));
+  absl::StatusOr<internal::EtcdLog::State> state;
+  if (Eventually([&] { return (state = etcd_log->Read()).ok(); })) return *state;
   throw std::runtime_error(state.status().ToString() + "\n" + members_[0].log());
 }
 

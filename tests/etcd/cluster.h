@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "lib/etcd/ledger.h"
+#include "lib/ext/etcd/etcd_log.h"
 #include "tests/support/files.h"
 #include "tests/support/network.h"
 #include "tests/support/status.h"
@@ -54,7 +54,7 @@ class EtcdCluster {
 
   const EtcdOptions& options() const { return options_; }
   // What the roots have put there. Waits for a quorum.
-  internal::Ledger::State State() const;
+  internal::EtcdLog::State State() const;
 
  private:
   TempDir dir_;

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <future>
 
-#include "lib/api/assembly.h"
+#include "lib/api/open.h"
 #include "tests/etcd/servers.h"
 #include "tests/internal/disk.h"
 #include "tests/support/data.h"

@@ -3,10 +3,12 @@
 #include <future>
 #include <set>
 
-#include "lib/api/assembly.h"
-#include "lib/etcd/etcd_root.h"
-#include "lib/node/node_access.h"
-#include "lib/node/root_writer.h"
+#include "lib/api/open.h"
+#include "lib/api/store.h"
+#include "lib/db/node_access.h"
+#include "lib/db/root_writer.h"
+#include "lib/db/succession.h"
+#include "lib/ext/etcd/etcd_root.h"
 #include "lib/storage/transaction.h"
 #include "lib/testing/fake_clock.h"
 #include "tests/etcd/servers.h"
@@ -286,7 +288,7 @@ TEST_F(Roots, RefuseAWriteBeyondALimitAlone) {
   const EtcdCluster etcd(1);
   RootHost& root = AddRoot(etcd.options());
   Put(*root, "k", "v");
-  internal::SharedLog& log = *internal::NodeAccess::CoreOf(*root)->Find<internal::EtcdRoot>();
+  internal::SharedLog& log = *internal::StoreParts::Of(*root).shared_log;
   const std::vector tickets = {TicketFrom(*root), TicketFrom(*root)};
   bool decided = false;
   const auto refuse = [&](size_t i, internal::Transaction&, uint64_t,
@@ -303,25 +305,25 @@ TEST_F(Roots, RefuseAWriteBeyondALimitAlone) {
 
 TEST_F(Roots, ReadTheLogFromInsideARoundAndWriteToNoOtherLog) {
   const EtcdCluster etcd(1);
-  const auto ledger = Must(internal::Ledger::Open(etcd.options()));
-  Patiently([&] { return ledger->Found(internal::Lineage{7, {}}.Branch(0, 1), {}); });
-  const auto read = [&] { return Patiently([&] { return ledger->Read(); }); };
-  const auto append = [&](const internal::Ledger::State& state, const char* entries, Index last) {
-    Patiently([&] { return ledger->Append(state, entries, last, 0, {}, 0); });
+  const auto etcd_log = Must(internal::EtcdLog::Open(etcd.options()));
+  Patiently([&] { return etcd_log->Found(internal::Lineage{7, {}}.Branch(0, 1), {}); });
+  const auto read = [&] { return Patiently([&] { return etcd_log->Read(); }); };
+  const auto append = [&](const internal::EtcdLog::State& state, const char* entries, Index last) {
+    Patiently([&] { return etcd_log->Append(state, entries, last, 0, {}, 0); });
   };
   append(read(), "\1a\1b", 2);
   append(read(), "\1c\1d\1e", 5);
   const std::string log = "\1a\1b\1c\1d\1e";
   for (Index after = 0; after < 5; ++after) {
-    EXPECT_EQ(Patiently([&] { return ledger->ReadLog(read(), after); }), log.substr(2 * after));
+    EXPECT_EQ(Patiently([&] { return etcd_log->ReadLog(read(), after); }), log.substr(2 * after));
   }
 
-  internal::Ledger::State elsewhere = read();
+  internal::EtcdLog::State elsewhere = read();
   elsewhere.lineage->database = 8;
   append(elsewhere, "\1f", 6);
-  Patiently([&] { return ledger->Report(elsewhere, {1, elsewhere.head, "", ""}); });
-  Patiently([&] { return ledger->Trim(elsewhere, elsewhere.head, 0); });
-  const internal::Ledger::State state = read();
+  Patiently([&] { return etcd_log->Report(elsewhere, {1, elsewhere.head, "", ""}); });
+  Patiently([&] { return etcd_log->Trim(elsewhere, elsewhere.head, 0); });
+  const internal::EtcdLog::State state = read();
   EXPECT_EQ(state.head.index, 5);
   EXPECT_EQ(state.trimmed.index, 0);
   EXPECT_TRUE(state.roots.empty());
@@ -335,16 +337,16 @@ TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
   const Batch take = Batch().RequireAbsent("lock").Put("lock", "mine");
   const internal::Ticket ticket = TicketFrom(*root);
   EXPECT_THAT(WriterOf(*root).Write(take, ticket), StatusIs(kAborted));
-  const auto ledger = Must(internal::Ledger::Open(etcd.options()));
-  ASSERT_EQ(Patiently([&] { return ledger->Read({ticket}); }).receipts.size(), 1);
+  const auto etcd_log = Must(internal::EtcdLog::Open(etcd.options()));
+  ASSERT_EQ(Patiently([&] { return etcd_log->Read({ticket}); }).outcome_records.size(), 1);
   ASSERT_TRUE(Eventually([&] {
-    const internal::Ledger::State state = etcd.State();
+    const internal::EtcdLog::State state = etcd.State();
     return !state.roots.empty() && state.roots[0].held == state.head;
   }));
 
   ASSERT_TRUE(Eventually([&] {
     clock.Advance(absl::Minutes(3));
-    return Patiently([&] { return ledger->Read({ticket}); }).receipts.empty();
+    return Patiently([&] { return etcd_log->Read({ticket}); }).outcome_records.empty();
   }));
   for (const internal::Ticket& bad : {ticket, internal::Ticket{1, UINT64_MAX}}) {
     EXPECT_THAT(WriterOf(*root).Write(take, bad), StatusIs(kOutOfRange));
@@ -356,27 +358,27 @@ TEST_F(Roots, FoundTheLogAfterDyingOnTheWay) {
   const EtcdCluster etcd(1);
   RootHost& root = AddRoot({});
   Put(*root, "before", "v");
-  const auto ledger = Must(internal::Ledger::Open(etcd.options()));
+  const auto etcd_log = Must(internal::EtcdLog::Open(etcd.options()));
   internal::Lineage lineage;
-  internal::Ledger::Point head;
+  internal::EtcdLog::Point head;
   {
     const auto& core = internal::NodeAccess::CoreOf(*root);
-    const auto database = Must(core->database());
+    const auto database = Must(core->db().Current());
     lineage = *database->lineage();
     head = {database->head().index, database->head().hash};
-    ASSERT_OK(ledger->Announce(lineage, head));
-    ASSERT_OK(core->BindToEtcd());
+    ASSERT_OK(etcd_log->Announce(lineage, head));
+    ASSERT_OK(BindToEtcd(*core));
   }
   root.options.etcd = etcd.options();
   root.Restart();
   EXPECT_EQ(Put(*root, "moved", "v"), 2);
-  EXPECT_THAT(ledger->IsAnnounced(lineage, head), IsOkAndHolds(false));
+  EXPECT_THAT(etcd_log->IsAnnounced(lineage, head), IsOkAndHolds(false));
 }
 
 TEST_F(Roots, OutlastOneThatDiedInTheQueue) {
   const EtcdCluster etcd(1);
   RootHost& root = AddRoot(etcd.options());
-  ASSERT_EQ(Must(Must(internal::Ledger::Open(etcd.options()))->Read({}, /*turn=*/7)).turns.size(),
+  ASSERT_EQ(Must(Must(internal::EtcdLog::Open(etcd.options()))->Read({}, /*turn=*/7)).turns.size(),
             1);
   EXPECT_EQ(Put(*root, "k", "v"), 1);
   EXPECT_THAT(etcd.State().turns, ::testing::IsEmpty());

@@ -1,9 +1,9 @@
 // When roots compact etcd, and what they report of its room.
 #include <mutex>
 
-#include "lib/api/assembly.h"
-#include "lib/base/http_client.h"
-#include "lib/etcd/etcd_client.h"
+#include "lib/api/open.h"
+#include "lib/ext/etcd/etcd_client.h"
+#include "lib/ext/http/http_client.h"
 #include "lib/testing/fake_clock.h"
 #include "tests/etcd/servers.h"
 #include "tests/support/data.h"
@@ -167,7 +167,7 @@ TEST_F(Compaction, IsLeftAloneByAUserWithRightsOnlyToItsPrefix) {
   const EtcdCluster etcd(1, {}, Certificate(NewPath()));
   const TlsOptions& tls = etcd.options().tls;
   internal::HttpClient http({tls.ca_file, tls.cert_file, tls.key_file});
-  const internal::Halt halt;
+  const internal::CancellationToken halt;
   // The range is "/qs/" up to "/qs0".
   for (
       const auto& [path, body] : std::vector<std::pair<std::string, std::string>>{

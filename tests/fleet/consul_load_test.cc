@@ -1,6 +1,6 @@
 // What look-ups cost a real Consul server, and which of an instance's addresses they give.
-#include "lib/base/json.h"
-#include "lib/discovery/consul.h"
+#include "lib/ext/consul/consul.h"
+#include "lib/ext/http/json.h"
 #include "tests/fleet/consul_fixture.h"
 #include "tests/support/data.h"
 
@@ -12,13 +12,13 @@ using Endpoints = std::vector<Endpoint>;
 class ConsulLookUps : public ConsulTest {
  protected:
   static Endpoints Find(internal::Consul& consul) {
-    return consul.LookUp("qs", 8, internal::Halt()).value_or(Endpoints());
+    return consul.LookUp("qs", 8, internal::CancellationToken()).value_or(Endpoints());
   }
 
   // In the agent's last whole interval of ten seconds, or its first so far.
   static double Counted(internal::Consul& consul, const std::string& name) {
-    const internal::Json metrics =
-        internal::ParseJson(Must(consul.Send({.url = "/v1/agent/metrics"}, internal::Halt())).body);
+    const internal::Json metrics = internal::ParseJson(
+        Must(consul.Send({.url = "/v1/agent/metrics"}, internal::CancellationToken())).body);
     for (const internal::Json& counter :
          internal::Member(metrics, "Counters").list_value().values()) {
       if (internal::Member(counter, "Name").string_value() == name) {

@@ -1,7 +1,7 @@
 // What is listed while another site's Consul is down.
 #include <algorithm>
 
-#include "lib/discovery/consul.h"
+#include "lib/ext/consul/consul.h"
 #include "tests/fleet/consul_fixture.h"
 #include "tests/fleet/fleet.h"
 
@@ -11,7 +11,7 @@ namespace {
 using Endpoints = std::vector<Endpoint>;
 
 bool Lists(internal::Consul& consul, const Endpoints& expected) {
-  const internal::Halt never{};
+  const internal::CancellationToken never{};
   return Eventually([&] { return consul.LookUp("qs", 8, never).value_or(Endpoints()) == expected; },
                     2 * kPatience);
 }
@@ -30,8 +30,9 @@ TEST_F(ConsulOutage, ASiteKeepsItsEndpointsWhileItsConsulIsDown) {
   there.Kill();
   local = Register(here, "qs", replacement.address());
   // Past the agent's cache, Consul no longer answers for the site.
-  EXPECT_TRUE(Eventually(
-      [&] { return !consul->Send({.url = "/v1/health/service/qs?dc=b"}, internal::Halt()).ok(); }));
+  EXPECT_TRUE(Eventually([&] {
+    return !consul->Send({.url = "/v1/health/service/qs?dc=b"}, internal::CancellationToken()).ok();
+  }));
   for (int look_ups = 0; look_ups < 2; ++look_ups) {
     EXPECT_TRUE(Lists(*consul, {{replacement.address()}, {far.address(), /*remote=*/true}}));
   }
@@ -44,7 +45,7 @@ TEST_F(ConsulOutage, ASiteThatIsDownMakesWayForTheNext) {
   const std::unique_ptr<ConsulRegistration> registrations[] = {
       Register(others[0], "qs", ports[0].address()), Register(others[1], "qs", ports[1].address())};
   const auto consul = Must(internal::Consul::Open(here.discovery().consul));
-  const internal::Halt never{};
+  const internal::CancellationToken never{};
   Endpoints found;
   const auto find = [&](int max_sites) {
     return (found = consul->LookUp("qs", max_sites, never).value_or(Endpoints())).size();

@@ -8,7 +8,7 @@
 #include <array>
 #include <thread>
 
-#include "lib/base/address.h"
+#include "lib/util/address.h"
 #include "tests/fleet/consul_fixture.h"
 #include "tests/support/data.h"
 
@@ -78,7 +78,7 @@ TEST_F(Dns, AResolverWithoutTcpGivesEveryInstance) {
         Register(agent, "qs", "127.0.0." + std::to_string(i) + ":" + std::to_string(port.port())));
   }
   const UdpRelay resolver(agent.discovery().dns_server);
-  const internal::Halt never{};
+  const internal::CancellationToken never{};
   const std::string name = "qs.service.consul";
   ASSERT_TRUE(Eventually([&] {
     const auto by_tcp = internal::LookUpSrv(name, agent.discovery().dns_server, never);

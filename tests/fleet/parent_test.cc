@@ -6,7 +6,7 @@
 #include <numeric>
 #include <thread>
 
-#include "lib/api/assembly.h"
+#include "lib/api/open.h"
 #include "lib/replication/parent_choice.h"
 #include "lib/testing/network.h"
 #include "qs/v1/replication.pb.h"
@@ -217,11 +217,11 @@ TEST(Choice, AShunnedPeerIsTriedLastAndIsFitAgainWhenItsTimeIsUp) {
   const ParentChoice choice(/*self=*/9, /*replica=*/true, {});
   const Candidate parent = Sighted({1, 2}, kFar);
   Candidate other = Sighted({1}, kNear);
-  other.sighting.shunned_until = Deadline::Never();
+  other.probe.penalized_until = Deadline::Never();
   EXPECT_FALSE(choice.Better(parent, false, {parent, other}));
   EXPECT_EQ(choice.Order({other, parent}).at(1).peer, other.peer);
 
-  other.sighting.shunned_until = Deadline::Now();
+  other.probe.penalized_until = Deadline::Now();
   EXPECT_TRUE(choice.Better(parent, false, {parent, other}));
   EXPECT_EQ(choice.Order({other, parent}).at(0).peer, other.peer);
 }
@@ -266,9 +266,9 @@ TEST(Choice, ReplicasThatMoveAtOnceCloseNoCycle) {
       for (size_t i = 1; i < kNodes; ++i) {
         const ParentChoice choice(ids[i], /*replica=*/true, {});
         const Candidate parent = Sighted({paths[i].begin(), paths[i].end() - 1}, kFar);
-        may_follow[ids[i]].insert(parent.sighting.path.back());
+        may_follow[ids[i]].insert(parent.probe.path.back());
         for (const std::vector<uint64_t>& path : paths) {
-          if (path == parent.sighting.path) continue;
+          if (path == parent.probe.path) continue;
           const Candidate other = Sighted(path, kNear);
           // In the second list, the parent is draining.
           if (choice.Better(parent, false, {parent, other}) ||

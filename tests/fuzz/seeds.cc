@@ -4,9 +4,9 @@
 #include <iostream>
 #include <string>
 
-#include "lib/base/coding.h"
-#include "lib/node/node_access.h"
-#include "lib/replication/feed.h"
+#include "lib/db/node_access.h"
+#include "lib/replication/log_sender.h"
+#include "lib/util/coding.h"
 #include "qs/store.h"
 #include "tests/support/data.h"
 #include "tests/support/files.h"
@@ -30,14 +30,14 @@ void SaveColumn(const fs::path& dir, const Database& database, Column column) {
 // A snapshot, then one more write.
 std::string Stream(Store& root, bool proxy) {
   SnapshotLimiter limiter(INT_MAX, UINT64_MAX);
-  Publisher publisher(NodeAccess::CoreOf(root), limiter);
+  ReplicationSource publisher(NodeAccess::CoreOf(root), limiter);
   v1::FollowRequest request;
   request.set_snapshot(true);
   if (proxy) {
     request.set_window_micros(absl::ToInt64Microseconds(absl::Hours(1)));
     request.set_window_bytes(40);  // Only some of the values.
   }
-  Feed feed(publisher, request);
+  LogSender feed(publisher, request);
   std::string stream(1, proxy ? 1 : 0);
   for (v1::Frame frame; !frame.has_entries();) {
     if (!feed.Next(frame, Deadline::Never()).value()) continue;
@@ -60,7 +60,7 @@ void SaveSeeds(const fs::path& dir) {
     Save(dir / "snapshot", "replica-" + index, Stream(*root, /*proxy=*/false));
     Save(dir / "snapshot", "proxy-" + index, Stream(*root, /*proxy=*/true));
   }
-  const std::shared_ptr<Database> database = NodeAccess::CoreOf(*root)->database().value();
+  const std::shared_ptr<Database> database = NodeAccess::CoreOf(*root)->db().Current().value();
   SaveColumn(dir / "record", *database, Column::kData);
   SaveColumn(dir / "log_entry", *database, Column::kLog);
 }

@@ -2,10 +2,10 @@
 // then frames, each after its length.
 #include <memory>
 
-#include "lib/api/assembly.h"
-#include "lib/base/coding.h"
-#include "lib/node/node_access.h"
-#include "lib/replication/intake.h"
+#include "lib/api/open.h"
+#include "lib/db/node_access.h"
+#include "lib/replication/frame_applier.h"
+#include "lib/util/coding.h"
 #include "qs/v1/replication.pb.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/internal/disk.h"
@@ -16,12 +16,12 @@ namespace {
 
 struct NewNode {
   explicit NewNode(bool proxy) {
-    const Surroundings surroundings{.env = disk.env()};
+    const NodeEnvironment environment{.env = disk.env()};
     const NodeOptions options{.hot_table_bytes = 0};
     if (proxy) {
-      node = OpenProxy({.dir = dir.path(), .node = options}, surroundings).value();
+      node = OpenProxy({.dir = dir.path(), .node = options}, environment).value();
     } else {
-      node = OpenReplica({.dir = dir.path(), .node = options}, surroundings).value();
+      node = OpenReplica({.dir = dir.path(), .node = options}, environment).value();
     }
   }
 
@@ -31,11 +31,11 @@ struct NewNode {
 };
 
 void Feed(Core& core, ByteReader& reader) {
-  Intake intake(core, /*snapshot_requested=*/true);
+  FrameApplier applier(core, /*snapshot_requested=*/true);
   for (v1::Frame frame; !reader.empty();) {
     const std::string_view bytes = reader.Bytes();
     if (!frame.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return;
-    if (!intake.Accept(frame).ok()) return;
+    if (!applier.Accept(frame).ok()) return;
   }
 }
 
@@ -52,9 +52,9 @@ void Fuzz(std::string_view input) {
   Node& node = *slot->node;
   Core& core = *NodeAccess::CoreOf(node);
 
-  const uint64_t changes = core.changes();
+  const uint64_t changes = core.notifier().changes();
   Feed(core, reader);
-  if (core.changes() == changes) {
+  if (core.notifier().changes() == changes) {
     return Require(absl::IsUnavailable(node.Get("a").status()), "an unfinished copy is not served");
   }
   if (core.ready()) {

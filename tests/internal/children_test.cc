@@ -1,4 +1,4 @@
-#include "lib/node/children.h"
+#include "lib/db/children.h"
 
 #include <span>
 

@@ -1,5 +1,5 @@
 // What the limit on connections can tell of a peer's progress.
-#include "lib/rpc/connection_limit.h"
+#include "lib/rpc/server/connection_limit.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -8,9 +8,9 @@
 #include <future>
 #include <string>
 
-#include "lib/base/address.h"
-#include "lib/base/descriptor.h"
-#include "lib/rpc/listener.h"
+#include "lib/rpc/server/listener.h"
+#include "lib/util/address.h"
+#include "lib/util/descriptor.h"
 #include "tests/support/data.h"
 #include "tests/support/status.h"
 

@@ -1,5 +1,5 @@
 // Which of a client's servers it leaves, and when.
-#include "lib/rpc/failover.h"
+#include "lib/rpc/client/failover.h"
 
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>

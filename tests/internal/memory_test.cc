@@ -8,9 +8,9 @@
 #include <set>
 #include <thread>
 
-#include "lib/base/block_pool.h"
-#include "lib/base/read_limiter.h"
-#include "lib/node/pinned_view.h"
+#include "lib/db/pinned_view.h"
+#include "lib/util/block_pool.h"
+#include "lib/util/read_limiter.h"
 #include "tests/internal/rig.h"
 
 namespace qs::test {

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "lib/base/executor.h"
-#include "lib/base/hash.h"
 #include "lib/proxy/eviction_policy.h"
 #include "lib/replication/send_clock.h"
 #include "lib/storage/lineage.h"
 #include "lib/storage/meta.h"
+#include "lib/util/hash.h"
+#include "lib/util/tasks.h"
 #include "tests/internal/rig.h"
 
 namespace qs::internal {
@@ -45,12 +45,12 @@ class EvictionPlanTest : public ::testing::Test {
   static std::vector<Index> Doomed(const EvictionPlan& plan) {
     std::vector<Index> doomed;
     for (Index i = 1; i <= plan.values(); ++i) {
-      if (plan.Dooms(Value(i))) doomed.push_back(i);
+      if (plan.ShouldEvict(Value(i))) doomed.push_back(i);
     }
     return doomed;
   }
 
-  const std::unique_ptr<Tracker> tracker_ = Must(Tracker::Create(0));
+  const std::unique_ptr<RecencyTracker> tracker_ = Must(RecencyTracker::Create(0));
 };
 
 TEST_F(EvictionPlanTest, UnreadGoOldestFirstThenTheLongestAndLeastRead) {
@@ -74,7 +74,8 @@ TEST_F(EvictionPlanTest, DropStaysWithinItsTier) {
   EvictionPlan plan(*tracker_);
   for (const CachedValue& value : values) plan.Count(value, 10);
   EXPECT_EQ(plan.Drop(Tier::kWindow, 1000), 10);
-  for (const CachedValue& value : values) EXPECT_EQ(plan.Dooms(value), value.tier == Tier::kWindow);
+  for (const CachedValue& value : values)
+    EXPECT_EQ(plan.ShouldEvict(value), value.tier == Tier::kWindow);
 }
 
 TEST_F(EvictionPlanTest, SampleOfALargeCacheDropsTheRightShare) {
@@ -124,7 +125,7 @@ TEST(Lineage, ContainsOnlyCursorsOnItsOwnHistory) {
   }
 }
 
-TEST(Judge, FollowsResyncsOrNamesTheCause) {
+TEST(CompareHistories, FollowsResyncsOrNamesTheCause) {
   const Lineage none;
   const Lineage first{7, {{11, 1, 1}}};
   const Lineage restarted{7, {{11, 1, 1}, {12, 4, 1}}};
@@ -134,8 +135,8 @@ TEST(Judge, FollowsResyncsOrNamesTheCause) {
   const Lineage stranger{8, {{11, 1, 1}}};
   const struct {
     const char* name;
-    Standing follower;
-    Standing parent;
+    LogPosition follower;
+    LogPosition parent;
     bool root;
     const char* outcome;
   } cases[] = {
@@ -156,10 +157,10 @@ TEST(Judge, FollowsResyncsOrNamesTheCause) {
       {"two promotes", {promoted, 5}, {rival, 9}, true, "two promotes"},
   };
   for (const auto& c : cases) {
-    const absl::StatusOr<Verdict> verdict = Judge(c.follower, c.parent, c.root);
-    const std::string outcome = !verdict.ok()                  ? verdict.status().ToString()
-                                : *verdict == Verdict::kFollow ? "follow"
-                                                               : "resync";
+    const absl::StatusOr<SyncAction> verdict = CompareHistories(c.follower, c.parent, c.root);
+    const std::string outcome = !verdict.ok()                     ? verdict.status().ToString()
+                                : *verdict == SyncAction::kFollow ? "follow"
+                                                                  : "resync";
     EXPECT_THAT(outcome, HasSubstr(c.outcome)) << c.name;
     EXPECT_EQ(verdict.ok(), outcome.find("FAILED_PRECONDITION") == std::string::npos) << c.name;
   }
@@ -201,7 +202,8 @@ TEST(SendClock, ProbeMakesUpForARequestThatWasSlowToArrive) {
 
 TEST(Freshness, AgeErrsOnTheOldSide) {
   const absl::Time wall = absl::FromUnixSeconds(1'700'000'000);
-  const Freshness saved = Must(Freshness::Decode(Freshness{wall, Hours(10)}.Encode()));
+  const SavedFreshness saved =
+      Must(SavedFreshness::Decode(SavedFreshness{wall, Hours(10)}.Encode()));
   const struct {
     const char* name;
     absl::Duration wall_moved;
@@ -227,36 +229,36 @@ TEST(Executor, BlockedCallbacksDoNotStarveTheBackground) {
   const auto finished = std::make_shared<Tally>();
   const std::shared_future<void> unblocked = unblock->get_future();
   for (int i = 0; i < kCallbacks; ++i) {
-    RunSoon(Pool::kCallbacks, [unblocked, finished] {
+    Runtime::System().RunSoon(Pool::kCallbacks, [unblocked, finished] {
       unblocked.wait();
       ++*finished;
     });
   }
-  RunSoon(Pool::kBackground, [unblock] { unblock->set_value(); });
+  Runtime::System().RunSoon(Pool::kBackground, [unblock] { unblock->set_value(); });
   EXPECT_TRUE(Eventually([&] { return *finished == kCallbacks; }));
 }
 
 TEST(Executor, TimersFireInOrderNeverEarlyAndNotOnceCancelled) {
   const auto fired = std::make_shared<Tally>();
-  const TimerId distant = RunAt(Deadline::Never(), [] { ADD_FAILURE(); });
+  const TimerId distant = Runtime::System().RunAt(Deadline::Never(), [] { ADD_FAILURE(); });
   // Set on the timer thread, so none can fire before all are set.
-  RunAt(Deadline::Now(), [fired] {
+  Runtime::System().RunAt(Deadline::Now(), [fired] {
     const Deadline due[] = {Deadline::After(Milliseconds(5)), Deadline::After(Milliseconds(10)),
                             Deadline::After(Milliseconds(15))};
-    CancelTimer(RunAt(due[0], [] { ADD_FAILURE(); }));
+    Runtime::System().CancelTimer(Runtime::System().RunAt(due[0], [] { ADD_FAILURE(); }));
     for (const int i : {2, 0, 1}) {
-      RunAt(due[i], [fired, i, at = due[i]] {
+      Runtime::System().RunAt(due[i], [fired, i, at = due[i]] {
         EXPECT_TRUE(at.passed());
         EXPECT_EQ((*fired)++, i);
       });
     }
   });
   EXPECT_TRUE(Eventually([&] { return *fired == 3; }));
-  CancelTimer(distant);
+  Runtime::System().CancelTimer(distant);
 }
 
 TEST(Executor, ClosingAGateWaitsForItsCallsAndBarsLaterOnes) {
-  Gate gate;
+  CallbackGuard gate;
   std::future<void> closing;
   gate.Run([&] {
     closing = std::async(std::launch::async, [&] { gate.Close(); });
@@ -269,7 +271,7 @@ TEST(Executor, ClosingAGateWaitsForItsCallsAndBarsLaterOnes) {
 
 TEST(Executor, RequestsDuringAJobMakeOneMoreRunAfterIt) {
   Tally runs = 0;
-  Job job(absl::InfiniteDuration(), [&] {
+  PeriodicTask job(Runtime::System(), absl::InfiniteDuration(), [&] {
     if (runs == 0) {
       for (int i = 0; i < 3; ++i) job.Request();
       absl::SleepFor(test::kChance);
@@ -285,7 +287,7 @@ TEST(Executor, RequestsDuringAJobMakeOneMoreRunAfterIt) {
 
 TEST(Executor, JobRepeatsUntilStopped) {
   Tally runs = 0;
-  Job job(Milliseconds(1), [&] { ++runs; });
+  PeriodicTask job(Runtime::System(), Milliseconds(1), [&] { ++runs; });
   job.Request();
   EXPECT_TRUE(Eventually([&] { return runs >= 3; }));
   job.Stop();

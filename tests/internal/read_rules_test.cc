@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "lib/base/hash.h"
+#include "lib/util/hash.h"
 #include "tests/internal/rig.h"
 
 namespace qs::test {
@@ -22,14 +22,16 @@ void WhileUnannounced(Store& root, const Batch& batch, const Hook::Step& inner) 
   const Index before = root.index();
   std::future<absl::StatusOr<Index>> write;
   const auto hold = [&] {
-    if (write.valid()) return true;
+    if (write.valid()) return;
     write = std::async(std::launch::async, [&] { return root.Write(batch); });
     EXPECT_TRUE(Eventually([&] { return DatabaseOf(root)->index() > before; }));
     inner();
     EXPECT_EQ(root.index(), before);
-    return true;
   };
-  CoreOf(root).Await(hold, internal::Deadline::Now());
+  internal::CommitNotifier& notifier = CoreOf(root).notifier();
+  const internal::CommitNotifier::Subscription subscription(
+      notifier, internal::CommitNotifier::kHeartbeat, hold);
+  notifier.RequestHeartbeat();
   Must(write.get());
 }
 
@@ -58,7 +60,7 @@ using Rule1 = Rig;
 TEST_F(Rule1, KeyIsInTheFilterWhenItsSyncStarts) {
   Store& root = OpenRoot();
   Put(root, "a", "1");
-  const auto excluded = [&] { return CoreOf(root).filter().Excludes(internal::Hash("b")); };
+  const auto excluded = [&] { return CoreOf(root).cache().Excludes(internal::Hash("b")); };
   ASSERT_TRUE(excluded());
   host("root").disk.sync.Interrupt([&] { Put(root, "b", "2"); }, [&] { EXPECT_FALSE(excluded()); });
 }
@@ -115,7 +117,7 @@ TEST_F(Rule3, ThePastKeepsAKeyThatTheFilterHasShed) {
   const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
   Delete(root, "a");
   RebuildFilter(root);
-  ASSERT_TRUE(CoreOf(root).filter().Excludes(internal::Hash("a")));
+  ASSERT_TRUE(CoreOf(root).cache().Excludes(internal::Hash("a")));
   EXPECT_THAT(snapshot->Get("a"), Holds("1", 1));
   EXPECT_THAT(root.GetAt("a", 1), Holds("1", 1));
 }
@@ -273,7 +275,7 @@ TEST_F(Rule8, HorizonIsSyncedBeforeItIsUsedAndOutlastsAPowerCut) {
   Put(root, "k", "1");
   Put(root, "k", "2");
   Must(root.Compact());
-  const auto horizon = [&] { return DatabaseOf(root)->bounds().horizon; };
+  const auto horizon = [&] { return DatabaseOf(root)->watermarks().horizon; };
   host("root").disk.sync.InterruptAnyThread(
       [&] {
         clock_.Advance(2 * RetentionOptions().history);

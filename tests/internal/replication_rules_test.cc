@@ -162,14 +162,14 @@ TEST_F(Rule12, SnapshotBehindTheNodeIsRefused) {
 // As when recovery from a full disk finds that a failed commit is there after all.
 TEST_F(Rule12, SnapshotThatTheNodePassesDuringTheCopyIsRefused) {
   Replica& node = OpenReplica("ahead");
-  const std::shared_ptr<internal::Database> copy = Must(CoreOf(node).NewDatabase());
+  const std::shared_ptr<internal::Database> copy = Must(CoreOf(node).db().NewDatabase());
   Must(copy->SetLineage(*DatabaseOf(node)->lineage()));
   internal::Engine::WriteSet nothing(copy->engine());
   Must(copy->Write(nothing, {.index = node.index(), .ready = true}));
 
   const Index index = Put(root_, "changed", "3");
   Reach(node, index);
-  EXPECT_THAT(CoreOf(node).Replace(copy, nullptr), StatusIs(StatusCode::kUnavailable));
+  EXPECT_THAT(CoreOf(node).db().Replace(copy, nullptr), StatusIs(StatusCode::kUnavailable));
   EXPECT_THAT(node.Get("changed"), Holds("3", index));
 }
 

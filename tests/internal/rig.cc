@@ -2,8 +2,9 @@
 
 #include <utility>
 
-#include "lib/node/filter_keeper.h"
-#include "lib/node/node_access.h"
+#include "lib/api/proxy.h"
+#include "lib/db/filter_builder.h"
+#include "lib/db/node_access.h"
 #include "lib/proxy/value_cache.h"
 #include "qs/recovery.h"
 #include "qs/v1/replication.pb.h"
@@ -64,7 +65,7 @@ class Host::EditedLink final : public Link {
   Host& host_;
   const std::string address_;
   const std::unique_ptr<Link> link_;
-  internal::Gate gate_;
+  internal::CallbackGuard gate_;
 };
 
 void Host::EditFrames(FrameEditor editor) {
@@ -98,7 +99,7 @@ Host& Rig::host(const std::string& name) {
 template <typename T, typename Options>
 T& Rig::Open(const std::string& name, Options options,
              absl::StatusOr<std::unique_ptr<T>> (*open)(const Options&,
-                                                        const internal::Surroundings&)) {
+                                                        const internal::NodeEnvironment&)) {
   Host& on = host(name);
   on.node_.reset();
   on.disk.powered = true;
@@ -147,20 +148,20 @@ Store& Rig::Promote(const std::string& name) {
 internal::Core& CoreOf(const Node& node) { return *internal::NodeAccess::CoreOf(node); }
 
 std::shared_ptr<internal::Database> DatabaseOf(const Node& node) {
-  return Must(CoreOf(node).database());
+  return Must(CoreOf(node).db().Current());
 }
 
 void Reach(Node& node, Index index) { Must(node.WaitFor(index, kPatience)); }
 
 void RebuildFilter(Node& node) {
-  Must(CoreOf(node).Find<internal::FilterKeeper>()->Work(internal::Effort::kEverything));
+  Must(internal::CommonParts::Of(node).filter_builder.Work(internal::MaintenanceMode::kEverything));
 }
 
-void StoreFetched(Proxy& proxy) { CoreOf(proxy).Find<internal::ValueCache>()->Synchronize(); }
+void StoreFetched(Proxy& proxy) { internal::ProxyParts::Of(proxy).values.Synchronize(); }
 
 void EvictAll(Proxy& proxy) {
   StoreFetched(proxy);
-  Must(CoreOf(proxy).Find<internal::Evictor>()->EvictAll());
+  Must(internal::ProxyParts::Of(proxy).evictor.EvictAll());
 }
 
 bool IsHot(Node& node, std::string_view key) {

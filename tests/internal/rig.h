@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/api/assembly.h"
-#include "lib/node/core.h"
+#include "lib/api/open.h"
+#include "lib/db/core.h"
 #include "lib/testing/fake_clock.h"
 #include "lib/testing/network.h"
 #include "tests/internal/disk.h"
@@ -83,7 +83,7 @@ class Rig : public ::testing::Test {
   template <typename T, typename Options>
   T& Open(const std::string& name, Options options,
           absl::StatusOr<std::unique_ptr<T>> (*open)(const Options&,
-                                                     const internal::Surroundings&));
+                                                     const internal::NodeEnvironment&));
 
   TempDir dir_;
   std::mutex mu_;

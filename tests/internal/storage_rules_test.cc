@@ -2,7 +2,8 @@
 #include <filesystem>
 #include <map>
 
-#include "lib/node/self_repair.h"
+#include "lib/api/common_parts.h"
+#include "lib/db/self_repair.h"
 #include "lib/storage/sync_record.h"
 #include "qs/recovery.h"
 #include "tests/internal/rig.h"
@@ -120,7 +121,7 @@ TEST_F(Rule16, MarkerThatNamesReplacedDataIsRefused) {
   Replica& replica = OpenReplica();
   const std::string old_marker = ReadFile(dir("replica") + "/QS");
   const std::unique_ptr<Snapshot> keeps_old_data = Must(replica.GetSnapshot());
-  Must(CoreOf(replica).Reopen(*DatabaseOf(replica)));
+  Must(CoreOf(replica).db().Reopen(*DatabaseOf(replica)));
   Reach(replica, Put(root, "key", ""));
 
   fs::copy(dir("replica"), dir("killed"), fs::copy_options::recursive);
@@ -168,7 +169,7 @@ TEST_F(Rule16, MissingKeyEndsEveryAnswerUntilAResync) {
     Must(database->WriteUnsynced(writes));
   }
   EXPECT_THAT(replica.GetDigest(), StatusIs(StatusCode::kDataLoss, HasSubstr("19 of 20 keys")));
-  Must(CoreOf(replica).Find<internal::SelfRepair>()->Work(internal::Effort::kDue));
+  Must(internal::CommonParts::Of(replica).self_repair->Work(internal::MaintenanceMode::kDue));
   EXPECT_TRUE(host("replica").Logs("19 of 20 keys"));
   for (const std::string& key : {Key("key", 0), Key("key", 1), Key("absent", 0)}) {
     EXPECT_THAT(replica.Get(key), StatusIs(StatusCode::kDataLoss)) << key;

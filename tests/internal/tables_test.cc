@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "lib/base/hash.h"
-#include "lib/proxy/tracker.h"
-#include "lib/read/bloom.h"
-#include "lib/read/hot_table.h"
-#include "lib/read/key_filter.h"
+#include "lib/memory/bloom.h"
+#include "lib/memory/hot_table.h"
+#include "lib/memory/key_filter.h"
+#include "lib/proxy/recency_tracker.h"
+#include "lib/util/hash.h"
 
 namespace qs::internal {
 namespace {
@@ -328,11 +328,11 @@ class TrackerTest : public ::testing::Test {
     tracker_->NoteRead(HashOf(key));
     tracker_->NoteMiss();
   }
-  std::optional<Tracker::Memory> Recall(uint64_t key) const {
+  std::optional<RecencyTracker::Memory> Recall(uint64_t key) const {
     return tracker_->Recall(HashOf(key), tracker_->now());
   }
 
-  std::unique_ptr<Tracker> tracker_ = Tracker::Create(0).value();
+  std::unique_ptr<RecencyTracker> tracker_ = RecencyTracker::Create(0).value();
 };
 
 TEST_F(TrackerTest, CountsHitsAndAgesByMisses) {
@@ -341,7 +341,7 @@ TEST_F(TrackerTest, CountsHitsAndAgesByMisses) {
   Miss(2);
   EXPECT_EQ(Recall(1).value().age, 2);
   for (uint32_t hits = 0; hits < 10; ++hits) {
-    EXPECT_EQ(Recall(1).value().hits, std::min(hits, Tracker::kMaxHits));
+    EXPECT_EQ(Recall(1).value().hits, std::min(hits, RecencyTracker::kMaxHits));
     tracker_->NoteRead(HashOf(1));
   }
   EXPECT_EQ(Recall(1).value().age, 0);
@@ -372,7 +372,7 @@ TEST_F(TrackerTest, LatestKeysMoveToATrackerOfAnotherSize) {
   for (uint64_t key = 0; key < 100; ++key) Miss(key);
   tracker_->NoteRead(HashOf(99));
   const std::string saved = tracker_->Save(10);
-  tracker_ = Tracker::Create(1 << 18).value();
+  tracker_ = RecencyTracker::Create(1 << 18).value();
   tracker_->Load(saved);
   for (uint64_t key = 0; key < 100; ++key) EXPECT_EQ(Recall(key).has_value(), key >= 90) << key;
   EXPECT_EQ(Recall(90).value().age, 10);
@@ -391,8 +391,8 @@ TEST_F(TrackerTest, RacesLoseNoKeyAndInventNone) {
       },
       [&](uint64_t i) {
         tracker_->NoteRead(HashOf(i % kKeys));
-        const std::optional<Tracker::Memory> memory = Recall(i % kKeys);
-        EXPECT_TRUE(memory && memory->hits <= Tracker::kMaxHits);
+        const std::optional<RecencyTracker::Memory> memory = Recall(i % kKeys);
+        EXPECT_TRUE(memory && memory->hits <= RecencyTracker::kMaxHits);
         EXPECT_FALSE(Recall(kKeys + i % kKeys));
       });
 }

@@ -1,0 +1,192 @@
+#include "lib/db/history.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "lib/storage/log_entry.h"
+#include "lib/storage/verify.h"
+#include "lib/util/status.h"
+
+namespace qs::internal {
+namespace {
+
+absl::StatusOr<std::shared_ptr<Database>> DatabaseWithHistory(const Core& core) {
+  if (core.role() == Role::kProxy) {
+    return absl::FailedPreconditionError("a proxy keeps no history; ask a replica or the root");
+  }
+  return core.db().Readable();
+}
+
+// The keys that the entries after `from` and up to `to` changed.
+absl::StatusOr<std::set<std::string>> ChangedKeys(const Core& core, const Database& database,
+                                                  Index from, Index to) {
+  QS_RETURN_IF_ERROR(database.CheckReached(to));
+  constexpr uint64_t kSetEntryBytes = 80;
+  std::set<std::string> keys;
+  uint64_t bytes = 0;
+  QS_RETURN_IF_ERROR(
+      database.ReadLog(from + 1, to, [&](std::string_view encoded) -> absl::StatusOr<bool> {
+        if (core.closed()) return ClosedError();
+        QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
+        for (const Mutation& mutation : entry.mutations) {
+          if (keys.emplace(mutation.key).second) bytes += mutation.key.size() + kSetEntryBytes;
+        }
+        if (bytes <= kMaxAnswerBytes) return true;
+        return absl::ResourceExhaustedError(
+            "the changed keys would take over 1 GiB; ask for a shorter range");
+      }));
+  return keys;
+}
+
+// Calls `visit` for every changed key, also one that ended with the value it began with.
+absl::Status VisitChanges(const Core& core, const Database& database, Index from, Index to,
+                          const std::function<absl::Status(Difference)>& visit) {
+  QS_ASSIGN_OR_RETURN(const std::set<std::string> keys, ChangedKeys(core, database, from, to));
+  const Decoder decode;
+  for (const std::string& key : keys) {
+    if (core.closed()) return ClosedError();
+    Difference difference{key, {}, {}};
+    QS_ASSIGN_OR_RETURN(difference.before, decode(database.FindAt(key, from)));
+    QS_ASSIGN_OR_RETURN(difference.after, decode(database.FindAt(key, to)));
+    QS_RETURN_IF_ERROR(visit(std::move(difference)));
+  }
+  return absl::OkStatus();
+}
+
+bool ValuesDiffer(const Difference& change) {
+  if (change.before && change.after) return change.before->value != change.after->value;
+  return change.before || change.after;
+}
+
+// Whether a version of `key` was overwritten or deleted after `index`.
+absl::StatusOr<bool> SupersededAfter(const Database& database, std::string_view key, Index index) {
+  Engine::Iterator it = database.engine().NewIterator(Column::kHistory, nullptr, /*bulk=*/false,
+                                                      HistoryKey(key, UINT64_MAX));
+  it.Seek(HistoryKey(key, index + 1));
+  QS_RETURN_IF_ERROR(it.status());
+  return it.valid();
+}
+
+}  // namespace
+
+StoredResult ReadAt(const Core& core, std::string_view key, Index index) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, DatabaseWithHistory(core));
+  return database->FindAt(key, index);
+}
+
+absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, size_t limit) {
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, DatabaseWithHistory(core));
+  QS_ASSIGN_OR_RETURN(const View view, View::Of(database));
+  Engine::Iterator it =
+      database->engine().NewIterator(Column::kHistory, view.snapshot, /*bulk=*/true);
+  KeyHistory history{{}, database->watermarks().horizon};
+  std::vector<Version>& versions = history.versions;
+  AnswerSize size;
+  const auto add = [&](std::optional<StoredEntry> stored) -> absl::Status {
+    QS_RETURN_IF_ERROR(size.Add(stored));
+    QS_ASSIGN_OR_RETURN(Entry entry, Decode(*std::move(stored)));
+    versions.push_back({entry.index, std::move(entry.value)});
+    return absl::OkStatus();
+  };
+
+  QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> current, database->Find(key, &view));
+  if (current) QS_RETURN_IF_ERROR(add(std::move(current)));
+  for (it.SeekAtOrBefore(HistoryKey(key, UINT64_MAX));
+       it.valid() && IsVersionOf(it.key(), key) && (limit == 0 || versions.size() < limit);
+       it.Previous()) {
+    // Beyond the horizon some versions may be gone, and a gap would pass for a delete.
+    const Index superseded = TrailingIndex(it.key());
+    if (superseded <= history.horizon) break;
+    if (versions.empty() || versions.back().index != superseded) {
+      versions.push_back({superseded, std::nullopt});
+    }
+    QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
+    QS_RETURN_IF_ERROR(add(record.ToEntry()));
+  }
+  QS_RETURN_IF_ERROR(it.status());
+  if (limit != 0 && versions.size() > limit) versions.resize(limit);
+  return history;
+}
+
+absl::Status Diff(const Core& core, Index from, Index to,
+                  const std::function<absl::Status(Difference)>& visit) {
+  if (from > to) {
+    return absl::InvalidArgumentError(fmt::format("index {} comes after index {}", from, to));
+  }
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, DatabaseWithHistory(core));
+  if (from == to) return database->CheckReached(to);
+  QS_RETURN_IF_ERROR(database->CheckHistoryKept(from));
+  return VisitChanges(core, *database, from, to, [&](Difference change) {
+    return ValuesDiffer(change) ? visit(std::move(change)) : absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Batch> PlanRevert(const Core& core, Index first, Index last) {
+  if (first == 0 || first > last) {
+    return absl::InvalidArgumentError(
+        fmt::format("{} to {} is not a range of writes, which count from 1", first, last));
+  }
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, DatabaseWithHistory(core));
+  Batch batch;
+  QS_RETURN_IF_ERROR(
+      VisitChanges(core, *database, first - 1, last, [&](const Difference& change) -> absl::Status {
+        const auto& [key, before, after] = change;
+        // A condition cannot see a key that was absent, was written, and is absent again.
+        QS_ASSIGN_OR_RETURN(const bool superseded, SupersededAfter(*database, key, last));
+        if (superseded) {
+          return absl::AbortedError(
+              fmt::format("key {} has changed since index {}", Quote(key), last));
+        }
+        batch.RequireIndex(key, after ? after->index : 0);
+        if (ValuesDiffer(change)) before ? batch.Put(key, before->value) : batch.Delete(key);
+        if (batch.size_bytes() <= kMaxBatchBytes) return absl::OkStatus();
+        return Annotate(batch.Validate(), "too much to undo in one write; revert a shorter range");
+      }));
+  QS_RETURN_IF_ERROR(database->CheckHistoryKept(first - 1));
+  return batch;
+}
+
+absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
+                                     const std::function<bool()>& abandoned) {
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.db().Readable());
+  if (at) QS_RETURN_IF_ERROR(database->CheckReached(*at));
+  QS_ASSIGN_OR_RETURN(const View view, View::Of(database));
+  Digest digest{at.value_or(view.head.index)};
+  const bool past = digest.index < view.head.index;
+  if (past && database->proxy()) {
+    return absl::OutOfRangeError(fmt::format(
+        "index {} is too old: a proxy has only its current index, {}", *at, view.head.index));
+  }
+
+  const auto stop = [&] { return core.closed() || (abandoned && abandoned()); };
+  const auto add = [&](std::string_view key, const Record& record) {
+    if (record.id.index <= digest.index) {
+      ++digest.keys;
+      digest.hash += DigestTerm(key, record.id);
+    }
+    return absl::OkStatus();
+  };
+  QS_RETURN_IF_ERROR(VerifyFilesLogAndHistory(view, stop));
+  if (past) {
+    QS_RETURN_IF_ERROR(
+        VisitRecords(view, Column::kHistory, stop, [&](std::string_view key, const Record& record) {
+          return TrailingIndex(key) > *at ? add(KeyOfVersion(key), record) : absl::OkStatus();
+        }));
+    QS_RETURN_IF_ERROR(database->CheckHistoryKept(*at));
+  }
+  QS_RETURN_IF_ERROR(VisitRecords(view, Column::kData, stop, add));
+  if (!database->proxy()) return digest;
+
+  QS_RETURN_IF_ERROR(VisitRecords(
+      view, Column::kValues, stop, [&](std::string_view key, const Record& held) -> absl::Status {
+        QS_ASSIGN_OR_RETURN(const auto entry, database->Read(Column::kData, key, view.snapshot));
+        if (entry && ValueId::Of(*entry) == held.id) return absl::OkStatus();
+        return database->engine().health().Note(
+            Column::kValues,
+            absl::DataLossError(fmt::format("the value held for {} is not current", Quote(key))));
+      }));
+  return digest;
+}
+
+}  // namespace qs::internal

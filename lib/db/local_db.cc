@@ -1,0 +1,295 @@
+#include "lib/db/local_db.h"
+
+#include <utility>
+
+#include "lib/db/succession.h"
+#include "lib/db/value_source.h"
+#include "lib/storage/transaction.h"
+#include "lib/util/status.h"
+
+namespace qs::internal {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Directory>> OpenDirectory(const CoreOptions& options) {
+  if (options.node.read_only) {
+    auto directory = Directory::Inspect(options.dir, options.role);
+    QS_RETURN_IF_ERROR(WithRemedy(directory.status(), options.engine.remedy));
+    return directory;
+  }
+  return Directory::Open(options.dir, options.role, options.engine.env);
+}
+
+}  // namespace
+
+LocalDb::LocalDb(NodeContext& node, ReadCache& cache, CommitNotifier& notifier,
+                 Freshness& freshness, const Topology& topology)
+    : node_(node),
+      cache_(cache),
+      notifier_(notifier),
+      freshness_(freshness),
+      topology_(topology),
+      on_ready_(notifier, CommitNotifier::kReady, [&cache] { cache.MarkReady(); }) {}
+
+absl::Status LocalDb::Open() {
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, OpenDirectory(node_.core_options()));
+  MutexLock lock(commit_mu_);
+  {
+    MutexLock held(release_mu_);
+    directory_held_ = true;
+  }
+  directory_.reset(directory.release(), [this](Directory* released) {
+    delete released;
+    MutexLock lock(release_mu_);
+    directory_held_ = false;
+    released_.NotifyAll();
+  });
+
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, OpenOrCreate());
+  ReportDropped(*db);
+  node_.set_deposed_by(directory_->marker().deposed_by);
+  if (const auto saved =
+          db->ReadMeta<SavedFreshness>(SavedFreshness::kKey).value_or(std::nullopt)) {
+    const absl::Duration now = node_.runtime().Uptime();
+    freshness_.Advance(now - saved->AgeAt(node_.runtime().Wall(), now));
+  }
+  database_.Store(db);
+  Announce(*directory_, *db);
+  if (node_.role() == Role::kRoot && node_.deposed_by() != 0) {
+    node_.Log(LogLevel::kError, Message(node_.CheckLeads()));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Database>> LocalDb::OpenOrCreate() {
+  const CoreOptions& options = node_.core_options();
+  if (directory_->marker().etcd != 0 && !options.on_etcd) {
+    return absl::FailedPreconditionError(
+        fmt::format("{} belongs to a root on etcd; give etcd's endpoints, or promote it to have "
+                    "it stand alone",
+                    Quote(options.dir)));
+  }
+  if (directory_->marker().data != 0 || !directory_->damage().ok()) {
+    absl::StatusOr<std::shared_ptr<Database>> opened = Database::Open(directory_, options.engine);
+    if (!absl::IsDataLoss(opened.status()) || !options.can_resync) return opened;
+    return Database::StandIn(directory_, options.engine, opened.status());
+  }
+  if (directory_->read_only()) {
+    return absl::NotFoundError(fmt::format("no database at {}", Quote(options.dir)));
+  }
+  directory_->RemoveLeftovers();
+  if (options.on_etcd) {
+    QS_RETURN_IF_ERROR(directory_->Commit({node_.role(), 0, node_.runtime().RandomId()}));
+  }
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> db, Database::Create(directory_, options.engine));
+  if (node_.sole_root()) QS_RETURN_IF_ERROR(db->SetLineage({node_.runtime().RandomId(), {}}));
+  Engine::WriteSet nothing(db->engine());
+  QS_RETURN_IF_ERROR(db->Write(nothing, {.ready = node_.sole_root()}));
+  QS_RETURN_IF_ERROR(db->MakeCurrent(nullptr));
+  return db;
+}
+
+void LocalDb::ReportDropped(const Database& database) {
+  for (const std::string& line : database.dropped()) node_.Log(LogLevel::kError, line);
+  repairs_ += database.dropped().size();
+}
+
+void LocalDb::Close() {
+  MutexLock lock(commit_mu_);
+  cache_.Close();
+  database_.Store(nullptr);
+  directory_.reset();
+}
+
+void LocalDb::AwaitReleased() {
+  // Calls in progress still hold a database, and each database holds the directory.
+  MutexLock lock(release_mu_);
+  while (directory_held_) released_.Wait(release_mu_);
+}
+
+absl::StatusOr<std::shared_ptr<Database>> LocalDb::Current() const {
+  if (std::shared_ptr<Database> db = database_.Load()) return db;
+  return ClosedError();
+}
+
+absl::StatusOr<std::shared_ptr<Database>> LocalDb::Readable() const {
+  if (node_.closed()) return ClosedError();
+  // Read before the database, so that one that was replaced meanwhile is not taken for ready.
+  const bool was_ready = notifier_.ready();
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> db, Current());
+  if (const Health& health = db->engine().health(); health.incomplete()) {
+    return health.damage(Column::kData);
+  }
+  if (was_ready) return db;
+  return absl::UnavailableError(fmt::format("this {} has not caught up yet{}",
+                                            RoleName(node_.role()), topology_.ErrorSuffix()));
+}
+
+void LocalDb::Announce(Directory& directory, const Database& database) {
+  const Head head = database.head();
+  const uint64_t generation = database.lineage()->generation();
+  NoteRejoined(node_, directory, generation);
+  notifier_.Announce({head.ready, generation, head.index});
+}
+
+absl::Status LocalDb::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {
+  MutexLock lock(commit_mu_);
+  if (node_.closed()) return ClosedError();
+  if (node_.sole_root()) QS_RETURN_IF_ERROR(node_.CheckLeads());
+  const std::shared_ptr<Database> db = database_.Load();
+  Transaction transaction(*db, {[this](uint64_t hash) { return !cache_.Excludes(hash); },
+                                [this](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
+                                  return node_.value_source()->Admit(key, bytes, used_bytes);
+                                }});
+  QS_RETURN_IF_ERROR(build(transaction));
+  return cache_.Commit(
+      transaction.hashes(), [&] { return transaction.Commit(node_.runtime().Wall()); },
+      [&, &directory = *directory_] {
+        if (db->index() != notifier_.index()) ++commits_;
+        Announce(directory, *db);
+      });
+}
+
+absl::Status LocalDb::MarkReady() {
+  if (notifier_.ready()) return absl::OkStatus();
+  return Commit([](Transaction& transaction) {
+    transaction.MarkReady();
+    return absl::OkStatus();
+  });
+}
+
+absl::Status LocalDb::BetweenCommits(absl::FunctionRef<absl::Status(Database&)> action) {
+  MutexLock lock(commit_mu_);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, Current());
+  return action(*db);
+}
+
+absl::Status LocalDb::ChangeLineage(absl::FunctionRef<absl::Status(Database&)> action) {
+  MutexLock lock(commit_mu_);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, Current());
+  const std::shared_ptr<const Lineage> before = db->lineage();
+  absl::Status status = action(*db);
+  // An action that failed may have got far enough to change it.
+  if (db->lineage() != before) Announce(*directory_, *db);
+  return status;
+}
+
+absl::Status LocalDb::ChangeMarker(
+    absl::FunctionRef<absl::Status(Directory&, const Database&)> action) {
+  MutexLock lock(commit_mu_);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, Current());
+  return action(*directory_, *db);
+}
+
+absl::StatusOr<std::shared_ptr<Database>> LocalDb::NewDatabase() {
+  MutexLock lock(commit_mu_);
+  if (node_.closed()) return ClosedError();
+  return Database::Create(directory_, node_.core_options().engine);
+}
+
+absl::Status LocalDb::CheckNotBehind(const Lineage& lineage, Index index) const {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, Current());
+  const ReachedPosition ours = db->reached_position();
+  const uint64_t generation = lineage.generation();
+  // A node that has lost its lineage still knows this much of it.
+  if (db->is_stand_in() && ours.database != 0 &&
+      (lineage.database != ours.database || generation < ours.generation ||
+       (generation == ours.generation && index >= ours.index &&
+        lineage.EpochAt(ours.index) != ours.epoch))) {
+    return absl::FailedPreconditionError(
+        "the upstream holds another database or history than the one that this node has lost; "
+        "empty the node's directory to have it follow that");
+  }
+  if (generation > ours.generation || index >= ours.index) return absl::OkStatus();
+  return absl::UnavailableError(fmt::format(
+      "the upstream's snapshot is at index {}, behind this node's {}", index, ours.index));
+}
+
+absl::Status LocalDb::Replace(const std::shared_ptr<Database>& database, KeyFilter::Draft filter) {
+  std::shared_ptr<Database> old;  // Closed outside the lock.
+  MutexLock lock(commit_mu_);
+  if (node_.closed()) return ClosedError();
+  // During the copy, reopening may have brought a failed commit to light.
+  QS_RETURN_IF_ERROR(CheckNotBehind(*database->lineage(), database->index()));
+  old = database_.Load();
+  QS_RETURN_IF_ERROR(SetAsideBefore(node_, *database, *old));
+  absl::Status status = database->MakeCurrent(old.get());
+  if (!database->IsCurrent()) return status;
+  ++snapshots_loaded_;  // Before any reader can see the snapshot.
+  if (old->engine().health().data_damaged()) ++repairs_;
+  SwitchTo(database, *old, std::move(filter));
+  return status;
+}
+
+absl::Status LocalDb::Reopen(Database& old) {
+  MutexLock lock(commit_mu_);
+  if (node_.closed() || &old != database_.Load().get()) return absl::OkStatus();
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened,
+                      old.Reopen(node_.core_options().engine));
+  absl::Status status = reopened->MakeCurrent(&old);
+  if (!reopened->IsCurrent()) return status;
+  ReportDropped(*reopened);
+  // The filter may lack the keys of a write that failed, so it is built anew.
+  SwitchTo(reopened, old, nullptr);
+  node_.Log(LogLevel::kInfo, "the files are open again; writing resumes");
+  return status;
+}
+
+absl::Status LocalDb::damage() const {
+  const std::shared_ptr<Database> db = database_.Load();
+  if (db == nullptr || !db->engine().health().data_damaged()) return absl::OkStatus();
+  return db->engine().health().damage(Column::kData);
+}
+
+void LocalDb::ReportDamage() {
+  MutexLock lock(commit_mu_);
+  const std::shared_ptr<Database> db = database_.Load();
+  if (db == nullptr || !db->engine().health().data_damaged()) return;
+  if (db->engine().health().incomplete() &&
+      std::exchange(distrusted_, db->serial()) != db->serial()) {
+    cache_.Distrust();
+  }
+  if (std::exchange(reported_damaged_, db->serial()) != db->serial()) {
+    node_.Log(LogLevel::kError, Message(damage()));
+  }
+}
+
+void LocalDb::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
+                       KeyFilter::Draft filter) {
+  const auto swap = [&] {
+    if (database->lineage()->generation() != old.lineage()->generation()) {
+      freshness_.Reset();
+      notifier_.LowerIndexTo(database->index());
+    }
+    database_.Store(database);
+  };
+  cache_.Switch(std::move(filter), database->head().keys, swap,
+                [&, &directory = *directory_] { Announce(directory, *database); });
+  old.engine().Interrupt();
+}
+
+void LocalDb::Report(NodeStats& stats) const {
+  stats.commits = commits_;
+  stats.snapshots_loaded = snapshots_loaded_;
+  stats.repairs = repairs_;
+  stats.damage = Message(damage());
+  stats.position.damaged = !stats.damage.empty();
+  const std::shared_ptr<Database> db = database_.Load();
+  if (db == nullptr) return;
+  const uint64_t id = db->lineage()->database;
+  if (id != 0) stats.database_id = fmt::format("{:016x}", id);
+  if (!node_.options().read_only) stats.storage_error = Message(db->engine().CheckWritable());
+  stats.keys = db->head().keys;
+  stats.disk_bytes = db->directory().UsedBytes();
+  stats.log_bytes = db->engine().TableBytes(Column::kLog);
+  stats.history_bytes = db->engine().TableBytes(Column::kHistory);
+  stats.value_bytes = db->value_bytes();
+  const Watermarks watermarks = db->watermarks();
+  stats.log_first_index = watermarks.log_trimmed + 1;
+  if (db->proxy()) {
+    stats.window_first_index = watermarks.horizon + 1;
+  } else {
+    stats.history_horizon = watermarks.horizon;
+  }
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,21 @@
+// Decides how much history and log a node keeps.
+#pragma once
+
+#include <optional>
+
+#include "lib/db/core.h"
+
+namespace qs::internal {
+
+// `retention`, with lower limits on bytes while the disk is nearly full; none while it is not.
+std::optional<RetentionOptions> Tightened(const RetentionOptions& retention,
+                                          const Database& database);
+
+// The horizon that leaves about `bytes` of history on disk. It reads all of the history.
+absl::StatusOr<Index> HorizonLeaving(uint64_t bytes, const Database& database, const Core& core);
+
+// The directory remembers the retention that it was last opened with.
+void RememberRetention(const Directory& directory, const RetentionOptions& retention);
+std::optional<RetentionOptions> RecallRetention(const Directory& directory);
+
+}  // namespace qs::internal

@@ -1,0 +1,195 @@
+#include "lib/db/retention_task.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/db/retention.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr absl::Duration kQuiet = absl::Seconds(2);
+constexpr uint64_t kNegligibleBytes = uint64_t{32} << 10;
+
+// A compaction pays once a quarter of what it would rewrite has expired.
+bool WorthCompacting(Index compacted, Index expired, Index newest) {
+  return expired > compacted && expired - compacted >= (newest - compacted) / 4;
+}
+
+}  // namespace
+
+RetentionTask::RetentionTask(Core& core, RetentionOptions retention)
+    : core_(core),
+      retention_(retention),
+      expiry_(core, "expiring history", [this](MaintenanceMode /*mode*/) { return Expire(); }),
+      reclaim_(core, "compacting", [this](MaintenanceMode mode) { return Reclaim(mode); }) {}
+
+void RetentionTask::Start() {
+  // A restart alone is no reason to compact a proxy's keys again.
+  if (const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
+      database.ok()) {
+    reclaimed_ = {(*database)->serial(), {}, (*database)->head().logged_bytes};
+    if (!(*database)->proxy()) RememberRetention((*database)->directory(), retention_);
+  }
+  expiry_.Request();
+  reclaim_.Request();
+}
+
+absl::Status RetentionTask::Work(MaintenanceMode mode) {
+  QS_RETURN_IF_ERROR(expiry_.Run(mode));
+  return reclaim_.Run(mode);
+}
+
+void RetentionTask::Stop() {
+  expiry_.Stop();
+  reclaim_.Stop();
+  // Both only help the next start: it knows its age, and has no write-ahead log to replay.
+  SaveFreshness().IgnoreError();
+  const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
+  if (database.ok() && (*database)->unflushed_bytes() > (uint64_t{1} << 20)) {
+    (*database)->Flush().IgnoreError();
+  }
+}
+
+absl::StatusOr<Watermarks> RetentionTask::DueWatermarks(const Database& database) const {
+  const absl::Time now = core_.runtime().Wall();
+  const ValueSource* const source = core_.value_source();
+  const Index limit = source != nullptr ? source->newest_fetchable_index() : UINT64_MAX;
+  const RetentionOptions retention = Tightened(retention_, database).value_or(retention_);
+  Watermarks watermarks = database.watermarks();
+  QS_ASSIGN_OR_RETURN(const Index aged,
+                      database.WalkCommitTimes(watermarks.horizon, [&](const CommitTime& mark) {
+                        return mark.after < limit && mark.OlderThan(retention.history, now);
+                      }));
+  // The limit may lie among the entries of one commit.
+  watermarks.horizon = std::max(watermarks.horizon, std::min(aged, limit));
+
+  // The head comes first: a reader that starts after it needs only later entries.
+  const Head head = database.head();
+  const Index held = core_.log_holds().Lowest().value_or(head.index);
+  QS_ASSIGN_OR_RETURN(watermarks.log_trimmed,
+                      database.WalkCommitTimes(watermarks.log_trimmed, [&](const CommitTime& mark) {
+                        if (mark.index > head.index) return false;
+                        const uint64_t bytes = head.logged_bytes - mark.logged_before;
+                        const uint64_t excess = bytes - std::min(bytes, retention.log_bytes);
+                        if (mark.index > held) return excess > retention.log_hold_bytes;
+                        return excess > 0 || mark.OlderThan(retention.log_age, now);
+                      }));
+  return watermarks;
+}
+
+absl::Status RetentionTask::Expire() {
+  for (const std::string& name : core_.topology().children().TakeLost()) {
+    core_.Log(LogLevel::kWarning,
+              fmt::format("lost the follower {}: it is down, is cut off or has another parent",
+                          Quote(name)));
+  }
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
+  QS_RETURN_IF_ERROR(SaveFreshness());
+  QS_ASSIGN_OR_RETURN(const Watermarks watermarks, DueWatermarks(*database));
+  return database->RaiseWatermarks(watermarks);
+}
+
+absl::Status RetentionTask::SaveFreshness() {
+  if (core_.sole_root()) return absl::OkStatus();
+  return core_.db().BetweenCommits([this](Database& database) -> absl::Status {
+    const absl::Duration fresh_at = core_.freshness().fresh_at();
+    if (fresh_at == -absl::InfiniteDuration() || fresh_at == saved_fresh_at_) {
+      return absl::OkStatus();
+    }
+    const SavedFreshness freshness{core_.runtime().Wall() - core_.freshness().AgeSince(fresh_at),
+                                   fresh_at};
+    Engine::WriteSet writes(database.engine());
+    writes.Put(Column::kMeta, SavedFreshness::kKey, freshness.Encode());
+    QS_RETURN_IF_ERROR(database.WriteUnsynced(writes));
+    saved_fresh_at_ = fresh_at;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status RetentionTask::Reclaim(MaintenanceMode mode) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
+  Engine& engine = database->engine();
+  // SelfRepair reports both, and a compaction that meets damaged data would stop all writes.
+  if (mode == MaintenanceMode::kPaced &&
+      (!engine.CheckWritable().ok() || engine.health().data_damaged())) {
+    return absl::OkStatus();
+  }
+  const Head head = database->head();
+  Reclaimed& last = reclaimed_;
+  if (last.database != database->serial()) last = {database->serial()};
+  const uint64_t activity = head.index + database->unflushed_value_bytes();
+  if (std::exchange(last.activity, activity) != activity) last.quiet_at = Deadline::After(kQuiet);
+  const std::optional<RetentionOptions> tight = Tightened(retention_, *database);
+  QS_RETURN_IF_ERROR(LimitHistory(*database, tight.value_or(retention_).history_bytes));
+  if (mode == MaintenanceMode::kPaced && !last.rested.passed() && !tight) return absl::OkStatus();
+
+  const Watermarks watermarks = database->watermarks();
+  const bool everything = mode == MaintenanceMode::kEverything;
+  const bool quiet = last.quiet_at.passed();
+  const bool history = !database->proxy() &&
+                       WorthCompacting(last.watermarks.horizon, watermarks.horizon, head.index);
+  const bool log = WorthCompacting(last.watermarks.log_trimmed, watermarks.log_trimmed, head.index);
+  // Keys that came through the log take far more room than compacted ones.
+  const bool keys = database->proxy() && quiet &&
+                    head.logged_bytes - last.logged_bytes >
+                        std::max(kNegligibleBytes, engine.TableBytes(Column::kData) / 2);
+  if (everything || (quiet && database->unflushed_bytes() > kNegligibleBytes)) {
+    QS_RETURN_IF_ERROR(database->Flush());
+  }
+  if (everything || history) {
+    QS_RETURN_IF_ERROR(engine.Compact(Column::kHistory));
+    last.watermarks.horizon = watermarks.horizon;
+  }
+  if (everything || log) {
+    QS_RETURN_IF_ERROR(engine.Compact(Column::kLog, LogKey(watermarks.log_trimmed)));
+    last.watermarks.log_trimmed = watermarks.log_trimmed;
+  }
+  if (everything || keys) {
+    QS_RETURN_IF_ERROR(engine.Compact(Column::kData));
+    last.logged_bytes = head.logged_bytes;
+  }
+  QS_RETURN_IF_ERROR(TidyTables(*database));
+  if (!everything && !history && !log) return absl::OkStatus();
+  last.rested = Deadline::After(kQuiet);
+  return engine.Compact(Column::kMeta);
+}
+
+absl::Status RetentionTask::LimitHistory(Database& database, uint64_t most_bytes) {
+  Engine& engine = database.engine();
+  const uint64_t bytes = engine.TableBytes(Column::kHistory);
+  if (bytes <= most_bytes || bytes == reclaimed_.history_bytes) return absl::OkStatus();
+  // Cutting a quarter more spreads the cost of the compaction over many writes.
+  QS_ASSIGN_OR_RETURN(const Index horizon, HorizonLeaving(most_bytes / 4 * 3, database, core_));
+  if (horizon > database.watermarks().horizon && reclaimed_.warn_at.passed()) {
+    reclaimed_.warn_at = Deadline::After(absl::Minutes(10));
+    core_.Log(LogLevel::kWarning,
+              fmt::format("history expires early, up to index {}, because {}", horizon,
+                          most_bytes < retention_.history_bytes ? "the disk is nearly full"
+                                                                : "it is over its byte limit"));
+  }
+  QS_RETURN_IF_ERROR(database.RaiseWatermarks({.horizon = horizon}));
+  QS_RETURN_IF_ERROR(engine.Compact(Column::kHistory));
+  reclaimed_.watermarks.horizon = horizon;
+  // An open snapshot may keep the tables as they are. Then only the next flush is worth a new try.
+  reclaimed_.history_bytes = engine.TableBytes(Column::kHistory) == bytes ? bytes : 0;
+  return absl::OkStatus();
+}
+
+absl::Status RetentionTask::TidyTables(Database& database) {
+  Engine& engine = database.engine();
+  uint64_t tables = 0;
+  for (const Column column : ColumnsOf(database.proxy())) tables += engine.TablesVersion(column);
+  const uint64_t oldest_snapshot = engine.OldestSnapshot();
+  if (tables == reclaimed_.tables && oldest_snapshot == reclaimed_.oldest_snapshot) {
+    return absl::OkStatus();
+  }
+  QS_RETURN_IF_ERROR(engine.CompactDeletedRanges(Column::kData));
+  QS_RETURN_IF_ERROR(engine.CompactDeletedRanges(Column::kValues));
+  QS_RETURN_IF_ERROR(engine.MergeSmallTables());
+  reclaimed_.tables = tables;
+  reclaimed_.oldest_snapshot = oldest_snapshot;
+  return absl::OkStatus();
+}
+
+}  // namespace qs::internal

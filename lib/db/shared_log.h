@@ -1,0 +1,48 @@
+// What a root's writer needs of a log that it shares with other roots.
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "lib/db/component.h"
+#include "qs/types.h"
+
+namespace qs::internal {
+
+class Transaction;
+
+// Names one write, however often and to whichever roots it is sent.
+struct Ticket {
+  uint64_t nonce = 0;  // 0 for no ticket.
+  Index after = 0;     // Dates the ticket, by a count that every round raises.
+
+  auto operator<=>(const Ticket&) const = default;
+};
+
+class SharedLog : public Component {
+ public:
+  static constexpr size_t kMaxWrites = 100;  // In one Commit.
+
+  // Adds write number `i` to the transaction, and its sealed entry, after its length, to `entries`.
+  // It may give a refusal, and is called again if another root gets in first.
+  using Append = absl::FunctionRef<absl::StatusOr<Index>(size_t i, Transaction&, uint64_t epoch,
+                                                         std::string& entries)>;
+
+  // Tells the other roots where they can copy this one from.
+  virtual void Advertise(const std::string& address, const std::string& database) = 0;
+
+  // Unavailable if a write is unlikely to succeed now. Thread-safe.
+  virtual absl::StatusOr<Ticket> NewTicket() = 0;
+  // The outcome that the ticket has had, or NotFound. Thread-safe.
+  virtual absl::StatusOr<Index> Recall(Ticket ticket) = 0;
+  // Returns the outcome of each write; for a ticket that was decided before, the one it had then.
+  // One call at a time.
+  virtual std::vector<absl::StatusOr<Index>> Commit(std::vector<Ticket> tickets, Append append) = 0;
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,15 @@
+// Running a program that a user has configured, without disturbing the host's process.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "lib/util/retry_policy.h"
+
+namespace qs::internal {
+
+// Runs `command` by /bin/sh and returns its standard output, of 64 KiB at most. An error quotes its
+// standard error only. When patience ends, the command is killed with all that it has started.
+absl::StatusOr<std::string> RunCommand(const std::string& command, const RetryPolicy& retry);
+
+}  // namespace qs::internal

@@ -1,0 +1,34 @@
+// Which of an archive's objects may go, and how a reader keeps those that it needs.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "lib/ext/archive/format.h"
+#include "lib/util/tasks.h"
+
+namespace qs::internal {
+
+// Deletes all that precedes the newest snapshot older than `retention`, unless it is pinned, and
+// returns how many objects that was. Only the bucket's own clock is used.
+absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
+                                       const RetryPolicy& retry);
+
+// While it lives, no object that holds `index` or a later one expires. It reports nothing: a
+// reader that may not write to the bucket relies on the retention alone.
+class Pin {
+ public:
+  // Waits a short while for the pin to be written, and renews it in the background.
+  Pin(std::shared_ptr<Bucket> bucket, Index index);
+  ~Pin();
+
+ private:
+  const std::shared_ptr<Bucket> bucket_;
+  const std::string name_;
+  CancellationToken cancellation_;
+  CancellationToken tried_;  // Reached once the first write has ended.
+  bool written_ = false;     // Only the job touches it, until that has stopped.
+  PeriodicTask renewal_;
+};
+
+}  // namespace qs::internal

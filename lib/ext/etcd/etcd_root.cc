@@ -1,0 +1,444 @@
+#include "lib/ext/etcd/etcd_root.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "lib/db/succession.h"
+#include "lib/discovery/node_hooks.h"
+#include "lib/ext/etcd/etcd_client.h"
+#include "lib/ext/etcd/refill.h"
+#include "lib/replication/frame_applier.h"
+#include "lib/storage/transaction.h"
+#include "lib/util/hash.h"
+#include "lib/util/status.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr absl::Duration kSyncPeriod = absl::Milliseconds(200);
+constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
+constexpr absl::Duration kTendPeriod = absl::Milliseconds(300);
+// A turn that is not renewed for this long is taken to be a dead root's.
+constexpr absl::Duration kTurnPatience = absl::Milliseconds(1500);
+constexpr int kTurnRenewals = 200;
+constexpr absl::Duration kTrimPeriod = absl::Seconds(10);
+constexpr absl::Duration kTicketLife = absl::Minutes(2);
+
+void Pause(const Core& core, absl::Duration pause) {
+  Waiter(core.notifier()).SleepUntil(Deadline::After(pause));
+}
+
+// Other machines cannot dial a wildcard.
+std::string Dialable(const std::string& address) {
+  if (!address.starts_with("0.0.0.0:") && !address.starts_with("[::]:")) return address;
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data() + address.substr(address.rfind(':'));
+}
+
+// The furthest that two roots hold. Roots up to `slack_bytes` behind are waited for too, which
+// spares them a copy from a peer.
+EtcdLog::Point TrimPoint(const EtcdLog::State& state, uint64_t slack_bytes) {
+  EtcdLog::Point point = state.trimmed;
+  for (size_t i = 1; i < state.roots.size(); ++i) {
+    const EtcdLog::Point& held = state.roots[i].held;
+    if (held.bytes < state.trimmed.bytes) break;
+    if (i == 1 || state.head.bytes - held.bytes <= slack_bytes) point = held;
+  }
+  return point;
+}
+
+}  // namespace
+
+struct EtcdRoot::Round {
+  std::vector<Ticket> tickets;
+  std::vector<std::optional<absl::StatusOr<Index>>> outcomes;
+  bool proposed = false;
+  bool contended = false;
+  bool queued = false;
+  EtcdLog::Turn ahead = {};  // The first in the queue, and since when it has looked like this.
+  Deadline ahead_since = Deadline::Now();
+
+  // Returns whether every write has its outcome now.
+  bool Settle(const EtcdLog::WriteOutcomes& outcome_records) {
+    for (size_t i = 0; i < tickets.size(); ++i) {
+      if (const auto it = outcome_records.find(tickets[i]); it != outcome_records.end())
+        outcomes[i] = it->second;
+    }
+    return settled();
+  }
+  bool settled() const {
+    return std::ranges::all_of(outcomes, [](const auto& outcome) { return outcome.has_value(); });
+  }
+};
+
+EtcdRoot::EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions options,
+                   bool may_create)
+    : core_(core),
+      etcd_log_(std::move(etcd_log)),
+      options_(std::move(options)),
+      may_create_(may_create),
+      space_(core, etcd_log_->client(), options_.compact) {}
+
+void EtcdRoot::Start() {
+  if (const auto database = core_.db().Current(); database.ok()) {
+    const bool empty = core_.position().generation == 0;
+    may_found_ = empty ? may_create_ : (*database)->directory().marker().etcd == 0;
+  }
+  core_.topology().set_upstream({.error = "etcd has not answered yet"});
+  etcd_log_->client().Discover(HooksOf(core_));
+  thread_ = std::thread([this] {
+    pthread_setname_np(pthread_self(), "qs-etcd");
+    Run();
+  });
+}
+
+void EtcdRoot::Advertise(const std::string& address, const std::string& database) {
+  MutexLock lock(mu_);
+  // A second server on a socket is for this machine's own use.
+  if (!address_.empty() && address.starts_with("unix:")) return;
+  address_ = options_.advertise.empty() ? Dialable(address) : options_.advertise;
+  database_ = database;
+}
+
+void EtcdRoot::Report(NodeStats& stats) {
+  stats.lag_entries = std::max(head_index_.load(), stats.position.index) - stats.position.index;
+  space_.Report(stats);
+}
+
+void EtcdRoot::Stop() {
+  etcd_log_->client().Close();
+  if (thread_.joinable()) thread_.join();
+}
+
+absl::Duration EtcdRoot::Silence() const {
+  MutexLock lock(mu_);
+  return heard_at_.elapsed();
+}
+
+// An etcd that reaches its quota refuses even the trims, until its operator steps in.
+uint64_t EtcdRoot::LogLimit() const {
+  const uint64_t quota = space_.quota_bytes();
+  return quota == 0 ? options_.max_log_bytes : std::min(options_.max_log_bytes, quota / 4);
+}
+
+absl::Status EtcdRoot::CheckInStep() const {
+  if (in_step_) return absl::OkStatus();
+  return absl::UnavailableError("this root is not in step with etcd: " +
+                                core_.topology().upstream().error);
+}
+
+absl::StatusOr<Ticket> EtcdRoot::NewTicket() {
+  QS_RETURN_IF_ERROR(CheckInStep());
+  if (const std::string error = core_.topology().upstream().error; !error.empty()) {
+    return absl::UnavailableError("this root cannot write: " + error);
+  }
+  return Ticket{core_.runtime().RandomId(), head_date_};
+}
+
+absl::StatusOr<Index> EtcdRoot::Recall(Ticket ticket) {
+  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read({ticket}));
+  const auto outcome_record = state.outcome_records.find(ticket);
+  return outcome_record != state.outcome_records.end() ? outcome_record->second
+                                                       : absl::NotFoundError("no receipt");
+}
+
+std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets, Append append) {
+  Round round{std::move(tickets), {}};
+  round.outcomes.resize(round.tickets.size());
+  absl::Status status;
+  // Waiting for a turn is not failing, so the timeout starts at the first error.
+  for (Deadline give_up = Deadline::Never(); !round.settled();) {
+    status = core_.closed() ? ClosedError() : Attempt(round, append);
+    if (status.ok()) continue;
+    // This root's storage mends itself, and until then another root can take the write.
+    if (absl::IsInternal(status) || (absl::IsDataLoss(status) && !core_.db().damage().ok())) {
+      status = absl::UnavailableError(status.message());
+    }
+    if (!absl::IsUnavailable(status) && !absl::IsResourceExhausted(status)) break;
+    // Those who queued behind a round that failed do not each wait as long again.
+    if (absl::IsUnavailable(status) && in_step_ && Silence() >= options_.timeout) {
+      status = Annotate(status, "etcd has no quorum, or cannot be reached");
+      break;
+    }
+    give_up = std::min(give_up, Deadline::After(options_.timeout));
+    if (give_up.passed()) break;
+    Pause(core_, kRetryPause);
+  }
+  turn_renewals_ = 0;
+  if (round.queued && status.ok()) etcd_log_->EndTurn(core_.id()).IgnoreError();
+
+  // To a writer, this code promises that nothing was written.
+  if (absl::IsFailedPrecondition(status)) status = absl::UnavailableError(status.message());
+  status = Annotate(status, round.proposed ? "the write may have committed" : "cannot write");
+  std::vector<absl::StatusOr<Index>> results;
+  results.reserve(round.outcomes.size());
+  for (std::optional<absl::StatusOr<Index>>& outcome : round.outcomes) {
+    results.push_back(outcome ? *std::move(outcome) : status);
+  }
+  return results;
+}
+
+absl::Status EtcdRoot::Attempt(Round& round, Append append) {
+  QS_RETURN_IF_ERROR(CheckInStep());
+  const bool join = round.contended && !round.queued;
+  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read(round.tickets, join ? core_.id() : 0));
+  round.queued = std::ranges::count(state.turns, core_.id(), &EtcdLog::Turn::id) > 0;
+  turn_renewals_ = round.queued ? kTurnRenewals : 0;
+
+  const absl::Status caught_up = CatchUp(state);
+  if (absl::IsOutOfRange(caught_up)) return absl::UnavailableError(caught_up.message());
+  QS_RETURN_IF_ERROR(caught_up);
+  for (size_t i = 0; i < round.tickets.size(); ++i) {
+    Ticket& ticket = round.tickets[i];
+    // Every write has a ticket, so that a receipt settles a round whose reply was lost.
+    if (ticket.nonce == 0) ticket = {core_.runtime().RandomId(), state.head.date()};
+    // One from the future is of an earlier log, and its receipt would not expire.
+    const bool valid = ticket.after >= state.oldest_ticket && ticket.after <= state.head.date();
+    if (round.outcomes[i] || valid) continue;
+    round.outcomes[i] = absl::OutOfRangeError(
+        "the write's ticket has expired; an earlier try with it may have committed");
+  }
+  if (round.Settle(state.outcome_records)) return absl::OkStatus();
+
+  if (const uint64_t bytes = state.head.bytes - state.trimmed.bytes; bytes > LogLimit()) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "etcd holds {} bytes of the log, above max_log_bytes or a quarter of its quota, and is "
+        "trimmed only of what two roots hold; start another root",
+        bytes));
+  }
+  if (!state.turns.empty() && state.turns.front().id != core_.id()) {
+    round.contended = true;
+    return round.queued ? AwaitTurn(round, state.turns.front()) : absl::OkStatus();
+  }
+  return Propose(round, state, append);
+}
+
+absl::Status EtcdRoot::AwaitTurn(Round& round, const EtcdLog::Turn& ahead) {
+  if (std::exchange(round.ahead, ahead) != ahead) round.ahead_since = Deadline::Now();
+  if (round.ahead_since.elapsed() > kTurnPatience) return etcd_log_->EndTurn(ahead.id);
+  const uint64_t changes = core_.notifier().changes();
+  Waiter(core_.notifier(), CommitNotifier::kChange)
+      .Await([&] { return core_.notifier().changes() != changes; },
+             Deadline::After(absl::Milliseconds(10)));
+  return absl::OkStatus();
+}
+
+// etcd's commit happens inside the local one, so what was decided is what is stored.
+absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) {
+  bool lost = false;
+  EtcdLog::WriteOutcomes outcome_records;
+  absl::Status status = core_.db().Commit([&](Transaction& transaction) -> absl::Status {
+    const Head& head = transaction.head();
+    lost = head.index != state.head.index;
+    if (lost) return absl::OkStatus();
+    std::string entries;
+    for (size_t i = 0; i < round.tickets.size(); ++i) {
+      if (round.outcomes[i] || outcome_records.contains(round.tickets[i])) continue;
+      if (transaction.full()) break;  // The rest go in the next round.
+      absl::StatusOr<Index> outcome =
+          append(i, transaction, state.lineage->epochs.back().id, entries);
+      if (!IsRefusal(outcome.status())) QS_RETURN_IF_ERROR(outcome.status());
+      // A refusal gets a receipt too, or a copy of the write that arrives late could pass.
+      outcome_records[round.tickets[i]] = std::move(outcome);
+    }
+    const absl::StatusOr<bool> won =
+        etcd_log_->Append(state, entries, head.index, head.hash, outcome_records, core_.id());
+    lost = won.ok() && !*won;
+    round.proposed |= !lost;
+    return lost ? absl::AbortedError("another root was first") : won.status();
+  });
+  round.contended |= lost;
+  if (lost) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(status);
+  round.queued = false;
+  round.Settle(outcome_records);
+  return status;
+}
+
+absl::Status EtcdRoot::CatchUp(const State& state) {
+  MutexLock lock(catch_up_mu_);
+  QS_RETURN_IF_ERROR(CheckInStep());
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
+  if (state.lineage != *database->lineage()) {
+    return absl::UnavailableError("etcd no longer holds this root's log");
+  }
+  if (state.behind) {
+    return absl::FailedPreconditionError(
+        "etcd has lost writes that another root holds, as after it was restored from a backup; "
+        "promote the root with the highest index");
+  }
+  if (core_.index() < state.head.index) {
+    // The round that is missing may be this root's own, on its way to the disk.
+    core_.db().AwaitCommit();
+  }
+  for (Index index = 0; (index = core_.index()) < state.head.index;) {
+    QS_ASSIGN_OR_RETURN(const std::string entries, etcd_log_->ReadLog(state, index));
+    QS_RETURN_IF_ERROR(ApplyEntries(core_, entries));
+  }
+  if (const Head head = database->head();
+      head.index == state.head.index && head.hash != state.head.hash) {
+    return absl::FailedPreconditionError(
+        fmt::format("forked history: etcd has another hash at index {}", head.index));
+  }
+  return absl::OkStatus();
+}
+
+void EtcdRoot::Run() {
+  for (std::string failure = "starting"; !core_.closed();) {
+    const absl::Status status = Sync();
+    if (core_.closed()) return;
+    core_.topology().set_upstream(
+        {status.ok() ? "etcd at " + etcd_log_->client().endpoint() : "", Message(status)});
+    // An outage fails in other words at each member, and is worth one line.
+    const std::string kind = absl::IsUnavailable(status) ? "outage" : Message(status);
+    if (std::exchange(failure, kind) != kind) {
+      core_.Log(status.ok()                   ? LogLevel::kInfo
+                : absl::IsUnavailable(status) ? LogLevel::kWarning
+                                              : LogLevel::kError,
+                status.ok() ? "in step with etcd" : "cannot follow etcd: " + Message(status));
+    }
+    // A name may list a member of another cluster, which answers but lacks this root's log.
+    if (absl::IsFailedPrecondition(status)) etcd_log_->client().MoveOn();
+    // A full etcd refuses some of Sync's calls, and then its room matters most.
+    if (status.ok() || absl::IsResourceExhausted(status)) space_.Tend();
+    if (!status.ok()) {
+      Pause(core_, absl::IsUnavailable(status) ? kRetryPause : absl::Seconds(1));
+    } else if (!etcd_log_->AwaitRound(Deadline::After(kSyncPeriod))) {
+      core_.notifier().RequestHeartbeat();
+    }
+  }
+}
+
+absl::Status EtcdRoot::Sync() {
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core_.db().Current());
+  const Index index = database->index();  // Before etcd's, which therefore cannot be lower.
+  const absl::Duration asked_at = core_.runtime().Uptime();
+  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read());
+  head_index_ = state.head.index;
+  head_date_ = state.head.date();
+  {
+    MutexLock lock(mu_);
+    heard_at_ = Deadline::Now();
+  }
+  const absl::Status damage = core_.db().damage();
+  if (!state.lineage) {
+    if (!damage.ok()) return NoLog(", and this root cannot start one: " + Message(damage));
+    QS_RETURN_IF_ERROR(Found(*database));
+    return Sync();
+  }
+
+  const std::shared_ptr<const Lineage> ours = database->lineage();
+  const absl::StatusOr<SyncAction> action =
+      CompareHistories({*ours, index}, {*state.lineage, state.head.index}, /*parent_is_root=*/true);
+  if (!action.ok()) in_step_ = false;
+  // Otherwise a root that never had the lost writes would give their indexes to others.
+  if (*ours == *state.lineage && index > state.head.index && !state.behind) {
+    QS_RETURN_IF_ERROR(etcd_log_->MarkBehind(state));
+  }
+  QS_RETURN_IF_ERROR(Annotate(action.status(), "etcd prefix " + Quote(options_.prefix)));
+  if (name_ == 0) {
+    QS_ASSIGN_OR_RETURN(name_, BindToEtcd(core_));
+  }
+  may_found_ = false;
+  const bool diverged = (*action == SyncAction::kResync && ours->database != 0) || !damage.ok();
+  if (!diverged && *ours != *state.lineage) {
+    QS_RETURN_IF_ERROR(core_.db().Commit([&](Transaction& transaction) {
+      return transaction.database().SetLineage(*state.lineage);
+    }));
+  }
+  database.reset();  // A snapshot may replace it.
+
+  in_step_ = !diverged;
+  const absl::Status caught_up =
+      diverged
+          ? absl::OutOfRangeError(damage.ok() ? "this root has writes that etcd's generation lacks"
+                                              : damage.message())
+          : CatchUp(state);
+  if (absl::IsOutOfRange(caught_up)) {
+    {
+      MutexLock lock(catch_up_mu_);
+      in_step_ = false;
+    }
+    QS_RETURN_IF_ERROR(Refill(core_, *etcd_log_, state, Self({}), options_.peer_security, caught_up,
+                              /*snapshot=*/diverged || index == 0));
+    return absl::UnavailableError("catching up after a copy");
+  }
+  QS_RETURN_IF_ERROR(caught_up);
+  core_.freshness().Advance(asked_at);
+  QS_RETURN_IF_ERROR(core_.db().MarkReady());
+  return Tend(state);
+}
+
+absl::Status EtcdRoot::NoLog(const std::string& more) const {
+  return absl::FailedPreconditionError("etcd holds no log under " + Quote(options_.prefix) + more);
+}
+
+// A root that has been on etcd cannot know that it has the last write, so it never starts a log.
+// The announcement tells it from one that was bound to etcd and died before it could start one.
+absl::Status EtcdRoot::Found(const Database& database) {
+  Lineage lineage = *database.lineage();
+  const Head head = database.head();
+  const EtcdLog::Point start{head.index, head.hash};
+  if (!may_found_ && lineage.database == 0) {
+    return NoLog(
+        ", and this root holds no database; correct the endpoints and prefix or, to start a new "
+        "database, give one root a new directory made by `qs init`");
+  }
+  if (!may_found_) {
+    QS_ASSIGN_OR_RETURN(may_found_, etcd_log_->IsAnnounced(lineage, start));
+  }
+  if (!may_found_) {
+    return NoLog(
+        ", although this root has been on etcd; correct the endpoints and prefix or, if etcd has "
+        "lost its data, promote the root with the highest index");
+  }
+  // The log may be in another of the clusters.
+  QS_RETURN_IF_ERROR(etcd_log_->client().CheckOneCluster());
+  QS_RETURN_IF_ERROR(etcd_log_->Announce(lineage, start));
+  QS_ASSIGN_OR_RETURN(name_, BindToEtcd(core_));
+  if (lineage.database == 0) lineage.database = core_.runtime().RandomId();
+  return etcd_log_->Found(lineage.Branch(head.index, lineage.generation()), start);
+}
+
+EtcdLog::Root EtcdRoot::Self(const EtcdLog::Point& held) const {
+  MutexLock lock(mu_);
+  return {name_, held, address_, database_};
+}
+
+// The node durably holds the log up to the state's head.
+absl::Status EtcdRoot::Tend(const State& state) {
+  if (!tend_at_.passed()) return absl::OkStatus();
+  tend_at_ = Deadline::After(kTendPeriod);
+  // The count runs out for a writer that is stuck, so that it does not hold up the other roots.
+  if (turn_renewals_ > 0) {
+    --turn_renewals_;
+    QS_RETURN_IF_ERROR(etcd_log_->RenewTurn(core_.id()));
+  }
+  const EtcdLog::Root self = Self(state.head);
+  if (std::ranges::count(state.roots, self) == 0)
+    QS_RETURN_IF_ERROR(etcd_log_->Report(state, self));
+
+  const absl::Duration now = core_.runtime().Uptime();
+  past_dates_.emplace_back(now, state.head.date());
+  for (; past_dates_.front().first + kTicketLife < now; past_dates_.pop_front()) {
+    expired_ = past_dates_.front().second;
+  }
+  // A compaction makes etcd read all that it holds, so trims are few and large.
+  const EtcdLog::Point point = TrimPoint(state, LogLimit() / 4);
+  const uint64_t bytes = point.bytes - state.trimmed.bytes;
+  const bool something = bytes > 0 || expired_ > state.oldest_ticket;
+  if (bytes > LogLimit() / 16 || (something && trim_at_.passed())) {
+    trim_at_ = Deadline::After(kTrimPeriod);
+    QS_ASSIGN_OR_RETURN(const bool trimmed,
+                        etcd_log_->Trim(state, point, std::max(expired_, state.oldest_ticket)));
+    if (trimmed) space_.NoteTrim();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,84 @@
+// Keeps one of several roots in step with the log in etcd, and adds its writes to that log.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <thread>
+
+#include "lib/db/core.h"
+#include "lib/db/shared_log.h"
+#include "lib/ext/etcd/etcd_log.h"
+#include "lib/ext/etcd/etcd_space.h"
+
+namespace qs::internal {
+
+// A root that has the whole log decides a round of writes against its own data, and commits it if
+// the log has not moved. The others apply the sealed entries as followers do. Safety rests on that
+// one comparison; the queue of turns only keeps a slow round from losing to quick ones for ever.
+class EtcdRoot final : public SharedLog {
+ public:
+  // Without `may_create`, a root that holds no database only joins a log that another has started.
+  EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions options, bool may_create);
+
+  void Start() override;
+  void Advertise(const std::string& address, const std::string& database) override;
+  void Report(NodeStats& stats) override;
+  void Stop() override;
+
+  absl::StatusOr<Ticket> NewTicket() override;
+  absl::StatusOr<Index> Recall(Ticket ticket) override;
+  std::vector<absl::StatusOr<Index>> Commit(std::vector<Ticket> tickets, Append append) override;
+
+ private:
+  using State = EtcdLog::State;
+  struct Round;
+
+  // On the writer's thread. Attempt returns OK, too, when it lost to another root or must wait.
+  absl::Status Attempt(Round& round, Append append);
+  absl::Status AwaitTurn(Round& round, const EtcdLog::Turn& ahead);
+  absl::Status Propose(Round& round, const State& state, Append append);
+
+  // On this component's thread.
+  void Run();
+  absl::Status Sync();
+  absl::Status Found(const Database& database);
+  absl::Status NoLog(const std::string& more) const;
+  absl::Status Tend(const State& state);
+  EtcdLog::Root Self(const EtcdLog::Point& held) const;
+
+  // On either. OutOfRange if only another root has the next entry.
+  absl::Status CatchUp(const State& state);
+  absl::Status CheckInStep() const;
+  absl::Duration Silence() const;
+  uint64_t LogLimit() const;
+
+  Core& core_;
+  const std::unique_ptr<EtcdLog> etcd_log_;
+  const EtcdOptions options_;
+  const bool may_create_;
+  EtcdSpace space_;
+
+  Mutex catch_up_mu_;
+  // The node has etcd's lineage and is not copying from a peer. Cleared under catch_up_mu_.
+  std::atomic<bool> in_step_ = false;
+  std::atomic<int> turn_renewals_ = 0;  // Left to the writer that is in the queue.
+  std::atomic<Index> head_index_ = 0;
+  std::atomic<uint64_t> head_date_ = 0;
+
+  mutable Mutex mu_;
+  Deadline heard_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  std::string address_ ABSL_GUARDED_BY(mu_);
+  std::string database_ ABSL_GUARDED_BY(mu_);
+
+  // Used only by the thread.
+  uint64_t name_ = 0;
+  bool may_found_ = false;
+  Deadline tend_at_ = Deadline::Now();
+  Deadline trim_at_ = Deadline::Now();
+  std::deque<std::pair<absl::Duration, uint64_t>> past_dates_;  // By uptime.
+  uint64_t expired_ = 0;                                        // Older tickets may be forgotten.
+  std::thread thread_;
+};
+
+}  // namespace qs::internal

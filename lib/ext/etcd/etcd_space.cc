@@ -1,0 +1,178 @@
+#include "lib/ext/etcd/etcd_space.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "lib/ext/etcd/etcd_client.h"
+#include "lib/ext/etcd/etcd_log.h"
+#include "lib/util/status.h"
+
+namespace qs::internal {
+namespace {
+
+using Member = EtcdClient::Member;
+
+constexpr absl::Duration kMeasurePeriod = absl::Seconds(15);
+constexpr absl::Duration kRetryPause = absl::Seconds(1);
+// A look makes etcd walk all its keys, and another program's may be gone only for a moment.
+constexpr absl::Duration kSharedPause = absl::Minutes(10);
+// A look that keeps failing may be one at more keys than etcd can walk in time.
+constexpr int kMaxFailures = 10;
+
+// 0 if the text lacks it.
+uint64_t Gauge(std::string_view metrics, std::string_view name) {
+  const size_t at = metrics.find(fmt::format("\n{} ", name));
+  if (at == std::string_view::npos) return 0;
+  metrics.remove_prefix(at + name.size() + 2);
+  double value = 0;
+  const bool valid = absl::SimpleAtod(AbslView(metrics.substr(0, metrics.find('\n'))), &value);
+  return valid && value > 0 && value < 0x1p63 ? static_cast<uint64_t>(value) : 0;
+}
+
+// Asks for the first key from `key` up to `end`.
+void Peek(etcd::Txn& txn, std::string key, std::string end) {
+  etcd::Range& range = *txn.add_operations()->mutable_get();
+  range.set_key(std::move(key));
+  range.set_end(std::move(end));
+  range.set_limit(1);
+  range.set_keys_only(true);
+}
+
+// Null if that operation found none.
+const etcd::KeyValue* Found(const etcd::TxnReply& reply, int answer) {
+  if (answer >= reply.answers_size() || reply.answers(answer).found().keys().empty())
+    return nullptr;
+  return &reply.answers(answer).found().keys(0);
+}
+
+absl::Status Shared(const std::string& key) {
+  return absl::FailedPreconditionError("it holds another program's keys, such as " + Quote(key));
+}
+
+// Checks that `first` is the first key of a log, and that nothing else has that log's prefix.
+// Returns where the keys after them begin.
+absl::StatusOr<std::string> PassLog(const Member& member, const std::string& first) {
+  const size_t colon = first.find(':');
+  if (colon == std::string::npos) return Shared(first);
+  const std::string prefix = first.substr(0, colon + 1);
+  const auto end_of = [](std::string folder) {
+    ++folder.back();
+    return folder;
+  };
+  etcd::Txn txn;
+  txn.add_operations()->mutable_get()->set_key(prefix + "lineage");
+  std::string gap = prefix;
+  for (const std::string_view kind : EtcdLog::kKinds) {
+    const std::string key = prefix + std::string(kind);
+    Peek(txn, gap, key);
+    gap = key.ends_with('/') ? end_of(key) : key + '\0';
+  }
+  Peek(txn, gap, end_of(prefix));
+  QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, EtcdClient::RunOn(member, txn));
+
+  const etcd::KeyValue* const lineage = Found(reply, 0);
+  const bool is_log = lineage != nullptr ? Lineage::Decode(lineage->value()).ok()
+                                         : first.starts_with(prefix + "founder/");
+  if (!is_log) return Shared(first);
+  for (int answer = 1; answer < txn.operations_size(); ++answer) {
+    if (const etcd::KeyValue* const other = Found(reply, answer)) return Shared(other->key());
+  }
+  return end_of(prefix);
+}
+
+// Returns a revision as of which etcd held only the logs of qs.
+absl::StatusOr<int64_t> CheckAlone(const Member& member) {
+  const std::string unbounded(1, '\0');
+  int64_t revision = 0;
+  for (std::string next = unbounded;;) {
+    etcd::Txn txn;
+    Peek(txn, next, unbounded);
+    QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, EtcdClient::RunOn(member, txn));
+    const etcd::KeyValue* const first = Found(reply, 0);
+    if (first == nullptr) {
+      if (revision == 0) return absl::UnavailableError("the member holds no log");
+      return revision;
+    }
+    if (revision == 0) revision = reply.header().revision();
+    QS_ASSIGN_OR_RETURN(next, PassLog(member, first->key()));
+  }
+}
+
+}  // namespace
+
+void EtcdSpace::Tend() {
+  const absl::Duration now = core_.runtime().Uptime();
+  if (now >= measure_at_) {
+    measure_at_ = now + kMeasurePeriod;
+    Measure();
+  }
+  if (!compact_ || now < look_at_ || (looked_ && !trimmed_)) return;
+
+  const absl::Status status = CompactIfAlone();
+  if (absl::IsCancelled(status)) return;
+  if (status.ok()) {
+    looked_ = true;
+    failures_ = 0;
+    if (std::exchange(trimmed_, false) && std::exchange(warned_, false)) {
+      core_.Log(LogLevel::kInfo, "compacting etcd again");
+    }
+    return;
+  }
+  const bool lasting = absl::IsFailedPrecondition(status) || absl::IsPermissionDenied(status);
+  if (!lasting && ++failures_ < kMaxFailures) {
+    look_at_ = now + kRetryPause;
+    return;
+  }
+  // After an outage, etcd would fill up during the longer pause.
+  look_at_ = now + (lasting ? kSharedPause : kMeasurePeriod);
+  if (std::exchange(warned_, true)) return;
+  core_.Log(LogLevel::kWarning,
+            fmt::format("not compacting etcd: {}. Unless something else compacts it, it fills up "
+                        "and refuses writes: run it with --auto-compaction-retention=5m, and set "
+                        "etcd-keep-history (EtcdOptions::compact = false) to end this warning",
+                        Message(status)));
+}
+
+absl::Status EtcdSpace::CompactIfAlone() {
+  // One member takes all the calls, since the next may be of another cluster.
+  QS_ASSIGN_OR_RETURN(const Member member, etcd_.Choose(Deadline::Now()));
+  const absl::StatusOr<int64_t> revision = CheckAlone(member);
+  if (absl::IsPermissionDenied(revision.status())) {
+    return absl::PermissionDeniedError("this root's user may not see whether others use it");
+  }
+  if (!revision.ok() || !trimmed_) return revision.status();
+  const absl::Status status = EtcdClient::Compact(member, *revision);
+  if (absl::IsPermissionDenied(status)) {
+    return absl::PermissionDeniedError("this root's user lacks the role root");
+  }
+  return absl::IsOutOfRange(status) ? absl::OkStatus() : status;  // Another root was first.
+}
+
+void EtcdSpace::Measure() {
+  const absl::StatusOr<Member> member = etcd_.Choose(Deadline::Now());
+  if (!member.ok()) return;
+  const absl::StatusOr<etcd::MemberStatus> reply = EtcdClient::StatusOf(*member);
+  if (!reply.ok() && !absl::IsPermissionDenied(reply.status())) return;
+  const etcd::MemberStatus status = reply.value_or(etcd::MemberStatus());
+  auto used = static_cast<uint64_t>(std::max<int64_t>(status.used_bytes(), 0));
+  auto quota = static_cast<uint64_t>(std::max<int64_t>(status.quota_bytes(), 0));
+  // Before 3.6 the status lacks the quota, and etcd may deny the status to a user.
+  if (quota == 0) {
+    const std::string metrics = etcd_.MetricsOf(*member).value_or("");
+    quota = Gauge(metrics, "etcd_server_quota_backend_bytes");
+    if (used == 0) used = Gauge(metrics, "etcd_mvcc_db_total_size_in_bytes");
+  }
+  // One failure must not end an alert.
+  if (used != 0) used_bytes_ = used;
+  if (quota != 0) quota_bytes_ = quota;
+}
+
+void EtcdSpace::Report(NodeStats& stats) const {
+  stats.etcd_used_bytes = used_bytes_;
+  stats.etcd_quota_bytes = quota_bytes_;
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,76 @@
+// The filter over all of a node's keys, and its replacement while readers use it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/memory/bloom.h"
+#include "lib/util/mutex.h"
+
+namespace qs::internal {
+
+// Readers take no lock and write nothing. A replaced filter is emptied but never unmapped, so a
+// late probe is harmless, and a version number tells the reader to discard its result.
+//
+// Excludes, Allocate and the accessors are safe from any thread. The other calls must come between
+// commits, one at a time.
+class KeyFilter {
+ public:
+  // An empty filter, to be filled and installed. It is recycled when its last owner lets go.
+  using Draft = std::shared_ptr<BloomFilter>;
+
+  // True only if no key with this hash exists. False whenever no filter is being served.
+  bool Excludes(uint64_t hash) const {
+    const uint64_t version = version_.load(std::memory_order_acquire);
+    const BloomFilter* filter = served_.load(std::memory_order_acquire);
+    if (filter == nullptr || filter->MayContain(hash)) return false;
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return version_.load(std::memory_order_relaxed) == version;
+  }
+
+  absl::StatusOr<Draft> Allocate(uint64_t keys);
+  absl::StatusOr<Draft> AllocateBits(uint64_t bits);
+
+  // Enters keys that are about to be committed, into a rebuild in progress as well.
+  void Add(std::span<const uint64_t> hashes);
+
+  // Makes `draft`, which holds `keys` keys, the filter, and cancels any rebuild. Null leaves none.
+  void Install(Draft draft, uint64_t keys);
+  // Whether Excludes consults the filter. A node that is not ready must not say "absent".
+  void Serve(bool serve);
+
+  // The caller adds the `keys` keys that exist now, while Add supplies the later ones.
+  void BeginRebuild(Draft draft, uint64_t keys);
+  // Installs `draft` if it is `complete` and was not cancelled. Returns whether it did.
+  bool EndRebuild(const Draft& draft, bool complete);
+
+  // There is no filter, or it is too full or holds too many deleted keys. One that is
+  // `being_written` may get fuller, since its successor would soon be outgrown too.
+  bool NeedsRebuild(uint64_t live_keys, bool being_written) const;
+
+  struct Contents {
+    Draft filter;
+    uint64_t keys = 0;  // Entered, deleted ones included.
+  };
+  Contents contents() const;
+
+ private:
+  void InstallLocked(Contents contents) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  alignas(128) std::atomic<uint64_t> version_ = 0;
+  std::atomic<const BloomFilter*> served_ = nullptr;
+
+  alignas(128) Mutex spare_mu_;  // Taken inside mu_.
+  std::vector<std::unique_ptr<BloomFilter>> spares_ ABSL_GUARDED_BY(spare_mu_);
+
+  mutable Mutex mu_;
+  Contents current_ ABSL_GUARDED_BY(mu_);
+  Contents next_ ABSL_GUARDED_BY(mu_);
+  bool serve_ ABSL_GUARDED_BY(mu_) = false;
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,66 @@
+// What a parent's feeds share, and its answers to fetches.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+
+#include "lib/db/core.h"
+#include "lib/replication/chunk.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+
+// Limits the snapshots that a server sends at once, and their rate together. Thread-safe.
+class SnapshotLimiter {
+ public:
+  SnapshotLimiter(int max_snapshots, uint64_t bytes_per_second)
+      : free_slots_(max_snapshots), bytes_per_second_(bytes_per_second) {}
+
+  // The slot is free again when the result is destroyed.
+  absl::StatusOr<std::shared_ptr<void>> Enter();
+  // When `bytes` more may be sent.
+  Deadline Schedule(size_t bytes);
+  // About a tenth of a second's worth.
+  size_t chunk_bytes() const;
+
+ private:
+  Mutex mu_;
+  int free_slots_ ABSL_GUARDED_BY(mu_);
+  const uint64_t bytes_per_second_;
+  Deadline free_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+};
+
+// Thread-safe. It must outlive its feeds.
+class ReplicationSource {
+ public:
+  struct LogChunk {
+    Chunk chunk;
+    Index last = 0;
+  };
+
+  ReplicationSource(std::shared_ptr<Core> core, SnapshotLimiter& limiter)
+      : core_(std::move(core)), limiter_(limiter) {}
+
+  const std::shared_ptr<Core>& core() const { return core_; }
+  SnapshotLimiter& limiter() const { return limiter_; }
+
+  // Fails on a proxy, and until the node is ready.
+  absl::StatusOr<std::shared_ptr<Database>> FullDatabase() const;
+
+  absl::Status Fetch(const v1::FetchRequest& request, v1::FetchReply& reply) const;
+
+  // Entries from `first` on, no further than `last`. Followers in step share one encoding.
+  absl::StatusOr<std::shared_ptr<const LogChunk>> ReadLog(const Database& database, Index first,
+                                                          Index last);
+
+ private:
+  struct Shared;
+
+  const std::shared_ptr<Core> core_;
+  SnapshotLimiter& limiter_;
+  Mutex mu_;
+  std::deque<std::shared_ptr<Shared>> recent_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace qs::internal

@@ -1,0 +1,110 @@
+// Which of a Client's servers a call goes to, and where it goes next.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lib/discovery/address_book.h"
+#include "lib/rpc/client/generation_survey.h"
+#include "lib/rpc/client/remote_node.h"
+#include "lib/util/process.h"
+#include "qs/client.h"
+
+namespace qs::internal {
+
+// Stays with one server until it fails. Thread-safe.
+class Failover {
+ public:
+  using Nodes = std::vector<std::shared_ptr<RemoteNode>>;
+
+  using Send = absl::FunctionRef<absl::StatusOr<Index>(RemoteNode&, const v1::Ticket&, Deadline)>;
+
+  // Checks the addresses and does not wait for the network.
+  static absl::StatusOr<std::shared_ptr<Failover>> Open(const ClientOptions& options);
+  Failover(std::unique_ptr<AddressBook> book, ClientOptions options);
+
+  // In the order in which to try them; never empty. Waits only for names' first look-up.
+  // Every call starts here, so this is what fails in a forked child.
+  absl::StatusOr<Nodes> Candidates(Deadline deadline = Deadline::Now());
+  // Calls `then` with the order for a read, by `deadline`. It must not block.
+  void BeforeRead(Deadline deadline, std::function<void(absl::StatusOr<Nodes>)> then);
+
+  // One read's way through the servers, each of which it tries at most once.
+  class Route {
+   public:
+    Route(Nodes nodes, Deadline deadline);
+
+    const std::shared_ptr<RemoteNode>& node() const { return nodes_[next_]; }
+    // How long to wait for this server. It may be frozen, so some time is kept for the others.
+    absl::Duration share() const;
+
+   private:
+    friend class Failover;
+
+    Nodes nodes_;
+    size_t next_ = 0;
+    Deadline deadline_;
+    absl::Duration least_share_;
+  };
+
+  // If another server may do better than `status`, sends this one to the back of the line.
+  // Returns whether the route has moved to another.
+  bool MoveOn(Route& route, const absl::Status& status);
+
+  // Returns the first answer of `attempt(node, timeout)`.
+  template <typename Attempt>
+  auto Read(absl::Duration timeout, Attempt attempt)
+      -> decltype(attempt(std::declval<const std::shared_ptr<RemoteNode>&>(), timeout)) {
+    const Deadline deadline = Deadline::After(timeout);
+    QS_ASSIGN_OR_RETURN(Nodes nodes, Candidates(deadline));
+    if (!several_) return attempt(nodes.front(), timeout);
+    generations_.AwaitFirst(nodes, deadline);
+    for (Route route(LatestFirst(std::move(nodes)), deadline);;) {
+      auto result = attempt(route.node(), route.share());
+      if (!MoveOn(route, result.status())) return result;
+    }
+  }
+
+  // Returns the first answer of `open(node)`, which starts a stream, on a server that has all that
+  // the client has seen.
+  template <typename Open>
+  auto OpenStream(absl::Duration timeout, Open open) {
+    return Read(
+        timeout,
+        [&](const std::shared_ptr<RemoteNode>& node, absl::Duration share) -> decltype(open(node)) {
+          if (several_) QS_RETURN_IF_ERROR(Probe(*node, share));
+          return open(node);
+        });
+  }
+
+  // Sends a write of about `bytes` until a root has decided it.
+  absl::StatusOr<Index> Write(size_t bytes, Send send);
+
+  Index index() const { return Abandoned() ? 0 : progress_->get().index; }
+  void Close();
+  bool closed() const { return closed_; }
+
+ private:
+  static absl::Status Probe(RemoteNode& node, absl::Duration timeout);
+  void Demote(RemoteNode& node);
+  // Sends the servers that a survey has found to be replaced to the back of the line.
+  Nodes LatestFirst(Nodes nodes);
+
+  const std::unique_ptr<AddressBook> book_;
+  // Otherwise there is only ever one server, and calls take no precautions for a change.
+  const bool several_;
+  const ClientOptions options_;
+  const std::shared_ptr<Progress> progress_;
+  GenerationSurvey generations_;
+  std::atomic<bool> closed_ = false;
+
+  Mutex mu_;
+  std::vector<Listing> listed_ ABSL_GUARDED_BY(mu_);
+  Nodes nodes_ ABSL_GUARDED_BY(mu_);
+  // No longer listed, but their calls in progress must end when the client closes.
+  std::vector<std::weak_ptr<Connection>> retired_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace qs::internal

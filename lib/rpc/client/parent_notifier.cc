@@ -1,0 +1,120 @@
+#include "lib/rpc/client/parent_notifier.h"
+
+#include <algorithm>
+
+#include "lib/rpc/client/generation_calls.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr absl::Duration kAttemptTime = absl::Seconds(1);
+constexpr absl::Duration kLongestPause = absl::Seconds(4);
+constexpr absl::Duration kKeepTryingFor = absl::Hours(24);
+
+// A refused credential may pass too, since token files are read again.
+bool MayPass(const absl::Status& status) {
+  return !absl::IsUnimplemented(status) && !absl::IsInvalidArgument(status);
+}
+
+bool IsRefusedCredential(const absl::Status& status) {
+  return absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
+}
+
+// Only a root that is deposed, or a node that has moved on, shows that the news has arrived.
+absl::Status CheckHeard(const absl::StatusOr<v1::Generation>& reply, const Lineage& lineage) {
+  QS_RETURN_IF_ERROR(reply.status());
+  if (reply->deposed_by() != 0 || reply->number() >= lineage.generation() ||
+      reply->database() != lineage.database) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      "it is not a root, and could not pass the news on; stop the old root, or write once through "
+      "a client that has the addresses of both roots");
+}
+
+}  // namespace
+
+void ParentNotifier::Begin(Security served, const std::string& database) {
+  // Nodes that trust an authority for their clients usually have their own certificates from it.
+  if (served.tls.ca_file.empty()) served.tls.ca_file = served.tls.client_ca_file;
+  served.tls.client_ca_file.clear();
+  served.tls.writers.clear();
+  {
+    MutexLock lock(mu_);
+    if (security_.token_file.empty() && security_.tls.cert_file.empty()) {
+      if (served.tls.ca_file.empty()) served.tls = security_.tls;
+      served.insecure |= security_.insecure;
+      security_ = std::move(served);
+    }
+    if (!database_) database_ = database;
+  }
+  const auto data = core_.db().Current();
+  if (core_.role() == Role::kRoot && data.ok() && RecallParent((*data)->directory())) {
+    job_.Request();
+  }
+}
+
+void ParentNotifier::NotifyNow() {
+  if (Notify()) job_.Request();
+}
+
+uint64_t ParentNotifier::Relay(const v1::Generation& news) {
+  const auto database = core_.db().Current();
+  const std::optional<Endpoint> parent =
+      database.ok() ? RecallParent((*database)->directory()) : std::nullopt;
+  // Remembered parents can form a loop.
+  if (!parent || relaying_.exchange(true)) return 0;
+  MutexLock lock(mu_);
+  const absl::StatusOr<v1::Generation> reply = Tell(*parent, news, kAttemptTime * 3 / 4);
+  relaying_ = false;
+  return reply.ok() ? reply->deposed_by() : 0;
+}
+
+absl::StatusOr<v1::Generation> ParentNotifier::Tell(const Endpoint& parent,
+                                                    const v1::Generation& news,
+                                                    absl::Duration timeout) {
+  QS_ASSIGN_OR_RETURN(const auto connection,
+                      Connection::Open(parent.address, SecurityFor(parent, security_),
+                                       database_.value_or(std::string(kDefaultDatabase))));
+  return ExchangeGeneration(connection, news, Deadline::After(timeout));
+}
+
+bool ParentNotifier::Notify() {
+  MutexLock lock(mu_);
+  if (finished_ || !next_attempt_.passed()) return !finished_;
+  const auto database = core_.db().Current();
+  const std::optional<Endpoint> parent =
+      database.ok() ? RecallParent((*database)->directory()) : std::nullopt;
+  finished_ = !parent || core_.options().read_only;
+  if (!parent || finished_) return false;
+
+  const std::shared_ptr<const Lineage> lineage = (*database)->lineage();
+  const absl::Status status =
+      CheckHeard(Tell(*parent, GenerationOf(*lineage), kAttemptTime), *lineage);
+  const std::string news =
+      fmt::format("the former parent {} of generation {}", parent->address, lineage->generation());
+  // A parent that was down at first may turn out to need the operator.
+  const bool needs_operator = IsRefusedCredential(status) || absl::IsFailedPrecondition(status);
+  const bool worth_warning = !last_attempt_ || (needs_operator && warned_of_ != status.code());
+  const Deadline last_attempt = last_attempt_.value_or(Deadline::After(kKeepTryingFor));
+  last_attempt_ = last_attempt;
+  finished_ = status.ok() || !MayPass(status) || last_attempt.passed();
+  if (status.ok()) {
+    ForgetParent((*database)->directory());
+    core_.Log(LogLevel::kInfo, "told " + news);
+  } else if (worth_warning || finished_) {
+    warned_of_ = status.code();
+    const char* const hooks =
+        IsRefusedCredential(status)
+            ? "; let this node's credential for its upstreams write there, or stop the old root"
+            : "";
+    core_.Log(LogLevel::kWarning,
+              fmt::format("cannot tell {}, and {}; the old root may still take writes: {}{}", news,
+                          finished_ ? "gives up" : "keeps trying", Message(status), hooks));
+  }
+  next_attempt_ = Deadline::After(pause_);
+  pause_ = std::min(2 * pause_, kLongestPause);
+  return !finished_;
+}
+
+}  // namespace qs::internal

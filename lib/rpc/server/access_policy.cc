@@ -1,0 +1,103 @@
+#include <openssl/crypto.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "lib/rpc/server/token_file.h"
+#include "lib/util/address.h"
+#include "lib/util/status.h"
+#include "qs/security.h"
+
+namespace qs {
+namespace {
+
+using internal::Quote;
+
+bool SameToken(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
+}
+
+absl::Status Denied(std::string_view who, std::string_view database, Right right,
+                    std::string_view remedy) {
+  return absl::PermissionDeniedError(fmt::format("this {} may not {} database {}; {}", who,
+                                                 right == Right::kRead ? "read" : "write",
+                                                 Quote(database), remedy));
+}
+
+class FilePolicy final : public AccessPolicy {
+ public:
+  FilePolicy(std::unique_ptr<internal::TokenFile> tokens, TlsOptions tls)
+      : tokens_(std::move(tokens)), tls_(std::move(tls)) {}
+
+  absl::Status Check(std::string_view authorization, const std::vector<std::string>& peer_names,
+                     std::string_view database, Right right) override {
+    if (tokens_ != nullptr) return CheckToken(authorization, database, right);
+    if (tls_.client_ca_file.empty() || right == Right::kRead ||
+        std::ranges::find_first_of(peer_names, tls_.writers) != peer_names.end()) {
+      return absl::OkStatus();
+    }
+    return Denied("certificate", database, right, "list its name among the server's TLS writers");
+  }
+
+ private:
+  absl::Status CheckToken(std::string_view authorization, std::string_view database, Right right) {
+    constexpr std::string_view kScheme = "Bearer ";
+    if (!absl::StartsWithIgnoreCase(internal::AbslView(authorization), "Bearer ")) {
+      return absl::UnauthenticatedError("this server needs a token");
+    }
+    bool known = false;
+    const auto grants = tokens_->grants();
+    for (const internal::Grant& grant : *grants) {
+      if (!SameToken(grant.token, authorization.substr(kScheme.size()))) continue;
+      known = true;
+      if ((right == Right::kRead ? grant.read : grant.write) &&
+          (grant.databases.empty() ||
+           std::ranges::find(grant.databases, database) != grant.databases.end())) {
+        return absl::OkStatus();
+      }
+    }
+    if (!known) return absl::UnauthenticatedError("this server does not know the token");
+    return Denied("token", database, right,
+                  "its line in the server's token file gives its rights, as in TOKEN read,write");
+  }
+
+  const std::unique_ptr<internal::TokenFile> tokens_;
+  const TlsOptions tls_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<AccessPolicy>> AccessPolicy::Open(std::string_view listen,
+                                                                 const Security& security) {
+  QS_ASSIGN_OR_RETURN(const internal::Address address, internal::Address::Parse(listen));
+  const TlsOptions& tls = security.tls;
+  if (tls.cert_file.empty() && !(tls.client_ca_file.empty() && tls.key_file.empty())) {
+    return absl::InvalidArgumentError("a server with TLS settings needs its own certificate");
+  }
+  if (!tls.writers.empty() && (tls.client_ca_file.empty() || !security.token_file.empty())) {
+    return absl::InvalidArgumentError(
+        "TLS writers apply only with client certificates and without a token file");
+  }
+  if (!security.insecure && !address.is_unix() && security.token_file.empty() &&
+      tls.client_ca_file.empty()) {
+    return absl::FailedPreconditionError(fmt::format(
+        "refusing to serve {} to anyone: give a token file or require client certificates, use a "
+        "unix socket, or set insecure",
+        listen));
+  }
+  if (!security.insecure && !address.is_local() && tls.cert_file.empty()) {
+    return absl::FailedPreconditionError(fmt::format(
+        "refusing to serve {}, which is not loopback, without TLS: give a certificate or set "
+        "insecure",
+        listen));
+  }
+  std::unique_ptr<internal::TokenFile> tokens;
+  if (!security.token_file.empty()) {
+    const bool exposed = !address.is_local() && !security.insecure;
+    QS_ASSIGN_OR_RETURN(tokens, internal::TokenFile::Open(security.token_file, exposed));
+  }
+  return std::make_unique<FilePolicy>(std::move(tokens), tls);
+}
+
+}  // namespace qs

@@ -1,0 +1,264 @@
+#include "lib/rpc/server/server.h"
+
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+#include <vector>
+
+#include "lib/db/core.h"
+#include "lib/db/node_access.h"
+#include "lib/rpc/client/connection.h"
+#include "lib/rpc/server/deposed.h"
+#include "lib/rpc/server/listener.h"
+#include "lib/rpc/server/services.h"
+#include "lib/rpc/server/throttled_log.h"
+#include "lib/rpc/tls.h"
+#include "lib/util/address.h"
+#include "lib/util/logging.h"
+
+namespace qs::internal {
+namespace {
+
+constexpr int kKeepaliveTimeoutMilliseconds = 20'000;
+
+void Tune(grpc::ServerBuilder& builder, int max_calls) {
+  constexpr int kMostIdleThreads = 32;  // With fewer, a burst of calls starts and ends threads.
+  builder.SetMaxReceiveMessageSize(2 * kMaxValueBytes);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
+  grpc::ResourceQuota quota;
+  builder.SetResourceQuota(quota.SetMaxThreads(max_calls + 1));  // One more to take the next.
+}
+
+// gRPC's own listener has no limit on connections, and in some versions stops for good at the first
+// shortage of descriptors. So it is handed connections, through the function that this returns.
+#if __has_include(<grpcpp/passive_listener.h>)
+// Here the older way aborts the process if the caller has already left.
+std::function<void(int)> AddEntrance(grpc::ServerBuilder& builder,
+                                     const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+  std::unique_ptr<grpc::experimental::PassiveListener> passive;
+  builder.experimental().AddPassiveListener(credentials, passive);
+  return [passive = std::shared_ptr(std::move(passive))](int socket) {
+    // After any other failure, gRPC has closed it.
+    if (absl::IsUnimplemented(passive->AcceptConnectedFd(socket))) close(socket);
+  };
+}
+#else
+std::function<void(int)> AddEntrance(grpc::ServerBuilder& builder,
+                                     const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+  const std::shared_ptr acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
+  return [acceptor](int socket) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = socket;
+    acceptor->HandleNewConnection(&connection);
+  };
+}
+#endif
+
+// By gRPC's custom, either wildcard stands for both kinds of address, or for IPv4 if that is all.
+absl::StatusOr<std::unique_ptr<Listener>> ListenForGrpc(const ServerOptions& options,
+                                                        const Address& address) {
+  ListenerOptions listener = {
+      .listen = options.listen, .tls = !options.security.tls.cert_file.empty(), .log = options.log};
+  if (address.host != "0.0.0.0" && address.host != "[::]") return OpenGrpcListener(listener);
+  listener.listen = fmt::format("[::]:{}", address.port);
+  if (auto both = OpenGrpcListener(listener); both.ok()) return both;
+  listener.listen = fmt::format("0.0.0.0:{}", address.port);
+  return OpenGrpcListener(listener);
+}
+
+class GrpcServer final : public Server {
+ public:
+  explicit GrpcServer(const ServerOptions& options)
+      : max_calls_(options.max_calls),
+        log_(options.log),
+        warnings_(options.log),
+        limiter_(options.max_snapshots, options.snapshot_bytes_per_second),
+        health_watch_(Runtime::System(), CallAuthorizer::kPatience, [this] { WatchHealth(); }),
+        token_watch_(Runtime::System(), absl::Seconds(2), [this] { WatchTokenFile(); }) {}
+  ~GrpcServer() override { GrpcServer::Shutdown(absl::Seconds(1)); }
+
+  absl::Status Start(const ServerOptions& options, const std::map<std::string, Node*>& nodes) {
+    std::map<std::string, std::unique_ptr<ReplicationSource>, std::less<>> databases;
+    for (const auto& [name, node] : nodes) {
+      QS_RETURN_IF_ERROR(ValidateDatabaseName(name));
+      if (node == nullptr) return absl::InvalidArgumentError("no node for database " + name);
+      cores_[name] = NodeAccess::CoreOf(*node);
+      databases[name] = std::make_unique<ReplicationSource>(cores_[name], limiter_);
+    }
+    QS_ASSIGN_OR_RETURN(auto policy, AccessPolicy::Open(options.listen, options.security));
+    QS_ASSIGN_OR_RETURN(Address address, Address::Parse(options.listen));
+    QS_ASSIGN_OR_RETURN(listener_, ListenForGrpc(options, address));
+    QS_ASSIGN_OR_RETURN(const Address bound, Address::Parse(listener_->address()));
+    address.port = bound.port;
+    address_ = address.ToString();
+    authorizer_.emplace(*listener_, std::move(policy), !options.security.tls.client_ca_file.empty(),
+                        std::move(databases));
+    QS_RETURN_IF_ERROR(Serve(options.security.tls));
+    for (const auto& [name, core] : cores_)
+      core->parts().OnServed(address_, name, options.security);
+    Log(log_, LogLevel::kInfo, "serving gRPC on " + address_);
+    health_watch_.Request();
+    if (log_ && !options.security.token_file.empty()) {
+      std::error_code ignored;
+      token_file_ = std::filesystem::absolute(options.security.token_file, ignored);
+      WatchTokenFile();
+      token_watch_.Request();
+    }
+    return absl::OkStatus();
+  }
+
+  const std::string& address() const override { return address_; }
+
+  void SetServing(bool serving) override {
+    serving_ = serving;
+    PublishHealth().IgnoreError();
+  }
+
+  absl::Status Health() override {
+    for (const auto& [name, core] : cores_) {
+      QS_RETURN_IF_ERROR(Annotate(CheckNotDeposed(*core), "the database " + name));
+      if (!core->position().damaged) continue;
+      return absl::UnavailableError(
+          fmt::format("the database {} is damaged; its log and its status say how", name));
+    }
+    if (authorizer_->calls() >= max_calls_) {
+      return absl::UnavailableError(fmt::format(
+          "{} is refusing calls: it is at its limit of {} (max_calls)", address_, max_calls_));
+    }
+    return listener_->Health();
+  }
+
+  ListenerStats Stats() override { return listener_->Stats(); }
+
+  void Shutdown(absl::Duration grace) override {
+    health_watch_.Stop();
+    token_watch_.Stop();
+    MutexLock lock(mu_);
+    if (server_ != nullptr) {
+      listener_->Stop();
+      authorizer_->BeginShutdown();
+      server_->GetHealthCheckService()->Shutdown();
+      server_->Shutdown(ToGrpc(Deadline::After(grace)));
+      server_.reset();
+    }
+    guard_.Close();
+  }
+
+ private:
+  absl::Status Serve(const TlsOptions& tls) {
+    data_ = NewDataService(*authorizer_);
+    replication_ = NewReplicationService(*authorizer_);
+    const Logger log = guard_.Wrap(
+        [this](LogLevel level, std::string_view line) { Log(log_, level, std::string(line)); });
+    const RefusalReporter report =
+        guard_.Wrap(std::bind_front(&Listener::ReportRefusedCredentials, listener_.get()));
+    QS_ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(tls, log, report));
+    MutexLock lock(mu_);
+    grpc::ServerBuilder builder;
+    Tune(builder, max_calls_);
+    builder.RegisterService(data_.get());
+    builder.RegisterService(replication_.get());
+    const std::function<void(int)> enter = AddEntrance(builder, credentials);
+    {
+      // The switch is one for the whole process, and the host's own servers must not inherit it.
+      static Mutex health_switch;
+      MutexLock switching(health_switch);
+      const bool was_enabled = grpc::DefaultHealthCheckServiceEnabled();
+      grpc::EnableDefaultHealthCheckService(true);
+      server_ = builder.BuildAndStart();
+      grpc::EnableDefaultHealthCheckService(was_enabled);
+    }
+    if (server_ == nullptr) return absl::InternalError("gRPC cannot start a server");
+    return listener_->Start([enter](int socket, const std::string&) {
+      // Keepalive alone does not notice a dead peer while a write to it is blocked.
+      setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveTimeoutMilliseconds,
+                 sizeof(kKeepaliveTimeoutMilliseconds));
+      enter(socket);
+    });
+  }
+
+  absl::Status PublishHealth() {
+    MutexLock lock(mu_);
+    if (server_ == nullptr) return absl::OkStatus();
+    absl::Status health = Health();
+    const bool serving = serving_ && health.ok();
+    if (std::exchange(published_serving_, serving) != serving) {
+      server_->GetHealthCheckService()->SetServingStatus(serving);
+    }
+    return health;
+  }
+
+  // The health service has no place for a cause, so the log gives it.
+  void WatchHealth() {
+    const absl::Status health = PublishHealth();
+    if (health == logged_health_) return;
+    if (health.ok()) {
+      Log(log_, LogLevel::kInfo, address_ + " is healthy again");
+    } else if (!warnings_.Warn(Message(health), "not healthy: " + Message(health))) {
+      return;
+    }
+    logged_health_ = health;
+  }
+
+  void WatchTokenFile() {
+    std::vector<std::string> warnings = TokenFileWarnings(token_file_);
+    for (const std::string& warning : warnings) {
+      if (std::ranges::count(token_warnings_, warning) == 0) Log(log_, LogLevel::kWarning, warning);
+    }
+    token_warnings_ = std::move(warnings);
+  }
+
+  const int max_calls_;
+  const Logger log_;
+  ThrottledLog warnings_;
+  SnapshotLimiter limiter_;
+  std::map<std::string, std::shared_ptr<Core>> cores_;
+  std::unique_ptr<Listener> listener_;
+  std::optional<CallAuthorizer> authorizer_;
+  std::unique_ptr<grpc::Service> data_;
+  std::unique_ptr<grpc::Service> replication_;
+  std::string address_;
+  std::string token_file_;
+  CallbackGuard guard_;
+  std::atomic<bool> serving_ = true;
+  Mutex mu_;
+  bool published_serving_ ABSL_GUARDED_BY(mu_) = true;
+  std::unique_ptr<grpc::Server> server_ ABSL_GUARDED_BY(mu_);
+  // Each of these two belongs to the job after it.
+  absl::Status logged_health_;
+  PeriodicTask health_watch_;
+  std::vector<std::string> token_warnings_;
+  PeriodicTask token_watch_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> StartServer(const ServerOptions& options,
+                                                    const std::map<std::string, Node*>& databases) {
+  if (options.max_snapshots < 1 || options.snapshot_bytes_per_second < 1 || options.max_calls < 1 ||
+      options.max_calls == INT_MAX) {
+    return absl::InvalidArgumentError(
+        "max_snapshots, snapshot_bytes_per_second and max_calls must be positive and finite");
+  }
+  auto server = std::make_unique<GrpcServer>(options);
+  QS_RETURN_IF_ERROR(server->Start(options, databases));
+  return server;
+}
+
+}  // namespace qs::internal

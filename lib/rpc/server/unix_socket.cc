@@ -1,0 +1,89 @@
+#include "lib/rpc/server/unix_socket.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+
+#include "lib/util/status.h"
+
+namespace qs::internal {
+namespace {
+
+absl::Status Failure() { return absl::FailedPreconditionError(LastError()); }
+
+Descriptor NewSocket() {
+  return Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+// Calls `connect` or `bind`.
+int AtPath(int (*call)(int, const sockaddr*, socklen_t), const Descriptor& socket,
+           const std::string& path) {
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  path.copy(address.sun_path, sizeof(address.sun_path) - 1);
+  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address));
+}
+
+// Only a refusal shows that nobody listens.
+bool IsAbandoned(const std::string& path) {
+  const Descriptor probe = NewSocket();
+  return AtPath(connect, probe, path) != 0 && errno == ECONNREFUSED;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<UnixSocket>> UnixSocket::Prepare(const std::string& path) {
+  if (struct stat existing{}; lstat(path.c_str(), &existing) == 0) {
+    if (!S_ISSOCK(existing.st_mode)) {
+      return absl::FailedPreconditionError("the name is in use by something that is not a socket");
+    }
+    if (!IsAbandoned(path)) {
+      return absl::FailedPreconditionError("the address is in use by another server");
+    }
+    unlink(path.c_str());
+  }
+  std::error_code ignored;
+  const std::string absolute = std::filesystem::absolute(path, ignored);
+  std::string staging = absolute + ".XXXXXX";
+  if (mkdtemp(staging.data()) == nullptr) return Failure();
+  return std::unique_ptr<UnixSocket>(new UnixSocket(absolute, staging));
+}
+
+absl::StatusOr<Descriptor> UnixSocket::Listen() {
+  const Descriptor directory(open(staging_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!directory.is_open()) return Failure();
+  // Through the descriptor, since the real path could be too long for a socket.
+  const std::string staged = fmt::format("/proc/self/fd/{}/s", directory.get());
+  Descriptor socket = NewSocket();
+  struct stat bound {};
+  // A link, unlike a rename, loses to a server that has taken the path meanwhile.
+  if (!socket.is_open() || AtPath(bind, socket, staged) != 0 ||
+      chmod(staged.c_str(), S_IRUSR | S_IWUSR) != 0 || listen(socket.get(), INT_MAX) != 0 ||
+      stat(staged.c_str(), &bound) != 0 || link(staged.c_str(), path_.c_str()) != 0) {
+    return Failure();
+  }
+  published_inode_ = bound.st_ino;
+  unlink(staged.c_str());
+  rmdir(staging_.c_str());
+  return socket;
+}
+
+UnixSocket::~UnixSocket() {
+  if (struct stat now{}; lstat(path_.c_str(), &now) == 0 && now.st_ino == published_inode_) {
+    unlink(path_.c_str());
+  }
+  if (published_inode_ == 0) {
+    unlink((staging_ + "/s").c_str());
+    rmdir(staging_.c_str());
+  }
+}
+
+}  // namespace qs::internal

@@ -1,0 +1,105 @@
+// Bounds the memory that large reads take together.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "lib/util/mutex.h"
+#include "lib/util/read_meter.h"
+
+namespace qs::internal {
+
+// Reads share `shared_bytes`. One that does not fit waits until it does, or until its turn comes to
+// be the one read outside that limit. A read learns its size as it goes, so without that place the
+// reads that hold a part could all be waiting for more. Thread-safe.
+class ReadLimiter {
+ public:
+  static constexpr size_t kSharedBytes = size_t{64} << 20;
+  // Any read may take this much without asking.
+  static constexpr size_t kFreeBytes = size_t{256} << 10;
+
+  // The remote caller of a read. Its functions must not block.
+  class Caller {
+   public:
+    // Whether the call has been cancelled or is past its deadline. Once true, it stays so.
+    virtual bool Left() = 0;
+    // A count that grows as the caller takes bytes. Called from another thread.
+    virtual uint64_t BytesTaken() = 0;
+    // Must make a Send in progress return. Called from another thread.
+    virtual void Abandon() = 0;
+
+   protected:
+    ~Caller() = default;
+  };
+
+  // The caller of a stream may pause at will, so streams give way to single replies.
+  enum class Replies : uint8_t { kOne, kStream };
+
+  // The memory of one thread's read. It counts twice the answer, which is copied to be sent.
+  class Claim final : public ReadMeter {
+   public:
+    explicit Claim(ReadLimiter& limiter, Caller* caller = nullptr, Replies replies = Replies::kOne)
+        : limiter_(limiter), caller_(caller), replies_(replies) {}
+    ~Claim() { Release(); }
+
+    void AddToAnswer(size_t bytes) override {
+      Cover(answer_bytes_ += bytes, /*may_be_locked=*/false);
+    }
+    void NeedBlock(size_t bytes) override { Cover(bytes, /*may_be_locked=*/true); }
+    void Release() override;
+
+    // Whether it holds memory that others may be waiting for.
+    bool holding() const { return granted_ > 0; }
+    // Runs `write`, which hands an answer of `bytes` to the caller. While other reads are waiting,
+    // a caller that takes next to nothing for almost two seconds, or needs 30, is abandoned.
+    bool Send(size_t bytes, absl::FunctionRef<bool()> write);
+
+   private:
+    friend class ReadLimiter;
+
+    void Cover(size_t bytes, bool may_be_locked);
+
+    ReadLimiter& limiter_;
+    Caller* const caller_;
+    const Replies replies_;
+    size_t answer_bytes_ = 0;
+    size_t granted_ = 0;
+  };
+
+  explicit ReadLimiter(size_t shared_bytes = kSharedBytes) : free_bytes_(shared_bytes) {}
+
+ private:
+  struct Sender {
+    const Claim* claim;
+    Deadline overdue_at;
+    // Both are as of the last progress that a waiting read saw.
+    std::optional<uint64_t> bytes_taken = {};
+    Deadline stalled_at = Deadline::Never();
+    bool abandoned = false;
+  };
+
+  // Returns once `claim` has `bytes` in all, or its caller has left and it may wind up.
+  void Grant(Claim& claim, size_t bytes, bool may_be_locked);
+  // These two are null if there is no such read.
+  const Claim* FirstWaitingForOneReply() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  const Claim* NextOutside() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void AbandonStalled() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  Mutex mu_;
+  CondVar changed_;
+  size_t free_bytes_ ABSL_GUARDED_BY(mu_);
+  const Claim* outside_ ABSL_GUARDED_BY(mu_) = nullptr;
+  Deadline outside_since_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Replies last_outside_ ABSL_GUARDED_BY(mu_) = Replies::kOne;
+  // RocksDB cannot be refused a block, so even a read whose caller has left needs memory to end.
+  // Such reads send nothing, and pass through here one at a time.
+  const Claim* leaving_ ABSL_GUARDED_BY(mu_) = nullptr;
+  Deadline look_at_senders_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  std::list<const Claim*> waiting_ ABSL_GUARDED_BY(mu_);
+  std::list<Sender> senders_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace qs::internal
