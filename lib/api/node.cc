@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/db/history.h"
+#include "lib/db/local_snapshot.h"
 #include "lib/db/read_path.h"
 #include "lib/db/scan.h"
 #include "lib/db/watch.h"

@@ -28,7 +28,7 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
   } else {
     QS_ASSIGN_OR_RETURN(memory, options.engine.memory->Reserve(options.node.hot_table_bytes));
   }
-  options.engine.proxy = options.role == Role::kProxy;
+  options.engine.layout = &Layout::Of(options.role);
   options.engine.remedy =
       options.role == Role::kRoot && !options.on_etcd ? kRootRemedy : kFollowerRemedy;
   if (utsname host{}; options.node.name.empty() && uname(&host) == 0)

@@ -80,7 +80,7 @@ absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, s
   QS_ASSIGN_OR_RETURN(const View view, View::Of(database));
   Engine::Iterator it =
       database->engine().NewIterator(Column::kHistory, view.snapshot, /*bulk=*/true);
-  KeyHistory history{{}, database->watermarks().horizon};
+  KeyHistory history{{}, database->history_start()};
   std::vector<Version>& versions = history.versions;
   AnswerSize size;
   const auto add = [&](std::optional<StoredEntry> stored) -> absl::Status {
@@ -90,8 +90,8 @@ absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, s
     return absl::OkStatus();
   };
 
-  QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> current, database->Find(key, &view));
-  if (current) QS_RETURN_IF_ERROR(add(std::move(current)));
+  QS_ASSIGN_OR_RETURN(Lookup current, database->Find(key, &view));
+  if (!current.absent()) QS_RETURN_IF_ERROR(add(current.TakeEntry()));
   for (it.SeekAtOrBefore(HistoryKey(key, UINT64_MAX));
        it.valid() && IsVersionOf(it.key(), key) && (limit == 0 || versions.size() < limit);
        it.Previous()) {
@@ -102,7 +102,8 @@ absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, s
       versions.push_back({superseded, std::nullopt});
     }
     QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
-    QS_RETURN_IF_ERROR(add(record.ToEntry()));
+    QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> version, database->HistoricalValue(key, record));
+    QS_RETURN_IF_ERROR(add(std::move(version)));
   }
   QS_RETURN_IF_ERROR(it.status());
   if (limit != 0 && versions.size() > limit) versions.resize(limit);
@@ -154,7 +155,7 @@ absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
   QS_ASSIGN_OR_RETURN(const View view, View::Of(database));
   Digest digest{at.value_or(view.head.index)};
   const bool past = digest.index < view.head.index;
-  if (past && database->proxy()) {
+  if (past && database->layout().separated()) {
     return absl::OutOfRangeError(fmt::format(
         "index {} is too old: a proxy has only its current index, {}", *at, view.head.index));
   }
@@ -176,12 +177,13 @@ absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
     QS_RETURN_IF_ERROR(database->CheckHistoryKept(*at));
   }
   QS_RETURN_IF_ERROR(VisitRecords(view, Column::kData, stop, add));
-  if (!database->proxy()) return digest;
+  if (!database->layout().separated()) return digest;
 
   QS_RETURN_IF_ERROR(VisitRecords(
       view, Column::kValues, stop, [&](std::string_view key, const Record& held) -> absl::Status {
-        QS_ASSIGN_OR_RETURN(const auto entry, database->Read(Column::kData, key, view.snapshot));
-        if (entry && ValueId::Of(*entry) == held.id) return absl::OkStatus();
+        QS_ASSIGN_OR_RETURN(const Lookup current,
+                            database->Read(Column::kData, key, view.snapshot));
+        if (current.id() == held.id) return absl::OkStatus();
         return database->engine().health().Note(
             Column::kValues,
             absl::DataLossError(fmt::format("the value held for {} is not current", Quote(key))));

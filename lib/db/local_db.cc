@@ -283,13 +283,9 @@ void LocalDb::Report(NodeStats& stats) const {
   stats.log_bytes = db->engine().TableBytes(Column::kLog);
   stats.history_bytes = db->engine().TableBytes(Column::kHistory);
   stats.value_bytes = db->value_bytes();
-  const Watermarks watermarks = db->watermarks();
-  stats.log_first_index = watermarks.log_trimmed + 1;
-  if (db->proxy()) {
-    stats.window_first_index = watermarks.horizon + 1;
-  } else {
-    stats.history_horizon = watermarks.horizon;
-  }
+  stats.log_first_index = db->watermarks().log_trimmed + 1;
+  stats.history_horizon = db->history_start();
+  if (db->layout().separated()) stats.window_first_index = db->window_start() + 1;
 }
 
 }  // namespace qs::internal

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "lib/db/pending_items.h"
 #include "lib/util/hash.h"
-#include "lib/util/read_meter.h"
 #include "lib/util/shared_threads.h"
 #include "lib/util/status.h"
 #include "lib/util/tasks.h"
@@ -20,36 +20,17 @@ void NoteFound(Core& core, std::string_view key, uint64_t hash, const ReadOption
 }
 
 // Looks a key up on disk. A fetch, if one is needed, is counted when it ends.
-StoredResult FindOnDisk(Core& core, const Database& database, const View* view,
-                        std::string_view key, uint64_t hash, const ReadOptions& options) {
-  StoredResult found = database.Find(key, view);
+absl::StatusOr<Lookup> FindOnDisk(Core& core, const Database& database, const View* view,
+                                  std::string_view key, uint64_t hash, const ReadOptions& options) {
+  absl::StatusOr<Lookup> found = database.Find(key, view);
   if (!found.ok()) return found;
-  if (!found->has_value()) {
+  if (found->absent()) {
     core.counters().Increment(Counter::kAbsentByDisk);
     return found;
   }
   NoteFound(core, key, hash, options);
-  if (!(*found)->fetched) core.counters().Increment(Counter::kDiskHits);
+  if (found->value() != nullptr) core.counters().Increment(Counter::kDiskHits);
   return found;
-}
-
-absl::Status Receive(Core& core, const FetchResult& fetched_value, StoredEntry& entry) {
-  core.counters().Increment(fetched_value.held ? Counter::kDiskHits : Counter::kMisses);
-  QS_RETURN_IF_ERROR(fetched_value.status);
-  entry.bytes = *fetched_value.bytes;
-  entry.fetched = !fetched_value.held;
-  return absl::OkStatus();
-}
-
-absl::Status CheckStillWanted() {
-  return ReadMeter::CallerLeft()
-             ? absl::CancelledError("the caller left while it waited for memory")
-             : absl::OkStatus();
-}
-
-absl::Status FetchTimeout(std::string_view key) {
-  return absl::DeadlineExceededError(
-      fmt::format("timed out while fetching the value of {} from a replica", Quote(key)));
 }
 
 // One GetAsync. It holds the database until its callback has run, which makes Close wait for that.
@@ -71,29 +52,27 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
   void Run() {
     const std::shared_ptr<Database> database = database_;
     if (core_.closed()) return Finish(ClosedError());
-    StoredResult found = FindOnDisk(core_, *database, nullptr, key_, hash_, options_);
-    if (!found.ok() || !found->has_value() || !(*found)->fetched) return Finish(std::move(found));
+    absl::StatusOr<Lookup> found = FindOnDisk(core_, *database, nullptr, key_, hash_, options_);
+    if (!found.ok()) return Finish(found.status());
+    if (found->reference() == nullptr) return Finish(found->TakeEntry());
 
-    entry_ = **std::move(found);
-    const ValueId id = ValueId::Of(entry_);
+    id_ = *found->reference();
     const auto self = shared_from_this();
     const TimerId timer =
-        core_.runtime().RunAt(deadline_, [self] { self->Arrive({FetchTimeout(self->key_)}); });
-    core_.value_source()->Fetch(
-        *database, {{key_, id}}, fetch_context_,
-        [self, timer](size_t /*position*/, const FetchResult& fetched_value) {
-          self->core_.runtime().CancelTimer(timer);
-          self->Arrive(fetched_value);
-        });
+        core_.runtime().RunAt(deadline_, [self] { self->Arrive({FetchTimeoutError(self->key_)}); });
+    core_.value_source()->Fetch(*database, {{key_, id_}}, fetch_context_,
+                                [self, timer](size_t /*position*/, const FetchResult& result) {
+                                  self->core_.runtime().CancelTimer(timer);
+                                  self->Arrive(result);
+                                });
   }
 
  private:
   // The first of the fetch and the timer wins.
-  void Arrive(const FetchResult& fetched_value) {
+  void Arrive(const FetchResult& result) {
     if (arrived_.exchange(true)) return;
-    core_.runtime().RunSoon(Pool::kCallbacks, [self = shared_from_this(), fetched_value] {
-      const absl::Status status = Receive(self->core_, fetched_value, self->entry_);
-      self->Finish(status.ok() ? StoredResult(std::move(self->entry_)) : StoredResult(status));
+    core_.runtime().RunSoon(Pool::kCallbacks, [self = shared_from_this(), result] {
+      self->Finish(ReceiveFetched(self->core_, self->id_, result));
     });
   }
 
@@ -115,68 +94,11 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
   const FetchContext fetch_context_;
   const Deadline deadline_;
   std::function<void(Result)> done_;
-  StoredEntry entry_;
+  ValueId id_;
   std::atomic<bool> arrived_ = false;
 };
 
 }  // namespace
-
-struct PendingItems::FetchResults {
-  Mutex mu;
-  CondVar settled;
-  std::vector<std::optional<FetchResult>> values ABSL_GUARDED_BY(mu);
-  size_t awaited ABSL_GUARDED_BY(mu) = 0;
-};
-
-absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const Database& database,
-                                                               const FetchContext& fetch_context,
-                                                               Deadline deadline) {
-  QS_RETURN_IF_ERROR(CheckStillWanted());
-  if (arrivals_ == nullptr) {
-    std::vector<ValueRef> wanted;
-    missing_.clear();
-    for (size_t i = 0; i < items_.size(); ++i) {
-      if (!items_[i].entry || !items_[i].entry->fetched) continue;
-      missing_.push_back(i);
-      wanted.push_back({items_[i].key, ValueId::Of(*items_[i].entry)});
-    }
-    if (wanted.empty()) return std::exchange(items_, {});
-    arrivals_ = std::make_shared<FetchResults>();
-    {
-      MutexLock lock(arrivals_->mu);
-      arrivals_->values.resize(wanted.size());
-      arrivals_->awaited = wanted.size();
-    }
-    core.value_source()->Fetch(database, std::move(wanted), fetch_context,
-                               [arrivals = arrivals_](size_t i, const FetchResult& fetched_value) {
-                                 {
-                                   MutexLock lock(arrivals->mu);
-                                   arrivals->values[i] = fetched_value;
-                                   if (--arrivals->awaited > 0) return;
-                                 }
-                                 arrivals->settled.NotifyOne();
-                               });
-  }
-
-  const std::shared_ptr<FetchResults> arrivals = arrivals_;
-  MutexLock lock(arrivals->mu);
-  while (arrivals->awaited > 0 && arrivals->settled.Wait(arrivals->mu, deadline)) {
-  }
-  if (arrivals->awaited > 0) {
-    core.counters().Increment(Counter::kMisses);
-    return FetchTimeout(items_[missing_.front()].key);
-  }
-  arrivals_ = nullptr;
-  for (size_t i = 0; i < missing_.size(); ++i) {
-    StoredEntry& entry = *items_[missing_[i]].entry;
-    // No sooner, or reads that wait for an upstream would hold up those that need none.
-    if (arrivals->values[i]->status.ok()) ReadMeter::ChargeAnswer(entry.length);
-    QS_RETURN_IF_ERROR(CheckStillWanted());
-    QS_RETURN_IF_ERROR(Receive(core, *arrivals->values[i], entry));
-    arrivals->values[i].reset();
-  }
-  return std::exchange(items_, {});
-}
 
 absl::Status CheckMaxAge(const Core& core, const ReadOptions& options, absl::Duration age) {
   if (age <= options.max_age) return absl::OkStatus();
@@ -198,17 +120,18 @@ bool FindHot(Core& core, std::string_view key, uint64_t hash, const ReadOptions&
 StoredResult ReadCold(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options) {
   const HotTable::Ticket ticket = core.cache().ticket();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.db().Readable());
-  StoredResult found = FindOnDisk(core, *database, nullptr, key, hash, options);
-  if (!found.ok() || !found->has_value()) return found;
-  if ((*found)->fetched) {
-    PendingItems pending({{std::string(key), *std::move(found)}});
+  QS_ASSIGN_OR_RETURN(Lookup found, FindOnDisk(core, *database, nullptr, key, hash, options));
+  if (found.absent()) return std::nullopt;
+  if (found.reference() != nullptr) {
+    PendingItems pending;
+    pending.Add(std::string(key), std::move(found));
     QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items,
                         pending.Complete(core, *database, FetchContext::Of(options),
                                          Deadline::After(options.timeout)));
-    found = std::move(items.front().entry);
+    found = Lookup(*std::move(items.front().entry));
   }
-  if (options.fill_cache) core.cache().Insert(key, hash, **found, ticket);
-  return found;
+  if (options.fill_cache) core.cache().Insert(key, hash, *found.value(), ticket);
+  return found.TakeEntry();
 }
 
 void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
@@ -242,18 +165,18 @@ StoredResult Read(Core& core, std::string_view key, const ReadOptions& options) 
 absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
                                        const std::vector<std::string>& keys,
                                        const ReadOptions& options, AnswerSize size) {
-  std::vector<StoredItem> items;
-  items.reserve(keys.size());
+  PendingItems pending;
+  pending.Reserve(keys.size());
   for (const std::string& key : keys) {
-    QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
+    QS_ASSIGN_OR_RETURN(Lookup found,
                         FindOnDisk(core, *view.database, &view, key, Hash(key), options));
-    QS_RETURN_IF_ERROR(size.Add(entry));
+    QS_RETURN_IF_ERROR(size.Add(found.id().value_or(ValueId()).length));
     QS_RETURN_IF_ERROR(CheckStillWanted());
-    items.push_back({key, std::move(entry)});
+    pending.Add(key, std::move(found));
   }
-  QS_ASSIGN_OR_RETURN(items, PendingItems(std::move(items))
-                                 .Complete(core, *view.database, FetchContext::Of(options),
-                                           Deadline::After(options.timeout)));
+  QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items,
+                      pending.Complete(core, *view.database, FetchContext::Of(options),
+                                       Deadline::After(options.timeout)));
   return StoredItems{std::move(items), view.head.index};
 }
 

@@ -53,24 +53,4 @@ absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
                                        const std::vector<std::string>& keys,
                                        const ReadOptions& options, AnswerSize size = {});
 
-// Items of which some lack their values, which a proxy is fetching. Not thread-safe.
-class PendingItems {
- public:
-  explicit PendingItems(std::vector<StoredItem> items = {}) : items_(std::move(items)) {}
-
-  // Hands the items over once all are whole. After an error, calling again goes on: with the same
-  // fetches after a timeout, with new ones otherwise.
-  absl::StatusOr<std::vector<StoredItem>> Complete(Core& core, const Database& database,
-                                                   const FetchContext& fetch_context,
-                                                   Deadline deadline);
-  bool empty() const { return items_.empty(); }
-
- private:
-  struct FetchResults;
-
-  std::vector<StoredItem> items_;
-  std::vector<size_t> missing_;
-  std::shared_ptr<FetchResults> arrivals_;
-};
-
 }  // namespace qs::internal

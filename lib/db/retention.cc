@@ -35,11 +35,12 @@ std::optional<RetentionOptions> Tightened(const RetentionOptions& retention,
   return tight;
 }
 
-absl::StatusOr<Index> HorizonLeaving(uint64_t bytes, const Database& database, const Core& core) {
+absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& database,
+                                          const Core& core) {
   constexpr uint64_t kBuckets = 4096;
   const Index last = database.index();
-  const Index horizon = std::min(database.watermarks().horizon, last);
-  const uint64_t width = (last - horizon) / kBuckets + 1;
+  const Index start = std::min(database.history_start(), last);
+  const uint64_t width = (last - start) / kBuckets + 1;
   // By when the versions were superseded, newest first.
   std::vector<uint64_t> sizes(kBuckets);
   uint64_t total = 0;
@@ -49,7 +50,7 @@ absl::StatusOr<Index> HorizonLeaving(uint64_t bytes, const Database& database, c
     const Index superseded = std::min(TrailingIndex(it.key()), last);
     const uint64_t size = it.key().size() + it.value().size();
     total += size;
-    if (superseded > horizon) sizes[(last - superseded) / width] += size;
+    if (superseded > start) sizes[(last - superseded) / width] += size;
   }
   QS_RETURN_IF_ERROR(it.status());
 
@@ -59,7 +60,7 @@ absl::StatusOr<Index> HorizonLeaving(uint64_t bytes, const Database& database, c
       static_cast<double>(total) * std::min(static_cast<double>(bytes) / (on_disk + 1), 1.0));
   std::partial_sum(sizes.begin(), sizes.end(), sizes.begin());
   const uint64_t kept = std::ranges::upper_bound(sizes, most) - sizes.begin();
-  return last - std::min(kept * width, last - horizon);
+  return last - std::min(kept * width, last - start);
 }
 
 void RememberRetention(const Directory& directory, const RetentionOptions& retention) {

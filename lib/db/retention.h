@@ -11,8 +11,9 @@ namespace qs::internal {
 std::optional<RetentionOptions> Tightened(const RetentionOptions& retention,
                                           const Database& database);
 
-// The horizon that leaves about `bytes` of history on disk. It reads all of the history.
-absl::StatusOr<Index> HorizonLeaving(uint64_t bytes, const Database& database, const Core& core);
+// The start of history that leaves about `bytes` of history on disk. It reads all of the history.
+absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& database,
+                                          const Core& core);
 
 // The directory remembers the retention that it was last opened with.
 void RememberRetention(const Directory& directory, const RetentionOptions& retention);

@@ -29,7 +29,7 @@ void RetentionTask::Start() {
   if (const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
       database.ok()) {
     reclaimed_ = {(*database)->serial(), {}, (*database)->head().logged_bytes};
-    if (!(*database)->proxy()) RememberRetention((*database)->directory(), retention_);
+    if (!(*database)->layout().separated()) RememberRetention((*database)->directory(), retention_);
   }
   expiry_.Request();
   reclaim_.Request();
@@ -58,11 +58,11 @@ absl::StatusOr<Watermarks> RetentionTask::DueWatermarks(const Database& database
   const RetentionOptions retention = Tightened(retention_, database).value_or(retention_);
   Watermarks watermarks = database.watermarks();
   QS_ASSIGN_OR_RETURN(const Index aged,
-                      database.WalkCommitTimes(watermarks.horizon, [&](const CommitTime& mark) {
+                      database.WalkCommitTimes(watermarks.expired, [&](const CommitTime& mark) {
                         return mark.after < limit && mark.OlderThan(retention.history, now);
                       }));
   // The limit may lie among the entries of one commit.
-  watermarks.horizon = std::max(watermarks.horizon, std::min(aged, limit));
+  watermarks.expired = std::max(watermarks.expired, std::min(aged, limit));
 
   // The head comes first: a reader that starts after it needs only later entries.
   const Head head = database.head();
@@ -127,11 +127,11 @@ absl::Status RetentionTask::Reclaim(MaintenanceMode mode) {
   const Watermarks watermarks = database->watermarks();
   const bool everything = mode == MaintenanceMode::kEverything;
   const bool quiet = last.quiet_at.passed();
-  const bool history = !database->proxy() &&
-                       WorthCompacting(last.watermarks.horizon, watermarks.horizon, head.index);
+  const bool history = !database->layout().separated() &&
+                       WorthCompacting(last.watermarks.expired, watermarks.expired, head.index);
   const bool log = WorthCompacting(last.watermarks.log_trimmed, watermarks.log_trimmed, head.index);
   // Keys that came through the log take far more room than compacted ones.
-  const bool keys = database->proxy() && quiet &&
+  const bool keys = database->layout().separated() && quiet &&
                     head.logged_bytes - last.logged_bytes >
                         std::max(kNegligibleBytes, engine.TableBytes(Column::kData) / 2);
   if (everything || (quiet && database->unflushed_bytes() > kNegligibleBytes)) {
@@ -139,7 +139,7 @@ absl::Status RetentionTask::Reclaim(MaintenanceMode mode) {
   }
   if (everything || history) {
     QS_RETURN_IF_ERROR(engine.Compact(Column::kHistory));
-    last.watermarks.horizon = watermarks.horizon;
+    last.watermarks.expired = watermarks.expired;
   }
   if (everything || log) {
     QS_RETURN_IF_ERROR(engine.Compact(Column::kLog, LogKey(watermarks.log_trimmed)));
@@ -160,17 +160,17 @@ absl::Status RetentionTask::LimitHistory(Database& database, uint64_t most_bytes
   const uint64_t bytes = engine.TableBytes(Column::kHistory);
   if (bytes <= most_bytes || bytes == reclaimed_.history_bytes) return absl::OkStatus();
   // Cutting a quarter more spreads the cost of the compaction over many writes.
-  QS_ASSIGN_OR_RETURN(const Index horizon, HorizonLeaving(most_bytes / 4 * 3, database, core_));
-  if (horizon > database.watermarks().horizon && reclaimed_.warn_at.passed()) {
+  QS_ASSIGN_OR_RETURN(const Index start, HistoryStartLeaving(most_bytes / 4 * 3, database, core_));
+  if (start > database.history_start() && reclaimed_.warn_at.passed()) {
     reclaimed_.warn_at = Deadline::After(absl::Minutes(10));
     core_.Log(LogLevel::kWarning,
-              fmt::format("history expires early, up to index {}, because {}", horizon,
+              fmt::format("history expires early, up to index {}, because {}", start,
                           most_bytes < retention_.history_bytes ? "the disk is nearly full"
                                                                 : "it is over its byte limit"));
   }
-  QS_RETURN_IF_ERROR(database.RaiseWatermarks({.horizon = horizon}));
+  QS_RETURN_IF_ERROR(database.RaiseWatermarks({.expired = start}));
   QS_RETURN_IF_ERROR(engine.Compact(Column::kHistory));
-  reclaimed_.watermarks.horizon = horizon;
+  reclaimed_.watermarks.expired = start;
   // An open snapshot may keep the tables as they are. Then only the next flush is worth a new try.
   reclaimed_.history_bytes = engine.TableBytes(Column::kHistory) == bytes ? bytes : 0;
   return absl::OkStatus();
@@ -179,7 +179,7 @@ absl::Status RetentionTask::LimitHistory(Database& database, uint64_t most_bytes
 absl::Status RetentionTask::TidyTables(Database& database) {
   Engine& engine = database.engine();
   uint64_t tables = 0;
-  for (const Column column : ColumnsOf(database.proxy())) tables += engine.TablesVersion(column);
+  for (const Column column : database.layout().columns()) tables += engine.TablesVersion(column);
   const uint64_t oldest_snapshot = engine.OldestSnapshot();
   if (tables == reclaimed_.tables && oldest_snapshot == reclaimed_.oldest_snapshot) {
     return absl::OkStatus();

@@ -8,7 +8,7 @@ namespace qs::internal {
 
 class RetentionTask final : public Component {
  public:
-  // On a proxy the horizon is where the window starts, and `retention.history` is the window.
+  // On a proxy, `retention.history` is the length of the sliding window.
   RetentionTask(Core& core, RetentionOptions retention);
 
   void Start() override;

@@ -19,7 +19,7 @@ std::string DescribeIndex(Index index) {
 }
 
 bool SameValue(const Record& a, const Record& b) {
-  if (a.id.length != b.id.length) return false;
+  if (!a.bytes || !b.bytes || a.id.length != b.id.length) return false;
   if (a.id.encoding == b.id.encoding && a.bytes == b.bytes) return true;
   if (a.id.encoding == Encoding::kRaw && b.id.encoding == Encoding::kRaw) return false;
   // The same bytes have another encoding after a change of settings or of zstd.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/db/pinned_view.h"
+#include "lib/db/pending_items.h"
 #include "lib/db/read_path.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -48,7 +48,7 @@ class LocalScan final : public ItemSource {
   // Each page has an iterator of its own, since one that is kept also keeps write buffers and
   // files.
   absl::Status ReadPage(const View& view) {
-    std::vector<StoredItem> items;
+    PendingItems items;
     Engine::Iterator it = view.database->engine().NewIterator(Column::kData, view.snapshot,
                                                               !options_.read.fill_cache, end_);
     size_t bytes = 0;
@@ -59,22 +59,21 @@ class LocalScan final : public ItemSource {
         break;
       }
       QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
-      StoredEntry entry{.bytes = {}, .index = record.id.index};
+      Lookup found(StoredEntry{.bytes = {}, .index = record.id.index});
       if (!options_.keys_only) {
-        entry = record.ToEntry();
-        QS_RETURN_IF_ERROR(view.database->AttachValue(it.key(), entry, &view));
+        QS_ASSIGN_OR_RETURN(found, view.database->Resolve(it.key(), record, &view));
         if (options_.read.fill_cache && core_->value_source() != nullptr) {
           core_->value_source()->NoteRead(Hash(it.key()));
         }
       }
-      bytes += it.key().size() + entry.length;
-      items.push_back({std::string(it.key()), std::move(entry)});
+      bytes += it.key().size() + found.id()->length;
+      items.Add(std::string(it.key()), std::move(found));
       if (--left_ == 0 || items.size() == kPageItems || bytes >= kPageBytes) {
-        next_ = items.back().key + '\0';
+        next_ = std::string(it.key()) + '\0';
         break;
       }
     }
-    page_ = PendingItems(std::move(items));
+    page_ = std::move(items);
     return absl::OkStatus();
   }
 
@@ -89,39 +88,7 @@ class LocalScan final : public ItemSource {
   absl::Status failure_;  // Of reading a page, which is not tried again.
 };
 
-class LocalSnapshot final : public SnapshotSource {
- public:
-  LocalSnapshot(std::shared_ptr<Core> core, View view, absl::Duration fresh_at)
-      : core_(std::move(core)),
-        index_(view.head.index),
-        fresh_at_(fresh_at),
-        view_(std::make_shared<PinnedView>(core_, std::move(view))) {}
-
-  Index index() const override { return index_; }
-
-  absl::StatusOr<StoredItems> MultiGet(const std::vector<std::string>& keys,
-                                       const ReadOptions& options) override {
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> view, Use(options));
-    return ReadManyAt(*core_, *view, keys, options);
-  }
-
-  absl::StatusOr<std::unique_ptr<ItemSource>> Scan(const ScanOptions& options) override {
-    QS_RETURN_IF_ERROR(Use(options.read).status());
-    return std::make_unique<LocalScan>(view_, options);
-  }
-
- private:
-  absl::StatusOr<std::shared_ptr<View>> Use(const ReadOptions& options) const {
-    if (core_->closed()) return ClosedError();
-    QS_RETURN_IF_ERROR(CheckMaxAge(*core_, options, core_->freshness().AgeSince(fresh_at_)));
-    return view_->Use();
-  }
-
-  const std::shared_ptr<Core> core_;
-  const Index index_;
-  const absl::Duration fresh_at_;
-  const std::shared_ptr<PinnedView> view_;
-};
+}  // namespace
 
 absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckAge(core, options));
@@ -129,7 +96,9 @@ absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options) {
   return View::Of(std::move(database));
 }
 
-}  // namespace
+std::unique_ptr<ItemSource> ScanView(std::shared_ptr<PinnedView> view, const ScanOptions& options) {
+  return std::make_unique<LocalScan>(std::move(view), options);
+}
 
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
                                      const ScanOptions& options) {
@@ -141,13 +110,6 @@ absl::StatusOr<std::unique_ptr<ItemSource>> OpenScan(const std::shared_ptr<Core>
                                                      const ScanOptions& options) {
   QS_ASSIGN_OR_RETURN(View view, CurrentView(*core, options.read));
   return ScanView(core, std::move(view), options);
-}
-
-absl::StatusOr<std::unique_ptr<SnapshotSource>> OpenSnapshot(const std::shared_ptr<Core>& core,
-                                                             const ReadOptions& options) {
-  const absl::Duration fresh_at = core->freshness().fresh_at();
-  QS_ASSIGN_OR_RETURN(View view, CurrentView(*core, options));
-  return std::make_unique<LocalSnapshot>(core, std::move(view), fresh_at);
 }
 
 }  // namespace qs::internal

@@ -1,9 +1,10 @@
-// Scans and snapshots of a local node.
+// Scans of a local node.
 #pragma once
 
 #include <memory>
 
 #include "lib/db/core.h"
+#include "lib/db/pinned_view.h"
 #include "lib/db/stored.h"
 
 namespace qs::internal {
@@ -11,10 +12,10 @@ namespace qs::internal {
 absl::StatusOr<std::unique_ptr<ItemSource>> OpenScan(const std::shared_ptr<Core>& core,
                                                      const ScanOptions& options);
 // A page that fails for want of a value can be asked for again.
+std::unique_ptr<ItemSource> ScanView(std::shared_ptr<PinnedView> view, const ScanOptions& options);
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
                                      const ScanOptions& options);
 
-absl::StatusOr<std::unique_ptr<SnapshotSource>> OpenSnapshot(const std::shared_ptr<Core>& core,
-                                                             const ReadOptions& options);
+absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options);
 
 }  // namespace qs::internal

@@ -44,7 +44,7 @@ absl::Status SelfRepair::Mend() {
     core_.Log(LogLevel::kError, "cannot apply writes, and goes on serving: " + Message(writable));
   }
   const bool damaged = std::ranges::any_of(
-      ColumnsOf(database->proxy()), [&](Column column) { return !health.damage(column).ok(); });
+      database->layout().columns(), [&](Column column) { return !health.damage(column).ok(); });
   return damaged || !writable.ok() ? core_.db().Reopen(*database) : absl::OkStatus();
 }
 
@@ -52,7 +52,7 @@ absl::Status SelfRepair::ExamineSuspects() {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   Engine& engine = database->engine();
   absl::Status faults;
-  for (const Column column : ColumnsOf(database->proxy())) {
+  for (const Column column : database->layout().columns()) {
     std::optional<absl::Duration>& since = unreadable_since_[static_cast<size_t>(column)];
     if ((!engine.health().TakeSuspicion(column) && !since) ||
         !engine.health().damage(column).ok()) {

@@ -29,7 +29,10 @@ struct StoredItems {
 class AnswerSize {
  public:
   absl::Status Add(const std::optional<StoredEntry>& entry) {
-    if (entry) bytes_ += entry->length;
+    return Add(entry ? entry->length : 0);
+  }
+  absl::Status Add(uint64_t value_bytes) {
+    bytes_ += value_bytes;
     if (bytes_ <= kMaxAnswerBytes) return absl::OkStatus();
     return absl::ResourceExhaustedError("the answer would exceed 1 GiB; ask for less at a time");
   }

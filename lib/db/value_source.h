@@ -54,6 +54,9 @@ class ValueSource {
   virtual void Prefetch(uint64_t hash) const = 0;
   virtual void NoteRead(uint64_t hash) = 0;
 
+  // The prefixes whose values the proxy always holds.
+  virtual const std::vector<std::string>& pinned_prefixes() const = 0;
+
   // The newest index that a replica has reported. Later values could not be fetched again.
   virtual Index newest_fetchable_index() const = 0;
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "lib/db/read_path.h"
+#include "lib/db/pending_items.h"
 #include "lib/db/scan.h"
 #include "lib/storage/log_entry.h"
 #include "lib/util/read_limiter.h"
@@ -115,13 +115,13 @@ class LocalWatch final : public EventSource {
     absl::Status status = database.ReadLog(
         cursor_->index + 1, last, [&](std::string_view encoded) -> absl::StatusOr<bool> {
           QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
-          QS_ASSIGN_OR_RETURN(std::vector<StoredItem> changes, Select(database, entry));
+          QS_ASSIGN_OR_RETURN(PendingItems changes, Select(database, entry));
           if (changes.empty()) {
             cursor_ = lineage.CursorAt(entry.index);
             return (bytes += encoded.size()) < kBytesPerStep;
           }
           pending_cursor_ = lineage.CursorAt(entry.index);
-          batch_ = PendingItems(std::move(changes));
+          batch_ = std::move(changes);
           batch_database_ = database.serial();
           return false;
         });
@@ -129,8 +129,7 @@ class LocalWatch final : public EventSource {
     return status;
   }
 
-  absl::StatusOr<std::vector<StoredItem>> Select(const Database& database,
-                                                 const LogEntry& entry) const {
+  absl::StatusOr<PendingItems> Select(const Database& database, const LogEntry& entry) const {
     size_t count = 0;
     size_t bytes = 0;
     for (const Mutation& mutation : entry.mutations) {
@@ -142,18 +141,18 @@ class LocalWatch final : public EventSource {
       bytes += sizeof(StoredItem) + mutation.key.size();
     }
     ReadMeter::ChargeAnswer(bytes);
-    std::vector<StoredItem> changes;
-    changes.reserve(count);
+    PendingItems changes;
+    changes.Reserve(count);
     for (const auto& [key, record] : entry.mutations) {
       if (changes.size() == count) break;
       if (!key.starts_with(options_.prefix)) continue;
-      StoredItem& change = changes.emplace_back(StoredItem{std::string(key), std::nullopt});
+      Lookup found;
       if (record && options_.keys_only) {
-        change.entry = StoredEntry{.bytes = {}, .index = entry.index};
+        found = Lookup(StoredEntry{.bytes = {}, .index = entry.index});
       } else if (record) {
-        change.entry = record->ToEntry();
-        QS_RETURN_IF_ERROR(database.AttachValue(key, *change.entry, nullptr));
+        QS_ASSIGN_OR_RETURN(found, database.Resolve(key, *record, nullptr));
       }
+      changes.Add(std::string(key), std::move(found));
     }
     return changes;
   }
@@ -165,7 +164,7 @@ class LocalWatch final : public EventSource {
 
   // The contents or the batch that is under way, and the cursor after it.
   std::unique_ptr<ItemSource> contents_;
-  uint64_t contents_changes_ = 0;  // Core::changes() when the contents began.
+  uint64_t contents_changes_ = 0;  // CommitNotifier::changes() when the contents began.
   PendingItems batch_;
   uint64_t batch_database_ = 0;
   Cursor pending_cursor_;

@@ -142,7 +142,7 @@ absl::Status Evictor::Keep(MaintenanceMode mode) {
       QS_RETURN_IF_ERROR(database->Flush());
     }
     const uint64_t used = database->value_bytes();
-    const Futile state{used, database->watermarks().horizon, used + refused > limits.ceiling()};
+    const Futile state{used, database->window_start(), used + refused > limits.ceiling()};
     if (!over || (used <= limits.soft && !state.at_hard_limit) || state == futile_) break;
 
     const Deadline start = Deadline::Now();
@@ -163,7 +163,7 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
   // every value look larger, and evict too many.
   const double used =
       std::max(static_cast<double>(database.engine().TableBytes(Column::kValues)), 1.0);
-  const Index window_after = database.watermarks().horizon;
+  const Index window_start = database.window_start();
   const auto waiting = static_cast<double>(refused_bytes);
   // Storing a miss stops at the ceiling already.
   const auto full = static_cast<double>(refused_bytes > 0 ? limits.ceiling() : limits.hard);
@@ -175,7 +175,7 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
     CachedValue value{Hash(key), index, Tier::kWindow};
     if (IsPinned(key)) {
       value.tier = Tier::kPinned;
-    } else if (index <= window_after) {
+    } else if (index <= window_start) {
       value.tier = is_read(value.hash) ? Tier::kOrdinary : Tier::kUnread;
     } else if (index <= replicated && !is_read(value.hash)) {
       value.tier = Tier::kUnreadInWindow;

@@ -98,7 +98,7 @@ class Evictor final : public Component {
   double disk_per_byte_ = 1.25;  // After the last pass, when the files held no garbage.
   struct Futile {
     uint64_t value_bytes = 0;
-    Index horizon = 0;
+    Index window_start = 0;
     bool at_hard_limit = false;
 
     bool operator==(const Futile&) const = default;

@@ -23,10 +23,9 @@ absl::StatusOr<std::optional<std::string>> HeldValue(const Database& database,
                                                      const FetchItem& item) {
   const auto& [key, id] = item.wanted;
   if (database.lineage()->EpochAt(id.index) != item.epoch) return std::nullopt;
-  StoredEntry entry = Record{id, std::nullopt}.ToEntry();
-  QS_RETURN_IF_ERROR(database.AttachValue(key, entry, nullptr));
-  if (entry.fetched) return std::nullopt;
-  return std::move(entry.bytes);
+  QS_ASSIGN_OR_RETURN(Lookup found, database.Resolve(key, {id, std::nullopt}, nullptr));
+  if (found.value() == nullptr) return std::nullopt;
+  return std::move(found.value()->bytes);
 }
 
 absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request) {

@@ -106,12 +106,13 @@ void Prefetcher::Run() {
   std::vector<ValueRef> wanted;
   uint64_t bytes = 0;
   for (std::string& key : keys) {
-    const StoredResult entry = (*database)->Find(key);
-    if (!entry.ok() || !entry->has_value() || !(*entry)->fetched) continue;
-    const uint64_t with_it = bytes + key.size() + (*entry)->length;
+    const absl::StatusOr<Lookup> found = (*database)->Find(key);
+    const ValueId* const id = found.ok() ? found->reference() : nullptr;
+    if (id == nullptr) continue;
+    const uint64_t with_it = bytes + key.size() + id->length;
     if (with_it > std::min(kPrefetchBytes, values_.RoomForPrefetch(**database))) continue;
     bytes = with_it;
-    wanted.push_back({std::move(key), ValueId::Of(**entry)});
+    wanted.push_back({std::move(key), *id});
   }
   for (const FetchResult& fetched_value :
        values_.FetchNow(**database, ItemsOf(**database, std::move(wanted)),

@@ -108,8 +108,8 @@ absl::Status ValueCache::StoreIn(Database& database, std::span<const Fetcher::Fe
     const auto& [key, id] = item.wanted;
     if (!prefetched) tracker_.NoteMiss();
     // A held value is taken for current, so one that a commit or resync has overtaken stays out.
-    QS_ASSIGN_OR_RETURN(const auto current, database.Read(Column::kData, key));
-    if (!current || ValueId::Of(*current) != id || lineage->EpochAt(id.index) != item.epoch) {
+    QS_ASSIGN_OR_RETURN(const Lookup current, database.Read(Column::kData, key));
+    if (current.id() != id || lineage->EpochAt(id.index) != item.epoch) {
       continue;
     }
     if (evictor_.AdmitFetched(key, key.size() + bytes.size(), database, writes.value_bytes())) {
@@ -154,14 +154,15 @@ absl::StatusOr<uint64_t> ValueCache::FetchPrefix(const Database& database,
       database.engine().NewIterator(Column::kData, nullptr, /*bulk=*/true, PrefixEnd(prefix));
   for (it.Seek(prefix); it.valid(); it.Next()) {
     if (core_.closed()) return ClosedError();
-    QS_ASSIGN_OR_RETURN(const std::optional<StoredEntry> entry, database.Find(it.key()));
-    if (!entry || !entry->fetched) continue;
-    const uint64_t bytes = it.key().size() + entry->length;
+    QS_ASSIGN_OR_RETURN(const Lookup found, database.Find(it.key()));
+    const ValueId* const id = found.reference();
+    if (id == nullptr) continue;
+    const uint64_t bytes = it.key().size() + id->length;
     if (!evictor_.HasRoomForPinned(bytes, database.value_bytes() + page_bytes)) {
       ++without_room;
       continue;
     }
-    page.push_back({std::string(it.key()), ValueId::Of(*entry)});
+    page.push_back({std::string(it.key()), *id});
     if ((page_bytes += bytes) >= kPageBytes) {
       QS_RETURN_IF_ERROR(FetchAndStore(database, std::exchange(page, {})));
       page_bytes = 0;

@@ -27,6 +27,9 @@ class ValueCache final : public Component, public ValueSource {
              const FetchContext& fetch_context, FetchCallback arrived) override;
   void Prefetch(uint64_t hash) const override { tracker_.Prefetch(hash); }
   void NoteRead(uint64_t hash) override { tracker_.NoteRead(hash); }
+  const std::vector<std::string>& pinned_prefixes() const override {
+    return evictor_.options().pinned_prefixes;
+  }
   Index newest_fetchable_index() const override { return pool_.newest_index(); }
   bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) override;
 

@@ -10,6 +10,7 @@
 #include "lib/replication/age_field.h"
 #include "lib/replication/frame_applier.h"
 #include "lib/replication/last_parent.h"
+#include "lib/util/backoff.h"
 #include "lib/util/runtime.h"
 #include "lib/util/status.h"
 #include "qs/v1/replication.pb.h"
@@ -23,11 +24,6 @@ constexpr absl::Duration kLongestPause = absl::Seconds(1);
 constexpr absl::Duration kProbeWait = absl::Milliseconds(300);
 // After this long without a parent, one with too many children is better than none.
 constexpr absl::Duration kBoundedFor = absl::Seconds(3);
-
-// Between half and all of it, so that the children of a failed parent do not return together.
-absl::Duration Jitter(absl::Duration pause) {
-  return pause / 2 + pause * static_cast<int64_t>(Runtime::System().RandomId() % 1000) / 2000;
-}
 
 }  // namespace
 
@@ -99,7 +95,7 @@ void Follower::Run() {
   absl::Duration pause = kShortestPause;
   bounded_until_ = Deadline::After(kBoundedFor);
   while (!Finished()) {
-    absl::Duration wait = Jitter(pause);
+    absl::Duration wait = Jitter(pause, core_.runtime().RandomId());
     std::optional<Attempt> attempt = Choose();
     if (attempt) {
       retry_now_ = false;
@@ -128,7 +124,7 @@ void Follower::Run() {
       }
 
       if (attempt->advanced || start.elapsed() > kLongestPause) pause = kShortestPause;
-      wait = Jitter(kShortestPause);
+      wait = Jitter(kShortestPause, core_.runtime().RandomId());
       // A copy that fails here, say for want of disk, must not keep the parent sending all day.
       if (attempt->copying && !absl::IsUnavailable(status)) {
         wait += std::min(start.elapsed(), absl::Minutes(1));

@@ -108,14 +108,12 @@ SnapshotLoader::SnapshotLoader(Core& core, std::shared_ptr<Database> old,
     : core_(core),
       old_(std::move(old)),
       database_(std::move(database)),
-      old_lineage_(old_->lineage()),
-      data_(database_->engine(), Column::kData),
-      marks_(database_->engine()),
-      value_bytes_(old_->value_bytes()) {
-  if (!database_->proxy()) return;
-  values_.emplace(database_->engine(), Column::kValues);
-  old_values_.emplace(old_->engine().NewIterator(Column::kValues, nullptr, /*bulk=*/true)).Seek("");
-}
+      sink_(database_->layout().NewSnapshotSink(
+          *database_, *old_,
+          [&core](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
+            return core.value_source()->Admit(key, bytes, used_bytes);
+          })),
+      commit_times_(database_->engine()) {}
 
 absl::StatusOr<std::unique_ptr<SnapshotLoader>> SnapshotLoader::Start(
     Core& core, const Lineage& lineage, const v1::SnapshotBegin& begin) {
@@ -133,12 +131,13 @@ absl::StatusOr<std::unique_ptr<SnapshotLoader>> SnapshotLoader::Start(
   std::unique_ptr<SnapshotLoader> loader(new SnapshotLoader(core, std::move(old), database));
   QS_ASSIGN_OR_RETURN(loader->filter_, core.cache().NewFilter(begin.keys()));
   loader->head_ = {begin.index(), begin.hash(), begin.keys(), 0, ours.ready};
-  loader->watermarks_ = {database->proxy() ? WindowStart(begin) : begin.index(), begin.index()};
+  loader->watermarks_ = {database->layout().separated() ? WindowStart(begin) : begin.index(),
+                         begin.index()};
   const absl::Time now = core.runtime().Wall();
   for (const v1::SnapshotBegin::Span& span : begin.spans()) {
     if (span.index() > begin.index()) return absl::DataLossError("damaged snapshot header");
     const CommitTime mark{span.index(), span.after(), now - absl::Microseconds(span.age_micros())};
-    loader->marks_.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
+    loader->commit_times_.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
   }
   return loader;
 }
@@ -149,18 +148,14 @@ absl::Status SnapshotLoader::Add(std::string_view records) {
     return absl::DataLossError("the snapshot's keys are out of order");
   }
   last_key_ = mutations.back().key;
-  std::string encoded;
   std::vector<uint64_t> hashes;
   hashes.reserve(mutations.size());
   for (const auto& [key, record] : mutations) {
     if (!record || record->id.index > head_.index ||
-        !(record->bytes ? record->id.Matches(*record->bytes) : database_->proxy())) {
+        !(record->bytes ? record->id.Matches(*record->bytes) : database_->layout().separated())) {
       return absl::DataLossError(fmt::format("the snapshot's record of {} is damaged", Quote(key)));
     }
-    encoded.clear();
-    (database_->proxy() ? record->WithoutValue() : *record).AppendTo(encoded);
-    QS_RETURN_IF_ERROR(data_.Add(key, encoded));
-    if (database_->proxy()) QS_RETURN_IF_ERROR(AddProxyValue(key, *record));
+    QS_RETURN_IF_ERROR(sink_->Add(key, *record));
     hashes.push_back(Hash(key));
     ++keys_;
     digest_ += DigestTerm(key, record->id);
@@ -169,34 +164,13 @@ absl::Status SnapshotLoader::Add(std::string_view records) {
   return absl::OkStatus();
 }
 
-absl::Status SnapshotLoader::AddProxyValue(std::string_view key, const Record& record) {
-  // A fault in the old values only ends their reuse.
-  Engine::Iterator& old = *old_values_;
-  while (old.valid() && old.key() < key) old.Next();
-  if (old.valid() && old.key() == key) {
-    const absl::StatusOr<Record> held = Record::Decode(old.value());
-    const Index index = record.id.index;
-    if (held.ok() && held->id == record.id &&
-        old_lineage_->EpochAt(index) == database_->lineage()->EpochAt(index)) {
-      return values_->Add(key, old.value());
-    }
-  }
-  if (!record.bytes) return absl::OkStatus();
-  const uint64_t bytes = key.size() + record.bytes->size();
-  if (!core_.value_source()->Admit(key, bytes, value_bytes_)) return absl::OkStatus();
-  value_bytes_ += bytes;
-  return values_->Add(key, record.Encode());
-}
-
 absl::Status SnapshotLoader::Finish(uint64_t digest) {
   if (keys_ != head_.keys || digest_ != digest) {
     return absl::DataLossError(fmt::format(
         "the snapshot does not match its count and digest: {} of {} keys", keys_, head_.keys));
   }
-  QS_RETURN_IF_ERROR(data_.Finish());
-  if (values_) QS_RETURN_IF_ERROR(values_->Finish());
-  database_->MeasureValues();
-  QS_RETURN_IF_ERROR(database_->Write(marks_, head_));
+  QS_RETURN_IF_ERROR(sink_->Finish());
+  QS_RETURN_IF_ERROR(database_->Write(commit_times_, head_));
   QS_RETURN_IF_ERROR(database_->RaiseWatermarks(watermarks_));
   return core_.db().Replace(database_, std::move(filter_));
 }

@@ -54,23 +54,17 @@ class SnapshotLoader {
  private:
   SnapshotLoader(Core& core, std::shared_ptr<Database> old, std::shared_ptr<Database> database);
 
-  absl::Status AddProxyValue(std::string_view key, const Record& record);
-
   Core& core_;
   const std::shared_ptr<Database> old_;
   const std::shared_ptr<Database> database_;
-  const std::shared_ptr<const Lineage> old_lineage_;
-  std::optional<Engine::Iterator> old_values_;  // On a proxy, as is values_.
-  Engine::TableWriter data_;
-  std::optional<Engine::TableWriter> values_;
-  Engine::WriteSet marks_;
+  const std::unique_ptr<SnapshotSink> sink_;
+  Engine::WriteSet commit_times_;
   KeyFilter::Draft filter_;
   Head head_;
   Watermarks watermarks_;
   std::string last_key_;
   uint64_t keys_ = 0;
   uint64_t digest_ = 0;
-  uint64_t value_bytes_;
 };
 
 }  // namespace qs::internal

@@ -7,15 +7,11 @@
 
 namespace qs::internal {
 
-// A proxy has kValues and no kHistory; the other roles the reverse.
+// A database has either kHistory or kValues; see layout.h.
 enum class Column : uint8_t { kData, kHistory, kLog, kMeta, kValues };
 inline constexpr size_t kColumns = 5;
 inline constexpr std::array<const char*, kColumns> kColumnNames = {"default", "mvcc", "log", "meta",
                                                                    "values"};
-
-inline constexpr std::array<Column, 4> ColumnsOf(bool proxy) {
-  return {Column::kData, proxy ? Column::kValues : Column::kHistory, Column::kLog, Column::kMeta};
-}
 
 // For people.
 inline constexpr const char* Describe(Column column) {

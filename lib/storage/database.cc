@@ -22,10 +22,10 @@ absl::StatusOr<View> View::Of(std::shared_ptr<Database> database) {
   return view;
 }
 
-Database::Database(std::shared_ptr<Directory> directory, uint64_t number, bool proxy)
+Database::Database(std::shared_ptr<Directory> directory, uint64_t number, const Layout& layout)
     : directory_(std::move(directory)),
       number_(number),
-      proxy_(proxy),
+      layout_(layout),
       serial_(++databases_opened) {}
 
 Database::~Database() {
@@ -106,50 +106,20 @@ absl::Status Database::RaiseWatermarks(const Watermarks& least) {
   const Watermarks watermarks = least.AtLeast(this->watermarks());
   if (watermarks == this->watermarks()) return absl::OkStatus();
   QS_RETURN_IF_ERROR(PutMeta(Watermarks::kKey, watermarks.Encode()));
-  horizon_ = watermarks.horizon;
+  expired_ = watermarks.expired;
   log_trimmed_ = watermarks.log_trimmed;
   return absl::OkStatus();
 }
 
-StoredResult Database::Read(Column column, std::string_view key,
-                            const Engine::Snapshot& snapshot) const {
-  std::optional<StoredEntry> entry;
-  absl::Status status = engine_->Get(column, key, snapshot, [&](std::string_view encoded) {
+absl::StatusOr<Lookup> Database::Read(Column column, std::string_view key,
+                                      const Engine::Snapshot& snapshot) const {
+  Lookup found;
+  QS_RETURN_IF_ERROR(engine_->Get(column, key, snapshot, [&](std::string_view encoded) {
     const absl::StatusOr<Record> record = Record::Decode(encoded);
-    if (record.ok()) entry = record->ToEntry();
+    if (record.ok()) found = Lookup::Of(*record);
     return record.status();
-  });
-  if (!status.ok() && column != Column::kValues) return status;
-  return entry;
-}
-
-absl::Status Database::AttachValue(std::string_view key, StoredEntry& entry,
-                                   const View* view) const {
-  if (!entry.fetched) return absl::OkStatus();
-  if (!proxy_) {
-    return engine_->health().Note(
-        Column::kData, absl::DataLossError(fmt::format("key {} has lost its value", Quote(key))));
-  }
-  QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> held,
-                      Read(Column::kValues, key, view != nullptr ? view->snapshot : nullptr));
-  if (held && ValueId::Of(*held) == ValueId::Of(entry)) entry = *std::move(held);
-  return view != nullptr ? AttachValue(key, entry, nullptr) : absl::OkStatus();
-}
-
-StoredResult Database::Find(std::string_view key, const View* view) const {
-  const Index before = index();
-  if (proxy_ && view == nullptr) {
-    // Every commit overwrites or removes the values of its keys, so a held value is current.
-    StoredResult held = Read(Column::kValues, key);
-    if (!held.ok() || held->has_value()) return held;
-  }
-  StoredResult entry = Read(Column::kData, key, view != nullptr ? view->snapshot : nullptr);
-  // The value was looked for just now, unless a commit came in between.
-  if (entry.ok() && entry->has_value() &&
-      (!proxy_ || view != nullptr || (*entry)->index > before)) {
-    QS_RETURN_IF_ERROR(AttachValue(key, **entry, view));
-  }
-  return entry;
+  }));
+  return found;
 }
 
 absl::Status Database::CheckReached(Index index) const {
@@ -163,16 +133,16 @@ absl::Status Database::CheckReached(Index index) const {
 }
 
 absl::Status Database::CheckHistoryKept(Index index) const {
-  const Index horizon = horizon_;
-  if (index >= horizon) return absl::OkStatus();
+  const Index start = history_start();
+  if (index >= start) return absl::OkStatus();
   return absl::OutOfRangeError(
-      fmt::format("index {} is too old: this node's history starts at {}", index, horizon));
+      fmt::format("index {} is too old: this node's history starts at {}", index, start));
 }
 
 StoredResult Database::FindAt(std::string_view key, Index index) const {
   QS_RETURN_IF_ERROR(CheckReached(index));
-  StoredResult current = Find(key);
-  if (!current.ok() || (current->has_value() && (*current)->index <= index)) return current;
+  QS_ASSIGN_OR_RETURN(Lookup current, Find(key));
+  if (!current.absent() && current.id()->index <= index) return current.TakeEntry();
 
   // The commit that replaced the version also put it here, so this later read finds it.
   Engine::Iterator it =
@@ -181,10 +151,17 @@ StoredResult Database::FindAt(std::string_view key, Index index) const {
   QS_RETURN_IF_ERROR(it.status());
   if (it.valid()) {
     QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
-    if (record.id.index <= index) return record.ToEntry();
+    if (record.id.index <= index) return HistoricalValue(key, record);
   }
   QS_RETURN_IF_ERROR(CheckHistoryKept(index));
   return std::nullopt;
+}
+
+StoredResult Database::HistoricalValue(std::string_view key, const Record& record) const {
+  if (record.bytes) return record.ToEntry();
+  return engine_->health().Note(
+      Column::kHistory,
+      absl::DataLossError(fmt::format("a version of {} has lost its value", Quote(key))));
 }
 
 absl::Status Database::CheckLogEntry(const Engine::Iterator& it, Index index) const {
@@ -267,12 +244,12 @@ absl::Status Database::Evict(Evictor evictor) {
 bool Database::ShouldDrop(Column column, std::string_view key, std::string_view value) {
   switch (column) {
     case Column::kHistory:
-      return TrailingIndex(key) <= horizon_;
+      return TrailingIndex(key) <= expired_;
     case Column::kLog:
       return TrailingIndex(key) <= log_trimmed_;
     case Column::kMeta:
       return key.starts_with(CommitTime::kPrefix) &&
-             TrailingIndex(key) <= std::min(horizon_.load(), log_trimmed_.load());
+             TrailingIndex(key) <= std::min(expired_.load(), log_trimmed_.load());
     case Column::kValues: {
       MutexLock lock(evictor_mu_);
       if (!evictor_) return false;

@@ -84,7 +84,7 @@ class Database {
   Engine& engine() const { return *engine_; }
   const Directory& directory() const { return *directory_; }
   std::string HintPath(std::string_view name) const;
-  bool proxy() const { return proxy_; }
+  const Layout& layout() const { return layout_; }
   // Unique in the process.
   uint64_t serial() const { return serial_; }
 
@@ -94,7 +94,11 @@ class Database {
   std::shared_ptr<const Lineage> lineage() const;
   // How far this node has come, counting data that it has lost.
   ReachedPosition reached_position() const;
-  Watermarks watermarks() const { return {horizon_.load(), log_trimmed_.load()}; }
+  Watermarks watermarks() const { return {expired_.load(), log_trimmed_.load()}; }
+  // In the full layout, every version that was current at this index or later is kept.
+  Index history_start() const { return layout_.separated() ? 0 : expired_.load(); }
+  // In the separated layout, the values that were written after this index are in the window.
+  Index window_start() const { return layout_.separated() ? expired_.load() : 0; }
 
   // Commits `writes` with the new head, durably.
   absl::Status Write(Engine::WriteSet& writes, const Head& head);
@@ -104,15 +108,23 @@ class Database {
   // Neither bound ever falls. Safe from any thread.
   absl::Status RaiseWatermarks(const Watermarks& least);
 
-  // The key's record, current or in `view`. On a proxy it has the value if that is held.
-  StoredResult Find(std::string_view key, const View* view = nullptr) const;
-  // The record in one column. A proxy's value that cannot be read is not held.
-  StoredResult Read(Column column, std::string_view key,
-                    const Engine::Snapshot& snapshot = nullptr) const;
-  // If `entry` lacks its value and the proxy holds that very version, now or in `view`, adds it.
-  absl::Status AttachValue(std::string_view key, StoredEntry& entry, const View* view) const;
-  // The record as of `index`, from history if need be. Not for a proxy.
+  // What the key has now, or in `view`. Only a proxy gives a reference.
+  absl::StatusOr<Lookup> Find(std::string_view key, const View* view = nullptr) const {
+    return layout_.Find(*this, key, view);
+  }
+  // The same for a record that came from an iterator or the log. If it has no value, the proxy may
+  // hold that very version, now or in `view`.
+  absl::StatusOr<Lookup> Resolve(std::string_view key, const Record& record,
+                                 const View* view) const {
+    return record.bytes ? Lookup::Of(record) : layout_.Resolve(*this, key, record.id, view);
+  }
+  // The record in one column, as it is there.
+  absl::StatusOr<Lookup> Read(Column column, std::string_view key,
+                              const Engine::Snapshot& snapshot = nullptr) const;
+  // The MVCC read: the value as of `index`, from history if need be. Not for a proxy.
   StoredResult FindAt(std::string_view key, Index index) const;
+  // The value of a record from the history column.
+  StoredResult HistoricalValue(std::string_view key, const Record& record) const;
   // OutOfRange if `index` has not been reached.
   absl::Status CheckReached(Index index) const;
   // OutOfRange if versions that were current at `index` may have expired. Ask after reading them.
@@ -124,10 +136,10 @@ class Database {
                        absl::FunctionRef<absl::StatusOr<bool>(std::string_view)> visit) const;
   // DataLoss unless an iterator over the log stands at entry `index`.
   absl::Status CheckLogEntry(const Engine::Iterator& it, Index index) const;
-  // Walks the marks beyond `after` while `pass` accepts them, and returns the index reached.
+  // Walks the commit times beyond `after` while `pass` accepts them, and returns the index reached.
   absl::StatusOr<Index> WalkCommitTimes(Index after,
                                         absl::FunctionRef<bool(const CommitTime&)> pass) const;
-  // The first mark beyond `after`.
+  // The first commit time beyond `after`.
   absl::StatusOr<std::optional<CommitTime>> CommitTimeAfter(Index after) const;
 
   template <typename T>
@@ -161,7 +173,7 @@ class Database {
   void MeasureValues() { value_table_bytes_ = engine_->TableBytes(Column::kValues); }
 
  private:
-  Database(std::shared_ptr<Directory> directory, uint64_t number, bool proxy);
+  Database(std::shared_ptr<Directory> directory, uint64_t number, const Layout& layout);
 
   // With `number` 0, new data that is removed again unless MakeCurrent succeeds.
   static std::shared_ptr<Database> New(std::shared_ptr<Directory> directory, uint64_t number,
@@ -182,14 +194,14 @@ class Database {
 
   const std::shared_ptr<Directory> directory_;
   const uint64_t number_;
-  const bool proxy_;
+  const Layout& layout_;
   const uint64_t serial_;
   std::atomic<bool> remove_when_closed_ = false;
   std::optional<Directory::Newest> stands_in_for_;
   std::vector<std::string> dropped_;
 
   std::atomic<Index> index_ = 0;
-  std::atomic<Index> horizon_ = 0;
+  std::atomic<Index> expired_ = 0;
   std::atomic<Index> log_trimmed_ = 0;
   mutable Mutex mu_;
   Head head_ ABSL_GUARDED_BY(mu_);

@@ -38,7 +38,7 @@ std::shared_ptr<Database> Database::New(std::shared_ptr<Directory> directory, ui
                                         const EngineOptions& options) {
   const bool temporary = number == 0;
   if (temporary) number = directory->NewDataNumber();
-  std::shared_ptr<Database> db(new Database(std::move(directory), number, options.proxy));
+  std::shared_ptr<Database> db(new Database(std::move(directory), number, *options.layout));
   db->remove_when_closed_ = temporary;
   return db;
 }
@@ -63,7 +63,7 @@ absl::Status Database::Load(OpenMode mode, const SyncedState& synced,
   QS_ASSIGN_OR_RETURN(const std::optional<Watermarks> watermarks,
                       ReadMeta<Watermarks>(Watermarks::kKey));
   index_ = head->index;
-  horizon_ = watermarks.value_or(Watermarks()).horizon;
+  expired_ = watermarks.value_or(Watermarks()).expired;
   log_trimmed_ = watermarks.value_or(Watermarks()).log_trimmed;
   MeasureValues();
   {
@@ -160,7 +160,7 @@ absl::Status Database::MakeRoomToReopen() {
   // Opening moves the write-ahead log into tables, and some room must be left for writing.
   constexpr uint64_t kSpareBytes = uint64_t{2} << 20;
   const uint64_t needed = kSpareBytes + std::min(engine_->WriteAheadBytes(), kMaxWriteAheadBytes);
-  const std::array expendable = {proxy_ ? Column::kValues : Column::kHistory, Column::kLog};
+  const std::array expendable = {layout_.side_column(), Column::kLog};
   uint64_t expendable_bytes = 0;
   for (const Column column : expendable) expendable_bytes += engine_->TruncatableBytes(column);
 
@@ -172,7 +172,7 @@ absl::Status Database::MakeRoomToReopen() {
     QS_RETURN_IF_ERROR(engine_->Freeze());
     const uint64_t bytes = std::min(engine_->TruncatableBytes(column), expendable_bytes);
     if (bytes == 0) continue;
-    if (column == Column::kHistory) horizon_ = index();
+    if (column == Column::kHistory) expired_ = index();
     if (column == Column::kLog) log_trimmed_ = index();
     engine_->health()
         .Note(column, absl::DataLossError("it was given up because the disk was full"))
@@ -225,7 +225,7 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
 
   std::vector<std::string> log_tail;
   bool marks_lost = false;
-  for (const Column column : ColumnsOf(proxy_)) {
+  for (const Column column : layout_.columns()) {
     if (column == Column::kData) continue;
     absl::Status damage = old != nullptr ? old->engine_->health().damage(column) : absl::OkStatus();
     damage.Update(engine_->health().damage(column));
@@ -238,7 +238,7 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
       log_tail = ReadLogTail(*engine_, head.index, watermarks.log_trimmed);
       watermarks.log_trimmed = head.index - log_tail.size();
     }
-    if (column == Column::kHistory) watermarks.horizon = head.index;
+    if (column == Column::kHistory) watermarks.expired = head.index;
     marks_lost |= column == Column::kMeta;
     QS_RETURN_IF_ERROR(engine_->Drop(column));
     dropped_.push_back(fmt::format("dropped the {}: {}", Describe(column), Message(damage)));
@@ -254,7 +254,7 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
   if (marks_lost) {
     // All that is retained counts as written now.
     const CommitTime mark{
-        head.index, std::min(watermarks.horizon, watermarks.log_trimmed), absl::Now(),
+        head.index, std::min(watermarks.expired, watermarks.log_trimmed), absl::Now(),
         head.logged_bytes - std::min(head.logged_bytes, engine_->TableBytes(Column::kLog))};
     writes.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
   }

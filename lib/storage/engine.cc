@@ -198,7 +198,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
     db_options.rate_limiter = engine->throttle_;
   }
 
-  const std::array columns = ColumnsOf(options.proxy);
+  const std::array columns = options.layout->columns();
   std::vector<rocksdb::ColumnFamilyDescriptor> families;
   for (const Column column : columns) {
     families.emplace_back(kColumnNames[static_cast<size_t>(column)], TuneColumn(column, options));

@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lib/storage/health.h"
+#include "lib/storage/layout.h"
 #include "lib/storage/sync_record.h"
 
 namespace rocksdb {
@@ -36,7 +37,7 @@ class CompactionThrottle;
 inline constexpr uint64_t kMaxWriteAheadBytes = uint64_t{128} << 20;
 
 struct EngineOptions {
-  bool proxy = false;
+  const Layout* layout = &Layout::Full();
   rocksdb::Env* env = nullptr;  // Null for the real file system.
   std::shared_ptr<MemoryPool> memory = {};
   // A proxy's values lie in files of about this size, and are compacted a few files at a time.

@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "lib/storage/files.h"
+#include "lib/storage/layout.h"
 #include "lib/storage/tables.h"
 #include "lib/util/coding.h"
 
@@ -91,7 +92,7 @@ absl::StatusOr<std::vector<TableFile>> SurveyTables(const std::string& dir) {
 absl::Status ReplaceManifest(const std::string& dir, std::span<const TableFile> tables) {
   std::string file;
   uint32_t position = 0;
-  for (const Column column : ColumnsOf(/*proxy=*/false)) {
+  for (const Column column : Layout::Full().columns()) {
     const std::string name = kColumnNames[static_cast<size_t>(column)];
     const uint32_t id = IdOf(name, position++, tables);
     std::string record;

@@ -41,7 +41,7 @@ absl::StatusOr<Watermarks> Watermarks::Decode(std::string_view encoded) {
   return Checked(in, Watermarks{in.Varint(), in.Varint()});
 }
 
-std::string Watermarks::Encode() const { return Varints({horizon, log_trimmed}); }
+std::string Watermarks::Encode() const { return Varints({expired, log_trimmed}); }
 
 absl::StatusOr<SavedFreshness> SavedFreshness::Decode(std::string_view encoded) {
   ByteReader in(encoded);

@@ -30,15 +30,16 @@ struct Head {
 struct Watermarks {
   static constexpr std::string_view kKey = "bounds";
 
-  // Versions superseded at or before it may be gone. On a proxy, the window starts after it.
-  Index horizon = 0;
+  // Commits up to this index are older than the node's retention. What that lets go of depends on
+  // the layout: see Database::history_start and Database::window_start.
+  Index expired = 0;
   Index log_trimmed = 0;  // Log entries up to it may be gone.
 
   static absl::StatusOr<Watermarks> Decode(std::string_view encoded);
   std::string Encode() const;
 
   Watermarks AtLeast(const Watermarks& other) const {
-    return {std::max(horizon, other.horizon), std::max(log_trimmed, other.log_trimmed)};
+    return {std::max(expired, other.expired), std::max(log_trimmed, other.log_trimmed)};
   }
   bool operator==(const Watermarks&) const = default;
 };

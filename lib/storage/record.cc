@@ -1,5 +1,6 @@
 #include "lib/storage/record.h"
 
+#include "lib/util/check.h"
 #include "lib/util/coding.h"
 #include "lib/util/hash.h"
 #include "lib/util/read_meter.h"
@@ -53,8 +54,23 @@ std::string Record::Encode() const {
 }
 
 StoredEntry Record::ToEntry() const {
-  if (bytes) ReadMeter::ChargeAnswer(id.length);
-  return {std::string(bytes.value_or("")), id.index, id.encoding, id.length, id.checksum, !bytes};
+  QS_DCHECK(bytes.has_value());
+  ReadMeter::ChargeAnswer(id.length);
+  return {std::string(*bytes), id.index, id.encoding, id.length, id.checksum};
+}
+
+Lookup Lookup::Of(const Record& record) {
+  return record.bytes ? Lookup(record.ToEntry()) : Lookup(record.id);
+}
+
+std::optional<ValueId> Lookup::id() const {
+  if (const auto* value = std::get_if<StoredEntry>(&found_)) return ValueId::Of(*value);
+  return absent() ? std::nullopt : std::optional(*reference());
+}
+
+std::optional<StoredEntry> Lookup::TakeEntry() {
+  QS_DCHECK(reference() == nullptr);
+  return absent() ? std::nullopt : std::optional(std::move(*value()));
 }
 
 uint64_t DigestTerm(std::string_view key, const ValueId& id) {

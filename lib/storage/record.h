@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 
 #include "absl/status/statusor.h"
 #include "qs/types.h"
@@ -37,9 +39,30 @@ struct Record {
   std::string Encode() const;
 
   Record WithoutValue() const { return {id, std::nullopt}; }
-  // A record without its value gives an entry that is marked `fetched` and has yet to be.
-  // A value that is there is charged to the thread's ReadMeter, which may wait.
+  // Copies the value, which must be there, and charges it to the thread's ReadMeter. That may wait.
   StoredEntry ToEntry() const;
+};
+
+// What a node has for a key: nothing, its value, or a reference to a value that must be fetched.
+class Lookup {
+ public:
+  Lookup() = default;
+  explicit Lookup(StoredEntry value) : found_(std::move(value)) {}
+  explicit Lookup(const ValueId& reference) : found_(reference) {}
+  static Lookup Of(const Record& record);
+
+  bool absent() const { return std::holds_alternative<std::monostate>(found_); }
+  // Each is null unless that is what was found.
+  StoredEntry* value() { return std::get_if<StoredEntry>(&found_); }
+  const ValueId* reference() const { return std::get_if<ValueId>(&found_); }
+  // Of the value or the reference.
+  std::optional<ValueId> id() const;
+
+  // It must not be a reference.
+  std::optional<StoredEntry> TakeEntry();
+
+ private:
+  std::variant<std::monostate, StoredEntry, ValueId> found_;
 };
 
 // Adds a key to a digest. The order of the keys does not matter.

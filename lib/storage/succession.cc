@@ -40,7 +40,8 @@ absl::Status SaveChanges(const Database& old, Index after, const std::string& fo
   const auto save = [&](std::string_view encoded) -> absl::StatusOr<bool> {
     QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
     for (const Mutation& mutation : entry.mutations) {
-      QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> last, old.Find(mutation.key));
+      QS_ASSIGN_OR_RETURN(Lookup found, old.Find(mutation.key));
+      std::optional<StoredEntry> last = found.TakeEntry();
       if (last ? last->index != entry.index : mutation.record.has_value()) continue;
       std::string line =
           fmt::format(R"({{"index":{},{})", entry.index, JsonField("key", mutation.key));

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lib/util/check.h"
 #include "lib/util/hash.h"
 #include "lib/util/heap.h"
 #include "lib/util/status.h"
@@ -32,10 +33,14 @@ void Transaction::BeginEntry() {
   replaced_before_entry_ = replaced_bytes_;
 }
 
-void Transaction::Retire(std::string_view key, const Record& old) {
+void Transaction::Put(Column column, std::string_view key, const Record& record) {
   scratch_.clear();
-  old.AppendTo(scratch_);
-  writes_.Put(Column::kHistory, HistoryKey(key, head_.index + 1), scratch_);
+  record.AppendTo(scratch_);
+  writes_.Put(column, key, scratch_);
+}
+
+void Transaction::Retire(std::string_view key, const Record& old) {
+  Put(Column::kHistory, HistoryKey(key, head_.index + 1), old);
   replaced_bytes_ += key.size() + scratch_.size();
 }
 
@@ -54,11 +59,12 @@ absl::Status Transaction::Log(const LogEntry& entry, size_t mutations, std::stri
   writes_.Reserve(3 * encoded.size());
   if (has_large_entry_) hashes_.reserve(hashes_.size() + mutations);
 
+  QS_DCHECK(entry.index == head_.index + 1);
   head_.index = entry.index;
   head_.hash = entry.hash;
   head_.keys = entry.keys;
-  std::string without_values;
-  if (database_.proxy()) encoded = without_values = entry.EncodeWithoutValues();
+  std::string buffer;
+  encoded = database_.layout().LogRecord(entry, encoded, buffer);
   writes_.Put(Column::kLog, LogKey(entry.index), encoded);
   head_.logged_bytes += encoded.size();
   return absl::OkStatus();
@@ -66,36 +72,9 @@ absl::Status Transaction::Log(const LogEntry& entry, size_t mutations, std::stri
 
 void Transaction::Apply(const Mutation& mutation) {
   hashes_.push_back(Hash(mutation.key));
-  if (database_.proxy()) {
-    ApplyOnProxy(mutation);
-  } else if (mutation.record) {
-    scratch_.clear();
-    mutation.record->AppendTo(scratch_);
-    writes_.Put(Column::kData, mutation.key, scratch_);
-  } else {
-    writes_.Delete(Column::kData, mutation.key);
-  }
+  database_.layout().Apply(*this, mutation);
   if (has_large_entry_) return;
   known_[mutation.key] = mutation.record;
-}
-
-void Transaction::ApplyOnProxy(const Mutation& mutation) {
-  const auto& [key, record] = mutation;
-  if (record) {
-    writes_.Put(Column::kData, key, record->WithoutValue().Encode());
-  } else {
-    writes_.Delete(Column::kData, key);
-  }
-  const bool seen_here = known_.contains(key);
-  const bool may_exist = seen_here || hooks_.may_exist(hashes_.back());
-  const uint64_t bytes = key.size() + (record ? record->bytes->size() : 0);
-  // A proxy does not read what it replaces, so it takes the old value to be as large as the new.
-  if (may_exist) replaced_bytes_ += bytes;
-  if (record && hooks_.keep_value(key, bytes, database_.value_bytes() + writes_.value_bytes())) {
-    writes_.Put(Column::kValues, key, record->Encode());
-  } else if (may_exist) {
-    writes_.Delete(Column::kValues, key);
-  }
 }
 
 absl::Status Transaction::Append(const LogEntry& entry, std::string_view encoded) {
@@ -103,10 +82,8 @@ absl::Status Transaction::Append(const LogEntry& entry, std::string_view encoded
     if (record && !record->bytes) {
       return absl::DataLossError(fmt::format("log entry {} lacks a value", entry.index));
     }
-    if (database_.proxy()) continue;
-    QS_ASSIGN_OR_RETURN(const std::optional<Record> old, Current(key));
-    if (old) Retire(key, *old);
   }
+  QS_RETURN_IF_ERROR(database_.layout().Retire(*this, entry));
   QS_RETURN_IF_ERROR(Log(entry, entry.mutations.size(), encoded));
   for (const Mutation& mutation : entry.mutations) Apply(mutation);
   return absl::OkStatus();

@@ -16,17 +16,16 @@
 
 namespace qs::internal {
 
+struct TransactionHooks {
+  // False only if no key with this hash exists, which saves a read.
+  std::function<bool(uint64_t hash)> may_exist;
+  AdmitValue keep_value;
+};
+
 // Only one may exist for a database at a time. The keys and values that it applies must last
 // until it is full() or gone. After an error it must be dropped.
 class Transaction {
  public:
-  struct TransactionHooks {
-    // False only if no key with this hash exists, which saves a read.
-    std::function<bool(uint64_t hash)> may_exist;
-    // Whether a proxy whose values take `used_bytes` has room for another.
-    std::function<bool(std::string_view key, uint64_t bytes, uint64_t used_bytes)> keep_value;
-  };
-
   Transaction(Database& database, TransactionHooks hooks);
 
   Database& database() const { return database_; }
@@ -56,7 +55,10 @@ class Transaction {
   absl::Status Commit(absl::Time now);
 
  private:
-  void ApplyOnProxy(const Mutation& mutation);
+  friend class FullLayout;
+  friend class SeparatedLayout;
+
+  void Put(Column column, std::string_view key, const Record& record);
 
   Database& database_;
   const TransactionHooks hooks_;

@@ -87,7 +87,7 @@ rocksdb::ColumnFamilyOptions TuneColumn(Column column, const EngineOptions& opti
   if (column == Column::kData) {
     family.optimize_filters_for_hits = true;  // The key filter has answered for absent keys.
   }
-  if (column == Column::kData && options.proxy) {
+  if (column == Column::kData && options.layout->separated()) {
     // Keys are most of a proxy's disk, and are read only on a miss.
     family.compression = rocksdb::kZSTD;
     table.block_size = 8192;

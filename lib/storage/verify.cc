@@ -21,7 +21,7 @@ absl::Status VerifyLog(const View& view, absl::FunctionRef<bool()> abandoned) {
     QS_RETURN_IF_ERROR(database.CheckLogEntry(it, index));
     const auto hash = ByteReader(it.value()).Fixed<uint64_t>();
     // A proxy's entries lack the values that their hashes cover.
-    if ((previous && !database.proxy() && !Follows(it.value(), *previous)) ||
+    if ((previous && !database.layout().separated() && !Follows(it.value(), *previous)) ||
         (index == view.head.index && hash != view.head.hash)) {
       return absl::DataLossError(fmt::format("entry {} of the log has the wrong hash", index));
     }
@@ -60,7 +60,7 @@ absl::Status VerifyFilesLogAndHistory(const View& view, absl::FunctionRef<bool()
   Engine& engine = view.database->engine();
   // All are checked, so that all damage is known and mended at once.
   absl::Status status = engine.VerifySynced();
-  for (const Column column : ColumnsOf(view.database->proxy())) {
+  for (const Column column : view.database->layout().columns()) {
     absl::Status found = engine.VerifyTables(column, abandoned);
     if (found.ok() && column == Column::kLog) {
       found = engine.health().Note(column, VerifyLog(view, abandoned));

@@ -1,29 +1,33 @@
-// The pauses between the attempts at one request.
+// Exponential backoff: the pauses between attempts at something that keeps failing.
 #pragma once
 
-#include "lib/util/hash.h"
-#include "lib/util/retry_policy.h"
-#include "lib/util/runtime.h"
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "absl/time/time.h"
 
 namespace qs::internal {
 
+// A value with no clock and no randomness of its own, so that state machines can hold one.
 class Backoff {
  public:
-  explicit Backoff(const RetryPolicy& retry) : retry_(retry) {}
+  Backoff(absl::Duration first, absl::Duration longest) : first_(first), longest_(longest) {}
 
-  // Call it after a failure that may pass. False if no further attempt should be made.
-  bool Pause() {
-    const Deadline retry_at = Deadline::After(
-        pause_ + pause_ * static_cast<int64_t>(Runtime::System().RandomId() % 100) / 100);
-    pause_ *= 2;
-    return ++attempts_ < retry_.attempts && retry_at <= retry_.deadline &&
-           retry_.cancellation.SleepUntil(retry_at);
-  }
+  // The pause to make now. The one after it is twice as long, up to the longest.
+  absl::Duration Next() { return std::exchange(next_, std::min(2 * next_, longest_)); }
+  // After a success.
+  void Reset() { next_ = first_; }
 
  private:
-  const RetryPolicy& retry_;
-  int attempts_ = 0;
-  absl::Duration pause_ = absl::Milliseconds(25);
+  absl::Duration first_;
+  absl::Duration longest_;
+  absl::Duration next_ = first_;
 };
+
+// Between half and all of `pause`, so that nodes that failed together do not return together.
+inline absl::Duration Jitter(absl::Duration pause, uint64_t random) {
+  return pause / 2 + pause * static_cast<int64_t>(random % 1000) / 2000;
+}
 
 }  // namespace qs::internal

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 
+#include "lib/util/backoff.h"
 #include "lib/util/mutex.h"
+#include "lib/util/runtime.h"
 
 namespace qs::internal {
 
@@ -22,7 +24,7 @@ class CancellationToken {
     return at_.passed();
   }
 
-  // False if the halt comes first.
+  // False if the cancellation comes first.
   bool SleepUntil(Deadline deadline) const {
     MutexLock lock(mu_);
     while (moved_.Wait(mu_, std::min(at_, deadline))) {
@@ -42,6 +44,25 @@ struct RetryPolicy {
   int attempts = 4;
   // Even without one, a request ends when it stalls.
   Deadline deadline = Deadline::Never();
+};
+
+// The attempts at one request.
+class Retries {
+ public:
+  explicit Retries(const RetryPolicy& policy) : policy_(policy) {}
+
+  // Call it after a failure that may pass. False if no further attempt should be made.
+  bool Pause() {
+    const Deadline retry_at =
+        Deadline::After(Jitter(backoff_.Next(), Runtime::System().RandomId()));
+    return ++attempts_ < policy_.attempts && retry_at <= policy_.deadline &&
+           policy_.cancellation.SleepUntil(retry_at);
+  }
+
+ private:
+  const RetryPolicy& policy_;
+  int attempts_ = 0;
+  Backoff backoff_{absl::Milliseconds(50), absl::InfiniteDuration()};
 };
 
 }  // namespace qs::internal

@@ -275,7 +275,7 @@ TEST_F(Rule8, HorizonIsSyncedBeforeItIsUsedAndOutlastsAPowerCut) {
   Put(root, "k", "1");
   Put(root, "k", "2");
   Must(root.Compact());
-  const auto horizon = [&] { return DatabaseOf(root)->watermarks().horizon; };
+  const auto horizon = [&] { return DatabaseOf(root)->history_start(); };
   host("root").disk.sync.InterruptAnyThread(
       [&] {
         clock_.Advance(2 * RetentionOptions().history);

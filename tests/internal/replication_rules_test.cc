@@ -44,7 +44,7 @@ TEST_F(Rule6, FetchThatADeleteOvertakesIsNotStored) {
       [&] { Reach(proxy_, Delete(root_, "k")); });
   StoreFetched(proxy_);
   EXPECT_THAT(Must(proxy_.GetSnapshot())->Get("k"), IsAbsent());
-  EXPECT_THAT(DatabaseOf(proxy_)->Find("k"), IsAbsent());  // The filter could hide it from Get.
+  EXPECT_TRUE(Must(DatabaseOf(proxy_)->Find("k")).absent());  // The filter could hide it from Get.
 }
 
 TEST_F(Rule6, FetchThatArrivesDuringACommitIsNotStored) {

@@ -4,8 +4,8 @@
 #include "absl/time/clock.h"
 #include "lib/ext/archive/bucket.h"
 #include "lib/ext/archive/files.h"
-#include "lib/util/backoff.h"
 #include "lib/util/hash.h"
+#include "lib/util/retry_policy.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -51,9 +51,9 @@ class FileBucket final : public Bucket {
   template <typename Result>
   static Result Retry(const RetryPolicy& retry, absl::FunctionRef<Result()> attempt) {
     if (retry.cancellation.reached()) return absl::CancelledError("the request was given up");
-    for (Backoff backoff(retry);;) {
+    for (Retries retries(retry);;) {
       Result result = attempt();
-      if (!MayPass(result) || !backoff.Pause()) return result;
+      if (!MayPass(result) || !retries.Pause()) return result;
     }
   }
 

@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "lib/ext/archive/aws_credentials.h"
 #include "lib/ext/archive/bucket.h"
-#include "lib/util/backoff.h"
+#include "lib/util/retry_policy.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -172,13 +172,13 @@ class S3Bucket final : public Bucket {
     call.region = region_;
     call.headers.push_back("x-amz-content-sha256: " +
                            absl::BytesToHexString(DigestOf(call.body.value_or(""), EVP_sha256())));
-    for (Backoff backoff(retry);;) {
+    for (Retries retries(retry);;) {
       absl::StatusOr<HttpReply> reply = SignAndSend(call, {retry.cancellation, 1, retry.deadline});
       const absl::Status status = reply.ok() ? ToStatus(*reply, permission) : reply.status();
       if (status.ok()) return reply;
       const bool may_pass = absl::IsUnavailable(status) ||
                             (reply.ok() && RefusesKeys(*reply) && credentials_.NoteRefused());
-      if (!may_pass || !backoff.Pause()) return status;
+      if (!may_pass || !retries.Pause()) return status;
     }
   }
 

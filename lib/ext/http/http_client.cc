@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
-#include "lib/util/backoff.h"
+#include "lib/util/retry_policy.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -102,9 +102,9 @@ HttpClient::~HttpClient() {
 }
 
 absl::StatusOr<HttpReply> HttpClient::Send(const HttpCall& call, const RetryPolicy& retry) {
-  for (Backoff backoff(retry);;) {
+  for (Retries retries(retry);;) {
     absl::StatusOr<HttpReply> reply = SendOnce(call, retry);
-    if (!MayPass(reply) || !backoff.Pause()) return reply;
+    if (!MayPass(reply) || !retries.Pause()) return reply;
   }
 }
 

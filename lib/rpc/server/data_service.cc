@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
 #include "lib/db/history.h"
+#include "lib/db/local_snapshot.h"
 #include "lib/db/read_path.h"
 #include "lib/db/root_writer.h"
 #include "lib/db/scan.h"
