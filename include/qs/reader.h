@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,6 +53,23 @@ class Reader {
   // Fails as a whole if any key cannot be read.
   virtual absl::StatusOr<Entries> MultiGet(const std::vector<std::string>& keys,
                                            const ReadOptions& options = {}) = 0;
+
+  // Get into the caller's buffer. Returns the index of the value, or std::nullopt if the key is
+  // absent; then, and after an error, the contents of `value` are unspecified. Once `value` has
+  // grown, an answer from memory allocates nothing.
+  virtual absl::StatusOr<std::optional<Index>> GetInto(std::string_view key, std::string& value,
+                                                       const ReadOptions& options = {});
+
+  // MultiGet into the caller's buffers, which it reuses as GetInto does. It is the fastest way to
+  // read several keys, since their cache misses overlap. After an error `out` is unspecified.
+  virtual absl::Status MultiGetInto(std::span<const std::string_view> keys, Entries& out,
+                                    const ReadOptions& options = {});
+
+  // The first of `keys` that exists, all judged at one index, with its value in `value` as from
+  // GetInto. A proxy fetches that value only.
+  virtual absl::StatusOr<std::optional<Match>> GetFirst(std::span<const std::string_view> keys,
+                                                        std::string& value,
+                                                        const ReadOptions& options = {});
 
   // Scanners, snapshots and watchers may outlive their reader, and then return Cancelled.
   virtual absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options = {}) = 0;

@@ -57,6 +57,14 @@ struct Entry {
 // An error, absent (std::nullopt) or found. An error never stands for absent, nor the reverse.
 using Result = absl::StatusOr<std::optional<Entry>>;
 
+// Which of several keys was found.
+struct Match {
+  size_t position = 0;  // Among the keys that were asked for.
+  Index index = 0;      // The write that set its value.
+
+  bool operator==(const Match&) const = default;
+};
+
 struct ReadOptions {
   // The longest that the read may wait for the network. Then it fails with DeadlineExceeded.
   absl::Duration timeout = absl::Seconds(5);
