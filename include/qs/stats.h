@@ -72,6 +72,9 @@ struct NodeStats {
   uint64_t misses = 0;
 
   uint64_t keys = 0;
+  uint64_t memory_keys = 0;
+  uint64_t memory_bytes = 0;
+  uint64_t memory_loading = 0;
   uint64_t disk_bytes = 0;
   uint64_t log_bytes = 0;
   uint64_t history_bytes = 0;
@@ -124,6 +127,10 @@ struct NodeStats {
   uint64_t etcd_used_bytes = 0;
   uint64_t etcd_quota_bytes = 0;
 
+  // The share of the keys, from 0 to 1, whose values are in memory.
+  double memory_share() const {
+    return memory_keys >= keys ? 1 : static_cast<double>(memory_keys) / static_cast<double>(keys);
+  }
   // A node that has no fresh word from the root cannot tell whether `lag_entries` of 0 is true.
   bool lag_unknown() const {
     return lag_entries == 0 && (!upstream_error.empty() || position.age > absl::Seconds(3));

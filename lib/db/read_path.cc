@@ -238,4 +238,16 @@ absl::StatusOr<StoredItems> ReadMany(Core& core, const std::vector<std::string>&
   return answer;
 }
 
+absl::StatusOr<StoredFirst> ReadFirst(Core& core, const std::vector<std::string>& keys,
+                                      const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckAge(core, options));
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.db().Readable());
+  QS_ASSIGN_OR_RETURN(const View view, View::Of(std::move(database)));
+  for (size_t i = 0; i < keys.size(); ++i) {
+    QS_ASSIGN_OR_RETURN(StoredItems read, ReadManyAt(core, view, {keys[i]}, options));
+    if (read.items[0].entry) return StoredFirst{i, *std::move(read.items[0].entry), read.index};
+  }
+  return StoredFirst{std::nullopt, {}, view.head.index};
+}
+
 }  // namespace qs::internal

@@ -53,4 +53,12 @@ absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
                                        const std::vector<std::string>& keys,
                                        const ReadOptions& options, AnswerSize size = {});
 
+struct StoredFirst {
+  std::optional<size_t> position;  // None if every key is absent.
+  StoredEntry entry;
+  Index index = 0;  // At which all the keys were judged.
+};
+absl::StatusOr<StoredFirst> ReadFirst(Core& core, const std::vector<std::string>& keys,
+                                      const ReadOptions& options);
+
 }  // namespace qs::internal
