@@ -22,8 +22,11 @@ add_executable(qs_bench main.cc
 
   peers/empty_call.cc peers/etcd.cc peers/lmdb.cc peers/redis.cc peers/rocksdb.cc
 
-  compare/busy_lookups.cc compare/chart.cc compare/fan_out.cc compare/loads.cc compare/lookups.cc
+  compare/chart.cc compare/fan_out.cc compare/loads.cc compare/lookups.cc
   compare/propagation.cc compare/subjects.cc compare/writes.cc
+
+  reads/arena.cc reads/data_set.cc reads/point_reads.cc reads/race.cc reads/range_reads.cc
+  reads/reads.cc
 
   scale/scale.cc scale/soak.cc
 

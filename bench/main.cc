@@ -10,12 +10,14 @@
 #include "absl/flags/parse.h"
 #include "bench/compare/compare.h"
 #include "bench/proxy/proxy.h"
+#include "bench/reads/reads.h"
 #include "bench/scale/scale.h"
 #include "bench/support/measure.h"
 #include "benchmark/benchmark.h"
 
 ABSL_FLAG(uint32_t, keys, 10'000'000, "");
 ABSL_FLAG(std::string, dir, "", "");
+ABSL_FLAG(std::string, rows, "", "");
 ABSL_FLAG(std::string, chart, "", "");
 ABSL_FLAG(uint32_t, memory_mib, 0, "");
 ABSL_FLAG(double, minutes, 20, "");
@@ -26,7 +28,11 @@ namespace {
 constexpr char kUsage[] = R"(usage: qs_bench COMMAND [ARGUMENT...]
 
 Beside RocksDB, LMDB, Redis and etcd:
-  compare [PART...]     every part, or some of: loads lookups busy propagation writes fan-out
+  reads [RECORDS]       every read call of a replica and a proxy, beside LMDB and RocksDB
+      --keys=N            without a file; 10 million by default
+      --dir=DIR           keep the loaded data there
+      --rows=REGEX        only some rows
+  compare [PART...]     every part, or some of: loads lookups propagation writes fan-out
       --keys=N            10 million by default
       --dir=DIR           keep the loaded data there; "loads" loads it anew
       --chart=FILE        draw the lookups as SVG
@@ -67,7 +73,6 @@ bool Compare(const std::vector<std::string>& wanted) {
   const std::vector<std::pair<std::string, std::function<void()>>> parts = {
       {"loads", [&] { CompareLoads(subjects, goals); }},
       {"lookups", [&] { CompareLookups(subjects, goals, absl::GetFlag(FLAGS_chart)); }},
-      {"busy", [&] { CompareBusyLookups(subjects, goals); }},
       {"propagation", [&] { ComparePropagation(subjects, goals); }},
       {"writes", [&] { CompareWrites(subjects, goals); }},
       {"fan-out", [&] { MeasureFanOut(goals); }}};
@@ -92,7 +97,14 @@ bool Run(const std::vector<std::string>& arguments) {
   if (!arguments.empty() && arguments[0] == "compare") {
     return Compare({arguments.begin() + 1, arguments.end()});
   }
-  if (is("scale", 0)) {
+  if (is("reads", 0) || is("reads", 1)) {
+    const ScratchDir scratch;
+    const std::string kept = absl::GetFlag(FLAGS_dir);
+    CompareReads(arguments.size() > 1 ? DataSet::Read(arguments[1])
+                                      : DataSet::Generate(absl::GetFlag(FLAGS_keys)),
+                 kept.empty() ? scratch.path() : std::filesystem::path(kept),
+                 absl::GetFlag(FLAGS_rows));
+  } else if (is("scale", 0)) {
     MeasureScale(absl::GetFlag(FLAGS_keys), uint64_t{absl::GetFlag(FLAGS_memory_mib)} << 20);
   } else if (is("soak", 0)) {
     Soak(absl::GetFlag(FLAGS_minutes));

@@ -13,8 +13,6 @@ namespace qs::bench {
 void CompareLoads(Subjects& subjects, Goals& goals);
 // Get beside RocksDB, LMDB, Redis and a bare filter. Draws them in `chart_file`, if one is named.
 void CompareLookups(Subjects& subjects, Goals& goals, const std::string& chart_file);
-// Get while the node applies writes, beside itself at rest.
-void CompareBusyLookups(Subjects& subjects, Goals& goals);
 // How soon a write is readable elsewhere, beside etcd and Redis.
 void ComparePropagation(Subjects& subjects, Goals& goals);
 // Small synced writes from many clients, beside etcd.

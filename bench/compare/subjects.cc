@@ -10,9 +10,7 @@ namespace qs::bench {
 
 namespace fs = std::filesystem;
 
-NodeOptions WithCache() {
-  return {.hot_table_bytes = kHotBytes, .memory = MemoryBudget(kCacheBytes)};
-}
+NodeOptions WithCache() { return {.memory = MemoryBudget(kCacheBytes)}; }
 
 Subjects::Subjects(fs::path dir, size_t keys)
     : dir_(std::move(dir)), data_{.keys = keys, .value_bytes = 290} {
@@ -144,7 +142,7 @@ RocksDb& Subjects::rocksdb_with_rows() {
   if (!rocksdb_with_rows_) {
     fs::remove_all(dir_ / "rows");
     rocksdb_compacted().CopyTo(dir_ / "rows");
-    rocksdb_with_rows_.emplace(dir_ / "rows", kCacheBytes, kHotBytes);
+    rocksdb_with_rows_.emplace(dir_ / "rows", kCacheBytes, kRowCacheBytes);
   }
   TurnTo("rows");
   return *rocksdb_with_rows_;
@@ -153,7 +151,7 @@ RocksDb& Subjects::rocksdb_with_rows() {
 Lmdb& Subjects::lmdb() {
   Once("lmdb", [&] {
     fs::remove_all(dir_ / "lmdb");
-    Lmdb(dir_ / "lmdb").Load(data_);
+    Lmdb(dir_ / "lmdb").Load(data_.keys, [&](size_t i) { return data_.At(i); });
     return 0;
   });
   if (!lmdb_) lmdb_.emplace(dir_ / "lmdb");

@@ -22,7 +22,7 @@ namespace qs::bench {
 
 // For the caches of qs and of RocksDB alike.
 inline constexpr size_t kCacheBytes = size_t{1} << 30;
-inline constexpr size_t kHotBytes = kCacheBytes / 4;  // Of those.
+inline constexpr size_t kRowCacheBytes = kCacheBytes / 4;  // Of those.
 NodeOptions WithCache();
 
 // Each store is loaded when first asked for. The embedded ones stay in their folders for later
@@ -55,7 +55,7 @@ class Subjects {
 
   RocksDb& rocksdb_as_loaded();
   RocksDb& rocksdb_compacted();
-  // Compacted too, with a row cache as large as qs's hot table.
+  // Compacted too, with a row cache.
   RocksDb& rocksdb_with_rows();
   Lmdb& lmdb();
   Redis& redis();

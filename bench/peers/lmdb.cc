@@ -23,34 +23,55 @@ Lmdb::Lmdb(const std::string& dir) {
   CheckLmdb(mdb_env_create(&env));
   env_.reset(env, mdb_env_close);
   CheckLmdb(mdb_env_set_mapsize(env, kMapBytes));
-  CheckLmdb(mdb_env_open(env, dir.c_str(), 0, 0600));
+  CheckLmdb(mdb_env_open(env, dir.c_str(), MDB_NOTLS, 0600));
 }
 
-void Lmdb::Load(const Synthetic& data) {
+void Lmdb::Load(size_t count, const std::function<Record(size_t)>& record_at) {
   constexpr size_t kTransactionKeys = 100'000;
-  for (size_t next = 0; next < data.keys;) {
+  for (size_t next = 0; next < count;) {
     MDB_txn* begun = nullptr;
     CheckLmdb(mdb_txn_begin(env_.get(), nullptr, 0, &begun));
     std::unique_ptr<MDB_txn, decltype(&mdb_txn_abort)> transaction(begun, mdb_txn_abort);
     MDB_dbi table = 0;
     CheckLmdb(mdb_dbi_open(begun, nullptr, 0, &table));
     do {
-      const Record record = data.At(next);
+      const Record record = record_at(next);
       MDB_val key = View(record.key);
       MDB_val value = View(record.value);
       CheckLmdb(mdb_put(begun, table, &key, &value, MDB_APPEND));
-    } while (++next < data.keys && next % kTransactionKeys != 0);
+    } while (++next < count && next % kTransactionKeys != 0);
     CheckLmdb(mdb_txn_commit(transaction.release()));
   }
 }
 
 void Lmdb::MapEveryPage() const {
-  const Transaction read = BeginRead();
-  MDB_cursor* cursor = nullptr;
-  CheckLmdb(mdb_cursor_open(read.transaction_.get(), read.table_, &cursor));
-  for (MDB_val key, value; mdb_cursor_get(cursor, &key, &value, MDB_NEXT) == MDB_SUCCESS;) {
+  Record item;
+  NewCursor().Read(std::string(1, '\0'), /*reverse=*/false, SIZE_MAX, item);
+}
+
+Lmdb::Cursor Lmdb::NewCursor() const {
+  Cursor cursor;
+  cursor.read_ = BeginRead();
+  MDB_cursor* opened = nullptr;
+  CheckLmdb(mdb_cursor_open(cursor.read_.transaction_.get(), cursor.read_.table_, &opened));
+  cursor.cursor_.reset(opened, mdb_cursor_close);
+  return cursor;
+}
+
+size_t Lmdb::Cursor::Read(std::string_view start, bool reverse, size_t most, Record& item) const {
+  MDB_val key = View(start);
+  MDB_val value;
+  int code = mdb_cursor_get(cursor_.get(), &key, &value, MDB_SET_RANGE);
+  if (reverse) code = mdb_cursor_get(cursor_.get(), &key, &value, MDB_PREV);
+  size_t count = 0;
+  while (code == MDB_SUCCESS) {
+    item.key.assign(static_cast<const char*>(key.mv_data), key.mv_size);
+    item.value.assign(static_cast<const char*>(value.mv_data), value.mv_size);
+    if (++count == most) break;
+    code = mdb_cursor_get(cursor_.get(), &key, &value, reverse ? MDB_PREV : MDB_NEXT);
   }
-  mdb_cursor_close(cursor);
+  if (code != MDB_NOTFOUND) CheckLmdb(code);
+  return count;
 }
 
 Lmdb::Transaction Lmdb::BeginRead() const {
@@ -68,6 +89,16 @@ bool Lmdb::Transaction::operator()(std::string_view key) const {
   const int code = mdb_get(transaction_.get(), table_, &wanted, &value);
   if (code == MDB_NOTFOUND) return false;
   CheckLmdb(code);
+  return true;
+}
+
+bool Lmdb::Transaction::Copy(std::string_view key, std::string& value) const {
+  MDB_val wanted = View(key);
+  MDB_val found;
+  const int code = mdb_get(transaction_.get(), table_, &wanted, &found);
+  if (code == MDB_NOTFOUND) return false;
+  CheckLmdb(code);
+  value.assign(static_cast<const char*>(found.mv_data), found.mv_size);
   return true;
 }
 

@@ -116,6 +116,32 @@ bool RocksDb::Contains(std::string_view key) const {
   return true;
 }
 
+bool RocksDb::Copy(std::string_view key, std::string& value) const {
+  static const rocksdb::ReadOptions kOptions;
+  const rocksdb::Status status = db_->Get(kOptions, key, &value);
+  if (status.IsNotFound()) return false;
+  CheckRocksDb(status);
+  return true;
+}
+
+RocksDb::Cursor RocksDb::NewCursor() const {
+  return {std::shared_ptr<rocksdb::Iterator>(db_->NewIterator({}))};
+}
+
+size_t RocksDb::Cursor::Read(std::string_view start, bool reverse, size_t most,
+                             Record& item) const {
+  reverse ? it->SeekForPrev(start) : it->Seek(start);
+  if (reverse && it->Valid() && it->key() == start) it->Prev();
+  size_t count = 0;
+  for (; it->Valid(); reverse ? it->Prev() : it->Next()) {
+    item.key.assign(it->key().ToStringView());
+    item.value.assign(it->value().ToStringView());
+    if (++count == most) break;
+  }
+  CheckRocksDb(it->status());
+  return count;
+}
+
 void RocksDb::Settle() {
   const auto idle = [&] {
     for (const char* property : {"rocksdb.num-immutable-mem-table", "rocksdb.compaction-pending",

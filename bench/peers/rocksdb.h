@@ -8,17 +8,26 @@
 #include <string_view>
 #include <vector>
 
+#include "bench/support/data.h"
 #include "qs/batch.h"
 
 namespace rocksdb {
 class ColumnFamilyHandle;
 class DB;
+class Iterator;
 }  // namespace rocksdb
 
 namespace qs::bench {
 
 class RocksDb {
  public:
+  struct Cursor {
+    // As Lmdb::Cursor::Read.
+    size_t Read(std::string_view start, bool reverse, size_t most, Record& item) const;
+
+    std::shared_ptr<rocksdb::Iterator> it;
+  };
+
   // A row cache takes its part out of `cache_bytes`. Returns once no compaction is due.
   RocksDb(const std::string& dir, size_t cache_bytes, size_t row_cache_bytes = 0);
   ~RocksDb();
@@ -36,6 +45,9 @@ class RocksDb {
 
   // Does not copy the value out, which qs does.
   bool Contains(std::string_view key) const;
+  // The same, with the copy.
+  bool Copy(std::string_view key, std::string& value) const;
+  Cursor NewCursor() const;
 
  private:
   std::unique_ptr<rocksdb::DB> db_;

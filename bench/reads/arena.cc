@@ -1,0 +1,136 @@
+#include "bench/reads/arena.h"
+
+#include <malloc.h>
+
+#include <fstream>
+#include <utility>
+
+#include "fmt/core.h"
+
+namespace qs::bench {
+namespace {
+
+constexpr size_t kDefaultBudgetBytes = size_t{512} << 20;
+
+uint64_t ResidentBytes() {
+  malloc_trim(0);
+  return KernelFigureBytes("/proc/self/status", "RssAnon") +
+         KernelFigureBytes("/proc/self/status", "RssShmem");
+}
+
+}  // namespace
+
+Arena::Arena(const DataSet& data, std::filesystem::path dir, const std::string& rows)
+    : data_(data),
+      dir_(std::move(dir)),
+      rows_(rows),
+      deployment_(dir_, {.node = {.hot_table_bytes = 0}}),
+      lmdb_(dir_ / "lmdb") {
+  const size_t count = data_.size + DataSet::kLargeValues;
+  const auto record_at = [&](size_t i) {
+    return i < data_.size ? data_.at(i) : DataSet::Large(i - data_.size);
+  };
+  for (size_t i = 0; i < count; ++i) {
+    const Record record = record_at(i);
+    data_bytes_ += record.key.size() + record.value.size();
+  }
+  Once("lmdb", [&] { lmdb_.Load(count, record_at); });
+  Once("root", [&] {
+    ForEachBatch([&](const Batch& batch) { Must(deployment_.root().Write(batch)); });
+    for (const Role role : {Role::kReplica, Role::kProxy})
+      Check(Open(role, {.hot_table_bytes = 0})->Compact());
+  });
+  lmdb_.MapEveryPage();
+}
+
+void Arena::ForEachBatch(const std::function<void(const Batch&)>& write) const {
+  Batch batch;
+  for (size_t i = 0; i < data_.size; ++i) {
+    const Record record = data_.at(i);
+    batch.Put(record.key, record.value);
+    if (batch.size_bytes() >= size_t{1} << 20) write(std::exchange(batch, {}));
+  }
+  for (size_t i = 0; i < DataSet::kLargeValues; ++i) {
+    const Record record = DataSet::Large(i);
+    batch.Put(record.key, record.value);
+  }
+  write(batch);
+}
+
+void Arena::Once(const std::string& name, const std::function<void()>& load) const {
+  const std::filesystem::path marker = dir_ / (name + ".done");
+  if (std::filesystem::exists(marker)) return;
+  load();
+  Require(std::ofstream(marker).good(), "cannot write " + marker.string());
+}
+
+RocksDb& Arena::rocksdb() {
+  if (rocksdb_) return *rocksdb_;
+  rocksdb_.emplace(dir_ / "rocksdb", budget_bytes_);
+  Once("rocksdb", [&] {
+    ForEachBatch([&](const Batch& batch) { rocksdb_->Write(batch); });
+    rocksdb_->Compact();
+  });
+  return *rocksdb_;
+}
+
+std::unique_ptr<Node> Arena::Open(Role role, const NodeOptions& options) {
+  if (role == Role::kReplica) return deployment_.OpenReplica("replica", {.node = options});
+  // The window brings every value with the first copy, and the limits keep them.
+  const uint64_t room = 4 * data_bytes_ + (uint64_t{64} << 20);
+  return deployment_.OpenProxy(
+      "proxy",
+      {.upstreams = {deployment_.root_address()},
+       .cache = {.soft_limit_bytes = room, .hard_limit_bytes = 2 * room, .window = absl::Hours(1)},
+       .node = options});
+}
+
+bool Arena::HoldsAll(Node& node) const {
+  const NodeStats stats = Must(node.Stats());
+  return stats.memory_keys >= stats.keys;
+}
+
+std::vector<double> Arena::OpenWithRoomForAll() {
+  nodes_.clear();
+  rocksdb_.reset();
+  budget_bytes_ = large() ? DirectoryBytes(dir_ / "lmdb") / 4 * 5 : kDefaultBudgetBytes;
+  std::vector<double> seconds;
+  for (const Role role : {Role::kReplica, Role::kProxy}) {
+    const uint64_t resident = ResidentBytes();
+    const Stopwatch watch;
+    Node& node = *nodes_.emplace_back(
+        Open(role, large() ? NodeOptions{.memory = MemoryBudget(budget_bytes_)} : NodeOptions()));
+    Eventually(60, [&] { return HoldsAll(node); });  // A minute stands for never.
+    seconds.push_back(watch.seconds());
+    if (role == Role::kReplica) {
+      overhead_bytes_ =
+          Ratio(ResidentBytes() - resident, data_.size) - Ratio(data_bytes_, data_.size);
+    }
+  }
+  return seconds;
+}
+
+void Arena::OpenWith(size_t budget_bytes) {
+  nodes_.clear();
+  rocksdb_.reset();
+  budget_bytes_ = budget_bytes;
+  for (const Role role : {Role::kReplica, Role::kProxy}) {
+    nodes_.push_back(Open(role, {.memory = MemoryBudget(budget_bytes)}));
+  }
+}
+
+void Arena::Time(const Row& row, const std::function<Runner(Node&)>& of_node, const Runner& peer) {
+  if (!Wants(row.name)) return;
+  const std::vector<double> ns = Race({of_node(*nodes_[0]), of_node(*nodes_[1]), peer}, row.rules);
+  const auto figure = [](double value) { return value > 0 ? Figure(value) : ""; };
+  std::string speedups;
+  for (size_t i = 0; i < 2 && peer && ns[i] > 0; ++i) {
+    const double speedup = ns[2] / ns[i];
+    speedups += fmt::format("{0}{1}{2}{1}", i == 0 ? "" : ", ", speedup < row.goal ? "**" : "",
+                            Figure(speedup));
+  }
+  table_.Add({row.name, figure(ns[0]), figure(ns[1]), peer ? row.peer : "", figure(ns[2]), speedups,
+              row.goal > 0 ? fmt::format("{:.3g}", row.goal) : ""});
+}
+
+}  // namespace qs::bench

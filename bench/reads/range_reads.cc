@@ -1,0 +1,142 @@
+// The reads of many keys in order. The peers reuse one iterator, and copy each key and value.
+#include <algorithm>
+
+#include "bench/reads/rows.h"
+#include "fmt/core.h"
+
+namespace qs::bench {
+namespace {
+
+template <typename Options>
+constexpr bool kHasReverse = requires(Options options) {
+  options.reverse;
+};
+template <typename Options>
+void SetReverse(Options& options, bool reverse) {
+  if constexpr (kHasReverse<Options>) options.reverse = reverse;
+}
+
+template <typename Cursor>
+Runner InPeer(Cursor cursor, const Keys& starts, size_t length, bool reverse) {
+  return Loop([cursor, &starts, length, reverse, item = Record()](size_t i) mutable {
+    Expect(cursor.Read(starts[i], reverse, length, item) > 0);
+  });
+}
+
+// A scan from `start` on, or down from just below it.
+ScanOptions From(std::string_view start, bool reverse) {
+  ScanOptions options;
+  (reverse ? options.end : options.begin) = start;
+  SetReverse(options, reverse);
+  // The peers fill their caches too.
+  options.read.fill_cache = true;
+  return options;
+}
+
+size_t Take(Scanner& scanner, size_t most) {
+  size_t taken = 0;
+  while (taken < most && Found(scanner.Next())) ++taken;
+  return taken;
+}
+
+}  // namespace
+
+void TimeScans(Arena& arena) {
+  // Few enough that every store has them in its cache, and never the first key.
+  const DataSet& data = arena.data();
+  const std::vector<uint32_t> order = Shuffled(data.size - 1, 4);
+  for (const size_t length : {1, 10, 1000}) {
+    const Keys starts(length == 1000 ? 16 : 2048,
+                      [&](size_t i) { return data.key(1 + order[i % order.size()]); });
+    for (const bool reverse : {false, true}) {
+      if (reverse && !kHasReverse<ScanOptions>) continue;
+      const std::string name = fmt::format("scan of {}{}", length, reverse ? ", reverse" : "");
+      if (!arena.Wants(name)) continue;
+      const auto by_scan = [&](Node& node) {
+        return Loop([&node, &starts, length, reverse](size_t i) {
+          ScanOptions options = From(starts[i], reverse);
+          options.limit = length;
+          Expect(Take(*Must(node.Scan(options)), length) > 0);
+        });
+      };
+      const RaceRules rules = {.warm_up = starts.size()};
+      arena.Time({name, 1 / 1.15, "RocksDB", rules}, by_scan,
+                 InPeer(arena.rocksdb().NewCursor(), starts, length, reverse));
+      arena.Time({name, 0, "LMDB", rules}, by_scan,
+                 InPeer(arena.lmdb().NewCursor(), starts, length, reverse));
+    }
+    if (length != 1 || !arena.Wants("scan: the first item of one with no limit")) continue;
+    arena.Time(
+        {"scan: the first item of one with no limit", 0, "RocksDB"},
+        [&](Node& node) {
+          return Loop([&node, &starts](size_t i) {
+            Expect(Take(*Must(node.Scan(From(starts[i], false))), 1) == 1);
+          });
+        },
+        InPeer(arena.rocksdb().NewCursor(), starts, 1, false));
+  }
+}
+
+void TimeWholeDataCalls(Arena& arena) {
+  const DataSet& data = arena.data();
+  const std::vector<uint32_t> order = Shuffled(data.size, 5);
+  const Keys prefixes(2048, [&](size_t i) { return data.key(order[i % order.size()]); });
+  arena.Time(
+      {"`Watch`: the contents of a prefix with one key"},
+      [&](Node& node) {
+        return Loop([&node, &prefixes](size_t i) {
+          const auto watcher = Must(node.Watch({.prefix = std::string(prefixes[i])}));
+          Expect(!Must(watcher->Next(absl::Minutes(1))).changes.empty());
+        });
+      },
+      InPeer(arena.lmdb().NewCursor(), prefixes, 1, false));
+  arena.Time(
+      {"`WaitFor` an index that has been reached"},
+      [](Node& node) {
+        return Loop([&node](size_t /*i*/) { Check(node.WaitFor(1, absl::Minutes(1))); });
+      },
+      nullptr);
+  arena.Time(
+      {"`Stats`"},
+      [](Node& node) {
+        return Loop([&node](size_t /*i*/) { Expect(Must(node.Stats()).keys > 0); });
+      },
+      nullptr);
+
+  // The followers began from a snapshot, so only the root has the log of the load.
+  arena.Time(
+      {"`Diff` across a write of 1 MiB, on the root"},
+      [&](Node& node) {
+        if (node.position().role == Role::kProxy) return Runner();
+        return Loop([&root = arena.deployment().root()](size_t /*i*/) {
+          size_t changes = 0;
+          Check(root.Diff(root.index() - 1, root.index(),
+                          [&](const Difference& /*change*/) { ++changes; }));
+          Expect(changes > 0);
+        });
+      },
+      nullptr);
+
+  // Seven passes over 10 million keys would take minutes.
+  if (arena.large()) return;
+  const Keys first(1, data.key);
+  const RaceRules once = {.count = 1};
+  const auto lmdb = [&] { return InPeer(arena.lmdb().NewCursor(), first, SIZE_MAX, false); };
+  arena.Time(
+      {"all the data: a scan", 0, "LMDB", once},
+      [&](Node& node) {
+        return Loop([&node, &data](size_t /*i*/) {
+          Expect(Take(*Must(node.Scan()), SIZE_MAX) > data.size);
+        });
+      },
+      lmdb());
+  arena.Time(
+      {"all the data: `GetDigest`", 0, "LMDB", once},
+      [&](Node& node) {
+        return Loop(
+            [&node, &data](size_t /*i*/) { Expect(Must(node.GetDigest()).keys > data.size); });
+      },
+      lmdb());
+}
+
+}  // namespace qs::bench
