@@ -22,9 +22,22 @@ def test_an_index_that_a_restore_has_reused_resets_the_watch(qs):
     contents = [["put", key] for key in ("kept", "second", "third")]
     assert events(qs, *after, "2") == [["reset"], *contents, ["synced"]]
     assert events(qs, *after, "1") == contents[1:]
-    generation = qs.status("--dir", "new")["generation"]
-    assert events(qs, *after, f"{generation}:2") == contents[2:]
     assert events(qs, *after, "now") == []
+
+
+def test_two_restores_of_one_backup_are_told_apart(qs):
+    qs("put", "--dir", "data", "kept", "1")
+    qs("backup", "--dir", "data", "copy")
+    for name in ("one", "two"):
+        qs("restore", "copy", "--dir", name)
+        qs("put", "--dir", name, name, "v")
+    cursor = qs.run("watch", "--dir", "one").stderr.decode().split()[-1]
+    assert cursor.startswith("2:2:")
+
+    assert events(qs, "--dir", "one", "--after", cursor) == []
+    reset = [["reset"], ["put", "kept"], ["put", "two"], ["synced"]]
+    for place in (cursor, "2:2", "2:2:0", "2"):
+        assert events(qs, "--dir", "two", "--after", place) == reset
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen"])

@@ -30,6 +30,14 @@ absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now)
   // seen. As a place in the first generation, it resets the watch wherever the two may differ.
   if (numbers.size() == 1) return Cursor{.generation = 1, .index = numbers[0]};
   numbers.resize(3);
+  // Two restores of one source get the same generation, and only the epoch tells them apart. No
+  // history contains an empty cursor, so that one starts with a reset.
+  if (numbers[0] > 1 && numbers[2] == 0) {
+    Note(
+        "qs: resetting, since two restores can share a generation; pass the cursor that watch "
+        "prints");
+    return Cursor();
+  }
   return Cursor{.generation = numbers[0], .index = numbers[1], .epoch = numbers[2]};
 }
 
