@@ -49,6 +49,11 @@ struct EtcdOptions {
   bool compact = true;
 
   DiscoveryOptions discovery = {};  // For names among the endpoints.
+
+  // Lets a root that holds no database start a new one on an etcd that holds none either. Set it
+  // only for a new cluster's first start. Otherwise such a root waits, since it may have been given
+  // the wrong etcd. A root that holds a database moves it onto etcd without this.
+  bool create_database = false;
 };
 
 struct StoreOptions {
@@ -58,7 +63,8 @@ struct StoreOptions {
   NodeOptions node = {};
   EtcdOptions etcd = {};
   ArchiveOptions archive = {};
-  // If false, a missing or empty `dir` is NotFound or, on etcd, only joins a log that exists.
+  // If false, a missing or empty `dir` is NotFound. A root on etcd ignores this, since it joins
+  // with an empty directory; see EtcdOptions::create_database.
   bool create_if_missing = true;
   // Once served, a newly promoted root tells its former parent, which takes the right to write
   // there. It uses these credentials or, if they have no token or certificate, its Server's own.

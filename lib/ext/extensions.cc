@@ -36,9 +36,8 @@ class AllExtensions final : public Extensions {
     QS_RETURN_IF_ERROR(StartGrpc());
     const auto log = std::make_shared<std::unique_ptr<EtcdLog>>();  // A Factory must be copyable.
     QS_ASSIGN_OR_RETURN(*log, EtcdLog::Open(etcd));
-    return [log, etcd, may_create = options.create_if_missing](Core& core) {
-      return std::make_unique<EtcdRoot>(core, std::move(*log), etcd, may_create);
-    };
+    return
+        [log, etcd](Core& core) { return std::make_unique<EtcdRoot>(core, std::move(*log), etcd); };
   }
 
   absl::StatusOr<Factory<Component>> PrepareArchiver(const ArchiveOptions& archive,

@@ -65,7 +65,8 @@ TEST_F(PublishingRoots, OneThatLagsBehindTheArchiveIsNotTakenForAFork) {
   const EtcdCluster etcd(1);
   Forwarder link(etcd.port(0));
   RootHost& ahead = AddPublisher(etcd.options());
-  RootHost& behind = AddPublisher({.endpoints = {link.address()}, .insecure = true});
+  RootHost& behind =
+      AddPublisher({.endpoints = {link.address()}, .insecure = true, .create_database = true});
   ASSERT_TRUE(SeesArchived(behind, Put(*behind, "k", "shared")));
   link.Cut();
   const Index index = Put(*ahead, "k", "ahead");

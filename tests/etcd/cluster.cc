@@ -65,7 +65,7 @@ bool Process::Wait() {
 
 EtcdCluster::EtcdCluster(int size, const std::vector<std::string>& flags, TlsOptions tls,
                          const std::vector<std::string>& aliases)
-    : ports_(2 * size), options_{.tls = std::move(tls)} {
+    : ports_(2 * size), options_{.tls = std::move(tls), .create_database = true} {
   options_.insecure = options_.tls.ca_file.empty();
   std::vector<std::string> peers;
   for (int i = 0; i < size; ++i) {

@@ -31,7 +31,7 @@ class Resolver {
   }
 
  protected:
-  EtcdOptions Resolving(EtcdOptions options = {.insecure = true}) {
+  EtcdOptions Resolving(EtcdOptions options = {.insecure = true, .create_database = true}) {
     options.endpoints = {"resolver://etcd"};
     options.timeout = kPatience;
     options.discovery.refresh = absl::Milliseconds(20);
@@ -151,8 +151,11 @@ TEST_F(FindingEtcd, EveryKindOfNameLeadsToEveryMemberOverTls) {
         ConsulRegistration::Start(agent.discovery().consul, "etcd", address, [] { return true; }));
   };
   const auto launch = [&](const std::string& name) {
-    return &LaunchRoot(
-        {.endpoints = {name}, .tls = tls, .timeout = kPatience, .discovery = agent.discovery()});
+    return &LaunchRoot({.endpoints = {name},
+                        .tls = tls,
+                        .timeout = kPatience,
+                        .discovery = agent.discovery(),
+                        .create_database = true});
   };
   auto first = announce(members[0]);
   const std::vector<RootHost*> roots = {launch("etcd.service.consul" + suffix),

@@ -20,7 +20,7 @@ using ::testing::HasSubstr;
 using Failover = EtcdTest;
 
 EtcdOptions Through(const Forwarder& link) {
-  return {.endpoints = {link.address()}, .insecure = true};
+  return {.endpoints = {link.address()}, .insecure = true, .create_database = true};
 }
 
 Result GetAsync(Reader& reader, std::string_view key) {

@@ -12,9 +12,10 @@ using enum absl::StatusCode;
 using ::testing::HasSubstr;
 using WrongEtcd = EtcdTest;
 
-TEST_F(WrongEtcd, ARootThatMayNotCreateOnlyJoins) {
+TEST_F(WrongEtcd, AnEmptyRootOnlyJoinsByDefault) {
   const EtcdCluster etcd(1);
-  RootHost& joining = LaunchRootWith({.etcd = etcd.options(), .create_if_missing = false});
+  const EtcdOptions defaults{.endpoints = etcd.options().endpoints, .insecure = true};
+  RootHost& joining = LaunchRoot(defaults);
   ASSERT_TRUE(Reports(joining, "qs init"));
   joining.Restart();  // Its directory exists now, and still holds no database.
   ASSERT_TRUE(Reports(joining, "qs init"));
@@ -23,8 +24,7 @@ TEST_F(WrongEtcd, ARootThatMayNotCreateOnlyJoins) {
 
   const std::string dir = NewPath();
   Must(Store::Open({dir}));
-  RootHost& first =
-      LaunchRootWith({.dir = dir, .etcd = etcd.options(), .create_if_missing = false});
+  RootHost& first = LaunchRoot(defaults, dir);
   Must(joining->WaitFor(Put(*first, "k", "v"), kPatience));
   EXPECT_THAT(joining->Get("k"), Holds("v", 1));
 }

@@ -20,7 +20,8 @@ constexpr std::string_view kRootCommand = "root";
                                  .insecure = true,
                                  .peer_security = security,
                                  // So that trimming meets the faults too.
-                                 .max_log_bytes = uint64_t{1} << 20}}));
+                                 .max_log_bytes = uint64_t{1} << 20,
+                                 .create_database = true}}));
   const auto server = Must(Server::Start({.listen = arguments[1], .security = security}, *root));
   while (true) pause();
 }

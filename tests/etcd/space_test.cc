@@ -124,7 +124,8 @@ TEST_F(Compaction, GoesOnAmongDatabasesAndStopsWhileAnotherProgramHasKeys) {
     Put(*AddRoot({.endpoints = etcd.options().endpoints,
                   .prefix = prefix,
                   .insecure = true,
-                  .compact = false}),
+                  .compact = false,
+                  .create_database = true}),
         "k", "v");
   }
   Pair pair(etcd);

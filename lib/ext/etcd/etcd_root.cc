@@ -76,18 +76,16 @@ struct EtcdRoot::Round {
   }
 };
 
-EtcdRoot::EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions options,
-                   bool may_create)
+EtcdRoot::EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions options)
     : core_(core),
       etcd_log_(std::move(etcd_log)),
       options_(std::move(options)),
-      may_create_(may_create),
       space_(core, etcd_log_->client(), options_.compact) {}
 
 void EtcdRoot::Start() {
   if (const auto database = core_.db().Current(); database.ok()) {
     const bool empty = core_.position().generation == 0;
-    may_found_ = empty ? may_create_ : (*database)->directory().marker().etcd == 0;
+    may_found_ = empty ? options_.create_database : (*database)->directory().marker().etcd == 0;
   }
   core_.topology().set_upstream({.error = "etcd has not answered yet"});
   etcd_log_->client().Discover(HooksOf(core_));
@@ -387,7 +385,8 @@ absl::Status EtcdRoot::Found(const Database& database) {
   if (!may_found_ && lineage.database == 0) {
     return NoLog(
         ", and this root holds no database; correct the endpoints and prefix or, to start a new "
-        "database, give one root a new directory made by `qs init`");
+        "database, give one root a new directory made by `qs init`, or set "
+        "EtcdOptions::create_database");
   }
   if (!may_found_) {
     QS_ASSIGN_OR_RETURN(may_found_, etcd_log_->IsAnnounced(lineage, start));

@@ -18,8 +18,7 @@ namespace qs::internal {
 // one comparison; the queue of turns only keeps a slow round from losing to quick ones for ever.
 class EtcdRoot final : public SharedLog {
  public:
-  // Without `may_create`, a root that holds no database only joins a log that another has started.
-  EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions options, bool may_create);
+  EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions options);
 
   void Start() override;
   void Advertise(const std::string& address, const std::string& database) override;
@@ -56,7 +55,6 @@ class EtcdRoot final : public SharedLog {
   Core& core_;
   const std::unique_ptr<EtcdLog> etcd_log_;
   const EtcdOptions options_;
-  const bool may_create_;
   EtcdSpace space_;
 
   Mutex catch_up_mu_;
