@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tests/api/common.h"
+#include "tests/support/network.h"
 
 namespace qs::test {
 namespace {
@@ -112,6 +113,21 @@ TEST_F(Generations, AFirstAsyncReadGoesToTheLatest) {
     const bool answer = is_new.get_future().get();
     client->Close();
     return answer;
+  }));
+}
+
+TEST_F(Generations, AFirstReadWaitsForADistantNewRoot) {
+  RootHost& heir = AddRestored();
+  Put(*heir, "k", "new");
+  const std::string& address = heir.address();
+  const Forwarder far(std::stoi(address.substr(address.rfind(':') + 1)),
+                      std::chrono::milliseconds(300));
+  // Under load, even the longer wait may not be enough.
+  EXPECT_TRUE(Eventually([&] {
+    const auto client = Must(Client::Connect(At({root_.address(), far.address()})));
+    // A read with little time does not end the wait for the next.
+    client->Get("k", {.timeout = absl::Milliseconds(10)}).IgnoreError();
+    return ::testing::Value(client->Get("k", kPatiently), Holds("new"));
   }));
 }
 

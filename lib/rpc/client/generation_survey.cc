@@ -15,14 +15,9 @@ constexpr absl::Duration kValidFor = absl::Milliseconds(100);
 constexpr absl::Duration kLongestWait = absl::Seconds(2);
 constexpr absl::Duration kCallTime = absl::Seconds(10);
 
-// Leaves time for the write itself.
+// Leaves time for the read or write itself.
 Deadline PartOf(Deadline deadline) {
   return Deadline::After(std::min(kLongestWait, deadline.remaining() / 2));
-}
-
-// Reads wait less, and only once.
-Deadline ReadersPartOf(Deadline deadline) {
-  return Deadline::After(std::min(absl::Milliseconds(500), deadline.remaining() / 4));
 }
 
 bool MayWrite(const RemoteNode& node, Deadline deadline) {
@@ -63,25 +58,25 @@ void GenerationSurvey::State::EndFirst() {
 
 void GenerationSurvey::AwaitFirst(const Nodes& nodes, Deadline deadline) {
   if (state_->first_ended || nodes.size() < 2) return;
-  const Deadline until = ReadersPartOf(deadline);
+  const Deadline until = PartOf(deadline);
   if (!state_->first_begun) Ask(nodes);
-  {
-    MutexLock lock(state_->mu);
-    while (!state_->first_ended && state_->answered.Wait(state_->mu, until)) {
-    }
+  MutexLock lock(state_->mu);
+  while (!state_->first_ended && state_->answered.Wait(state_->mu, until)) {
   }
-  state_->EndFirst();
 }
 
 void GenerationSurvey::AfterFirst(const Nodes& nodes, Deadline deadline, Task then) {
   if (state_->first_ended || nodes.size() < 2) return then();
+  const Task once = [then = std::move(then), called = std::make_shared<std::atomic<bool>>()] {
+    if (!called->exchange(true)) then();
+  };
   {
     MutexLock lock(state_->mu);
-    state_->first_readers.push_back(std::move(then));
+    state_->first_readers.push_back(once);
   }
   if (state_->first_ended) return state_->EndFirst();
   if (!state_->first_begun) Ask(nodes);
-  Runtime::System().RunAt(ReadersPartOf(deadline), [state = state_] { state->EndFirst(); });
+  Runtime::System().RunAt(PartOf(deadline), once);
 }
 
 GenerationSurvey::Nodes GenerationSurvey::TakeReplaced(const Nodes& nodes) {
@@ -97,7 +92,9 @@ GenerationSurvey::Nodes GenerationSurvey::TakeReplaced(const Nodes& nodes) {
 }
 
 void GenerationSurvey::Ask(const Nodes& nodes) {
-  state_->first_begun = true;
+  if (!state_->first_begun.exchange(true)) {
+    Runtime::System().RunAt(Deadline::After(kLongestWait), [state = state_] { state->EndFirst(); });
+  }
   Nodes unasked;
   {
     MutexLock lock(state_->mu);
