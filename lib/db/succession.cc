@@ -48,6 +48,7 @@ absl::Status NoteGeneration(Core& core, uint64_t database, uint64_t generation,
     QS_RETURN_IF_ERROR(CheckGenerationStep(ours.generation, generation));
     if (generation > core.deposed_by()) {
       core.set_deposed_by(generation);
+      core.freshness().Reset();
       core.Log(LogLevel::kError,
                fmt::format("{} (told by {})", Message(core.CheckLeads()), teller));
       core.notifier().RequestHeartbeat();

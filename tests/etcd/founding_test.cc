@@ -1,6 +1,7 @@
-// Roots that meet the wrong etcd, or one that has gone back in time.
+// Roots that meet the wrong etcd, one that has gone back in time, or a later generation.
 #include <filesystem>
 
+#include "qs/recovery.h"
 #include "tests/etcd/servers.h"
 #include "tests/support/data.h"
 
@@ -66,6 +67,51 @@ TEST_F(WrongEtcd, NoRootWritesOnceOneHasFoundThatEtcdWasRestored) {
   ASSERT_TRUE(Reports(away, "restored from a backup"));
   EXPECT_THAT(away->Write(Batch().Put("k", "fork")), StatusIs(kUnavailable));
   EXPECT_EQ(etcd.State().head.index, 1);
+}
+
+using Deposing = EtcdTest;
+
+TEST_F(Deposing, OneRootOnEtcdDeposesAll) {
+  const EtcdCluster etcd(1);
+  RootHost& told = AddRoot(etcd.options());
+  RootHost& other = AddRoot(etcd.options());
+  RootHost& away = AddRoot(etcd.options());
+  Must(other->WaitFor(Put(*told, "k", "old"), kPatience));
+  away.Stop();
+  const std::string backup = NewPath();
+  const std::string dir = NewPath();
+  Must(told->Backup(backup));
+  Must(Restore(backup, dir));
+  RootHost& heir = AddRoot({}, dir);
+  const internal::EtcdLog::State before = etcd.State();
+
+  const auto client = Connect({told.address(), heir.address()});
+  ASSERT_TRUE(Eventually([&] {
+    Put(*client, "k", "new");
+    return other.stats().deposed_by == 2;
+  }));
+  away.Start();
+  ASSERT_TRUE(Eventually([&] { return away.stats().deposed_by == 2; }));
+  for (RootHost* root : {&told, &other, &away}) {
+    EXPECT_THAT((*root)->Write(Batch().Put("k", "lost")),
+                StatusIs(kFailedPrecondition, HasSubstr("deposed")));
+    EXPECT_TRUE(Eventually([&] { return (*root)->position().age == absl::InfiniteDuration(); }));
+  }
+  // Nor does a round that was decided before the news commit after it.
+  const auto etcd_log = Must(internal::EtcdLog::Open(etcd.options()));
+  absl::StatusOr<bool> won;
+  ASSERT_TRUE(Eventually([&] { return (won = etcd_log->Append(before, "x", 2, 0, {}, 0)).ok(); }));
+  EXPECT_FALSE(*won);
+
+  // The old roots can join the new generation's log, and do not depose that.
+  heir.options.etcd = etcd.options();
+  heir.options.etcd.peer_security = security();
+  heir.options.etcd.prefix = other.options.etcd.prefix = "/next";
+  heir.Restart();
+  ASSERT_TRUE(Eventually([&] { return !heir.stats().upstream.empty(); }));
+  other.Restart();
+  ASSERT_TRUE(Eventually([&] { return other->Write(Batch().Put("k", "rejoined")).ok(); }));
+  EXPECT_EQ(heir.stats().deposed_by, 0);
 }
 
 }  // namespace

@@ -75,9 +75,9 @@ std::string EncodeTrimmed(const EtcdLog::Point& point, uint64_t oldest_ticket) {
   return out;
 }
 
-std::string EncodeTurn(uint64_t id) {
+std::string EncodeNumber(uint64_t number) {
   std::string out;
-  PutVarint(out, id);
+  PutVarint(out, number);
   return out;
 }
 
@@ -114,11 +114,11 @@ std::string EtcdLog::Key(std::string_view kind, Numbers... numbers) const {
 }
 
 absl::StatusOr<EtcdLog::State> EtcdLog::Read(const std::vector<Ticket>& tickets, uint64_t turn) {
-  enum Answer { kLineage, kHead, kTrimmed, kBehind, kTurns, kRoots, kOutcomes };
+  enum Answer { kLineage, kHead, kTrimmed, kBehind, kDeposed, kTurns, kRoots, kOutcomes };
   etcd::Txn txn;
-  if (turn != 0) Put(txn, Key("turn", turn), EncodeTurn(turn));
+  if (turn != 0) Put(txn, Key("turn", turn), EncodeNumber(turn));
   const int first = txn.operations_size();
-  for (const char* kind : {"lineage", "head", "trimmed", "behind"}) Get(txn, Key(kind));
+  for (const char* kind : {"lineage", "head", "trimmed", "behind", "deposed"}) Get(txn, Key(kind));
   for (const char* kind : {"turn", "root"}) Get(txn, Key(kind), EndOf(Key(kind)));
   for (const Ticket& ticket : tickets) Get(txn, Key("receipt", ticket.after, ticket.nonce));
   QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, kCallTimeout));
@@ -142,6 +142,8 @@ absl::StatusOr<EtcdLog::State> EtcdLog::Read(const std::vector<Ticket>& tickets,
         state.trimmed_revision = found.mod_revision();
       } else if (answer == kBehind) {
         state.behind = true;
+      } else if (answer == kDeposed) {
+        state.deposed_by = in.Varint();
       } else if (answer == kTurns) {
         turns[found.create_revision()] = {in.Varint(), found.mod_revision()};
       } else if (answer == kRoots) {
@@ -233,7 +235,7 @@ absl::Status EtcdLog::Found(const Lineage& lineage, const Point& head) {
   for (const char* kind : {"founder", "log", "receipt", "root"}) {
     Erase(txn, Key(kind), EndOf(Key(kind)));
   }
-  Erase(txn, Key("behind"));
+  for (const char* kind : {"behind", "deposed"}) Erase(txn, Key(kind));
   Put(txn, Key("lineage"), lineage.Encode());
   Put(txn, Key("head"), Encode(head));
   Put(txn, Key("trimmed"), EncodeTrimmed(head, head.date()));
@@ -250,6 +252,7 @@ absl::StatusOr<bool> EtcdLog::Append(const State& state, std::string_view entrie
   int64_t head_revision = state.head_revision;
   for (size_t offset = 0, pieces = 0;;) {
     etcd::Txn txn = If(Key("head"), head_revision);
+    txn.MergeFrom(If(Key("deposed"), 0));
     RequireSameLog(txn, Key("lineage"), state);
     const size_t start = offset;
     while (offset < chunk.size() && offset - start < kRequestBytes) {
@@ -276,7 +279,7 @@ absl::StatusOr<bool> EtcdLog::Append(const State& state, std::string_view entrie
 
 absl::Status EtcdLog::RenewTurn(uint64_t id) {
   etcd::Txn txn = If(Key("turn", id), 0, etcd::Compare::GREATER);
-  Put(txn, Key("turn", id), EncodeTurn(id));
+  Put(txn, Key("turn", id), EncodeNumber(id));
   return etcd_->Run(txn, kCallTimeout).status();
 }
 
@@ -324,6 +327,13 @@ absl::Status EtcdLog::MarkBehind(const State& state) {
   etcd::Txn txn = If(Key("head"), state.head_revision);
   RequireSameLog(txn, Key("lineage"), state);
   Put(txn, Key("behind"), "");
+  return etcd_->Run(txn, kCallTimeout).status();
+}
+
+absl::Status EtcdLog::MarkDeposed(const State& state, uint64_t generation) {
+  etcd::Txn txn;
+  RequireSameLog(txn, Key("lineage"), state);
+  Put(txn, Key("deposed"), EncodeNumber(generation));
   return etcd_->Run(txn, kCallTimeout).status();
 }
 

@@ -25,8 +25,9 @@ class EtcdClient;
 class EtcdLog {
  public:
   // What follows "PREFIX:" in a key, in order. Numbers follow those that end in a slash.
-  static constexpr auto kKinds = std::to_array<std::string_view>(
-      {"behind", "founder/", "head", "lineage", "log/", "receipt/", "root/", "trimmed", "turn/"});
+  static constexpr auto kKinds =
+      std::to_array<std::string_view>({"behind", "deposed", "founder/", "head", "lineage", "log/",
+                                       "receipt/", "root/", "trimmed", "turn/"});
 
   // A place between two rounds.
   struct Point {
@@ -67,6 +68,7 @@ class EtcdLog {
     std::vector<Root> roots;        // The one that holds most comes first.
     WriteOutcomes outcome_records;  // Of the tickets asked for.
     bool behind = false;            // A root has found that the log lacks entries that it once had.
+    uint64_t deposed_by = 0;        // A later generation that some root has been told of.
   };
 
   static absl::StatusOr<std::unique_ptr<EtcdLog>> Open(const EtcdOptions& options);
@@ -101,6 +103,8 @@ class EtcdLog {
   absl::StatusOr<bool> Trim(const State& state, const Point& point, uint64_t oldest_ticket);
   // Sets State::behind for good, unless the head has been written since `state`.
   absl::Status MarkBehind(const State& state);
+  // Sets State::deposed_by, after which every Append fails.
+  absl::Status MarkDeposed(const State& state, uint64_t generation);
 
  private:
   EtcdLog(std::unique_ptr<EtcdClient> etcd, const EtcdOptions& options);

@@ -202,6 +202,7 @@ absl::Status EtcdRoot::Attempt(Round& round, Append append) {
         "the write's ticket has expired; an earlier try with it may have committed");
   }
   if (round.Settle(state.outcome_records)) return absl::OkStatus();
+  QS_RETURN_IF_ERROR(core_.CheckLeads());
 
   if (const uint64_t bytes = state.head.bytes - state.trimmed.bytes; bytes > LogLimit()) {
     return absl::ResourceExhaustedError(fmt::format(
@@ -264,6 +265,13 @@ absl::Status EtcdRoot::CatchUp(const State& state) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   if (state.lineage != *database->lineage()) {
     return absl::UnavailableError("etcd no longer holds this root's log");
+  }
+  // The roots are deposed together, whichever of them was told.
+  if (const uint64_t later = core_.deposed_by();
+      later > std::max(state.deposed_by, state.lineage->generation())) {
+    QS_RETURN_IF_ERROR(etcd_log_->MarkDeposed(state, later));
+  } else if (later < state.deposed_by) {
+    QS_RETURN_IF_ERROR(NoteGeneration(core_, state.lineage->database, state.deposed_by, "etcd"));
   }
   if (state.behind) {
     return absl::FailedPreconditionError(
@@ -367,7 +375,9 @@ absl::Status EtcdRoot::Sync() {
     return absl::UnavailableError("catching up after a copy");
   }
   QS_RETURN_IF_ERROR(caught_up);
-  core_.freshness().Advance(asked_at);
+  // To have all of a replaced generation's log is not to be fresh.
+  if (core_.deposed_by() == 0) core_.freshness().Advance(asked_at);
+  if (core_.deposed_by() != 0) core_.freshness().Reset();
   QS_RETURN_IF_ERROR(core_.db().MarkReady());
   return Tend(state);
 }
