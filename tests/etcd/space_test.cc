@@ -143,6 +143,25 @@ TEST_F(Compaction, GoesOnAmongDatabasesAndStopsWhileAnotherProgramHasKeys) {
   EXPECT_TRUE(pair.TrimUntil([&] { return neighbour.Compacted() > left; }));
 }
 
+TEST_F(Compaction, NoticesAKeyThatCameAndWent) {
+  const EtcdCluster etcd(1);
+  Neighbour neighbour(etcd);
+  const int64_t arrived = neighbour.Put("/locks/before");
+  neighbour.Erase("/locks/before");
+  Pair pair(etcd);
+  // Another trim would let the pause after the warning run out.
+  ASSERT_TRUE(pair.AwaitWarning());
+  EXPECT_THAT(pair.warnings(), Each(HasSubstr("/locks/before")));
+  EXPECT_LT(neighbour.Compacted(), arrived);
+  ASSERT_TRUE(pair.TrimUntil([&] { return neighbour.Compacted() > arrived; }));
+
+  neighbour.Put("/locks/during");
+  neighbour.Erase("/locks/during");
+  EXPECT_TRUE(pair.TrimUntil([&] {
+    return ::testing::Value(pair.warnings(), ::testing::Contains(HasSubstr("/locks/during")));
+  }));
+}
+
 TEST_F(Compaction, TellsKeysThatResembleALogsFromThem) {
   const EtcdCluster etcd(1);
   Neighbour neighbour(etcd);

@@ -149,6 +149,18 @@ absl::StatusOr<etcd::MemberStatus> EtcdClient::StatusOf(const Member& member) {
   return Call<etcd::MemberStatus>(member, "/etcdserverpb.Maintenance/Status", etcd::Ignored());
 }
 
+std::unique_ptr<EtcdClient::WatchStream> EtcdClient::Watch(const Member& member,
+                                                           const etcd::Watch& request) {
+  // etcd goes on sending after the caller has closed its half of the stream.
+  return std::make_unique<WatchStream>(
+      member.connection, [&](auto* context, auto* queue, void* tag) {
+        return grpc::internal::ClientAsyncReaderFactory<etcd::WatchReply>::Create(
+            member.connection->channel().get(), queue,
+            {"/etcdserverpb.Watch/Watch", RpcMethod::SERVER_STREAMING}, context, request,
+            /*start=*/true, tag);
+      });
+}
+
 absl::StatusOr<std::string> EtcdClient::MetricsOf(const Member& member) const {
   QS_ASSIGN_OR_RETURN(const Address address, Address::Parse(member.endpoint.address));
   const TlsOptions tls = SecurityFor(member.endpoint, {.tls = tls_}).tls;
@@ -190,7 +202,6 @@ absl::Status EtcdClient::CheckOneCluster() {
 }
 
 bool EtcdClient::AwaitChange(const std::string& key, Deadline deadline) {
-  using Stream = ReplyStream<etcd::Ignored>;
   const absl::StatusOr<Member> member = Choose(deadline);
   if (!member.ok()) return false;
   const std::shared_ptr<Connection>& connection = member->connection;
@@ -198,21 +209,15 @@ bool EtcdClient::AwaitChange(const std::string& key, Deadline deadline) {
     watched_ = connection.get();
     etcd::Watch request;
     request.mutable_create()->set_key(key);
-    // etcd goes on sending after the caller has closed its half of the stream.
-    watch_ = std::make_unique<Stream>(connection, [&](auto* context, auto* queue, void* tag) {
-      return grpc::internal::ClientAsyncReaderFactory<etcd::Ignored>::Create(
-          connection->channel().get(), queue,
-          {"/etcdserverpb.Watch/Watch", RpcMethod::SERVER_STREAMING}, context, request,
-          /*start=*/true, tag);
-    });
+    watch_ = Watch(*member, request);
   }
-  etcd::Ignored reply;
+  etcd::WatchReply reply;
   // Takes all that has arrived, so that many changes cause one look.
   for (bool changed = false;; changed = true) {
-    const absl::StatusOr<Stream::Outcome> outcome =
+    const absl::StatusOr<WatchStream::Outcome> outcome =
         watch_->Read(reply, changed ? Deadline::Now() : deadline);
-    if (outcome.ok() && *outcome == Stream::Outcome::kReply) continue;
-    if (outcome.ok() && *outcome == Stream::Outcome::kTimeout) return changed;
+    if (outcome.ok() && *outcome == WatchStream::Outcome::kReply) continue;
+    if (outcome.ok() && *outcome == WatchStream::Outcome::kTimeout) return changed;
     watch_.reset();
     if (!absl::IsCancelled(outcome.status())) absl::SleepFor(deadline.remaining());
     return false;

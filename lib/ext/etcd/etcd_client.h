@@ -26,6 +26,8 @@ class EtcdClient {
     std::shared_ptr<Connection> connection;
   };
 
+  using WatchStream = ReplyStream<etcd::WatchReply>;
+
   // Does not wait for the network.
   static absl::StatusOr<std::unique_ptr<EtcdClient>> Open(const EtcdOptions& options);
   // Starts to look up the names among the endpoints.
@@ -40,6 +42,7 @@ class EtcdClient {
   static absl::StatusOr<etcd::TxnReply> RunOn(const Member& member, const etcd::Txn& txn);
   static absl::Status Compact(const Member& member, int64_t revision);
   static absl::StatusOr<etcd::MemberStatus> StatusOf(const Member& member);
+  static std::unique_ptr<WatchStream> Watch(const Member& member, const etcd::Watch& request);
   // In Prometheus's text format.
   absl::StatusOr<std::string> MetricsOf(const Member& member) const;
 
@@ -75,7 +78,7 @@ class EtcdClient {
   bool move_on_ ABSL_GUARDED_BY(mu_) = false;
   bool closed_ ABSL_GUARDED_BY(mu_) = false;
 
-  std::unique_ptr<ReplyStream<etcd::Ignored>> watch_;
+  std::unique_ptr<WatchStream> watch_;
   const Connection* watched_ = nullptr;  // Kept alive by watch_.
 };
 

@@ -307,7 +307,8 @@ absl::Status EtcdLog::Withdraw(uint64_t name) {
   return etcd_->Run(txn, kCallTimeout).status();
 }
 
-absl::StatusOr<bool> EtcdLog::Trim(const State& state, const Point& point, uint64_t oldest_ticket) {
+absl::StatusOr<int64_t> EtcdLog::Trim(const State& state, const Point& point,
+                                      uint64_t oldest_ticket) {
   constexpr int kMaxOperations = 100;  // etcd takes 128.
   etcd::Txn txn = If(Key("trimmed"), state.trimmed_revision);
   RequireSameLog(txn, Key("lineage"), state);
@@ -320,7 +321,7 @@ absl::StatusOr<bool> EtcdLog::Trim(const State& state, const Point& point, uint6
     }
   }
   QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn, kCallTimeout));
-  return reply.succeeded();
+  return reply.succeeded() ? reply.header().revision() : 0;
 }
 
 absl::Status EtcdLog::MarkBehind(const State& state) {

@@ -98,9 +98,9 @@ class EtcdLog {
   absl::Status Report(const State& state, const Root& root);
   // Takes back what a root has reported.
   absl::Status Withdraw(uint64_t name);
-  // Drops the log up to `point`, the roots that are behind it, and old receipts. False, and does
-  // nothing, if another root has trimmed since `state`.
-  absl::StatusOr<bool> Trim(const State& state, const Point& point, uint64_t oldest_ticket);
+  // Drops the log up to `point`, the roots that are behind it, and old receipts. Returns the
+  // revision of that change, or 0, having done nothing, if another root has trimmed since `state`.
+  absl::StatusOr<int64_t> Trim(const State& state, const Point& point, uint64_t oldest_ticket);
   // Sets State::behind for good, unless the head has been written since `state`.
   absl::Status MarkBehind(const State& state);
   // Sets State::deposed_by, after which every Append fails.

@@ -443,9 +443,9 @@ absl::Status EtcdRoot::Tend(const State& state) {
   const bool something = bytes > 0 || expired_ > state.oldest_ticket;
   if (bytes > LogLimit() / 16 || (something && trim_at_.passed())) {
     trim_at_ = Deadline::After(kTrimPeriod);
-    QS_ASSIGN_OR_RETURN(const bool trimmed,
+    QS_ASSIGN_OR_RETURN(const int64_t revision,
                         etcd_log_->Trim(state, point, std::max(expired_, state.oldest_ticket)));
-    if (trimmed) space_.NoteTrim();
+    if (revision != 0) space_.NoteTrim(revision);
   }
   return absl::OkStatus();
 }

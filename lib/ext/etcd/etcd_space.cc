@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "lib/ext/etcd/etcd_client.h"
 #include "lib/ext/etcd/etcd_log.h"
 #include "lib/util/status.h"
 
@@ -32,12 +31,13 @@ uint64_t Gauge(std::string_view metrics, std::string_view name) {
   return valid && value > 0 && value < 0x1p63 ? static_cast<uint64_t>(value) : 0;
 }
 
-// Asks for the first key from `key` up to `end`.
-void Peek(etcd::Txn& txn, std::string key, std::string end) {
+// Asks for the first key from `key` up to `end`, as of `revision`.
+void Peek(etcd::Txn& txn, std::string key, std::string end, int64_t revision) {
   etcd::Range& range = *txn.add_operations()->mutable_get();
   range.set_key(std::move(key));
   range.set_end(std::move(end));
   range.set_limit(1);
+  range.set_revision(revision);
   range.set_keys_only(true);
 }
 
@@ -49,12 +49,13 @@ const etcd::KeyValue* Found(const etcd::TxnReply& reply, int answer) {
 }
 
 absl::Status Shared(const std::string& key) {
-  return absl::FailedPreconditionError("it holds another program's keys, such as " + Quote(key));
+  return absl::FailedPreconditionError("another program uses it, with keys such as " + Quote(key));
 }
 
 // Checks that `first` is the first key of a log, and that nothing else has that log's prefix.
 // Returns where the keys after them begin.
-absl::StatusOr<std::string> PassLog(const Member& member, const std::string& first) {
+absl::StatusOr<std::string> PassLog(const Member& member, const std::string& first,
+                                    int64_t revision) {
   const size_t colon = first.find(':');
   if (colon == std::string::npos) return Shared(first);
   const std::string prefix = first.substr(0, colon + 1);
@@ -64,13 +65,14 @@ absl::StatusOr<std::string> PassLog(const Member& member, const std::string& fir
   };
   etcd::Txn txn;
   txn.add_operations()->mutable_get()->set_key(prefix + "lineage");
+  txn.mutable_operations(0)->mutable_get()->set_revision(revision);
   std::string gap = prefix;
   for (const std::string_view kind : EtcdLog::kKinds) {
     const std::string key = prefix + std::string(kind);
-    Peek(txn, gap, key);
+    Peek(txn, gap, key, revision);
     gap = key.ends_with('/') ? end_of(key) : key + '\0';
   }
-  Peek(txn, gap, end_of(prefix));
+  Peek(txn, gap, end_of(prefix), revision);
   QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, EtcdClient::RunOn(member, txn));
 
   const etcd::KeyValue* const lineage = Found(reply, 0);
@@ -83,22 +85,33 @@ absl::StatusOr<std::string> PassLog(const Member& member, const std::string& fir
   return end_of(prefix);
 }
 
-// Returns a revision as of which etcd held only the logs of qs.
-absl::StatusOr<int64_t> CheckAlone(const Member& member) {
+// Checks that etcd held only the logs of qs at `revision`, or with 0 that it does now.
+absl::Status CheckAlone(const Member& member, int64_t revision) {
   const std::string unbounded(1, '\0');
-  int64_t revision = 0;
   for (std::string next = unbounded;;) {
     etcd::Txn txn;
-    Peek(txn, next, unbounded);
-    QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, EtcdClient::RunOn(member, txn));
-    const etcd::KeyValue* const first = Found(reply, 0);
-    if (first == nullptr) {
-      if (revision == 0) return absl::UnavailableError("the member holds no log");
-      return revision;
+    Peek(txn, next, unbounded, revision);
+    const absl::StatusOr<etcd::TxnReply> reply = EtcdClient::RunOn(member, txn);
+    if (absl::IsPermissionDenied(reply.status())) {
+      return absl::PermissionDeniedError("this root's user may not see whether others use it");
     }
-    if (revision == 0) revision = reply.header().revision();
-    QS_ASSIGN_OR_RETURN(next, PassLog(member, first->key()));
+    QS_RETURN_IF_ERROR(reply.status());
+    const etcd::KeyValue* const first = Found(*reply, 0);
+    if (first == nullptr) {
+      return next == unbounded ? absl::UnavailableError("the member holds no log")
+                               : absl::OkStatus();
+    }
+    QS_ASSIGN_OR_RETURN(next, PassLog(member, first->key(), revision));
   }
+}
+
+bool IsKeyOfALog(std::string_view key) {
+  const size_t colon = key.find(':');
+  if (colon == std::string_view::npos) return false;
+  key.remove_prefix(colon + 1);
+  return std::ranges::any_of(EtcdLog::kKinds, [key](std::string_view kind) {
+    return kind.ends_with('/') ? key.starts_with(kind) : key == kind;
+  });
 }
 
 }  // namespace
@@ -109,19 +122,13 @@ void EtcdSpace::Tend() {
     measure_at_ = now + kMeasurePeriod;
     Measure();
   }
-  if (!compact_ || now < look_at_ || (looked_ && !trimmed_)) return;
+  if (!compact_ || now < look_at_) return;
 
   const absl::Status status = CompactIfAlone();
-  if (absl::IsCancelled(status)) return;
-  if (status.ok()) {
-    looked_ = true;
-    failures_ = 0;
-    if (std::exchange(trimmed_, false) && std::exchange(warned_, false)) {
-      core_.Log(LogLevel::kInfo, "compacting etcd again");
-    }
-    return;
-  }
+  if (status.ok() || absl::IsCancelled(status)) return;
+  deletions_.reset();
   const bool lasting = absl::IsFailedPrecondition(status) || absl::IsPermissionDenied(status);
+  if (lasting) settled_ = checked_;
   if (!lasting && ++failures_ < kMaxFailures) {
     look_at_ = now + kRetryPause;
     return;
@@ -139,16 +146,53 @@ void EtcdSpace::Tend() {
 absl::Status EtcdSpace::CompactIfAlone() {
   // One member takes all the calls, since the next may be of another cluster.
   QS_ASSIGN_OR_RETURN(const Member member, etcd_.Choose(Deadline::Now()));
-  const absl::StatusOr<int64_t> revision = CheckAlone(member);
-  if (absl::IsPermissionDenied(revision.status())) {
-    return absl::PermissionDeniedError("this root's user may not see whether others use it");
+  if (std::exchange(watched_, member.endpoint) != member.endpoint) {
+    deletions_.reset();
+    checked_ = settled_ = 0;
   }
-  if (!revision.ok() || !trimmed_) return revision.status();
-  const absl::Status status = EtcdClient::Compact(member, *revision);
+  if (deletions_ == nullptr) {
+    QS_RETURN_IF_ERROR(CheckAlone(member, 0));
+    etcd::Watch request;
+    request.mutable_create()->set_key(std::string(1, '\0'));
+    request.mutable_create()->set_end(std::string(1, '\0'));
+    request.mutable_create()->set_start_revision(checked_ + 1);
+    request.mutable_create()->add_filters(etcd::Watch::NO_PUTS);
+    deletions_ = EtcdClient::Watch(member, request);
+  }
+  QS_RETURN_IF_ERROR(CheckDeletions());
+  if (trimmed_ <= settled_ || checked_ < trimmed_) return absl::OkStatus();
+
+  absl::Status status = CheckAlone(member, checked_);
+  if (status.ok()) status = EtcdClient::Compact(member, checked_);
   if (absl::IsPermissionDenied(status)) {
     return absl::PermissionDeniedError("this root's user lacks the role root");
   }
-  return absl::IsOutOfRange(status) ? absl::OkStatus() : status;  // Another root was first.
+  // OutOfRange says that another root has compacted this far already.
+  if (!absl::IsOutOfRange(status)) QS_RETURN_IF_ERROR(status);
+  settled_ = checked_;
+  failures_ = 0;
+  if (std::exchange(warned_, false)) core_.Log(LogLevel::kInfo, "compacting etcd again");
+  return absl::OkStatus();
+}
+
+absl::Status EtcdSpace::CheckDeletions() {
+  using Outcome = EtcdClient::WatchStream::Outcome;
+  for (etcd::WatchReply reply;;) {
+    QS_ASSIGN_OR_RETURN(const Outcome outcome, deletions_->Read(reply, Deadline::Now()));
+    if (outcome == Outcome::kTimeout) return absl::OkStatus();
+    if (outcome == Outcome::kEnd || reply.cancelled()) {
+      // What has been compacted already needs no check, so the next watch starts there.
+      checked_ = std::max(checked_, reply.compacted_revision() - 1);
+      return absl::UnavailableError("it has ended the watch for other programs' keys");
+    }
+    for (const etcd::WatchReply::Event& event : reply.events()) {
+      checked_ = event.changed().mod_revision();
+      if (IsKeyOfALog(event.changed().key())) continue;
+      // Compaction resumes if that program then does nothing throughout the pause.
+      checked_ = std::max(checked_, reply.header().revision());
+      return Shared(event.changed().key());
+    }
+  }
 }
 
 void EtcdSpace::Measure() {
