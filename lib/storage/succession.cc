@@ -127,14 +127,20 @@ absl::StatusOr<std::string> SetAside(Database& old, const Lineage& next) {
 }
 
 absl::StatusOr<std::string> SetAsideFromLog(const Database& old, const Lineage& next) {
+  constexpr int kMaxFolders = 8;
   constexpr uint64_t kMaxBytes = uint64_t{64} << 20;
   if (old.is_stand_in() || next.generation() <= old.lineage()->generation()) return "";
   const Index common = old.lineage()->CommonIndex(next, old.index());
   if (common == old.index()) return "";
   const std::string& dir = old.directory().path();
   const std::string draft = dir + "/set-aside.tmp";
-  const std::string folder = dir + "/set-aside.replica";
+  std::string folder = dir + "/set-aside.replica";
   std::error_code error;
+  for (int i = 2; fs::exists(folder, error); ++i) {
+    if (i > kMaxFolders)
+      return absl::ResourceExhaustedError("delete the folders set-aside.replica*");
+    folder = fmt::format("{}/set-aside.replica-{}", dir, i);
+  }
   fs::remove_all(draft, error);
   absl::Status status = CreateDurably(draft);
   if (status.ok()) status = SaveChanges(old, common, draft, kMaxBytes);
@@ -143,7 +149,6 @@ absl::StatusOr<std::string> SetAsideFromLog(const Database& old, const Lineage& 
     fs::remove_all(draft, error);
     return status;
   }
-  fs::remove_all(folder, error);
   fs::rename(draft, folder, error);
   if (error) return FileError("rename", draft, error);
   QS_RETURN_IF_ERROR(SyncPath(dir));

@@ -16,8 +16,7 @@ absl::Status StartGeneration(Database& database, uint64_t min_generation);
 // Returns a line for the operator, which is empty if there are no such writes.
 absl::StatusOr<std::string> SetAside(Database& old, const Lineage& next);
 
-// The same for a replica, in bounded space: only from the log, and in place of the last such
-// folder.
+// The same for a replica, in bounded space: only from the log, and in at most eight folders.
 absl::StatusOr<std::string> SetAsideFromLog(const Database& old, const Lineage& next);
 
 }  // namespace qs::internal

@@ -199,3 +199,12 @@ def test_a_replica_keeps_the_writes_that_the_new_root_lacks(qs, old):
     eventually(lambda: qs.status(*replica.target)["generation"] == 2)
     kept = (qs.directory / "replica/set-aside.replica/puts.jsonl").read_text()
     assert json.loads(kept) == {"index": 2, "key": "only", "value": "old"}
+
+    newer = restored(qs, new, "newer")
+    qs("put", *new.target, "only", "new")
+    qs("get", *replica.target, "only", "--wait-for", "2")
+    replica.stop()
+    replica = qs.follow(newer, "replica")
+    eventually(lambda: qs.status(*replica.target)["generation"] == 3)
+    assert (qs.directory / "replica/set-aside.replica/puts.jsonl").read_text() == kept
+    assert '"new"' in (qs.directory / "replica/set-aside.replica-2/puts.jsonl").read_text()
