@@ -167,9 +167,7 @@ absl::StatusOr<Comparison> Compare(Reader& first, Reader& second, Deadline deadl
 
 absl::Status Node::Backup(const std::string& dir) {
   QS_RETURN_IF_ERROR(internal::CheckProcess());
-  if (core_->role() == Role::kProxy) {
-    return ProxyBackupError();
-  }
+  if (core_->role() == Role::kProxy) return ProxyBackupError();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->db().Readable());
   QS_RETURN_IF_ERROR(
       CreateReplicaDirectory(dir, core_->deposed_by(), [&](Directory& directory, uint64_t number) {
@@ -178,7 +176,7 @@ absl::Status Node::Backup(const std::string& dir) {
                    ? directory.CopyData(database->directory(), number)
                    : database->engine().Checkpoint(directory.DataPath(number));
       }));
-  // The copy shares the node's tables, and any damage in them.
+  // The copy has the node's own tables, with any damage in them, so it is read in full.
   const absl::Status checked = OpenChecked(dir, "back up another node").status();
   if (!checked.ok()) Discard(dir);
   return checked;
@@ -202,9 +200,7 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
   // A source that cannot be reached, or refuses, is reported at once and leaves nothing behind.
   QS_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Connect(source));
   QS_ASSIGN_OR_RETURN(const NodeStats stats, client->Stats());
-  if (stats.position.role == Role::kProxy) {
-    return ProxyBackupError();
-  }
+  if (stats.position.role == Role::kProxy) return ProxyBackupError();
   QS_ASSIGN_OR_RETURN(const std::vector<std::string> upstreams, UpstreamsFor(source));
   QS_ASSIGN_OR_RETURN(const auto use, internal::BeginStorageUse());
   QS_RETURN_IF_ERROR(Directory::Create(dir, Role::kReplica).status());
@@ -219,7 +215,7 @@ absl::Status Backup(const ClientOptions& source, const std::string& dir) {
     Discard(dir);
     return status;
   }
-  // A root that is made from the copy, say for a test, is no successor of the source.
+  // A root that is made from the copy, say for a test, must not go and depose the source.
   QS_ASSIGN_OR_RETURN(const auto directory, Directory::Open(dir, Role::kReplica, nullptr));
   internal::ForgetParent(*directory);
   return status;
@@ -297,8 +293,9 @@ absl::StatusOr<Comparison> Verify(Reader& a, Reader& b, absl::Duration timeout) 
   QS_RETURN_IF_ERROR(b.WaitUntilReady(timeout));
   QS_ASSIGN_OR_RETURN(const NodeStats a_stats, a.Stats());
   QS_ASSIGN_OR_RETURN(const NodeStats b_stats, b.Stats());
-  // A proxy cannot look back, so it sets the index. Otherwise the node behind does, which may
-  // never catch up. If the other's history does not reach that far, they change places.
+  // One node is digested at its current index, and the other at that index from its history. A
+  // proxy has no history, so it goes first. Otherwise the node that is behind does, since it may
+  // never catch up. If the other's history does not reach back that far, the two change places.
   const auto leads = [](const Position& p) { return std::pair(p.role != Role::kProxy, p.index); };
   const Deadline deadline = Deadline::After(timeout);
   for (bool swapped = leads(b_stats.position) < leads(a_stats.position), retried = false;;

@@ -16,10 +16,10 @@ namespace qs::internal {
 
 class Transaction;
 
-// Names one write, however often and to whichever roots it is sent.
+// An idempotency key: it names one write, however often and to whichever roots it is sent.
 struct Ticket {
   uint64_t nonce = 0;  // 0 for no ticket.
-  Index after = 0;     // Dates the ticket, by a count that every round raises.
+  Index after = 0;     // The log's logical time when it was issued, by which it expires.
 
   auto operator<=>(const Ticket&) const = default;
 };
@@ -28,8 +28,8 @@ class SharedLog : public Component {
  public:
   static constexpr size_t kMaxWrites = 100;  // In one Commit.
 
-  // Adds write number `i` to the transaction, and its sealed entry, after its length, to `entries`.
-  // It may give a refusal, and is called again if another root gets in first.
+  // Adds write number `i` to the transaction, and appends its log entry, with a length prefix, to
+  // `entries`. It may refuse the write, and is called again if another root gets in first.
   using Append = absl::FunctionRef<absl::StatusOr<Index>(size_t i, Transaction&, uint64_t epoch,
                                                          std::string& entries)>;
 

@@ -24,7 +24,7 @@ absl::Status CheckPromotable(Core& core) {
 absl::Status PromoteCore(Core& core, uint64_t min_generation) {
   return core.db().ChangeLineage([&](Database& db) -> absl::Status {
     QS_RETURN_IF_ERROR(CheckPromotable(core));
-    // A call that timed out may be sent again.
+    // A call that timed out may be sent again, and must not start yet another generation.
     if (core.CheckLeads().ok() && min_generation <= db.lineage()->generation())
       return absl::OkStatus();
     QS_RETURN_IF_ERROR(StartGeneration(db, std::max(min_generation, core.deposed_by() + 1)));
@@ -93,7 +93,7 @@ void NoteRejoined(NodeContext& node, Directory& directory, uint64_t generation) 
   node.set_deposed_by(0);
   Marker marker = directory.marker();
   if (directory.read_only() || std::exchange(marker.deposed_by, 0) == 0) return;
-  directory.Commit(marker).IgnoreError();  // The next opening comes here again.
+  directory.Commit(marker).IgnoreError();  // If this fails, the next Open tries again.
 }
 
 }  // namespace qs::internal

@@ -1,26 +1,33 @@
 #include "lib/discovery/address_book.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <tuple>
 #include <utility>
 
+#include "lib/db/core.h"
 #include "lib/db/extensions.h"
 #include "lib/discovery/dns.h"
 #include "lib/util/address.h"
 #include "lib/util/coding.h"
+#include "lib/util/hash.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
 
 constexpr size_t kMaxEndpoints = 4096;
-// While a name has no endpoints at all.
+// A name that has no endpoints at all is looked up this often.
 constexpr absl::Duration kEagerRefresh = absl::Milliseconds(250);
 
 std::optional<std::string> After(std::string_view scheme, const std::string& address) {
   if (!address.starts_with(scheme)) return std::nullopt;
   return address.substr(scheme.size());
+}
+
+std::string HintPath(const Directory& directory, const std::string& name) {
+  return fmt::format("{}/peers-{:016x}.hint", directory.path(), Hash(name));
 }
 
 std::string Encode(const std::vector<Endpoint>& endpoints) {
@@ -91,42 +98,50 @@ absl::StatusOr<std::unique_ptr<AddressBook>> AddressBook::Open(
   std::unique_ptr<AddressBook> book(new AddressBook(options.refresh));
   for (const std::string& address : addresses) {
     QS_ASSIGN_OR_RETURN(LookUp look_up, Parse(address, options));
-    Page& page = book->pages_.emplace_back(Page{address, std::move(look_up)});
-    if (!page.look_up) page.endpoints = {{address}};
+    Source& source = book->sources_.emplace_back(Source{address, std::move(look_up)});
+    if (!source.look_up) source.endpoints = {{address}};
   }
+  book->OpenIfAnswered();
   return book;
 }
 
-AddressBook::~AddressBook() { Stop(); }
-
-void AddressBook::Start(Hooks hooks) {
-  hooks_ = std::move(hooks);
-  for (Page& page : pages_) {
-    if (!page.look_up) continue;
-    if (const auto saved = hooks_.load ? hooks_.load(page.address) : std::nullopt) {
+void AddressBook::Start(const Core* node, std::function<absl::Status()> changed) {
+  node_ = node;
+  changed_ = std::move(changed);
+  if (node != nullptr) {
+    if (const auto database = node->db().Current(); database.ok()) {
+      directory_ = &(*database)->directory();
+    }
+  }
+  for (Source& source : sources_) {
+    if (!source.look_up) continue;
+    if (directory_ != nullptr) {
       MutexLock lock(mu_);
-      page.endpoints = Decode(*saved);
+      source.endpoints =
+          Decode(directory_->LoadHint(HintPath(*directory_, source.address)).value_or(""));
+      ++version_;
     }
     // One job for each name, so that a slow one holds up no other.
-    page.job = std::make_unique<PeriodicTask>(Runtime::System(), std::min(refresh_, kEagerRefresh),
-                                              [this, &page] { Refresh(page); });
-    page.job->Request();
+    source.job = std::make_unique<PeriodicTask>(
+        node != nullptr ? node->runtime() : Runtime::System(), std::min(refresh_, kEagerRefresh),
+        [this, &source] { Refresh(source); });
+    source.job->Request();
   }
-  if (hooks_.changed) hooks_.changed();
+  OpenIfAnswered();
+  NotifyChanged();
 }
 
 void AddressBook::Stop() {
   cancellation_.Now();
-  ReleaseWaiters();
-  guard_.Close();
-  for (Page& page : pages_) {
-    if (page.job != nullptr) page.job->Stop();
+  first_answer_.Open();
+  for (Source& source : sources_) {
+    if (source.job != nullptr) source.job->Stop();
   }
 }
 
-void AddressBook::Refresh(Page& page) {
-  if (!page.due.passed()) return;
-  absl::StatusOr<std::vector<Endpoint>> found = page.look_up(cancellation_);
+void AddressBook::Refresh(Source& source) {
+  if (!source.due.passed()) return;
+  absl::StatusOr<std::vector<Endpoint>> found = source.look_up(cancellation_);
   if (cancellation_.reached()) return;
   if (found.ok() && (found->empty() || found->size() > kMaxEndpoints)) {
     found = absl::UnavailableError(
@@ -135,72 +150,58 @@ void AddressBook::Refresh(Page& page) {
   if (found.ok()) {
     std::ranges::sort(*found, {}, [](const Endpoint& e) { return std::tie(e.remote, e.address); });
   }
-  const absl::Status status = Annotate(found.status(), page.address);
+  const absl::Status status = Annotate(found.status(), source.address);
   bool changed = false;
   bool new_failure = false;
   {
     MutexLock lock(mu_);
-    new_failure = std::exchange(page.status, status) != status && !status.ok();
-    changed = found.ok() && std::exchange(page.endpoints, *found) != *found;
-    if (!page.endpoints.empty()) page.due = Deadline::After(refresh_);
+    new_failure = std::exchange(source.status, status) != status && !status.ok();
+    changed = found.ok() && std::exchange(source.endpoints, *found) != *found;
+    if (changed) ++version_;
+    if (!source.endpoints.empty()) source.due = Deadline::After(refresh_);
   }
-  ReleaseWaiters();
-  if (new_failure && hooks_.failed) hooks_.failed(status);
-  if (changed && hooks_.save) hooks_.save(page.address, Encode(*found));
-  if (changed && hooks_.changed) hooks_.changed();
-}
-
-bool AddressBook::has_names() const {
-  return std::ranges::any_of(pages_, [](const Page& page) { return page.look_up != nullptr; });
-}
-
-bool AddressBook::AwaitsFirstAnswer() const {
-  return std::ranges::all_of(pages_, [](const Page& page) { return page.endpoints.empty(); }) &&
-         std::ranges::any_of(pages_, [](const Page& page) { return page.status.ok(); }) &&
-         !cancellation_.reached();
-}
-
-void AddressBook::AwaitFirstAnswer(Deadline deadline) const {
-  MutexLock lock(mu_);
-  while (AwaitsFirstAnswer() && answered_.Wait(mu_, deadline)) {
+  OpenIfAnswered();
+  if (new_failure && node_ != nullptr) node_->Log(LogLevel::kWarning, Message(status));
+  if (changed && directory_ != nullptr) {
+    static Mutex one_writer;  // Two lists of one node may hold the same name.
+    MutexLock lock(one_writer);
+    directory_->SaveHint(HintPath(*directory_, source.address), Encode(*found)).IgnoreError();
   }
+  if (changed) NotifyChanged();
 }
 
-void AddressBook::AfterFirstAnswer(Deadline deadline, Task then) {
+void AddressBook::NotifyChanged() const {
+  const absl::Status status = changed_();
+  if (!status.ok() && node_ != nullptr) node_->Log(LogLevel::kError, Message(status));
+}
+
+bool AddressBook::MayBeSeveral(const std::vector<std::string>& addresses) {
+  return std::ranges::any_of(addresses, [&](const std::string& address) {
+    const absl::StatusOr<Address> plain = Address::Parse(address);
+    return address != addresses[0] || !plain.ok() || plain->is_name();
+  });
+}
+
+void AddressBook::OpenIfAnswered() {
   {
     MutexLock lock(mu_);
-    if (AwaitsFirstAnswer()) {
-      waiters_.emplace(Runtime::System().RunAt(deadline, guard_.Wrap([this] { ReleaseWaiters(); })),
-                       std::move(then));
+    if (std::ranges::all_of(sources_,
+                            [](const Source& source) { return source.endpoints.empty(); }) &&
+        std::ranges::any_of(sources_, [](const Source& source) { return source.status.ok(); })) {
       return;
     }
   }
-  then();
-}
-
-void AddressBook::ReleaseWaiters() {
-  std::vector<Task> released;
-  {
-    MutexLock lock(mu_);
-    answered_.NotifyAll();
-    const Deadline until = AwaitsFirstAnswer() ? Deadline::Now() : Deadline::Never();
-    while (!waiters_.empty() && waiters_.begin()->first.first <= until.time()) {
-      auto waiter = waiters_.extract(waiters_.begin());
-      Runtime::System().CancelTimer(waiter.key());
-      released.push_back(std::move(waiter.mapped()));
-    }
-  }
-  for (const Task& then : released) then();
+  first_answer_.Open();
 }
 
 std::vector<Listing> AddressBook::listings() const {
   std::vector<Listing> listings;
   std::set<std::string_view> listed;
   MutexLock lock(mu_);
-  for (size_t order = 0; order < pages_.size(); ++order) {
-    for (const Endpoint& endpoint : pages_[order].endpoints) {
+  for (size_t order = 0; order < sources_.size(); ++order) {
+    for (const Endpoint& endpoint : sources_[order].endpoints) {
       if (!listed.insert(endpoint.address).second) continue;
-      listings.push_back({endpoint, order, pages_[order].look_up != nullptr});
+      listings.push_back({endpoint, order, sources_[order].look_up != nullptr});
     }
   }
   return listings;
@@ -208,9 +209,9 @@ std::vector<Listing> AddressBook::listings() const {
 
 std::string AddressBook::trouble() const {
   MutexLock lock(mu_);
-  for (const Page& page : pages_) {
-    if (!page.endpoints.empty()) continue;
-    return page.status.ok() ? page.address + " is being looked up" : Message(page.status);
+  for (const Source& source : sources_) {
+    if (!source.endpoints.empty()) continue;
+    return source.status.ok() ? source.address + " is being looked up" : Message(source.status);
   }
   return "";
 }

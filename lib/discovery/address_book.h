@@ -1,13 +1,13 @@
 // Turns the addresses that an option lists into endpoints, and keeps them up to date.
 #pragma once
 
+#include <atomic>
 #include <functional>
-#include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "lib/util/latch.h"
 #include "lib/util/retry_policy.h"
 #include "lib/util/tasks.h"
 #include "qs/discovery.h"
@@ -15,9 +15,12 @@
 
 namespace qs::internal {
 
+class Core;
+class Directory;
+
 struct Listing {
   Endpoint endpoint;
-  size_t order = 0;         // Of the address that it came from.
+  size_t order = 0;         // The position, in the option's list, of the address that gave it.
   bool discovered = false;  // That address was a name.
 
   bool operator==(const Listing&) const = default;
@@ -36,28 +39,23 @@ inline Security SecurityFor(const Endpoint& endpoint, Security security) {
 // Thread-safe. Without names to look up, it does no background work.
 class AddressBook {
  public:
-  // Each is optional, and is called on one of the library's threads.
-  struct Hooks {
-    // Where the last good answer for a name is kept across restarts.
-    std::function<std::optional<std::string>(const std::string& name)> load = nullptr;
-    std::function<void(const std::string& name, const std::string& saved)> save = nullptr;
-    std::function<void()> changed = nullptr;
-    std::function<void(const absl::Status&)> failed = nullptr;  // Once for each new failure.
-  };
-
+  // Whether the addresses may ever stand for more than one endpoint.
+  static bool MayBeSeveral(const std::vector<std::string>& addresses);
   // Checks the names and does not wait for the network. Other addresses are listed as they are.
   static absl::StatusOr<std::unique_ptr<AddressBook>> Open(
       const std::vector<std::string>& addresses, const DiscoveryOptions& options);
-  ~AddressBook();
+  ~AddressBook() { Stop(); }
 
-  void Start(Hooks hooks);
+  // Starts the look-ups, and calls `changed` now and after each change. With a `node`, failures are
+  // logged there, and the last good answers are kept in its directory across restarts. One of the
+  // node's components must then call Stop, since the directory is released after them.
+  void Start(const Core* node, std::function<absl::Status()> changed);
   void Stop();
 
-  bool has_names() const;
-  // Until some endpoint is known or every name has been looked up once.
-  void AwaitFirstAnswer(Deadline deadline) const;
-  // The same without blocking. Calls `then`, which must not block either, once and on any thread.
-  void AfterFirstAnswer(Deadline deadline, Task then);
+  // Opens once some endpoint is known, every name has been looked up once, or the book is stopped.
+  const Latch& first_answer() const { return first_answer_; }
+  // Rises with each change of the listings.
+  uint64_t version() const { return version_; }
   // Each endpoint once.
   std::vector<Listing> listings() const;
   // Why some name has no endpoints; empty if all have.
@@ -65,7 +63,8 @@ class AddressBook {
 
  private:
   using LookUp = std::function<absl::StatusOr<std::vector<Endpoint>>(const CancellationToken&)>;
-  struct Page {
+  // One of the option's addresses, and the endpoints that it stands for.
+  struct Source {
     std::string address;
     LookUp look_up;  // Null unless the address is a name.
     std::vector<Endpoint> endpoints = {};
@@ -77,19 +76,19 @@ class AddressBook {
   explicit AddressBook(absl::Duration refresh) : refresh_(refresh) {}
 
   static absl::StatusOr<LookUp> Parse(const std::string& address, const DiscoveryOptions& options);
-  void Refresh(Page& page);
-  bool AwaitsFirstAnswer() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Ends the waits for the first answer that are over.
-  void ReleaseWaiters();
+  void Refresh(Source& source);
+  void OpenIfAnswered();
+  void NotifyChanged() const;
 
   const absl::Duration refresh_;
-  Hooks hooks_;
+  const Core* node_ = nullptr;
+  const Directory* directory_ = nullptr;
+  std::function<absl::Status()> changed_;
+  Latch first_answer_;
+  std::atomic<uint64_t> version_ = 1;
   CancellationToken cancellation_;
-  mutable Mutex mu_;  // Guards each page's endpoints and status.
-  mutable CondVar answered_;
-  std::vector<Page> pages_;
-  std::map<TimerId, Task> waiters_ ABSL_GUARDED_BY(mu_);  // By the timer of their deadline.
-  CallbackGuard guard_;
+  mutable Mutex mu_;  // Guards each source's endpoints and status.
+  std::vector<Source> sources_;
 };
 
 }  // namespace qs::internal

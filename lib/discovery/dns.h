@@ -10,7 +10,7 @@
 
 namespace qs::internal {
 
-// Consul's services are DNS names too.
+// Also for Consul's services, which must be valid in DNS.
 absl::Status ValidateServiceName(const std::string& name);
 
 // `server` is "IP:port", or empty for the system's.

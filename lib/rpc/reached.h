@@ -39,7 +39,7 @@ struct Reached {
     return valid ? std::optional(reached) : std::nullopt;
   }
   std::string Encode() const {
-    // No promote made the first generation, so it can clash with none.
+    // Only promotes can make two generations with one number, so the first needs no id.
     if (generation <= 1 || generation_id == 0) return absl::StrCat(generation, " ", index);
     return absl::StrCat(generation, " ", index, " ", generation_id);
   }

@@ -110,7 +110,8 @@ absl::StatusOr<SyncAction> CompareHistories(const LogPosition& follower, const L
                               theirs.generation(), ours.generation()));
   }
   if (theirs.generation() > ours.generation()) {
-    // A root that the largest step has deposed must go above that, and still be followed.
+    // A root that was deposed by the largest allowed step can only be promoted beyond that step.
+    // Its followers must still accept it, so they allow a little more.
     constexpr uint64_t kRoomToRecover = 1024;
     const absl::Status step =
         CheckGenerationStep(ours.generation(), theirs.generation(), kRoomToRecover);

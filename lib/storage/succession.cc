@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
@@ -31,7 +32,7 @@ absl::Status CloseDurably(std::ofstream& file, const std::string& path) {
   return file.fail() ? FileError("write", path) : SyncPath(path);
 }
 
-// Each key appears as the last of the writes left it, so the order of the two files is free.
+// Each key is saved once, as its last write left it, so the two files can be applied in any order.
 absl::Status SaveChanges(const Database& old, Index after, const std::string& folder,
                          uint64_t max_bytes = UINT64_MAX) {
   uint64_t bytes = 0;
@@ -72,8 +73,28 @@ absl::Status SaveAll(Database& old, const std::string& folder) {
   return copy->Commit({Role::kReplica, number});
 }
 
-std::string DescribeSetAside(const Lineage& next, Index common, const std::string& folder,
-                             bool from_log) {
+std::string DraftPath(const Database& old) { return old.directory().path() + "/set-aside.tmp"; }
+
+// Fills an empty draft folder with `save`. A failure leaves no draft.
+absl::Status WriteDraft(const Database& old,
+                        absl::FunctionRef<absl::Status(const std::string&)> save) {
+  const std::string draft = DraftPath(old);
+  std::error_code ignored;
+  fs::remove_all(draft, ignored);
+  absl::Status status = CreateDurably(draft);
+  if (status.ok()) status = save(draft);
+  if (status.ok()) status = SyncPath(draft);
+  if (!status.ok()) fs::remove_all(draft, ignored);
+  return status;
+}
+
+// Renames the draft to `folder`, and returns a line for the operator.
+absl::StatusOr<std::string> PublishDraft(const Database& old, const Lineage& next, Index common,
+                                         const std::string& folder, bool from_log) {
+  std::error_code error;
+  fs::rename(DraftPath(old), folder, error);
+  if (error) return FileError("rename", DraftPath(old), error);
+  QS_RETURN_IF_ERROR(SyncPath(old.directory().path()));
   return fmt::format("generation {} lacks this node's writes after index {}; set aside in {} is {}",
                      next.generation(), common, folder,
                      from_log ? "what they changed: puts.jsonl, for `qs import`, and deletes.jsonl"
@@ -104,26 +125,15 @@ absl::StatusOr<std::string> SetAside(Database& old, const Lineage& next) {
   }
   const std::string folder =
       fmt::format("{}/set-aside.{}.{}", directory.path(), reached.generation, reached.index);
-  const std::string draft = directory.path() + "/set-aside.tmp";
-  const auto start_draft = [&] {
-    fs::remove_all(draft, error);
-    return CreateDurably(draft);
-  };
-
-  QS_RETURN_IF_ERROR(start_draft());
-  const bool from_log = !old.is_stand_in() && SaveChanges(old, common, draft).ok();
-  if (!from_log) {
-    QS_RETURN_IF_ERROR(start_draft());
-    QS_RETURN_IF_ERROR(SaveAll(old, draft));
-  }
-  QS_RETURN_IF_ERROR(SyncPath(draft));
-  // A folder of that name is usually left by an attempt that failed later, but nothing proves it.
+  const auto changes = [&](const std::string& draft) { return SaveChanges(old, common, draft); };
+  const auto all = [&](const std::string& draft) { return SaveAll(old, draft); };
+  const bool from_log = !old.is_stand_in() && WriteDraft(old, changes).ok();
+  if (!from_log) QS_RETURN_IF_ERROR(WriteDraft(old, all));
+  // An existing folder of that name is probably an earlier attempt's, but may not be, so it is
+  // kept.
   std::string name = folder;
   for (int i = 2; fs::exists(name, error); ++i) name = fmt::format("{}-{}", folder, i);
-  fs::rename(draft, name, error);
-  if (error) return FileError("rename", draft, error);
-  QS_RETURN_IF_ERROR(SyncPath(directory.path()));
-  return DescribeSetAside(next, common, name, from_log);
+  return PublishDraft(old, next, common, name, from_log);
 }
 
 absl::StatusOr<std::string> SetAsideFromLog(const Database& old, const Lineage& next) {
@@ -132,27 +142,17 @@ absl::StatusOr<std::string> SetAsideFromLog(const Database& old, const Lineage& 
   if (old.is_stand_in() || next.generation() <= old.lineage()->generation()) return "";
   const Index common = old.lineage()->CommonIndex(next, old.index());
   if (common == old.index()) return "";
-  const std::string& dir = old.directory().path();
-  const std::string draft = dir + "/set-aside.tmp";
-  std::string folder = dir + "/set-aside.replica";
-  std::error_code error;
-  for (int i = 2; fs::exists(folder, error); ++i) {
+  const std::string first = old.directory().path() + "/set-aside.replica";
+  std::string folder = first;
+  std::error_code ignored;
+  for (int i = 2; fs::exists(folder, ignored); ++i) {
     if (i > kMaxFolders)
       return absl::ResourceExhaustedError("delete the folders set-aside.replica*");
-    folder = fmt::format("{}/set-aside.replica-{}", dir, i);
+    folder = fmt::format("{}-{}", first, i);
   }
-  fs::remove_all(draft, error);
-  absl::Status status = CreateDurably(draft);
-  if (status.ok()) status = SaveChanges(old, common, draft, kMaxBytes);
-  if (status.ok()) status = SyncPath(draft);
-  if (!status.ok()) {
-    fs::remove_all(draft, error);
-    return status;
-  }
-  fs::rename(draft, folder, error);
-  if (error) return FileError("rename", draft, error);
-  QS_RETURN_IF_ERROR(SyncPath(dir));
-  return DescribeSetAside(next, common, folder, /*from_log=*/true);
+  QS_RETURN_IF_ERROR(WriteDraft(
+      old, [&](const std::string& draft) { return SaveChanges(old, common, draft, kMaxBytes); }));
+  return PublishDraft(old, next, common, folder, /*from_log=*/true);
 }
 
 }  // namespace qs::internal

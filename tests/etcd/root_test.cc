@@ -338,7 +338,7 @@ TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
   const internal::Ticket ticket = TicketFrom(*root);
   EXPECT_THAT(WriterOf(*root).Write(take, ticket), StatusIs(kAborted));
   const auto etcd_log = Must(internal::EtcdLog::Open(etcd.options()));
-  ASSERT_EQ(Patiently([&] { return etcd_log->Read({ticket}); }).outcome_records.size(), 1);
+  ASSERT_EQ(Patiently([&] { return etcd_log->Read({ticket}); }).outcomes.size(), 1);
   ASSERT_TRUE(Eventually([&] {
     const internal::EtcdLog::State state = etcd.State();
     return !state.roots.empty() && state.roots[0].held == state.head;
@@ -346,7 +346,7 @@ TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
 
   ASSERT_TRUE(Eventually([&] {
     clock.Advance(absl::Minutes(3));
-    return Patiently([&] { return etcd_log->Read({ticket}); }).outcome_records.empty();
+    return Patiently([&] { return etcd_log->Read({ticket}); }).outcomes.empty();
   }));
   for (const internal::Ticket& bad : {ticket, internal::Ticket{1, UINT64_MAX}}) {
     EXPECT_THAT(WriterOf(*root).Write(take, bad), StatusIs(kOutOfRange));
@@ -378,10 +378,11 @@ TEST_F(Roots, FoundTheLogAfterDyingOnTheWay) {
 TEST_F(Roots, OutlastOneThatDiedInTheQueue) {
   const EtcdCluster etcd(1);
   RootHost& root = AddRoot(etcd.options());
-  ASSERT_EQ(Must(Must(internal::EtcdLog::Open(etcd.options()))->Read({}, /*turn=*/7)).turns.size(),
+  ASSERT_EQ(Must(Must(internal::EtcdLog::Open(etcd.options()))->Read({}, /*writer=*/7))
+                .writer_queue.size(),
             1);
   EXPECT_EQ(Put(*root, "k", "v"), 1);
-  EXPECT_THAT(etcd.State().turns, ::testing::IsEmpty());
+  EXPECT_THAT(etcd.State().writer_queue, ::testing::IsEmpty());
 }
 
 TEST_F(Roots, ReachEtcdOverMutualTls) {

@@ -35,7 +35,7 @@ class Consul {
   const std::string identity_;  // Equal for two that get the same answers.
   const std::unique_ptr<TokenFile> token_;
   HttpClient http_;
-  // With the number of the last answer that each gave here.
+  // Each search, and the number of the last answer that it gave to this object.
   std::map<std::string, std::pair<std::shared_ptr<ConsulSearch>, uint64_t>> searches_;
 };
 

@@ -96,7 +96,7 @@ absl::StatusOr<std::vector<Endpoint>> ConsulSearch::LookUp(Consul& consul,
   return answer;
 }
 
-// Sorted by the round trips that WAN gossip has measured, in which this one's is zero.
+// Nearest first, by the round trips that WAN gossip has measured, so the local one comes first.
 absl::StatusOr<std::vector<std::string>> ConsulSearch::ListSites(
     Consul& consul, const CancellationToken& cancellation) {
   // No blocking query watches this list, so the longer it has stood, the older a copy will do.
@@ -140,7 +140,8 @@ absl::StatusOr<std::vector<Endpoint>> ConsulSearch::Search(Consul& consul,
     Site& site = sites_[names[rank]];
     if (!IsDue(site, rank, names.size())) continue;
     const bool remote = rank > 0;
-    // Without "passing", by which some versions of Consul filter their cached list in place.
+    // The parameter "passing" is not used, since some versions of Consul apply it to their cached
+    // list in place. Passes does that filtering here.
     const absl::StatusOr<JsonList> instances = GetList(
         consul,
         {.url = fmt::format("/v1/health/service/{}?cached&dc={}", service, UrlEscape(names[rank]))},

@@ -20,7 +20,8 @@ class ConsulSearch {
   // `key` tells apart whatever could change the answer.
   static std::shared_ptr<ConsulSearch> Shared(const std::string& key);
 
-  // Takes an answer that another caller has just got, unless it is the one numbered `seen`.
+  // A singleflight: returns an answer that another caller has just got, if there is one that this
+  // caller has not had. `seen` holds the number of the last answer that it has had.
   absl::StatusOr<std::vector<Endpoint>> LookUp(Consul& consul, const std::string& service,
                                                int max_sites, uint64_t& seen,
                                                const CancellationToken& cancellation);
@@ -29,7 +30,7 @@ class ConsulSearch {
   struct Site {
     std::vector<Endpoint> endpoints = {};
     bool live = false;      // Its Consul answers.
-    uint64_t asked_in = 0;  // A round; 0 for never.
+    uint64_t asked_in = 0;  // The number of a round; 0 for never.
   };
 
   absl::StatusOr<std::vector<Endpoint>> Search(Consul& consul, const std::string& service,
@@ -41,7 +42,7 @@ class ConsulSearch {
 
   // Only the caller that has set `searching_` touches these.
   std::map<std::string, Site> sites_;
-  Deadline changed_at_ = Deadline::Now();  // The set of datacenters.
+  Deadline changed_at_ = Deadline::Now();  // When the set of datacenters last changed.
   uint64_t round_ = 0;
   uint64_t ask_all_since_ = 1;  // A site that has not been asked since this round is due.
 

@@ -1,8 +1,5 @@
 #include "lib/ext/etcd/etcd_client.h"
 
-#include <grpcpp/impl/codegen/client_unary_call.h>
-
-#include <algorithm>
 #include <map>
 
 #include "absl/strings/strip.h"
@@ -14,23 +11,26 @@
 namespace qs::internal {
 namespace {
 
-// Generated stubs would take their paths from etcd's package name, which a host may have taken.
-using grpc::internal::RpcMethod;
-
 constexpr const char* kTxn = "/etcdserverpb.KV/Txn";
-constexpr absl::Duration kBriefCall = absl::Seconds(1);
 
+// Calls are made by name. Generated stubs would need etcd's own package name in qs's .proto file,
+// and that would clash with a host that links etcd's definitions.
 template <typename Reply, typename Request>
 absl::StatusOr<Reply> Call(const EtcdClient::Member& member, const char* method,
                            const Request& request,
-                           Deadline deadline = Deadline::After(kBriefCall)) {
-  member.connection->Connect(deadline);
-  CallContext context(member.connection, deadline);
+                           Deadline deadline = Deadline::After(EtcdClient::kCallTimeout)) {
+  member.link->Connect(deadline);
+  grpc::CompletionQueue queue;
+  CallContext context(member.link, deadline);
   context.get()->AddMetadata("hasleader", "true");  // A member without one then refuses at once.
+  const auto call = grpc::TemplatedGenericStub<Request, Reply>(member.link->channel())
+                        .PrepareUnaryCall(context.get(), method, request, &queue);
   Reply reply;
-  QS_RETURN_IF_ERROR(context.Translate(grpc::internal::BlockingUnaryCall(
-      member.connection->channel().get(), {method, RpcMethod::NORMAL_RPC}, context.get(), request,
-      &reply)));
+  grpc::Status status;
+  call->StartCall();
+  call->Finish(&reply, &status, &queue);
+  ShutDownAndDrain(queue);
+  QS_RETURN_IF_ERROR(context.Translate(status));
   return reply;
 }
 
@@ -74,55 +74,22 @@ absl::StatusOr<std::unique_ptr<EtcdClient>> EtcdClient::Open(const EtcdOptions& 
     QS_RETURN_IF_ERROR(Annotate(address.status(), "etcd"));
     addresses.push_back(*address);
   }
-  absl::StatusOr<std::unique_ptr<AddressBook>> book =
-      AddressBook::Open(addresses, options.discovery);
-  QS_RETURN_IF_ERROR(Annotate(book.status(), "etcd"));
-  std::unique_ptr<EtcdClient> client(new EtcdClient(*std::move(book), options.tls));
-
-  // What could never be dialled is refused now, not when a name has been looked up.
+  // Bad credentials are refused now, even if every endpoint is a name.
   QS_RETURN_IF_ERROR(StartGrpc());
   QS_RETURN_IF_ERROR(Annotate(ClientCredentials(options.tls).status(), "etcd"));
-  std::erase_if(addresses, [](const std::string& address) { return !IsDnsName(address); });
-  for (const Listing& plain : client->book_->listings())
-    addresses.push_back(plain.endpoint.address);
-  for (const std::string& address : addresses) {
-    QS_RETURN_IF_ERROR(Annotate(client->Dial({address}).status(), "etcd"));
-  }
-  return client;
-}
-
-absl::StatusOr<std::shared_ptr<Connection>> EtcdClient::Dial(const Endpoint& endpoint) const {
-  return Connection::Open(endpoint.address, SecurityFor(endpoint, {.tls = tls_}),
-                          std::string(kDefaultDatabase));
+  const auto dial = [security = Security{.tls = options.tls}](const Endpoint& endpoint) {
+    return Connection::Open(endpoint.address, SecurityFor(endpoint, security),
+                            std::string(kDefaultDatabase));
+  };
+  auto members = Members::Open(addresses, options.discovery, dial, Members::Order::kSticky);
+  QS_RETURN_IF_ERROR(Annotate(members.status(), "etcd"));
+  return std::unique_ptr<EtcdClient>(new EtcdClient(*std::move(members), options.tls));
 }
 
 absl::StatusOr<EtcdClient::Member> EtcdClient::Choose(Deadline deadline) {
-  book_->AwaitFirstAnswer(deadline);
-  MutexLock lock(mu_);
-  if (closed_) return ClosedError();
-  const std::vector<Listing> listed = book_->listings();
-  if (listed.empty()) return absl::UnavailableError("etcd: " + book_->trouble());
-  const auto find = [&listed](const Endpoint& endpoint) {
-    return std::ranges::find(listed, endpoint, &Listing::endpoint);
-  };
-  std::erase_if(dialled_, [&](const Member& member) {
-    return member.connection.use_count() == 1 && find(member.endpoint) == listed.end();
-  });
-
-  auto next = find(current_);
-  if (std::exchange(move_on_, false) && next != listed.end()) ++next;
-  current_ = (next != listed.end() ? *next : listed.front()).endpoint;
-  absl::StatusOr<Member> member = MemberAt(current_);
-  move_on_ = !member.ok();
-  return member;
-}
-
-absl::StatusOr<EtcdClient::Member> EtcdClient::MemberAt(const Endpoint& endpoint) {
-  const auto known = std::ranges::find(dialled_, endpoint, &Member::endpoint);
-  if (known != dialled_.end()) return *known;
-  const absl::StatusOr<std::shared_ptr<Connection>> connection = Dial(endpoint);
-  if (connection.ok()) return dialled_.emplace_back(Member{endpoint, *connection});
-  return Annotate(Explain(connection.status()), "etcd");
+  const auto members = members_->Await(deadline);
+  if (!members.ok()) return Annotate(Explain(members.status()), "etcd");
+  return *(*members)->front();
 }
 
 absl::StatusOr<etcd::TxnReply> EtcdClient::Run(const etcd::Txn& txn, absl::Duration timeout) {
@@ -130,9 +97,8 @@ absl::StatusOr<etcd::TxnReply> EtcdClient::Run(const etcd::Txn& txn, absl::Durat
   QS_ASSIGN_OR_RETURN(const Member member, Choose(deadline));
   absl::StatusOr<etcd::TxnReply> reply = Call<etcd::TxnReply>(member, kTxn, txn, deadline);
   if (reply.ok()) return reply;
-  MutexLock lock(mu_);
-  move_on_ |= current_ == member.endpoint;  // Calls that fail together skip no member.
-  return Annotate(Explain(reply.status()), "etcd at " + member.endpoint.address);
+  members_->MoveToBack(*member.link);
+  return Annotate(Explain(reply.status()), "etcd at " + member.address());
 }
 
 absl::StatusOr<etcd::TxnReply> EtcdClient::RunOn(const Member& member, const etcd::Txn& txn) {
@@ -151,19 +117,20 @@ absl::StatusOr<etcd::MemberStatus> EtcdClient::StatusOf(const Member& member) {
 
 std::unique_ptr<EtcdClient::WatchStream> EtcdClient::Watch(const Member& member,
                                                            const etcd::Watch& request) {
-  // etcd goes on sending after the caller has closed its half of the stream.
-  return std::make_unique<WatchStream>(
-      member.connection, [&](auto* context, auto* queue, void* tag) {
-        return grpc::internal::ClientAsyncReaderFactory<etcd::WatchReply>::Create(
-            member.connection->channel().get(), queue,
-            {"/etcdserverpb.Watch/Watch", RpcMethod::SERVER_STREAMING}, context, request,
-            /*start=*/true, tag);
-      });
+  return std::make_unique<WatchStream>(member.link, [&](auto* context, auto* queue, void* tag) {
+    // The metadata then leaves with the request, and the two complete as one operation.
+    context->set_initial_metadata_corked(true);
+    auto stream = grpc::TemplatedGenericStub<etcd::Watch, etcd::WatchReply>(member.link->channel())
+                      .PrepareCall(context, "/etcdserverpb.Watch/Watch", queue);
+    stream->StartCall(nullptr);
+    stream->Write(request, tag);
+    return stream;
+  });
 }
 
 absl::StatusOr<std::string> EtcdClient::MetricsOf(const Member& member) const {
-  QS_ASSIGN_OR_RETURN(const Address address, Address::Parse(member.endpoint.address));
-  const TlsOptions tls = SecurityFor(member.endpoint, {.tls = tls_}).tls;
+  QS_ASSIGN_OR_RETURN(const Address address, Address::Parse(member.address()));
+  const TlsOptions tls = SecurityFor(member.listing.endpoint, {.tls = tls_}).tls;
   HttpClient http({.ca_file = tls.ca_file,
                    .cert_file = tls.cert_file,
                    .key_file = tls.key_file,
@@ -176,24 +143,18 @@ absl::StatusOr<std::string> EtcdClient::MetricsOf(const Member& member) const {
   QS_ASSIGN_OR_RETURN(HttpReply reply,
                       http.Send({.url = fmt::format("{}://{}/metrics",
                                                     tls.ca_file.empty() ? "http" : "https", host)},
-                                {cancellation_, /*attempts=*/1, Deadline::After(kBriefCall)}));
+                                {cancellation_, /*attempts=*/1, Deadline::After(kCallTimeout)}));
   if (reply.status == 200) return std::move(reply.body);
   return absl::UnavailableError(fmt::format("/metrics answers {}", reply.status));
 }
 
 absl::Status EtcdClient::CheckOneCluster() {
   std::map<uint64_t, std::string> clusters;
-  for (const Listing& listing : book_->listings()) {
-    absl::StatusOr<Member> member;
-    {
-      MutexLock lock(mu_);
-      if (closed_) return ClosedError();
-      member = MemberAt(listing.endpoint);
-    }
-    if (!member.ok()) continue;
+  QS_ASSIGN_OR_RETURN(const auto members, members_->Await(Deadline::Now()));
+  for (const std::shared_ptr<Member>& member : *members) {
     // An empty transaction needs no rights.
     const absl::StatusOr<etcd::TxnReply> reply = RunOn(*member, {});
-    if (reply.ok()) clusters.emplace(reply->header().cluster(), listing.endpoint.address);
+    if (reply.ok()) clusters.emplace(reply->header().cluster(), member->address());
   }
   if (clusters.size() <= 1) return absl::OkStatus();
   return absl::FailedPreconditionError(
@@ -204,15 +165,14 @@ absl::Status EtcdClient::CheckOneCluster() {
 bool EtcdClient::AwaitChange(const std::string& key, Deadline deadline) {
   const absl::StatusOr<Member> member = Choose(deadline);
   if (!member.ok()) return false;
-  const std::shared_ptr<Connection>& connection = member->connection;
-  if (watch_ == nullptr || watched_ != connection.get()) {
-    watched_ = connection.get();
+  if (watch_ == nullptr || watched_ != member->link.get()) {
+    watched_ = member->link.get();
     etcd::Watch request;
     request.mutable_create()->set_key(key);
     watch_ = Watch(*member, request);
   }
   etcd::WatchReply reply;
-  // Takes all that has arrived, so that many changes cause one look.
+  // Takes every reply that has arrived, so that a burst of changes wakes the caller once.
   for (bool changed = false;; changed = true) {
     const absl::StatusOr<WatchStream::Outcome> outcome =
         watch_->Read(reply, changed ? Deadline::Now() : deadline);
@@ -224,24 +184,15 @@ bool EtcdClient::AwaitChange(const std::string& key, Deadline deadline) {
   }
 }
 
-std::string EtcdClient::endpoint() const {
-  MutexLock lock(mu_);
-  return current_.address;
-}
+std::string EtcdClient::endpoint() { return Choose(Deadline::Now()).value_or(Member()).address(); }
 
 void EtcdClient::MoveOn() {
-  MutexLock lock(mu_);
-  move_on_ = true;
+  if (const auto member = Choose(Deadline::Now()); member.ok()) members_->MoveToBack(*member->link);
 }
 
 void EtcdClient::Close() {
-  {
-    MutexLock lock(mu_);
-    closed_ = true;
-    for (const Member& member : dialled_) member.connection->Close();
-  }
   cancellation_.Now();
-  book_->Stop();
+  members_->Close();
 }
 
 }  // namespace qs::internal

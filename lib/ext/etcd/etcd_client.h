@@ -1,6 +1,7 @@
 // Calls to an etcd cluster.
 #pragma once
 
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 #include <memory>
@@ -9,32 +10,41 @@
 #include <vector>
 
 #include "etcd/qs_etcd.pb.h"
-#include "lib/discovery/address_book.h"
+#include "lib/discovery/endpoint_pool.h"
 #include "lib/rpc/client/connection.h"
 #include "lib/util/retry_policy.h"
 #include "qs/store.h"
 
 namespace qs::internal {
 
+inline etcd::Range& SetRange(etcd::Range& range, std::string key, std::string end) {
+  range.set_key(std::move(key));
+  range.set_end(std::move(end));
+  return range;
+}
+
 // Stays with one member until a call fails or it is no longer listed, then moves to the next. It
 // repeats no call, since only the caller can tell whether that is safe. Thread-safe, except for
 // AwaitChange.
 class EtcdClient {
  public:
-  struct Member {
-    Endpoint endpoint;
-    std::shared_ptr<Connection> connection;
-  };
+  using Members = EndpointPool<Connection>;
+  using Member = Members::Peer;
+  using WatchStream =
+      ReplyStream<etcd::WatchReply, grpc::ClientAsyncReaderWriter<etcd::Watch, etcd::WatchReply>>;
 
-  using WatchStream = ReplyStream<etcd::WatchReply>;
+  // etcd drops what is sent to it during an election, so a call is better repeated than waited for.
+  static constexpr absl::Duration kCallTimeout = absl::Seconds(1);
 
   // Does not wait for the network.
   static absl::StatusOr<std::unique_ptr<EtcdClient>> Open(const EtcdOptions& options);
   // Starts to look up the names among the endpoints.
-  void Discover(AddressBook::Hooks hooks) { book_->Start(std::move(hooks)); }
+  void Discover(const Core& node) {
+    members_->Start(node, [] {});
+  }
 
-  // Unavailable, whose outcome is unknown, for whatever another try may mend.
-  absl::StatusOr<etcd::TxnReply> Run(const etcd::Txn& txn, absl::Duration timeout);
+  // Any failure that another try may mend is Unavailable, and leaves the outcome unknown.
+  absl::StatusOr<etcd::TxnReply> Run(const etcd::Txn& txn, absl::Duration timeout = kCallTimeout);
 
   // The member to use now. Waits until the deadline for a first answer to some name.
   absl::StatusOr<Member> Choose(Deadline deadline);
@@ -54,30 +64,19 @@ class EtcdClient {
   bool AwaitChange(const std::string& key, Deadline deadline);
 
   // Of the member in use.
-  std::string endpoint() const;
+  std::string endpoint();
   // Has the next call go to the next member.
   void MoveOn();
   // Fails every call, in progress or to come.
   void Close();
 
  private:
-  EtcdClient(std::unique_ptr<AddressBook> book, TlsOptions tls)
-      : book_(std::move(book)), tls_(std::move(tls)) {}
+  EtcdClient(std::unique_ptr<Members> members, TlsOptions tls)
+      : members_(std::move(members)), tls_(std::move(tls)) {}
 
-  absl::StatusOr<Member> MemberAt(const Endpoint& endpoint) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  absl::StatusOr<std::shared_ptr<Connection>> Dial(const Endpoint& endpoint) const;
-
-  const std::unique_ptr<AddressBook> book_;
+  const std::unique_ptr<Members> members_;
   const TlsOptions tls_;
   CancellationToken cancellation_;
-
-  mutable Mutex mu_;
-  // With former members that a call still uses, so that Close reaches those too.
-  std::vector<Member> dialled_ ABSL_GUARDED_BY(mu_);
-  Endpoint current_ ABSL_GUARDED_BY(mu_);
-  bool move_on_ ABSL_GUARDED_BY(mu_) = false;
-  bool closed_ ABSL_GUARDED_BY(mu_) = false;
-
   std::unique_ptr<WatchStream> watch_;
   const Connection* watched_ = nullptr;  // Kept alive by watch_.
 };

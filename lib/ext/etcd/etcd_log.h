@@ -33,17 +33,19 @@ class EtcdLog {
   struct Point {
     Index index = 0;
     uint64_t hash = 0;
-    uint64_t bytes = 0;  // Ever put into etcd's log before it.
+    uint64_t bytes = 0;  // The size of all the rounds before it, trimmed ones included.
 
-    // What tickets are dated by. Unlike the index, it rises with a round that only refuses writes.
-    uint64_t date() const { return index + bytes; }
+    // The clock by which tickets expire. Unlike the index, it also advances with a round that only
+    // refuses writes.
+    uint64_t logical_time() const { return index + bytes; }
     bool operator==(const Point&) const = default;
   };
-  struct Turn {
+  // A root in the writer queue, where it waits after it has lost a round to another.
+  struct QueuedWriter {
     uint64_t id = 0;
-    int64_t renewed = 0;  // A revision.
+    int64_t renewed = 0;  // The revision at which it last showed that it is alive.
 
-    bool operator==(const Turn&) const = default;
+    bool operator==(const QueuedWriter&) const = default;
   };
   struct Root {
     uint64_t name = 0;
@@ -56,27 +58,27 @@ class EtcdLog {
   // An index, or a refusal.
   using WriteOutcomes = std::map<Ticket, absl::StatusOr<Index>>;
 
-  // All as of one revision, which is later than the call that asked for it.
+  // The outcome of one linearizable read.
   struct State {
     std::optional<Lineage> lineage;  // None until a root has founded the log.
     Point head;
     int64_t head_revision = 0;
     Point trimmed;
-    uint64_t oldest_ticket = 0;  // Tickets with a lower `after` may have lost their receipts.
+    uint64_t oldest_ticket = 0;  // Tickets with a lower `after` may have lost their outcomes.
     int64_t trimmed_revision = 0;
-    std::vector<Turn> turns;
-    std::vector<Root> roots;        // The one that holds most comes first.
-    WriteOutcomes outcome_records;  // Of the tickets asked for.
-    bool behind = false;            // A root has found that the log lacks entries that it once had.
-    uint64_t deposed_by = 0;        // A later generation that some root has been told of.
+    std::vector<QueuedWriter> writer_queue;  // The first is the next to write.
+    std::vector<Root> roots;                 // The one that holds most comes first.
+    WriteOutcomes outcomes;                  // Only of the tickets asked for.
+    bool behind = false;      // A root has found that the log lacks entries that it once had.
+    uint64_t deposed_by = 0;  // A later generation that some root has been told of.
   };
 
   static absl::StatusOr<std::unique_ptr<EtcdLog>> Open(const EtcdOptions& options);
   ~EtcdLog();
   EtcdClient& client() const { return *etcd_; }
 
-  // With `turn`, first joins the queue under that id.
-  absl::StatusOr<State> Read(const std::vector<Ticket>& tickets = {}, uint64_t turn = 0);
+  // With `writer`, first joins the writer queue under that id.
+  absl::StatusOr<State> Read(const std::vector<Ticket>& tickets = {}, uint64_t writer = 0);
   // Some entries that follow `after`, which must be below the head, up to the end of a round.
   // OutOfRange if they have been trimmed.
   absl::StatusOr<std::string> ReadLog(const State& state, Index after);
@@ -91,14 +93,14 @@ class EtcdLog {
   // Commits a round that ends at `index` and `hash`, and leaves the queue. False, and never
   // committed, if another root has written or begun to write since `state`.
   absl::StatusOr<bool> Append(const State& state, std::string_view entries, Index index,
-                              uint64_t hash, const WriteOutcomes& outcome_records, uint64_t turn);
+                              uint64_t hash, const WriteOutcomes& recorded, uint64_t writer);
 
-  absl::Status RenewTurn(uint64_t id);
-  absl::Status EndTurn(uint64_t id);
+  absl::Status RenewQueueEntry(uint64_t id);
+  absl::Status LeaveQueue(uint64_t id);
   absl::Status Report(const State& state, const Root& root);
   // Takes back what a root has reported.
   absl::Status Withdraw(uint64_t name);
-  // Drops the log up to `point`, the roots that are behind it, and old receipts. Returns the
+  // Drops the log up to `point`, the roots that are behind it, and old outcomes. Returns the
   // revision of that change, or 0, having done nothing, if another root has trimmed since `state`.
   absl::StatusOr<int64_t> Trim(const State& state, const Point& point, uint64_t oldest_ticket);
   // Sets State::behind for good, unless the head has been written since `state`.

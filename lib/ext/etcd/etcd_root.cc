@@ -8,12 +8,11 @@
 #include <utility>
 
 #include "lib/db/succession.h"
-#include "lib/discovery/node_hooks.h"
 #include "lib/ext/etcd/etcd_client.h"
 #include "lib/ext/etcd/refill.h"
 #include "lib/replication/frame_applier.h"
 #include "lib/storage/transaction.h"
-#include "lib/util/hash.h"
+#include "lib/util/check.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -21,10 +20,10 @@ namespace {
 
 constexpr absl::Duration kSyncPeriod = absl::Milliseconds(200);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
-constexpr absl::Duration kTendPeriod = absl::Milliseconds(300);
-// A turn that is not renewed for this long is taken to be a dead root's.
-constexpr absl::Duration kTurnPatience = absl::Milliseconds(1500);
-constexpr int kTurnRenewals = 200;
+constexpr absl::Duration kMaintenancePeriod = absl::Milliseconds(300);
+// An entry of the writer queue that is not renewed for this long is taken to be a dead root's.
+constexpr absl::Duration kQueueEntryTimeout = absl::Milliseconds(1500);
+constexpr int kQueueRenewals = 200;
 constexpr absl::Duration kTrimPeriod = absl::Seconds(10);
 constexpr absl::Duration kTicketLife = absl::Minutes(2);
 
@@ -40,8 +39,8 @@ std::string Dialable(const std::string& address) {
   return host.data() + address.substr(address.rfind(':'));
 }
 
-// The furthest that two roots hold. Roots up to `slack_bytes` behind are waited for too, which
-// spares them a copy from a peer.
+// The furthest point that two roots hold. It is moved back for any other root that is at most
+// `slack_bytes` behind the head, which spares that root a copy from a peer.
 EtcdLog::Point TrimPoint(const EtcdLog::State& state, uint64_t slack_bytes) {
   EtcdLog::Point point = state.trimmed;
   for (size_t i = 1; i < state.roots.size(); ++i) {
@@ -52,22 +51,27 @@ EtcdLog::Point TrimPoint(const EtcdLog::State& state, uint64_t slack_bytes) {
   return point;
 }
 
+std::string TrimmedAway(const Core& core) {
+  return fmt::format("etcd no longer holds index {}", core.index() + 1);
+}
+
 }  // namespace
 
+// The state of one group commit, across its attempts.
 struct EtcdRoot::Round {
   std::vector<Ticket> tickets;
   std::vector<std::optional<absl::StatusOr<Index>>> outcomes;
-  bool proposed = false;
-  bool contended = false;
+  bool proposed = false;   // An attempt may have committed.
+  bool contended = false;  // Another root got in first, so this one should join the writer queue.
   bool queued = false;
-  EtcdLog::Turn ahead = {};  // The first in the queue, and since when it has looked like this.
+  EtcdLog::QueuedWriter ahead =
+      {};  // The first in the queue, and since when it has looked like this.
   Deadline ahead_since = Deadline::Now();
 
   // Returns whether every write has its outcome now.
-  bool Settle(const EtcdLog::WriteOutcomes& outcome_records) {
+  bool Settle(const EtcdLog::WriteOutcomes& recorded) {
     for (size_t i = 0; i < tickets.size(); ++i) {
-      if (const auto it = outcome_records.find(tickets[i]); it != outcome_records.end())
-        outcomes[i] = it->second;
+      if (const auto it = recorded.find(tickets[i]); it != recorded.end()) outcomes[i] = it->second;
     }
     return settled();
   }
@@ -88,7 +92,7 @@ void EtcdRoot::Start() {
     may_found_ = empty ? options_.create_database : (*database)->directory().marker().etcd == 0;
   }
   core_.topology().set_upstream({.error = "etcd has not answered yet"});
-  etcd_log_->client().Discover(HooksOf(core_));
+  etcd_log_->client().Discover(core_);
   thread_ = std::thread([this] {
     pthread_setname_np(pthread_self(), "qs-etcd");
     Run();
@@ -135,21 +139,21 @@ absl::StatusOr<Ticket> EtcdRoot::NewTicket() {
   if (const std::string error = core_.topology().upstream().error; !error.empty()) {
     return absl::UnavailableError("this root cannot write: " + error);
   }
-  return Ticket{core_.runtime().RandomId(), head_date_};
+  return Ticket{core_.runtime().RandomId(), head_time_};
 }
 
 absl::StatusOr<Index> EtcdRoot::Recall(Ticket ticket) {
   QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read({ticket}));
-  const auto outcome_record = state.outcome_records.find(ticket);
-  return outcome_record != state.outcome_records.end() ? outcome_record->second
-                                                       : absl::NotFoundError("no receipt");
+  const auto found = state.outcomes.find(ticket);
+  return found != state.outcomes.end() ? found->second : absl::NotFoundError("no receipt");
 }
 
 std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets, Append append) {
+  QS_DCHECK(tickets.size() <= kMaxWrites);
   Round round{std::move(tickets), {}};
   round.outcomes.resize(round.tickets.size());
   absl::Status status;
-  // Waiting for a turn is not failing, so the timeout starts at the first error.
+  // Waiting in the writer queue is not failing, so the timeout starts at the first error.
   for (Deadline give_up = Deadline::Never(); !round.settled();) {
     status = core_.closed() ? ClosedError() : Attempt(round, append);
     if (status.ok()) continue;
@@ -158,7 +162,8 @@ std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets,
       status = absl::UnavailableError(status.message());
     }
     if (!absl::IsUnavailable(status) && !absl::IsResourceExhausted(status)) break;
-    // Those who queued behind a round that failed do not each wait as long again.
+    // The timeout also counts from etcd's last answer. Otherwise each round that has waited behind
+    // a failed one would wait for the whole timeout again.
     if (absl::IsUnavailable(status) && in_step_ && Silence() >= options_.timeout) {
       status = Annotate(status, "etcd has no quorum, or cannot be reached");
       break;
@@ -167,10 +172,10 @@ std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets,
     if (give_up.passed()) break;
     Pause(core_, kRetryPause);
   }
-  turn_renewals_ = 0;
-  if (round.queued && status.ok()) etcd_log_->EndTurn(core_.id()).IgnoreError();
+  queue_renewals_ = 0;
+  if (round.queued && status.ok()) etcd_log_->LeaveQueue(core_.id()).IgnoreError();
 
-  // To a writer, this code promises that nothing was written.
+  // FailedPrecondition would promise the writer that nothing was written, which is not known here.
   if (absl::IsFailedPrecondition(status)) status = absl::UnavailableError(status.message());
   status = Annotate(status, round.proposed ? "the write may have committed" : "cannot write");
   std::vector<absl::StatusOr<Index>> results;
@@ -185,23 +190,23 @@ absl::Status EtcdRoot::Attempt(Round& round, Append append) {
   QS_RETURN_IF_ERROR(CheckInStep());
   const bool join = round.contended && !round.queued;
   QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read(round.tickets, join ? core_.id() : 0));
-  round.queued = std::ranges::count(state.turns, core_.id(), &EtcdLog::Turn::id) > 0;
-  turn_renewals_ = round.queued ? kTurnRenewals : 0;
+  round.queued = std::ranges::count(state.writer_queue, core_.id(), &EtcdLog::QueuedWriter::id) > 0;
+  queue_renewals_ = round.queued ? kQueueRenewals : 0;
 
-  const absl::Status caught_up = CatchUp(state);
-  if (absl::IsOutOfRange(caught_up)) return absl::UnavailableError(caught_up.message());
-  QS_RETURN_IF_ERROR(caught_up);
+  QS_ASSIGN_OR_RETURN(const CatchUpResult result, CatchUp(state));
+  if (result == CatchUpResult::kNeedsCopy) return absl::UnavailableError(TrimmedAway(core_));
   for (size_t i = 0; i < round.tickets.size(); ++i) {
     Ticket& ticket = round.tickets[i];
-    // Every write has a ticket, so that a receipt settles a round whose reply was lost.
-    if (ticket.nonce == 0) ticket = {core_.runtime().RandomId(), state.head.date()};
-    // One from the future is of an earlier log, and its receipt would not expire.
-    const bool valid = ticket.after >= state.oldest_ticket && ticket.after <= state.head.date();
+    // Every write gets a ticket, so that its outcome can be looked up if etcd's reply is lost.
+    if (ticket.nonce == 0) ticket = {core_.runtime().RandomId(), state.head.logical_time()};
+    // A ticket ahead of the head was issued by an earlier log. Its outcome would never be trimmed.
+    const bool valid =
+        ticket.after >= state.oldest_ticket && ticket.after <= state.head.logical_time();
     if (round.outcomes[i] || valid) continue;
     round.outcomes[i] = absl::OutOfRangeError(
         "the write's ticket has expired; an earlier try with it may have committed");
   }
-  if (round.Settle(state.outcome_records)) return absl::OkStatus();
+  if (round.Settle(state.outcomes)) return absl::OkStatus();
   QS_RETURN_IF_ERROR(core_.CheckLeads());
 
   if (const uint64_t bytes = state.head.bytes - state.trimmed.bytes; bytes > LogLimit()) {
@@ -210,16 +215,16 @@ absl::Status EtcdRoot::Attempt(Round& round, Append append) {
         "trimmed only of what two roots hold; start another root",
         bytes));
   }
-  if (!state.turns.empty() && state.turns.front().id != core_.id()) {
+  if (!state.writer_queue.empty() && state.writer_queue.front().id != core_.id()) {
     round.contended = true;
-    return round.queued ? AwaitTurn(round, state.turns.front()) : absl::OkStatus();
+    return round.queued ? WaitInQueue(round, state.writer_queue.front()) : absl::OkStatus();
   }
   return Propose(round, state, append);
 }
 
-absl::Status EtcdRoot::AwaitTurn(Round& round, const EtcdLog::Turn& ahead) {
+absl::Status EtcdRoot::WaitInQueue(Round& round, const EtcdLog::QueuedWriter& ahead) {
   if (std::exchange(round.ahead, ahead) != ahead) round.ahead_since = Deadline::Now();
-  if (round.ahead_since.elapsed() > kTurnPatience) return etcd_log_->EndTurn(ahead.id);
+  if (round.ahead_since.elapsed() > kQueueEntryTimeout) return etcd_log_->LeaveQueue(ahead.id);
   const uint64_t changes = core_.notifier().changes();
   Waiter(core_.notifier(), CommitNotifier::kChange)
       .Await([&] { return core_.notifier().changes() != changes; },
@@ -230,23 +235,24 @@ absl::Status EtcdRoot::AwaitTurn(Round& round, const EtcdLog::Turn& ahead) {
 // etcd's commit happens inside the local one, so what was decided is what is stored.
 absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) {
   bool lost = false;
-  EtcdLog::WriteOutcomes outcome_records;
+  EtcdLog::WriteOutcomes recorded;
   absl::Status status = core_.db().Commit([&](Transaction& transaction) -> absl::Status {
     const Head& head = transaction.head();
     lost = head.index != state.head.index;
     if (lost) return absl::OkStatus();
     std::string entries;
     for (size_t i = 0; i < round.tickets.size(); ++i) {
-      if (round.outcomes[i] || outcome_records.contains(round.tickets[i])) continue;
+      if (round.outcomes[i] || recorded.contains(round.tickets[i])) continue;
       if (transaction.full()) break;  // The rest go in the next round.
       absl::StatusOr<Index> outcome =
           append(i, transaction, state.lineage->epochs.back().id, entries);
       if (!IsRefusal(outcome.status())) QS_RETURN_IF_ERROR(outcome.status());
-      // A refusal gets a receipt too, or a copy of the write that arrives late could pass.
-      outcome_records[round.tickets[i]] = std::move(outcome);
+      // A refusal is recorded too. Otherwise a delayed copy of the refused write could still
+      // commit.
+      recorded[round.tickets[i]] = std::move(outcome);
     }
     const absl::StatusOr<bool> won =
-        etcd_log_->Append(state, entries, head.index, head.hash, outcome_records, core_.id());
+        etcd_log_->Append(state, entries, head.index, head.hash, recorded, core_.id());
     lost = won.ok() && !*won;
     round.proposed |= !lost;
     return lost ? absl::AbortedError("another root was first") : won.status();
@@ -255,11 +261,11 @@ absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) 
   if (lost) return absl::OkStatus();
   QS_RETURN_IF_ERROR(status);
   round.queued = false;
-  round.Settle(outcome_records);
+  round.Settle(recorded);
   return status;
 }
 
-absl::Status EtcdRoot::CatchUp(const State& state) {
+absl::StatusOr<EtcdRoot::CatchUpResult> EtcdRoot::CatchUp(const State& state) {
   MutexLock lock(catch_up_mu_);
   QS_RETURN_IF_ERROR(CheckInStep());
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
@@ -283,15 +289,17 @@ absl::Status EtcdRoot::CatchUp(const State& state) {
     core_.db().AwaitCommit();
   }
   for (Index index = 0; (index = core_.index()) < state.head.index;) {
-    QS_ASSIGN_OR_RETURN(const std::string entries, etcd_log_->ReadLog(state, index));
-    QS_RETURN_IF_ERROR(ApplyEntries(core_, entries));
+    const absl::StatusOr<std::string> entries = etcd_log_->ReadLog(state, index);
+    if (absl::IsOutOfRange(entries.status())) return CatchUpResult::kNeedsCopy;
+    QS_RETURN_IF_ERROR(entries.status());
+    QS_RETURN_IF_ERROR(ApplyEntries(core_, *entries));
   }
   if (const Head head = database->head();
       head.index == state.head.index && head.hash != state.head.hash) {
     return absl::FailedPreconditionError(
         fmt::format("forked history: etcd has another hash at index {}", head.index));
   }
-  return absl::OkStatus();
+  return CatchUpResult::kCaughtUp;
 }
 
 void EtcdRoot::Run() {
@@ -300,7 +308,7 @@ void EtcdRoot::Run() {
     if (core_.closed()) return;
     core_.topology().set_upstream(
         {status.ok() ? "etcd at " + etcd_log_->client().endpoint() : "", Message(status)});
-    // An outage fails in other words at each member, and is worth one line.
+    // Each member words an outage differently, so all outages count as one for the log.
     const std::string kind = absl::IsUnavailable(status) ? "outage" : Message(status);
     if (std::exchange(failure, kind) != kind) {
       core_.Log(status.ok()                   ? LogLevel::kInfo
@@ -311,7 +319,7 @@ void EtcdRoot::Run() {
     // A name may list a member of another cluster, which answers but lacks this root's log.
     if (absl::IsFailedPrecondition(status)) etcd_log_->client().MoveOn();
     // A full etcd refuses some of Sync's calls, and then its room matters most.
-    if (status.ok() || absl::IsResourceExhausted(status)) space_.Tend();
+    if (status.ok() || absl::IsResourceExhausted(status)) space_.Maintain();
     if (!status.ok()) {
       Pause(core_, absl::IsUnavailable(status) ? kRetryPause : absl::Seconds(1));
     } else if (!etcd_log_->AwaitRound(Deadline::After(kSyncPeriod))) {
@@ -322,11 +330,12 @@ void EtcdRoot::Run() {
 
 absl::Status EtcdRoot::Sync() {
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core_.db().Current());
-  const Index index = database->index();  // Before etcd's, which therefore cannot be lower.
+  // Read before etcd's head, so that a lower head proves that etcd has lost writes.
+  const Index index = database->index();
   const absl::Duration asked_at = core_.runtime().Uptime();
   QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read());
   head_index_ = state.head.index;
-  head_date_ = state.head.date();
+  head_time_ = state.head.logical_time();
   {
     MutexLock lock(mu_);
     heard_at_ = Deadline::Now();
@@ -342,7 +351,7 @@ absl::Status EtcdRoot::Sync() {
   const absl::StatusOr<SyncAction> action =
       CompareHistories({*ours, index}, {*state.lineage, state.head.index}, /*parent_is_root=*/true);
   if (!action.ok()) in_step_ = false;
-  // Otherwise a root that never had the lost writes would give their indexes to others.
+  // The loss is recorded in etcd, or a root that never had those writes would reuse their indexes.
   if (*ours == *state.lineage && index > state.head.index && !state.behind) {
     QS_RETURN_IF_ERROR(etcd_log_->MarkBehind(state));
   }
@@ -360,26 +369,26 @@ absl::Status EtcdRoot::Sync() {
   database.reset();  // A snapshot may replace it.
 
   in_step_ = !diverged;
-  const absl::Status caught_up =
-      diverged
-          ? absl::OutOfRangeError(damage.ok() ? "this root has writes that etcd's generation lacks"
-                                              : damage.message())
-          : CatchUp(state);
-  if (absl::IsOutOfRange(caught_up)) {
+  QS_ASSIGN_OR_RETURN(const CatchUpResult result,
+                      diverged ? CatchUpResult::kNeedsCopy : CatchUp(state));
+  if (result == CatchUpResult::kNeedsCopy) {
+    const std::string reason = !damage.ok() ? Message(damage)
+                               : diverged   ? "this root has writes that etcd's generation lacks"
+                                            : TrimmedAway(core_);
     {
       MutexLock lock(catch_up_mu_);
       in_step_ = false;
     }
-    QS_RETURN_IF_ERROR(Refill(core_, *etcd_log_, state, Self({}), options_.peer_security, caught_up,
+    QS_RETURN_IF_ERROR(Refill(core_, *etcd_log_, state, Self({}), options_.peer_security,
+                              absl::UnavailableError(reason),
                               /*snapshot=*/diverged || index == 0));
     return absl::UnavailableError("catching up after a copy");
   }
-  QS_RETURN_IF_ERROR(caught_up);
   // To have all of a replaced generation's log is not to be fresh.
   if (core_.deposed_by() == 0) core_.freshness().Advance(asked_at);
   if (core_.deposed_by() != 0) core_.freshness().Reset();
   QS_RETURN_IF_ERROR(core_.db().MarkReady());
-  return Tend(state);
+  return Maintain(state);
 }
 
 absl::Status EtcdRoot::NoLog(const std::string& more) const {
@@ -387,7 +396,8 @@ absl::Status EtcdRoot::NoLog(const std::string& more) const {
 }
 
 // A root that has been on etcd cannot know that it has the last write, so it never starts a log.
-// The announcement tells it from one that was bound to etcd and died before it could start one.
+// The exception is a root that was bound to etcd but died before it could start the log. That one
+// announced itself in etcd beforehand, and finds the announcement when it restarts.
 absl::Status EtcdRoot::Found(const Database& database) {
   Lineage lineage = *database.lineage();
   const Head head = database.head();
@@ -419,23 +429,23 @@ EtcdLog::Root EtcdRoot::Self(const EtcdLog::Point& held) const {
   return {name_, held, address_, database_};
 }
 
-// The node durably holds the log up to the state's head.
-absl::Status EtcdRoot::Tend(const State& state) {
-  if (!tend_at_.passed()) return absl::OkStatus();
-  tend_at_ = Deadline::After(kTendPeriod);
-  // The count runs out for a writer that is stuck, so that it does not hold up the other roots.
-  if (turn_renewals_ > 0) {
-    --turn_renewals_;
-    QS_RETURN_IF_ERROR(etcd_log_->RenewTurn(core_.id()));
+// Reports this root's progress and trims the log. The node must durably hold it up to the head.
+absl::Status EtcdRoot::Maintain(const State& state) {
+  if (!maintain_at_.passed()) return absl::OkStatus();
+  maintain_at_ = Deadline::After(kMaintenancePeriod);
+  // The renewals are limited, so that a writer that is stuck does not hold up the other roots.
+  if (queue_renewals_ > 0) {
+    --queue_renewals_;
+    QS_RETURN_IF_ERROR(etcd_log_->RenewQueueEntry(core_.id()));
   }
   const EtcdLog::Root self = Self(state.head);
   if (std::ranges::count(state.roots, self) == 0)
     QS_RETURN_IF_ERROR(etcd_log_->Report(state, self));
 
   const absl::Duration now = core_.runtime().Uptime();
-  past_dates_.emplace_back(now, state.head.date());
-  for (; past_dates_.front().first + kTicketLife < now; past_dates_.pop_front()) {
-    expired_ = past_dates_.front().second;
+  past_times_.emplace_back(now, state.head.logical_time());
+  for (; past_times_.front().first + kTicketLife < now; past_times_.pop_front()) {
+    expired_ = past_times_.front().second;
   }
   // A compaction makes etcd read all that it holds, so trims are few and large.
   const EtcdLog::Point point = TrimPoint(state, LogLimit() / 4);

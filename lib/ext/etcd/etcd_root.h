@@ -15,7 +15,7 @@ namespace qs::internal {
 
 // A root that has the whole log decides a round of writes against its own data, and commits it if
 // the log has not moved. The others apply the sealed entries as followers do. Safety rests on that
-// one comparison; the queue of turns only keeps a slow round from losing to quick ones for ever.
+// one comparison; the writer queue only keeps a slow round from losing to quick ones for ever.
 class EtcdRoot final : public SharedLog {
  public:
   EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions options);
@@ -32,10 +32,11 @@ class EtcdRoot final : public SharedLog {
  private:
   using State = EtcdLog::State;
   struct Round;
+  enum class CatchUpResult : uint8_t { kCaughtUp, kNeedsCopy };
 
   // On the writer's thread. Attempt returns OK, too, when it lost to another root or must wait.
   absl::Status Attempt(Round& round, Append append);
-  absl::Status AwaitTurn(Round& round, const EtcdLog::Turn& ahead);
+  absl::Status WaitInQueue(Round& round, const EtcdLog::QueuedWriter& ahead);
   absl::Status Propose(Round& round, const State& state, Append append);
 
   // On this component's thread.
@@ -43,11 +44,11 @@ class EtcdRoot final : public SharedLog {
   absl::Status Sync();
   absl::Status Found(const Database& database);
   absl::Status NoLog(const std::string& more) const;
-  absl::Status Tend(const State& state);
+  absl::Status Maintain(const State& state);
   EtcdLog::Root Self(const EtcdLog::Point& held) const;
 
-  // On either. OutOfRange if only another root has the next entry.
-  absl::Status CatchUp(const State& state);
+  // On either. A copy from another root is needed if etcd no longer holds the next entry.
+  absl::StatusOr<CatchUpResult> CatchUp(const State& state);
   absl::Status CheckInStep() const;
   absl::Duration Silence() const;
   uint64_t LogLimit() const;
@@ -60,9 +61,9 @@ class EtcdRoot final : public SharedLog {
   Mutex catch_up_mu_;
   // The node has etcd's lineage and is not copying from a peer. Cleared under catch_up_mu_.
   std::atomic<bool> in_step_ = false;
-  std::atomic<int> turn_renewals_ = 0;  // Left to the writer that is in the queue.
+  std::atomic<int> queue_renewals_ = 0;  // How often Maintain may still renew the queue entry.
   std::atomic<Index> head_index_ = 0;
-  std::atomic<uint64_t> head_date_ = 0;
+  std::atomic<uint64_t> head_time_ = 0;
 
   mutable Mutex mu_;
   Deadline heard_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
@@ -72,10 +73,11 @@ class EtcdRoot final : public SharedLog {
   // Used only by the thread.
   uint64_t name_ = 0;
   bool may_found_ = false;
-  Deadline tend_at_ = Deadline::Now();
+  Deadline maintain_at_ = Deadline::Now();
   Deadline trim_at_ = Deadline::Now();
-  std::deque<std::pair<absl::Duration, uint64_t>> past_dates_;  // By uptime.
-  uint64_t expired_ = 0;                                        // Older tickets may be forgotten.
+  std::deque<std::pair<absl::Duration, uint64_t>>
+      past_times_;        // Pairs of uptime and the head's time.
+  uint64_t expired_ = 0;  // The outcomes of older tickets may be trimmed.
   std::thread thread_;
 };
 

@@ -16,9 +16,10 @@ using Member = EtcdClient::Member;
 
 constexpr absl::Duration kMeasurePeriod = absl::Seconds(15);
 constexpr absl::Duration kRetryPause = absl::Seconds(1);
-// A look makes etcd walk all its keys, and another program's may be gone only for a moment.
+// The pause after another program was found. It is long, because a check makes etcd walk all its
+// keys, and because that program may only be idle for a moment.
 constexpr absl::Duration kSharedPause = absl::Minutes(10);
-// A look that keeps failing may be one at more keys than etcd can walk in time.
+// After this many failures the operator is warned: etcd may have too many keys to walk in time.
 constexpr int kMaxFailures = 10;
 
 // 0 if the text lacks it.
@@ -33,9 +34,8 @@ uint64_t Gauge(std::string_view metrics, std::string_view name) {
 
 // Asks for the first key from `key` up to `end`, as of `revision`.
 void Peek(etcd::Txn& txn, std::string key, std::string end, int64_t revision) {
-  etcd::Range& range = *txn.add_operations()->mutable_get();
-  range.set_key(std::move(key));
-  range.set_end(std::move(end));
+  etcd::Range& range =
+      SetRange(*txn.add_operations()->mutable_get(), std::move(key), std::move(end));
   range.set_limit(1);
   range.set_revision(revision);
   range.set_keys_only(true);
@@ -54,7 +54,7 @@ absl::Status Shared(const std::string& key) {
 
 // Checks that `first` is the first key of a log, and that nothing else has that log's prefix.
 // Returns where the keys after them begin.
-absl::StatusOr<std::string> PassLog(const Member& member, const std::string& first,
+absl::StatusOr<std::string> SkipLog(const Member& member, const std::string& first,
                                     int64_t revision) {
   const size_t colon = first.find(':');
   if (colon == std::string::npos) return Shared(first);
@@ -64,8 +64,7 @@ absl::StatusOr<std::string> PassLog(const Member& member, const std::string& fir
     return folder;
   };
   etcd::Txn txn;
-  txn.add_operations()->mutable_get()->set_key(prefix + "lineage");
-  txn.mutable_operations(0)->mutable_get()->set_revision(revision);
+  SetRange(*txn.add_operations()->mutable_get(), prefix + "lineage", "").set_revision(revision);
   std::string gap = prefix;
   for (const std::string_view kind : EtcdLog::kKinds) {
     const std::string key = prefix + std::string(kind);
@@ -101,7 +100,7 @@ absl::Status CheckAlone(const Member& member, int64_t revision) {
       return next == unbounded ? absl::UnavailableError("the member holds no log")
                                : absl::OkStatus();
     }
-    QS_ASSIGN_OR_RETURN(next, PassLog(member, first->key(), revision));
+    QS_ASSIGN_OR_RETURN(next, SkipLog(member, first->key(), revision));
   }
 }
 
@@ -116,13 +115,13 @@ bool IsKeyOfALog(std::string_view key) {
 
 }  // namespace
 
-void EtcdSpace::Tend() {
+void EtcdSpace::Maintain() {
   const absl::Duration now = core_.runtime().Uptime();
   if (now >= measure_at_) {
     measure_at_ = now + kMeasurePeriod;
     Measure();
   }
-  if (!compact_ || now < look_at_) return;
+  if (!compact_ || now < check_at_) return;
 
   const absl::Status status = CompactIfAlone();
   if (status.ok() || absl::IsCancelled(status)) return;
@@ -130,11 +129,11 @@ void EtcdSpace::Tend() {
   const bool lasting = absl::IsFailedPrecondition(status) || absl::IsPermissionDenied(status);
   if (lasting) settled_ = checked_;
   if (!lasting && ++failures_ < kMaxFailures) {
-    look_at_ = now + kRetryPause;
+    check_at_ = now + kRetryPause;
     return;
   }
   // After an outage, etcd would fill up during the longer pause.
-  look_at_ = now + (lasting ? kSharedPause : kMeasurePeriod);
+  check_at_ = now + (lasting ? kSharedPause : kMeasurePeriod);
   if (std::exchange(warned_, true)) return;
   core_.Log(LogLevel::kWarning,
             fmt::format("not compacting etcd: {}. Unless something else compacts it, it fills up "
@@ -146,7 +145,7 @@ void EtcdSpace::Tend() {
 absl::Status EtcdSpace::CompactIfAlone() {
   // One member takes all the calls, since the next may be of another cluster.
   QS_ASSIGN_OR_RETURN(const Member member, etcd_.Choose(Deadline::Now()));
-  if (std::exchange(watched_, member.endpoint) != member.endpoint) {
+  if (std::exchange(watched_, member.address()) != member.address()) {
     deletions_.reset();
     checked_ = settled_ = 0;
   }
@@ -209,7 +208,7 @@ void EtcdSpace::Measure() {
     quota = Gauge(metrics, "etcd_server_quota_backend_bytes");
     if (used == 0) used = Gauge(metrics, "etcd_mvcc_db_total_size_in_bytes");
   }
-  // One failure must not end an alert.
+  // A failed measurement keeps the old figures, so that it does not end an alert.
   if (used != 0) used_bytes_ = used;
   if (quota != 0) quota_bytes_ = quota;
 }

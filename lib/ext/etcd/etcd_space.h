@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "lib/db/core.h"
 #include "lib/ext/etcd/etcd_client.h"
@@ -12,7 +13,7 @@ namespace qs::internal {
 
 // A compaction drops the history of every key in etcd up to a revision. Any key in that history
 // either exists at that revision or was deleted before it, so this checks both for the keys of
-// other programs. One thread may call NoteTrim and Tend, and any may call the rest.
+// other programs. One thread may call NoteTrim and Maintain, and any may call the rest.
 class EtcdSpace {
  public:
   EtcdSpace(Core& core, EtcdClient& etcd, bool compact)
@@ -20,7 +21,7 @@ class EtcdSpace {
 
   void NoteTrim(int64_t revision) { trimmed_ = revision; }
   // Does what is due. No write depends on it, so what fails is only tried again later.
-  void Tend();
+  void Maintain();
   // 0 if unknown.
   uint64_t quota_bytes() const { return quota_bytes_; }
   void Report(NodeStats& stats) const;
@@ -39,7 +40,7 @@ class EtcdSpace {
   std::atomic<uint64_t> quota_bytes_ = 0;
 
   std::unique_ptr<EtcdClient::WatchStream> deletions_;  // Of every key, after `checked_`.
-  Endpoint watched_;
+  std::string watched_;                                 // The address of that watch's member.
   // These three are revisions of etcd.
   int64_t trimmed_ = 0;  // This root's last trim.
   int64_t checked_ = 0;  // The last deletion that was checked.
@@ -48,7 +49,7 @@ class EtcdSpace {
   int failures_ = 0;
   // By uptime.
   absl::Duration measure_at_ = -absl::InfiniteDuration();
-  absl::Duration look_at_ = -absl::InfiniteDuration();
+  absl::Duration check_at_ = -absl::InfiniteDuration();
 };
 
 }  // namespace qs::internal

@@ -87,6 +87,13 @@ grpc::CompletionQueue& SharedQueue() {
   return *queue;
 }
 
+void ShutDownAndDrain(grpc::CompletionQueue& queue) {
+  queue.Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; queue.Next(&tag, &ok);) {
+  }
+}
+
 gpr_timespec ToGrpc(Deadline deadline) {
   return gpr_time_add(
       gpr_now(GPR_CLOCK_MONOTONIC),
@@ -124,7 +131,8 @@ bool Connection::HurryReconnect() {
 
 void Connection::Connect(Deadline deadline) {
   constexpr absl::Duration kSlice = absl::Milliseconds(50);
-  // The channel shows its last failure until a new attempt succeeds, so that gets only a moment.
+  // A channel reports its last failure until a new attempt succeeds. The loop below would take that
+  // for the new attempt's outcome, so the attempt is first given a moment.
   if (HurryReconnect()) {
     channel_->WaitForConnected(ToGrpc(std::min(deadline, Deadline::After(kSlice))));
   }

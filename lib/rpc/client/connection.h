@@ -28,6 +28,8 @@ namespace qs::internal {
 absl::Status StartGrpc();
 
 gpr_timespec ToGrpc(Deadline deadline);
+// Waits for the operations that have been started on the queue. No more may follow.
+void ShutDownAndDrain(grpc::CompletionQueue& queue);
 
 // Thread-safe.
 class Connection {
@@ -60,6 +62,7 @@ class Connection {
   Deadline hurry_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
 };
 
+// One call's credentials and deadline. Closing the connection cancels the call.
 class CallContext {
  public:
   explicit CallContext(std::shared_ptr<Connection> connection,
@@ -106,7 +109,7 @@ std::function<void()> CallAsync(std::shared_ptr<Connection> connection, Deadline
 }
 
 // A stream of replies that can be read with a deadline. Destroying it cancels the call.
-template <typename Reply>
+template <typename Reply, typename Reader = grpc::ClientAsyncReader<Reply>>
 class ReplyStream {
  public:
   enum class Outcome : uint8_t { kReply, kTimeout, kEnd };
@@ -119,16 +122,13 @@ class ReplyStream {
   ~ReplyStream() {
     context_.get()->TryCancel();
     while (step_ != Step::kOver) Read(buffer_, Deadline::Never()).IgnoreError();
-    queue_.Shutdown();
-    void* tag = nullptr;
-    for (bool ok = false; queue_.Next(&tag, &ok);) {
-    }
+    ShutDownAndDrain(queue_);
   }
 
   absl::StatusOr<Outcome> Read(Reply& reply, Deadline deadline) {
     while (step_ != Step::kOver) {
-      // Not as soon as the last reply has come: asking for more sends the peer a message, which
-      // would delay the use of that reply.
+      // The next reply is asked for only here, not when the last one arrived: asking sends the peer
+      // a message, which would have delayed the use of that last reply.
       if (step_ == Step::kIdle) {
         step_ = Step::kReading;
         reader_->Read(&buffer_, this);
@@ -158,7 +158,7 @@ class ReplyStream {
 
   grpc::CompletionQueue queue_;
   CallContext context_;
-  const std::unique_ptr<grpc::ClientAsyncReader<Reply>> reader_;
+  const std::unique_ptr<Reader> reader_;
   Step step_ = Step::kStarting;
   Reply buffer_;
   grpc::Status status_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/util/backoff.h"
+#include "lib/util/check.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -14,89 +16,60 @@ bool Unreachable(const absl::Status& status) {
 
 }  // namespace
 
-Failover::Failover(std::unique_ptr<AddressBook> book, ClientOptions options)
-    : book_(std::move(book)),
-      several_(book_->has_names() || book_->listings().size() > 1),
-      options_(std::move(options)),
-      progress_(std::make_shared<Progress>()) {}
-
 absl::StatusOr<std::shared_ptr<Failover>> Failover::Open(const ClientOptions& options) {
   QS_RETURN_IF_ERROR(EnterProcess());
   std::vector<std::string> addresses = options.addresses;
   if (!options.address.empty() || addresses.empty()) {
     addresses.insert(addresses.begin(), options.address);
   }
-  QS_ASSIGN_OR_RETURN(auto book, AddressBook::Open(addresses, options.discovery));
-  // Bad addresses and credentials are refused now, not when a name has been looked up.
-  std::erase_if(addresses, [](const std::string& address) { return !IsDnsName(address); });
-  for (const Listing& listing : book->listings()) addresses.push_back(listing.endpoint.address);
-  if (addresses.empty()) addresses = {"localhost:1"};  // Is never connected to.
-  for (const std::string& address : addresses) {
-    QS_RETURN_IF_ERROR(Connection::Open(address, options.security, options.database).status());
-  }
-  book->Start({});
-  return std::make_shared<Failover>(std::move(book), options);
+  auto self = std::make_shared<Failover>(options.timeout);
+  self->several_ = AddressBook::MayBeSeveral(addresses);
+  const auto dial = [options, progress = self->progress_, several = self->several_](
+                        const Endpoint& endpoint) -> absl::StatusOr<std::shared_ptr<RemoteNode>> {
+    QS_ASSIGN_OR_RETURN(auto connection,
+                        Connection::Open(endpoint.address, SecurityFor(endpoint, options.security),
+                                         options.database));
+    return std::make_shared<RemoteNode>(endpoint.address, std::move(connection), progress, several);
+  };
+  QS_ASSIGN_OR_RETURN(self->pool_,
+                      Pool::Open(addresses, options.discovery, dial, Pool::Order::kSticky));
+  // Bad credentials are refused now, even if every address is a name. Dialling does not connect.
+  if (self->pool_->peers()->empty()) QS_RETURN_IF_ERROR(dial({"localhost:1"}).status());
+  self->pool_->Start();
+  return self;
 }
 
 absl::StatusOr<Failover::Nodes> Failover::Candidates(Deadline deadline) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  book_->AwaitFirstAnswer(deadline);
-  std::vector<Listing> listings = book_->listings();
-  MutexLock lock(mu_);
-  if (closed_) return ClosedError();
-  if (listings != listed_ || nodes_.empty()) {
-    std::erase_if(retired_, [](const auto& connection) { return connection.expired(); });
-    for (auto it = nodes_.begin(); it != nodes_.end();) {
-      const bool gone = std::ranges::none_of(listings, [&](const Listing& listing) {
-        return listing.endpoint.address == (*it)->address();
-      });
-      if (gone) retired_.push_back((*it)->connection());
-      it = gone ? nodes_.erase(it) : it + 1;
-    }
-    absl::Status refusal;
-    for (const Listing& listing : listings) {
-      const std::string& address = listing.endpoint.address;
-      if (std::ranges::count(nodes_, address, &RemoteNode::address) > 0) continue;
-      auto connection = Connection::Open(address, SecurityFor(listing.endpoint, options_.security),
-                                         options_.database);
-      refusal.Update(connection.status());
-      if (!connection.ok()) continue;
-      nodes_.push_back(
-          std::make_shared<RemoteNode>(address, *std::move(connection), progress_, several_));
-    }
-    listed_ = std::move(listings);
-    if (nodes_.empty()) return refusal.ok() ? absl::UnavailableError(book_->trouble()) : refusal;
+  QS_ASSIGN_OR_RETURN(const auto peers, pool_->Await(deadline));
+  Nodes nodes;
+  for (const auto& peer : *peers) nodes.push_back(peer->link);
+  if (nodes.front()->TakeStreamFault()) {
+    pool_->MoveToBack(*nodes.front());
+    std::rotate(nodes.begin(), nodes.begin() + 1, nodes.end());
   }
-  if (nodes_.front()->TakeStreamFault())
-    std::rotate(nodes_.begin(), nodes_.begin() + 1, nodes_.end());
-  return nodes_;
+  return nodes;
 }
 
 void Failover::Demote(RemoteNode& node) {
   node.TakeStreamFault();
-  MutexLock lock(mu_);
-  std::stable_partition(nodes_.begin(), nodes_.end(),
-                        [&](const auto& other) { return other.get() != &node; });
+  pool_->MoveToBack(node);
 }
 
 Failover::Nodes Failover::LatestFirst(Nodes nodes) {
-  // Under one lock, so that no concurrent read finds the news taken and the order unchanged.
-  MutexLock lock(mu_);
-  const Nodes replaced = generations_.TakeReplaced(nodes_);
-  if (!replaced.empty()) {
-    std::stable_partition(nodes_.begin(), nodes_.end(), [&](const auto& node) {
-      return std::ranges::count(replaced, node) == 0;
-    });
+  // TakeReplaced tells only one caller, so the others must wait until that one has reordered.
+  {
+    MutexLock lock(reorder_mu_);
+    for (const auto& node : generations_.TakeReplaced(nodes)) pool_->MoveToBack(*node);
   }
-  if (!nodes_.empty()) nodes = nodes_;
-  return nodes;
+  return Candidates().value_or(std::move(nodes));
 }
 
 void Failover::BeforeRead(Deadline deadline, std::function<void(absl::StatusOr<Nodes>)> then) {
-  book_->AfterFirstAnswer(deadline, [this, deadline, then = std::move(then)] {
+  pool_->book().first_answer().WaitAsync(deadline, [this, deadline, then = std::move(then)] {
     absl::StatusOr<Nodes> nodes = Candidates();
     if (!nodes.ok() || !several_) return then(std::move(nodes));
-    generations_.AfterFirst(*nodes, deadline,
+    generations_.BeforeRead(*nodes, deadline,
                             [this, then, nodes = *nodes] { then(LatestFirst(nodes)); });
   });
 }
@@ -108,6 +81,7 @@ Failover::Route::Route(Nodes nodes, Deadline deadline)
       least_share_(std::min(absl::Seconds(1), deadline.remaining() / 2)) {}
 
 absl::Duration Failover::Route::share() const {
+  QS_DCHECK(next_ < nodes_.size());
   const absl::Duration left = deadline_.remaining();
   return std::min(left, std::max(left / static_cast<int64_t>(nodes_.size() - next_), least_share_));
 }
@@ -127,21 +101,22 @@ absl::Status Failover::Probe(RemoteNode& node, absl::Duration timeout) {
 }
 
 absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
-  constexpr absl::Duration kFirstPatience = absl::Seconds(2);
   constexpr int64_t kSlowestBytesPerSecond = int64_t{1} << 20;
-  const Deadline deadline = Deadline::After(options_.timeout);
-  std::optional<v1::Ticket> ticket;  // Once a call with it may have committed.
+  const Deadline deadline = Deadline::After(timeout_);
+  std::optional<v1::Ticket> ticket;  // Set once a call with it may have committed.
   absl::Status last;
-  for (absl::Duration retry = kFirstPatience;;) {
+  // A server that is merely slow must get through in the end, so each round waits longer.
+  Backoff call_times(absl::Seconds(2), absl::InfiniteDuration());
+  for (absl::Duration call_time = call_times.Next();;) {
     QS_ASSIGN_OR_RETURN(const Nodes nodes, Candidates(deadline));
     if (!several_) return send(*nodes.front(), v1::Ticket(), deadline);
-    bool hopeful = false;
+    bool retryable = false;
     bool slow = false;
     for (const std::shared_ptr<RemoteNode>& node : nodes) {
       // Asking first also finds a dead server or a replica without putting the batch in doubt.
       const absl::StatusOr<v1::Ticket> offered =
           node->Call(&RemoteNode::Stub::GetTicket, v1::TicketRequest(),
-                     std::min(retry, deadline.remaining()), RemoteNode::kAnyIndex);
+                     std::min(call_time, deadline.remaining()), RemoteNode::kAnyIndex);
       absl::Status status = offered.status();
       if (status.ok()) {
         status = generations_.CheckLeads(*node, nodes, progress_->get().generation, deadline);
@@ -149,7 +124,7 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
       if (status.ok()) {
         const bool resent = ticket.has_value();
         const bool sole_root = !resent && offered->nonce() == 0;
-        const absl::Duration time = retry + absl::Seconds(bytes) / kSlowestBytesPerSecond;
+        const absl::Duration time = call_time + absl::Seconds(bytes) / kSlowestBytesPerSecond;
         absl::StatusOr<Index> index =
             send(*node, resent ? *ticket : *offered,
                  sole_root ? deadline : std::min(deadline, Deadline::After(time)));
@@ -166,17 +141,18 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
       Demote(*node);
       if (absl::IsDeadlineExceeded(status)) generations_.NoteSilent(*node);
       slow |= absl::IsDeadlineExceeded(status);
-      // A replica's refusal says less than a root's failure, and so does the end of the time.
+      // The caller is given the most telling error. A root's failure explains more than a replica's
+      // refusal to write, or than a call that merely ran into the deadline.
       const bool may_pass = Unreachable(status) || IsServerFull(status);
-      if (last.ok() || ((may_pass || !hopeful) && !deadline.passed())) {
+      if (last.ok() || ((may_pass || !retryable) && !deadline.passed())) {
         last = Annotate(status, node->address());
       }
-      hopeful |= may_pass;
+      retryable |= may_pass;
       if (deadline.passed()) break;
     }
-    if (slow) retry *= 2;
-    if (!hopeful && !ticket) return last;
-    if (!hopeful || !RemoteNode::PauseBeforeRetry(deadline)) break;
+    if (slow) call_time = call_times.Next();
+    if (!retryable && !ticket) return last;
+    if (!retryable || !RemoteNode::PauseBeforeRetry(deadline)) break;
   }
   return absl::UnavailableError(fmt::format(
       "no root took the write, {}: {}",
@@ -184,13 +160,7 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
 }
 
 void Failover::Close() {
-  closed_ = true;  // First, for the calls that were waiting for a look-up.
-  book_->Stop();
-  MutexLock lock(mu_);
-  for (const std::shared_ptr<RemoteNode>& node : nodes_) node->connection()->Close();
-  for (const std::weak_ptr<Connection>& retired : retired_) {
-    if (const std::shared_ptr<Connection> connection = retired.lock()) connection->Close();
-  }
+  pool_->Close([](RemoteNode& node) { node.connection()->Close(); });
 }
 
 }  // namespace qs::internal

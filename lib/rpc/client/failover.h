@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/discovery/address_book.h"
+#include "lib/discovery/endpoint_pool.h"
 #include "lib/rpc/client/generation_survey.h"
 #include "lib/rpc/client/remote_node.h"
 #include "lib/util/process.h"
@@ -23,7 +23,7 @@ class Failover {
 
   // Checks the addresses and does not wait for the network.
   static absl::StatusOr<std::shared_ptr<Failover>> Open(const ClientOptions& options);
-  Failover(std::unique_ptr<AddressBook> book, ClientOptions options);
+  explicit Failover(absl::Duration timeout) : timeout_(timeout) {}
 
   // In the order in which to try them; never empty. Waits only for names' first look-up.
   // Every call starts here, so this is what fails in a forked child.
@@ -60,7 +60,7 @@ class Failover {
     const Deadline deadline = Deadline::After(timeout);
     QS_ASSIGN_OR_RETURN(Nodes nodes, Candidates(deadline));
     if (!several_) return attempt(nodes.front(), timeout);
-    generations_.AwaitFirst(nodes, deadline);
+    generations_.BeforeRead(nodes, deadline);
     for (Route route(LatestFirst(std::move(nodes)), deadline);;) {
       auto result = attempt(route.node(), route.share());
       if (!MoveOn(route, result.status())) return result;
@@ -84,27 +84,23 @@ class Failover {
 
   Index index() const { return Abandoned() ? 0 : progress_->get().index; }
   void Close();
-  bool closed() const { return closed_; }
+  bool closed() const { return pool_->closed(); }
 
  private:
+  using Pool = EndpointPool<RemoteNode>;
+
   static absl::Status Probe(RemoteNode& node, absl::Duration timeout);
   void Demote(RemoteNode& node);
-  // Sends the servers that a survey has found to be replaced to the back of the line.
+  // Sends the servers of a replaced generation to the back of the line, and returns the new order.
   Nodes LatestFirst(Nodes nodes);
 
-  const std::unique_ptr<AddressBook> book_;
-  // Otherwise there is only ever one server, and calls take no precautions for a change.
-  const bool several_;
-  const ClientOptions options_;
-  const std::shared_ptr<Progress> progress_;
+  const absl::Duration timeout_;
+  const std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
+  // False if there can only ever be one server, and then calls take no precautions for a change.
+  bool several_ = false;
   GenerationSurvey generations_;
-  std::atomic<bool> closed_ = false;
-
-  Mutex mu_;
-  std::vector<Listing> listed_ ABSL_GUARDED_BY(mu_);
-  Nodes nodes_ ABSL_GUARDED_BY(mu_);
-  // No longer listed, but their calls in progress must end when the client closes.
-  std::vector<std::weak_ptr<Connection>> retired_ ABSL_GUARDED_BY(mu_);
+  Mutex reorder_mu_;
+  std::unique_ptr<Pool> pool_;
 };
 
 }  // namespace qs::internal

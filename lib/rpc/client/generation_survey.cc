@@ -21,7 +21,8 @@ Deadline PartOf(Deadline deadline) {
 }
 
 bool MayWrite(const RemoteNode& node, Deadline deadline) {
-  v1::Generation question;  // Of no database.
+  // Telling a node of a generation takes the right to write, and one of no database deposes nobody.
+  v1::Generation question;
   question.set_number(1);
   return ExchangeGeneration(node.connection(), question, deadline).ok();
 }
@@ -32,12 +33,12 @@ absl::Status GenerationSurvey::CheckLeads(const RemoteNode& root, const Nodes& n
                                           Deadline deadline) {
   {
     MutexLock lock(state_->mu);
-    if (!state_->valid_until.passed() && CompareHistories(root, seen).ok()) return absl::OkStatus();
+    if (!state_->valid_until.passed() && CheckLatest(root, seen).ok()) return absl::OkStatus();
   }
-  AskAll(nodes, PartOf(deadline));
+  AskAndWait(nodes, PartOf(deadline));
   DeposeReplaced(nodes, PartOf(deadline));
   MutexLock lock(state_->mu);
-  return CompareHistories(root, seen);
+  return CheckLatest(root, seen);
 }
 
 void GenerationSurvey::NoteSilent(const RemoteNode& node) {
@@ -45,38 +46,19 @@ void GenerationSurvey::NoteSilent(const RemoteNode& node) {
   state_->answers[node.address()].silent = true;
 }
 
-void GenerationSurvey::State::EndFirst() {
-  std::vector<Task> readers;
-  {
-    MutexLock lock(mu);
-    first_ended = true;
-    readers.swap(first_readers);
-    answered.NotifyAll();
-  }
-  for (Task& reader : readers) reader();
+bool GenerationSurvey::StartFirst(const Nodes& nodes) {
+  if (state_->first_ended.is_open() || nodes.size() < 2) return false;
+  if (!state_->first_begun) Ask(nodes);
+  return true;
 }
 
-void GenerationSurvey::AwaitFirst(const Nodes& nodes, Deadline deadline) {
-  if (state_->first_ended || nodes.size() < 2) return;
-  const Deadline until = PartOf(deadline);
-  if (!state_->first_begun) Ask(nodes);
-  MutexLock lock(state_->mu);
-  while (!state_->first_ended && state_->answered.Wait(state_->mu, until)) {
-  }
+void GenerationSurvey::BeforeRead(const Nodes& nodes, Deadline deadline) {
+  if (StartFirst(nodes)) state_->first_ended.Wait(PartOf(deadline));
 }
 
-void GenerationSurvey::AfterFirst(const Nodes& nodes, Deadline deadline, Task then) {
-  if (state_->first_ended || nodes.size() < 2) return then();
-  const Task once = [then = std::move(then), called = std::make_shared<std::atomic<bool>>()] {
-    if (!called->exchange(true)) then();
-  };
-  {
-    MutexLock lock(state_->mu);
-    state_->first_readers.push_back(once);
-  }
-  if (state_->first_ended) return state_->EndFirst();
-  if (!state_->first_begun) Ask(nodes);
-  Runtime::System().RunAt(PartOf(deadline), once);
+void GenerationSurvey::BeforeRead(const Nodes& nodes, Deadline deadline, Task then) {
+  if (!StartFirst(nodes)) return then();
+  state_->first_ended.WaitAsync(PartOf(deadline), std::move(then));
 }
 
 GenerationSurvey::Nodes GenerationSurvey::TakeReplaced(const Nodes& nodes) {
@@ -93,7 +75,8 @@ GenerationSurvey::Nodes GenerationSurvey::TakeReplaced(const Nodes& nodes) {
 
 void GenerationSurvey::Ask(const Nodes& nodes) {
   if (!state_->first_begun.exchange(true)) {
-    Runtime::System().RunAt(Deadline::After(kLongestWait), [state = state_] { state->EndFirst(); });
+    Runtime::System().RunAt(Deadline::After(kLongestWait),
+                            [ended = state_->first_ended] { ended.Open(); });
   }
   Nodes unasked;
   {
@@ -120,12 +103,12 @@ void GenerationSurvey::Ask(const Nodes& nodes) {
             last = std::ranges::none_of(state->answers,
                                         [](const auto& entry) { return entry.second.pending; });
           }
-          if (last) state->EndFirst();
+          if (last) state->first_ended.Open();
         });
   }
 }
 
-void GenerationSurvey::AskAll(const Nodes& nodes, Deadline deadline) {
+void GenerationSurvey::AskAndWait(const Nodes& nodes, Deadline deadline) {
   Ask(nodes);
   const auto awaited = [](const auto& entry) {
     return entry.second.pending && !entry.second.silent;
@@ -154,11 +137,12 @@ void GenerationSurvey::DeposeReplaced(const Nodes& nodes, Deadline deadline) {
     v1::Generation news = shown[root];
     for (size_t witness = 0; witness < nodes.size(); ++witness) {
       const uint64_t later = Successor(shown[root], shown[witness]);
-      // The right to write is not lent to a node that does not grant it.
+      // The witness is believed only if this client may write there too. Otherwise any node in its
+      // list could use the client's right to write to depose the root.
       if (later > news.number() && MayWrite(*nodes[witness], deadline)) news.set_number(later);
     }
     if (news.number() == shown[root].number()) continue;
-    // This client passes it over in any case, and the next survey tries again.
+    // If this fails, the client still avoids that root, and the next survey tries again.
     ExchangeGeneration(nodes[root]->connection(), news, deadline).IgnoreError();
   }
 }
@@ -177,7 +161,7 @@ uint64_t GenerationSurvey::Latest(const v1::Generation& ours) const {
   return latest;
 }
 
-absl::Status GenerationSurvey::CompareHistories(const RemoteNode& root, uint64_t seen) const {
+absl::Status GenerationSurvey::CheckLatest(const RemoteNode& root, uint64_t seen) const {
   const v1::Generation& ours = state_->answers[root.address()].generation;
   // An older server does not answer the survey, but it has shown its generation with the ticket.
   const uint64_t number = std::max(ours.number(), root.generation());

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "lib/rpc/client/remote_node.h"
-#include "lib/util/tasks.h"
+#include "lib/util/latch.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
 
-// Thread-safe.
+// A survey asks every server for its generation, all at once. Thread-safe.
 class GenerationSurvey {
  public:
   using Nodes = std::vector<std::shared_ptr<RemoteNode>>;
@@ -25,10 +25,11 @@ class GenerationSurvey {
   // The node is not waited for again until it has answered.
   void NoteSilent(const RemoteNode& node);
 
-  // Before a read. Unless there has been a survey, these wait a moment for one, which deposes
-  // nobody. `then` must not block.
-  void AwaitFirst(const Nodes& nodes, Deadline deadline);
-  void AfterFirst(const Nodes& nodes, Deadline deadline, Task then);
+  // Waits for the client's first survey, which deposes nobody, or for half of the time that is
+  // left.
+  void BeforeRead(const Nodes& nodes, Deadline deadline);
+  // The same without blocking. `then` must not block either.
+  void BeforeRead(const Nodes& nodes, Deadline deadline, Task then);
   // Those of `nodes` that are of a replaced generation; none if no answer has changed since the
   // last call.
   Nodes TakeReplaced(const Nodes& nodes);
@@ -37,7 +38,7 @@ class GenerationSurvey {
   struct Answer {
     v1::Generation generation;  // Empty if the last call failed.
     bool pending = false;
-    bool silent = false;
+    bool silent = false;  // It was too slow last time, so it is not waited for.
   };
   // Shared with calls that may outlast the client.
   struct State {
@@ -45,22 +46,21 @@ class GenerationSurvey {
     CondVar answered;
     std::map<std::string, Answer> answers ABSL_GUARDED_BY(mu);  // By address.
     Deadline valid_until ABSL_GUARDED_BY(mu) = Deadline::Now();
-    std::vector<Task> first_readers ABSL_GUARDED_BY(mu);
     std::atomic<bool> first_begun = false;
-    std::atomic<bool> first_ended = false;
-    std::atomic<bool> changed = false;
-
-    void EndFirst();
+    Latch first_ended;
+    std::atomic<bool> changed = false;  // Some node has shown a new generation since TakeReplaced.
   };
 
+  // Returns whether a read must wait for the first survey, which it starts if need be.
+  bool StartFirst(const Nodes& nodes);
   void Ask(const Nodes& nodes);
-  void AskAll(const Nodes& nodes, Deadline deadline);
+  void AskAndWait(const Nodes& nodes, Deadline deadline);
   void DeposeReplaced(const Nodes& nodes, Deadline deadline);
   // The latest generation that `theirs` shows and that could follow `ours`, or 0.
   static uint64_t Successor(const v1::Generation& ours, const v1::Generation& theirs);
   // The same among all the answers.
   uint64_t Latest(const v1::Generation& ours) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(state_->mu);
-  absl::Status CompareHistories(const RemoteNode& root, uint64_t seen) const
+  absl::Status CheckLatest(const RemoteNode& root, uint64_t seen) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(state_->mu);
 
   const std::shared_ptr<State> state_ = std::make_shared<State>();

@@ -1,18 +1,15 @@
 #include "lib/rpc/client/parent_notifier.h"
 
-#include <algorithm>
-
 #include "lib/rpc/client/generation_calls.h"
 
 namespace qs::internal {
 namespace {
 
 constexpr absl::Duration kAttemptTime = absl::Seconds(1);
-constexpr absl::Duration kLongestPause = absl::Seconds(4);
 constexpr absl::Duration kKeepTryingFor = absl::Hours(24);
 
-// A refused credential may pass too, since token files are read again.
-bool MayPass(const absl::Status& status) {
+// Even a refused credential is worth another try, since token files are read again.
+bool IsRetryable(const absl::Status& status) {
   return !absl::IsUnimplemented(status) && !absl::IsInvalidArgument(status);
 }
 
@@ -48,10 +45,12 @@ void ParentNotifier::Begin(Security served, const std::string& database) {
     }
     if (!database_) database_ = database;
   }
-  const auto data = core_.db().Current();
-  if (core_.role() == Role::kRoot && data.ok() && RecallParent((*data)->directory())) {
-    job_.Request();
-  }
+  if (core_.role() == Role::kRoot && Parent()) job_.Request();
+}
+
+std::optional<Endpoint> ParentNotifier::Parent() const {
+  const auto database = core_.db().Current();
+  return database.ok() ? RecallParent((*database)->directory()) : std::nullopt;
 }
 
 void ParentNotifier::NotifyNow() {
@@ -59,10 +58,8 @@ void ParentNotifier::NotifyNow() {
 }
 
 uint64_t ParentNotifier::Relay(const v1::Generation& news) {
-  const auto database = core_.db().Current();
-  const std::optional<Endpoint> parent =
-      database.ok() ? RecallParent((*database)->directory()) : std::nullopt;
-  // Remembered parents can form a loop.
+  const std::optional<Endpoint> parent = Parent();
+  // Remembered parents can form a loop, which ends when the news comes back to a relaying node.
   if (!parent || relaying_.exchange(true)) return 0;
   MutexLock lock(mu_);
   const absl::StatusOr<v1::Generation> reply = Tell(*parent, news, kAttemptTime * 3 / 4);
@@ -83,8 +80,7 @@ bool ParentNotifier::Notify() {
   MutexLock lock(mu_);
   if (finished_ || !next_attempt_.passed()) return !finished_;
   const auto database = core_.db().Current();
-  const std::optional<Endpoint> parent =
-      database.ok() ? RecallParent((*database)->directory()) : std::nullopt;
+  const std::optional<Endpoint> parent = database.ok() ? Parent() : std::nullopt;
   finished_ = !parent || core_.options().read_only;
   if (!parent || finished_) return false;
 
@@ -95,25 +91,24 @@ bool ParentNotifier::Notify() {
       fmt::format("the former parent {} of generation {}", parent->address, lineage->generation());
   // A parent that was down at first may turn out to need the operator.
   const bool needs_operator = IsRefusedCredential(status) || absl::IsFailedPrecondition(status);
-  const bool worth_warning = !last_attempt_ || (needs_operator && warned_of_ != status.code());
-  const Deadline last_attempt = last_attempt_.value_or(Deadline::After(kKeepTryingFor));
-  last_attempt_ = last_attempt;
-  finished_ = status.ok() || !MayPass(status) || last_attempt.passed();
+  const bool worth_warning = !give_up_at_ || (needs_operator && warned_of_ != status.code());
+  const Deadline give_up_at = give_up_at_.value_or(Deadline::After(kKeepTryingFor));
+  give_up_at_ = give_up_at;
+  finished_ = status.ok() || !IsRetryable(status) || give_up_at.passed();
   if (status.ok()) {
     ForgetParent((*database)->directory());
     core_.Log(LogLevel::kInfo, "told " + news);
   } else if (worth_warning || finished_) {
     warned_of_ = status.code();
-    const char* const hooks =
+    const char* const advice =
         IsRefusedCredential(status)
             ? "; let this node's credential for its upstreams write there, or stop the old root"
             : "";
     core_.Log(LogLevel::kWarning,
               fmt::format("cannot tell {}, and {}; the old root may still take writes: {}{}", news,
-                          finished_ ? "gives up" : "keeps trying", Message(status), hooks));
+                          finished_ ? "gives up" : "keeps trying", Message(status), advice));
   }
-  next_attempt_ = Deadline::After(pause_);
-  pause_ = std::min(2 * pause_, kLongestPause);
+  next_attempt_ = Deadline::After(backoff_.Next());
   return !finished_;
 }
 

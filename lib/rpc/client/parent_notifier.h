@@ -8,6 +8,7 @@
 
 #include "lib/db/core.h"
 #include "lib/replication/last_parent.h"
+#include "lib/util/backoff.h"
 #include "lib/util/tasks.h"
 #include "qs/security.h"
 #include "qs/v1/replication.pb.h"
@@ -24,7 +25,8 @@ class ParentNotifier final : public Component {
         database_(std::move(database)),
         job_(core.runtime(), kFirstPause, [this] { Notify(); }) {}
 
-  // The node is being served with these. They stand in only if it was given no credentials.
+  // Called when a server starts to serve the node. The server's credentials and name for the
+  // database are used towards the parent only if the node was given none of its own.
   void Begin(Security served, const std::string& database);
   // Makes a first attempt, if a parent is still to be told, and leaves the rest to the background.
   void NotifyNow();
@@ -36,6 +38,7 @@ class ParentNotifier final : public Component {
  private:
   static constexpr absl::Duration kFirstPause = absl::Milliseconds(250);
 
+  std::optional<Endpoint> Parent() const;
   // Returns whether another attempt will be due.
   bool Notify();
   absl::StatusOr<v1::Generation> Tell(const Endpoint& parent, const v1::Generation& news,
@@ -45,9 +48,9 @@ class ParentNotifier final : public Component {
   Mutex mu_;  // Held through an attempt.
   Security security_ ABSL_GUARDED_BY(mu_);
   std::optional<std::string> database_ ABSL_GUARDED_BY(mu_);
-  absl::Duration pause_ ABSL_GUARDED_BY(mu_) = kFirstPause;
+  Backoff backoff_ ABSL_GUARDED_BY(mu_){kFirstPause, absl::Seconds(4)};
   Deadline next_attempt_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
-  std::optional<Deadline> last_attempt_ ABSL_GUARDED_BY(mu_);
+  std::optional<Deadline> give_up_at_ ABSL_GUARDED_BY(mu_);
   bool finished_ ABSL_GUARDED_BY(mu_) = false;
   absl::StatusCode warned_of_ ABSL_GUARDED_BY(mu_) = absl::StatusCode::kOk;
   std::atomic<bool> relaying_ = false;

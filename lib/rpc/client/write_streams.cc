@@ -10,7 +10,7 @@ namespace {
 
 // An idle stream holds one of the server's threads, and would not notice that the server has gone.
 constexpr absl::Duration kLongestIdle = absl::Milliseconds(5);
-// A stream carries the token that it began with.
+// A stream keeps the token that it began with, so this bounds how long a replaced token is sent.
 constexpr absl::Duration kLongestLife = absl::Milliseconds(80);
 
 using Writer = grpc::ClientReaderWriter<v1::WriteRequest, v1::IndexReply>;
@@ -48,7 +48,7 @@ void Send(const Batch& batch, const v1::Ticket& ticket, Writer& writer) {
 struct WriteStreams::Stream {
   Stream(std::shared_ptr<Connection> connection, v1::Data::Stub& stub)
       : context(std::move(connection)) {
-    context.get()->set_initial_metadata_corked(true);  // It goes with the first message.
+    context.get()->set_initial_metadata_corked(true);  // Saves a packet before the first message.
     writer = stub.Write(context.get());
   }
   ~Stream() { context.get()->TryCancel(); }

@@ -40,7 +40,7 @@ struct ConnectionLimit::Process {
     return *process;
   }
 
-  // `most` is reached only if it still is without the sockets that have been closed.
+  // Whether `most` sockets are open. Closed ones are looked for only if the count says so.
   bool Holds(size_t most, bool with_grpc) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
     if (Total(with_grpc) < most) return false;
     for (ConnectionLimit* limit : limits) limit->ForgetClosed();
@@ -145,7 +145,7 @@ absl::Status ConnectionLimit::CheckLocked() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return absl::UnavailableError(fmt::format(
         "the process has the {} connections that its limit of {} open files allows", most, files));
   }
-  // A new descriptor gets the lowest free number.
+  // A new descriptor gets the lowest free number, so a high one shows that few are left.
   if (const Descriptor next(eventfd(0, EFD_CLOEXEC));
       !next.is_open() || static_cast<size_t>(next.get()) >= files - files / 16) {
     return absl::UnavailableError(

@@ -1,4 +1,4 @@
-#include "lib/rpc/server/server.h"
+#include "qs/server.h"
 
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
@@ -11,6 +11,8 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -24,8 +26,11 @@
 #include "lib/rpc/tls.h"
 #include "lib/util/address.h"
 #include "lib/util/logging.h"
+#include "lib/util/process.h"
+#include "lib/util/thread.h"
 
-namespace qs::internal {
+namespace qs {
+namespace internal {
 namespace {
 
 constexpr int kKeepaliveTimeoutMilliseconds = 20'000;
@@ -47,8 +52,8 @@ void Tune(grpc::ServerBuilder& builder, int max_calls) {
 // gRPC's own listener has no limit on connections, and in some versions stops for good at the first
 // shortage of descriptors. So it is handed connections, through the function that this returns.
 #if __has_include(<grpcpp/passive_listener.h>)
-// Here the older way aborts the process if the caller has already left.
-std::function<void(int)> AddEntrance(grpc::ServerBuilder& builder,
+// In these versions, the external acceptor below aborts the process if the caller has already left.
+std::function<void(int)> AddAcceptor(grpc::ServerBuilder& builder,
                                      const std::shared_ptr<grpc::ServerCredentials>& credentials) {
   std::unique_ptr<grpc::experimental::PassiveListener> passive;
   builder.experimental().AddPassiveListener(credentials, passive);
@@ -58,7 +63,7 @@ std::function<void(int)> AddEntrance(grpc::ServerBuilder& builder,
   };
 }
 #else
-std::function<void(int)> AddEntrance(grpc::ServerBuilder& builder,
+std::function<void(int)> AddAcceptor(grpc::ServerBuilder& builder,
                                      const std::shared_ptr<grpc::ServerCredentials>& credentials) {
   const std::shared_ptr acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
@@ -174,7 +179,7 @@ class GrpcServer final : public Server {
     Tune(builder, max_calls_);
     builder.RegisterService(data_.get());
     builder.RegisterService(replication_.get());
-    const std::function<void(int)> enter = AddEntrance(builder, credentials);
+    const std::function<void(int)> enter = AddAcceptor(builder, credentials);
     {
       // The switch is one for the whole process, and the host's own servers must not inherit it.
       static Mutex health_switch;
@@ -240,25 +245,64 @@ class GrpcServer final : public Server {
   Mutex mu_;
   bool published_serving_ ABSL_GUARDED_BY(mu_) = true;
   std::unique_ptr<grpc::Server> server_ ABSL_GUARDED_BY(mu_);
-  // Each of these two belongs to the job after it.
+  // Only health_watch_ uses logged_health_, and only token_watch_ uses token_warnings_.
   absl::Status logged_health_;
   PeriodicTask health_watch_;
   std::vector<std::string> token_warnings_;
   PeriodicTask token_watch_;
 };
 
-}  // namespace
+// A forked child shares the server's sockets with its parent, and must leave them alone.
+class ForkSafeServer final : public Server {
+ public:
+  explicit ForkSafeServer(std::unique_ptr<Server> server) : server_(std::move(server)) {}
+  ~ForkSafeServer() override { LeakIfAbandoned(server_); }
 
-absl::StatusOr<std::unique_ptr<Server>> StartServer(const ServerOptions& options,
-                                                    const std::map<std::string, Node*>& databases) {
+  const std::string& address() const override { return server_->address(); }
+
+  void SetServing(bool serving) override {
+    if (!Abandoned()) server_->SetServing(serving);
+  }
+
+  absl::Status Health() override {
+    QS_RETURN_IF_ERROR(CheckProcess());
+    return server_->Health();
+  }
+
+  ListenerStats Stats() override { return Abandoned() ? ListenerStats() : server_->Stats(); }
+
+  void Shutdown(absl::Duration grace) override {
+    if (!Abandoned()) server_->Shutdown(grace);
+  }
+
+ private:
+  std::unique_ptr<Server> server_;
+};
+
+}  // namespace
+}  // namespace internal
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options, Node& node) {
+  return Start(options, {{std::string(kDefaultDatabase), &node}});
+}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    const ServerOptions& options, const std::map<std::string, Node*>& databases) {
+  // gRPC starts a thread that waits for calls, and up to 16 for the health service. It aborts
+  // without the first.
+  const auto threads =
+      1 + static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 2, 2U, 16U));
+  QS_RETURN_IF_ERROR(internal::EnterProcess());
+  QS_RETURN_IF_ERROR(internal::StartGrpc());
+  QS_RETURN_IF_ERROR(internal::CheckSpareThreads(threads));
   if (options.max_snapshots < 1 || options.snapshot_bytes_per_second < 1 || options.max_calls < 1 ||
       options.max_calls == INT_MAX) {
     return absl::InvalidArgumentError(
         "max_snapshots, snapshot_bytes_per_second and max_calls must be positive and finite");
   }
-  auto server = std::make_unique<GrpcServer>(options);
+  auto server = std::make_unique<internal::GrpcServer>(options);
   QS_RETURN_IF_ERROR(server->Start(options, databases));
-  return server;
+  return std::make_unique<internal::ForkSafeServer>(std::move(server));
 }
 
-}  // namespace qs::internal
+}  // namespace qs

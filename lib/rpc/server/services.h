@@ -1,4 +1,4 @@
-// The two gRPC services, and the front door that they share.
+// The two gRPC services, and the authorisation of their calls.
 #pragma once
 
 #include <grpcpp/server_context.h>
@@ -38,7 +38,7 @@ class CallAuthorizer {
   absl::StatusOr<ReplicationSource*> Admit(const grpc::ServerContext& context, Right right) const;
   // The names of the databases that the caller may read, in order.
   std::vector<std::string> Readable(const grpc::ServerContext& context) const;
-  // Whether the caller has a right that it can do without, so its lack is not reported.
+  // Whether the caller has the right. Unlike Admit, this does not report a refusal.
   bool Permits(const grpc::ServerContext& context, Right right) const;
   // Runs `handler` if the caller has the right.
   grpc::Status Serve(const grpc::ServerContext& context, Right right,

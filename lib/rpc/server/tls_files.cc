@@ -33,7 +33,7 @@ absl::StatusOr<Descriptor> InMemory(const std::string& contents, time_t version)
   return file;
 }
 
-// Keeps the number of `file`, once it has one.
+// Keeps the descriptor's number, since that is part of the path from which gRPC reads.
 absl::Status Replace(Descriptor& file, Descriptor next) {
   if (!file.is_open()) {
     file = std::move(next);
@@ -52,7 +52,7 @@ std::string OpenSslError() {
 
 }  // namespace
 
-TlsFiles::TlsFiles(Three paths, Logger log)
+TlsFiles::TlsFiles(Parts paths, Logger log)
     : paths_(std::move(paths)),
       log_(std::move(log)),
       refresher_(Runtime::System(), absl::Seconds(1), [this] { Refresh(); }) {}
@@ -83,7 +83,7 @@ absl::Status TlsFiles::Load() {
     return absl::InvalidArgumentError(fmt::format("cannot use {} as a TLS {}: {}",
                                                   Quote(paths_[part]), kPartNames[part], reason));
   };
-  Three contents;
+  Parts contents;
   for (const Part part : {kCertificate, kKey, kAuthorities}) {
     if (paths_[part].empty()) continue;
     absl::StatusOr<std::string> read = ReadSmallFile(paths_[part], kMaxFileMib);

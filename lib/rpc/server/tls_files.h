@@ -34,16 +34,16 @@ class TlsFiles {
 
  private:
   // The certificate, the key and the authorities.
-  using Three = std::array<std::string, 3>;
+  using Parts = std::array<std::string, 3>;
 
-  TlsFiles(Three paths, Logger log);
+  TlsFiles(Parts paths, Logger log);
   absl::Status Load();
   void Refresh();
 
-  const Three paths_;
+  const Parts paths_;
   const Logger log_;
   // After Open, only the job changes these, and the descriptors keep their numbers.
-  Three contents_;
+  Parts contents_;
   Descriptor identity_;
   Descriptor authorities_;
   time_t version_ = 0;

@@ -101,7 +101,7 @@ std::shared_ptr<const std::vector<Grant>> TokenFile::grants() {
     auto grants = std::make_shared<std::vector<Grant>>();
     const absl::Status read = Read(path_, exposed_, *grants);
     if (!absl::IsUnavailable(read)) grants_ = std::move(grants);
-    // A fault may be a rewrite caught halfway, so it is not believed for long.
+    // A bad file may be one that is being rewritten, so it is read again sooner.
     reread_at_ = Deadline::After(absl::Milliseconds(read.ok() ? 900 : grants_->empty() ? 0 : 50));
   }
   return grants_;
