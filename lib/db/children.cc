@@ -8,7 +8,7 @@
 
 namespace qs::internal {
 
-// A follower that has reconnected may still have its old stream here.
+// A follower that reconnects may still have its old stream here, which must not count against it.
 uint32_t Children::ReplicasBut(uint64_t id) const {
   return std::ranges::count_if(
       children_, [id](const Child& child) { return child.replica && (id == 0 || child.id != id); });
@@ -38,7 +38,7 @@ void Children::NoteReport(std::vector<TreeNode> subtree) {
   MutexLock lock(mu_);
   if (!IsFed(child.id)) return;
   if (!reports_.contains(child.id)) {
-    // A node that restarts comes back with another id.
+    // A node that restarts comes back with another id, so its report under the old one is dropped.
     for (const auto& [id, report] : reports_) {
       const TreeNode& earlier = report.subtree[0];
       if (earlier.name != child.name || earlier.role != child.role || IsFed(id)) continue;

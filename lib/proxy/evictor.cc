@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/proxy/sliding_window.h"
 #include "lib/util/hash.h"
 
 namespace qs::internal {
@@ -15,7 +16,7 @@ Evictor::Evictor(Core& core, CacheOptions options, std::unique_ptr<RecencyTracke
     : core_(core),
       options_(std::move(options)),
       tracker_(std::move(tracker)),
-      eviction_(core, "evicting", [this](MaintenanceMode mode) { return Keep(mode); }),
+      eviction_(core, "evicting", [this](MaintenanceMode mode) { return EnforceLimits(mode); }),
       saving_(core, "saving the tracker",
               [this](MaintenanceMode mode) { return SaveTracker(mode); }) {}
 
@@ -66,13 +67,14 @@ bool Evictor::HasRoomForPinned(uint64_t bytes, uint64_t used_bytes) {
   return Fits(bytes, used_bytes, hard_);
 }
 
-bool Evictor::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool favoured) {
+bool Evictor::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool priority) {
   const bool pinned = IsPinned(key);
-  if (!Fits(bytes, used_bytes, pinned || favoured ? hard_ : ceiling_)) {
+  if (!Fits(bytes, used_bytes, pinned || priority ? hard_ : ceiling_)) {
     ++not_stored_;
     if (pinned) ++pinned_losses_;
     return false;
   }
+  // Eviction runs when the soft limit is passed, and after each file's worth of new values.
   const uint64_t step = FileBytes(options_);
   const uint64_t admitted = admitted_bytes_.fetch_add(bytes);
   if ((admitted == 0 && used_bytes + bytes > soft_) ||
@@ -85,13 +87,13 @@ bool Evictor::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, b
 
 bool Evictor::AdmitFetched(std::string_view key, uint64_t bytes, const Database& database,
                            uint64_t pending_bytes) {
-  // Values pile up in the write-ahead log during a pass, and their flush has them on disk twice.
-  // The room above the ceiling covers a part of that.
+  // While values are being flushed they are on disk twice, in the write-ahead log and in a table.
+  // So unflushed values count double, except for the part that fits above the ceiling.
   const uint64_t covered = std::max<uint64_t>(options_.hard_limit_bytes / 8, 1 << 20);
   const uint64_t unflushed = IsPinned(key) ? 0 : database.unflushed_value_bytes() + pending_bytes;
   return Admit(key, bytes,
                database.value_bytes() + pending_bytes + unflushed - std::min(unflushed, covered),
-               /*favoured=*/false);
+               /*priority=*/false);
 }
 
 Evictor::Limits Evictor::UpdateLimits(const Database& database) {
@@ -109,7 +111,7 @@ Evictor::Limits Evictor::UpdateLimits(const Database& database) {
   return limits;
 }
 
-absl::Status Evictor::Keep(MaintenanceMode mode) {
+absl::Status Evictor::EnforceLimits(MaintenanceMode mode) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   if (evict_all_.exchange(false)) {
     QS_RETURN_IF_ERROR(database->Flush());
@@ -132,8 +134,9 @@ absl::Status Evictor::Keep(MaintenanceMode mode) {
     admitted_bytes_ = 0;
     database->MeasureValues();
     const Limits limits = UpdateLimits(*database);
-    const bool resting = mode == MaintenanceMode::kPaced && !rested_.passed() &&
-                         (refused_bytes_ == 0 || futile_.at_hard_limit);
+    // After a pass that freed nothing, the next waits a while, unless a value is newly refused.
+    const bool resting = mode == MaintenanceMode::kPaced && !rest_until_.passed() &&
+                         (refused_bytes_ == 0 || no_progress_in_.at_hard_limit);
     const uint64_t pinned_waiting = resting ? 0 : refused_pinned_bytes_.exchange(0);
     const uint64_t refused = resting ? 0 : std::max(refused_bytes_.exchange(0), pinned_waiting);
     const bool over = !resting && (database->value_bytes() > limits.soft || refused > 0);
@@ -142,17 +145,17 @@ absl::Status Evictor::Keep(MaintenanceMode mode) {
       QS_RETURN_IF_ERROR(database->Flush());
     }
     const uint64_t used = database->value_bytes();
-    const Futile state{used, database->window_start(), used + refused > limits.ceiling()};
-    if (!over || (used <= limits.soft && !state.at_hard_limit) || state == futile_) break;
+    const CacheState state{used, database->window_start(), used + refused > limits.ceiling()};
+    if (!over || (used <= limits.soft && !state.at_hard_limit) || state == no_progress_in_) break;
 
     const Deadline start = Deadline::Now();
     QS_ASSIGN_OR_RETURN(const bool compacted, Pass(*database, limits, refused, pinned_waiting));
     if (!compacted || database->value_bytes() == used) {
-      futile_ = state;
-      rested_ = Deadline::After(std::max(4 * start.elapsed(), absl::Milliseconds(400)));
+      no_progress_in_ = state;
+      rest_until_ = Deadline::After(std::max(4 * start.elapsed(), absl::Milliseconds(400)));
       break;
     }
-    futile_ = {};
+    no_progress_in_ = {};
   }
   return absl::OkStatus();
 }
@@ -163,35 +166,28 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
   // every value look larger, and evict too many.
   const double used =
       std::max(static_cast<double>(database.engine().TableBytes(Column::kValues)), 1.0);
-  const Index window_start = database.window_start();
-  const auto waiting = static_cast<double>(refused_bytes);
-  // Storing a miss stops at the ceiling already.
-  const auto full = static_cast<double>(refused_bytes > 0 ? limits.ceiling() : limits.hard);
-  Index replicated = 0;
-  const auto is_read = [this](uint64_t hash) {
-    return tracker_->Recall(hash, tracker_->now()).has_value();
-  };
+  SlidingWindow window{database.window_start()};
+  EvictionBudget budget{
+      .soft_limit = static_cast<double>(limits.soft),
+      .hard_limit = static_cast<double>(limits.hard),
+      // Fetched values are refused at the ceiling, so after a refusal that counts as full.
+      .full = static_cast<double>(refused_bytes > 0 ? limits.ceiling() : limits.hard),
+      .waiting = static_cast<double>(refused_bytes),
+      .pinned_waiting = static_cast<double>(pinned_waiting_bytes)};
   const auto describe = [&](std::string_view key, Index index) {
-    CachedValue value{Hash(key), index, Tier::kWindow};
-    if (IsPinned(key)) {
-      value.tier = Tier::kPinned;
-    } else if (index <= window_start) {
-      value.tier = is_read(value.hash) ? Tier::kOrdinary : Tier::kUnread;
-    } else if (index <= replicated && !is_read(value.hash)) {
-      value.tier = Tier::kUnreadInWindow;
-    }
-    return value;
+    const uint64_t hash = Hash(key);
+    return CachedValue{hash, index,
+                       IsPinned(key) ? Tier::kPinned : window.TierOf(index, WasRead(hash))};
   };
 
   EvictionPlan plan(*tracker_);
-  double unread_in_window = 0;  // Whether or not a replica is known to hold them.
   {
     Engine::Iterator it = database.engine().NewIterator(Column::kValues, nullptr, /*bulk=*/true);
-    // A fast import can fill the cache between two of the replicas' regular reports.
-    replicated = replicas_index_(false);
-    if (static_cast<double>(database.value_bytes()) + waiting > full &&
-        replicated < database.index()) {
-      replicated = replicas_index_(true);
+    window.replicated = replicas_index_(/*refresh=*/false);
+    // A fast import can fill the cache between two of the regular probes of the replicas.
+    if (static_cast<double>(database.value_bytes()) + budget.waiting > budget.full &&
+        window.replicated < database.index()) {
+      window.replicated = replicas_index_(/*refresh=*/true);
     }
     for (it.Seek(""); it.valid(); it.Next()) {
       if (core_.closed()) return ClosedError();
@@ -199,9 +195,8 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
       const CachedValue value = describe(it.key(), record.id.index);
       const size_t bytes = it.key().size() + it.value().size();
       plan.Count(value, bytes);
-      if (value.tier == Tier::kUnreadInWindow ||
-          (value.tier == Tier::kWindow && !is_read(value.hash))) {
-        unread_in_window += static_cast<double>(bytes);
+      if (value.tier != Tier::kPinned && window.Contains(value.index) && !WasRead(value.hash)) {
+        budget.unread_in_window += static_cast<double>(bytes);
       }
     }
     QS_RETURN_IF_ERROR(it.status());
@@ -210,39 +205,12 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
 
   // The plan counts bytes before compression, and the files also hold overwritten values, which
   // the compaction frees without evicting anything.
-  const double density = std::min(disk_per_byte_, used / std::max(plan.bytes(), 1.0));
-  const auto excess = [&](uint64_t limit, double kept) {
-    return kept - kEvictionTarget * static_cast<double>(limit) / density;
-  };
-  // Unpinned values also make way for the pinned ones that found no room.
-  const auto unpinned_excess = [&](double kept) {
-    return std::max(excess(limits.soft, kept),
-                    excess(limits.hard, kept + static_cast<double>(pinned_waiting_bytes)));
-  };
-  double kept = plan.bytes();
-  kept -= plan.Drop(Tier::kUnread, unpinned_excess(kept));
-  // Values that are read do not make way for an import that is not.
-  const double ordinary = plan.Drop(Tier::kOrdinary, unpinned_excess(kept - unread_in_window));
-  kept -= ordinary;
-  if (kept * density + waiting > full) {
-    kept -= plan.Drop(Tier::kUnreadInWindow, unpinned_excess(kept));
-  }
-  // The rest of the window is at the hard limit only if it would still be without the others.
-  const auto at_hard_limit = [&] {
-    return kept * density + waiting > static_cast<double>(limits.hard);
-  };
-  if (at_hard_limit()) {
-    kept -= plan.Drop(Tier::kOrdinary, ordinary + std::max(unpinned_excess(kept), 0.0)) - ordinary;
-  }
-  if (at_hard_limit()) {
-    kept -= plan.Drop(Tier::kWindow, unpinned_excess(kept));
-    if (kept * density > static_cast<double>(limits.hard)) {
-      kept -= plan.Drop(Tier::kPinned, excess(limits.hard, kept));
-    }
-  }
-  const double needed = std::max(used - static_cast<double>(limits.soft), 1.0);
-  if (used - kept * density < std::min(needed, used / 32)) return false;
+  budget.disk_per_byte = std::min(disk_per_byte_, used / std::max(plan.bytes(), 1.0));
+  const double kept = EvictAroundWindow(budget, plan);
+  const double needed = std::max(used - budget.soft_limit, 1.0);
+  if (used - kept * budget.disk_per_byte < std::min(needed, used / 32)) return false;
 
+  // RocksDB calls this compaction filter for each value as it rewrites the files.
   const uint64_t losses = pinned_losses_;
   const absl::Status status = database.Evict([&](std::string_view key, const ValueId& id) {
     const CachedValue value = describe(key, id.index);
@@ -251,7 +219,8 @@ absl::StatusOr<bool> Evictor::Pass(Database& database, const Limits& limits, uin
     if (value.tier == Tier::kPinned) ++pinned_losses_;
     return true;
   });
-  // Again, since until now those values could still be seen.
+  // Evicted values stay visible until the compaction ends, so a check of the pinned values that
+  // ran meanwhile has missed the loss. Counting once more makes that check run again.
   if (pinned_losses_ != losses) ++pinned_losses_;
   QS_RETURN_IF_ERROR(status);
   ++passes_;

@@ -1,4 +1,5 @@
-// Keeps a proxy's values within their limits on disk.
+// Keeps a proxy's values within their limits on disk. It admits new values, and runs the
+// compactions that evict others, as lru_eviction.h and sliding_window.h decide.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +9,6 @@
 
 #include "lib/db/core.h"
 #include "lib/db/maintenance_task.h"
-#include "lib/proxy/eviction_policy.h"
 #include "lib/proxy/recency_tracker.h"
 #include "qs/proxy.h"
 
@@ -34,11 +34,12 @@ class Evictor final : public Component {
   }
 
   RecencyTracker& tracker() const { return *tracker_; }
+  bool WasRead(uint64_t hash) const { return tracker_->Recall(hash, tracker_->now()).has_value(); }
   const CacheOptions& options() const { return options_; }
 
-  // Whether a value may be stored now. A `favoured` or pinned one may use the room that is
-  // otherwise kept for compactions.
-  bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool favoured);
+  // Whether a value may be stored now. One that has `priority` or is pinned may use the room that
+  // is otherwise kept for compactions.
+  bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes, bool priority);
   // The same for a fetched value, which must also leave room to flush those before it.
   bool AdmitFetched(std::string_view key, uint64_t bytes, const Database& database,
                     uint64_t pending_bytes);
@@ -46,7 +47,8 @@ class Evictor final : public Component {
   bool CouldFit(uint64_t bytes);
   // Whether a pinned value would be admitted. If not, makes room where it can.
   bool HasRoomForPinned(uint64_t bytes, uint64_t used_bytes);
-  // What is free below the soft limit, or the little that a pass frees anyway.
+  // The room below the soft limit. In a cache that is nearly full, it is the share that a pass
+  // would free anyway.
   uint64_t SpareBytes(uint64_t used_bytes) const {
     const uint64_t soft = soft_;
     return used_bytes > soft ? 0 : std::max(soft - used_bytes, soft / 32);
@@ -66,9 +68,10 @@ class Evictor final : public Component {
   };
 
   bool IsPinned(std::string_view key) const;
+  // If not, asks for a pass that makes room.
   bool Fits(uint64_t bytes, uint64_t used_bytes, uint64_t limit);
   Limits UpdateLimits(const Database& database);
-  absl::Status Keep(MaintenanceMode mode);
+  absl::Status EnforceLimits(MaintenanceMode mode);
   // Returns whether it found enough to be worth a compaction.
   absl::StatusOr<bool> Pass(Database& database, const Limits& limits, uint64_t refused_bytes,
                             uint64_t pinned_waiting_bytes);
@@ -96,14 +99,14 @@ class Evictor final : public Component {
 
   // Used only by eviction.
   double disk_per_byte_ = 1.25;  // After the last pass, when the files held no garbage.
-  struct Futile {
+  struct CacheState {
     uint64_t value_bytes = 0;
     Index window_start = 0;
     bool at_hard_limit = false;
 
-    bool operator==(const Futile&) const = default;
-  } futile_;  // The state in which a pass last found nothing to do.
-  Deadline rested_ = Deadline::Now();
+    bool operator==(const CacheState&) const = default;
+  } no_progress_in_;  // The state in which a pass last found nothing to do.
+  Deadline rest_until_ = Deadline::Now();
 
   // Used only by saving.
   uint64_t saved_hash_ = 0;

@@ -8,20 +8,20 @@
 
 namespace qs::internal {
 
-std::vector<FetchItem> ItemsOf(const Database& database, std::vector<ValueRef> wanted) {
+std::vector<FetchItem> ItemsOf(const Database& database, std::vector<ValueRef> refs) {
   const std::shared_ptr<const Lineage> lineage = database.lineage();
   std::vector<FetchItem> items;
-  items.reserve(wanted.size());
-  for (ValueRef& one : wanted) {
-    const uint64_t epoch = lineage->EpochAt(one.id.index);
-    items.push_back({std::move(one), epoch});
+  items.reserve(refs.size());
+  for (ValueRef& ref : refs) {
+    const uint64_t epoch = lineage->EpochAt(ref.id.index);
+    items.push_back({std::move(ref), epoch});
   }
   return items;
 }
 
 absl::StatusOr<std::optional<std::string>> HeldValue(const Database& database,
                                                      const FetchItem& item) {
-  const auto& [key, id] = item.wanted;
+  const auto& [key, id] = item.ref;
   if (database.lineage()->EpochAt(id.index) != item.epoch) return std::nullopt;
   QS_ASSIGN_OR_RETURN(Lookup found, database.Resolve(key, {id, std::nullopt}, nullptr));
   if (found.value() == nullptr) return std::nullopt;
@@ -42,28 +42,28 @@ absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request) 
   return items;
 }
 
-FetchCall::FetchCall(uint64_t database_id, std::vector<FetchItem> items, FetchContext fetch_context)
+FetchCall::FetchCall(uint64_t database_id, std::vector<FetchItem> items, FetchContext context)
     : database_id_(database_id),
       items_(std::move(items)),
-      fetch_context_(std::move(fetch_context)),
-      arrivals_(items_.size(), {absl::UnavailableError("")}),
+      context_(std::move(context)),
+      results_(items_.size(), {absl::UnavailableError("")}),
       missing_(items_.size()) {
   for (const FetchItem& item : items_) {
-    newest_index_ = std::max(newest_index_, item.wanted.id.index);
-    bytes_ += item.wanted.id.length;
+    newest_index_ = std::max(newest_index_, item.ref.id.index);
+    bytes_ += item.ref.id.length;
   }
 }
 
 std::vector<size_t> FetchCall::FillRequest(bool to_relay, v1::FetchRequest& request) const {
   request.set_database(database_id_);
   request.set_to_relay(to_relay);
-  request.set_no_cache(!fetch_context_.store);
-  request.set_prefetch(fetch_context_.purpose == FetchContext::For::kPrefetch);
-  if (!fetch_context_.traceparent.empty()) request.set_traceparent(fetch_context_.traceparent);
+  request.set_no_cache(!context_.store);
+  request.set_prefetch(context_.purpose == FetchContext::For::kPrefetch);
+  if (!context_.traceparent.empty()) request.set_traceparent(context_.traceparent);
   std::vector<size_t> asked;
   for (size_t i = 0; i < items_.size(); ++i) {
-    if (arrivals_[i].bytes != nullptr) continue;
-    const auto& [key, id] = items_[i].wanted;
+    if (results_[i].bytes != nullptr) continue;
+    const auto& [key, id] = items_[i].ref;
     v1::FetchRequest::Version& version = *request.add_versions();
     version.set_key(key);
     version.set_index(id.index);
@@ -85,22 +85,21 @@ absl::StatusOr<FetchCall::Outcome> FetchCall::Take(const std::vector<size_t>& as
   Outcome outcome = Outcome::kLacking;
   for (size_t i = 0; i < asked.size(); ++i) {
     v1::FetchReply::Value& value = *reply.mutable_values(static_cast<int>(i));
-    const ValueId& id = items_[asked[i]].wanted.id;
-    FetchResult& fetched_value = arrivals_[asked[i]];
-    if (fetched_value.bytes != nullptr) continue;
+    const ValueId& id = items_[asked[i]].ref.id;
+    FetchResult& result = results_[asked[i]];
+    if (result.bytes != nullptr) continue;
     if (value.has_data()) {
       if (!id.Matches(value.data())) return absl::DataLossError("a value fails its checksum");
-      fetched_value = {absl::OkStatus(),
-                       std::make_shared<std::string>(std::move(*value.mutable_data()))};
+      result = {absl::OkStatus(), std::make_shared<std::string>(std::move(*value.mutable_data()))};
       --missing_;
     } else if (relay) {
-      fetched_value.status = absl::UnavailableError(peer + " could not get it");
+      result.status = absl::UnavailableError(peer + " could not get it");
     } else if (id.index > reply.index()) {
       outcome = Outcome::kBehind;
-      fetched_value.status = absl::UnavailableError(
+      result.status = absl::UnavailableError(
           fmt::format("{} is only at index {}, before {}", peer, reply.index(), id.index));
     } else {
-      fetched_value.status = absl::OutOfRangeError(fmt::format(
+      result.status = absl::OutOfRangeError(fmt::format(
           "index {} is too old: {} {}", id.index, peer,
           value.other_history() ? "has another history" : "no longer has that version"));
     }
@@ -109,23 +108,22 @@ absl::StatusOr<FetchCall::Outcome> FetchCall::Take(const std::vector<size_t>& as
 }
 
 void FetchCall::NoteFailure(const absl::Status& why) {
-  // Whatever the peer said, to the reader it is an outage unless the data was wrong.
+  // The reader sees wrong data and a timeout as such, and any other failure as an outage.
   const bool plain = absl::IsDataLoss(why) || absl::IsDeadlineExceeded(why);
-  for (FetchResult& fetched_value : arrivals_) {
-    if (fetched_value.bytes == nullptr && !absl::IsOutOfRange(fetched_value.status)) {
-      fetched_value.status = plain ? why : absl::UnavailableError(why.message());
+  for (FetchResult& result : results_) {
+    if (result.bytes == nullptr && !absl::IsOutOfRange(result.status)) {
+      result.status = plain ? why : absl::UnavailableError(why.message());
     }
   }
 }
 
 std::vector<FetchResult> FetchCall::TakeResults() {
   for (size_t i = 0; i < items_.size(); ++i) {
-    FetchResult& fetched_value = arrivals_[i];
-    if (fetched_value.bytes != nullptr) continue;
-    fetched_value.status =
-        Annotate(fetched_value.status, "cannot fetch " + Quote(items_[i].wanted.key));
+    FetchResult& result = results_[i];
+    if (result.bytes != nullptr) continue;
+    result.status = Annotate(result.status, "cannot fetch " + Quote(items_[i].ref.key));
   }
-  return std::move(arrivals_);
+  return std::move(results_);
 }
 
 }  // namespace qs::internal

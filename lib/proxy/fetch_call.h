@@ -1,4 +1,4 @@
-// One batch of values being fetched: what has arrived, and how each peer has answered.
+// The asking side of a value fetch: one batch of lookups at historical indexes, and its results.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +13,11 @@ namespace qs::internal {
 
 // One version of one key, in the history that `epoch` names.
 struct FetchItem {
-  ValueRef wanted;
+  ValueRef ref;
   uint64_t epoch = 0;
 };
 
-std::vector<FetchItem> ItemsOf(const Database& database, std::vector<ValueRef> wanted);
+std::vector<FetchItem> ItemsOf(const Database& database, std::vector<ValueRef> refs);
 // An error if the request asks for too much.
 absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request);
 
@@ -29,9 +29,13 @@ absl::StatusOr<std::optional<std::string>> HeldValue(const Database& database,
 class FetchCall {
  public:
   // What a peer's answer means for asking it again.
-  enum class Outcome : uint8_t { kLacking, kFailed, kBehind };
+  enum class Outcome : uint8_t {
+    kLacking,  // It will never have the values that are still missing.
+    kFailed,   // The call failed, perhaps only this once.
+    kBehind,   // It has not reached the index of a value yet.
+  };
 
-  FetchCall(uint64_t database_id, std::vector<FetchItem> items, FetchContext fetch_context);
+  FetchCall(uint64_t database_id, std::vector<FetchItem> items, FetchContext context);
 
   // Asks for what is still missing, and returns the positions of those items.
   std::vector<size_t> FillRequest(bool to_relay, v1::FetchRequest& request) const;
@@ -40,7 +44,6 @@ class FetchCall {
                                const std::string& peer, bool relay);
   void NoteFailure(const absl::Status& why);
 
-  bool complete() const { return missing_ == 0; }
   size_t missing() const { return missing_; }
   Index newest_index() const { return newest_index_; }
   uint64_t bytes() const { return bytes_; }
@@ -50,8 +53,8 @@ class FetchCall {
  private:
   const uint64_t database_id_;
   const std::vector<FetchItem> items_;
-  const FetchContext fetch_context_;
-  std::vector<FetchResult> arrivals_;
+  const FetchContext context_;
+  std::vector<FetchResult> results_;
   size_t missing_;
   Index newest_index_ = 0;
   uint64_t bytes_ = 0;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/util/check.h"
 #include "lib/util/read_meter.h"
-#include "lib/util/runtime.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -15,8 +15,13 @@ constexpr uint64_t kBatchBytes = uint64_t{4} << 20;
 
 }  // namespace
 
-Fetcher::Fetcher(ReplicaPool& pool, FetchOptions options, CouldFit could_fit, Store store)
-    : pool_(pool), options_(options), could_fit_(std::move(could_fit)), store_(std::move(store)) {}
+Fetcher::Fetcher(Runtime& runtime, ReplicaPool& pool, FetchOptions options, CouldFit could_fit,
+                 Store store)
+    : runtime_(runtime),
+      pool_(pool),
+      options_(options),
+      could_fit_(std::move(could_fit)),
+      store_(std::move(store)) {}
 
 Fetcher::FlightKey Fetcher::KeyOf(const Flight& flight) {
   const auto& [wanted, epoch] = flight.item;
@@ -24,34 +29,32 @@ Fetcher::FlightKey Fetcher::KeyOf(const Flight& flight) {
 }
 
 uint64_t Fetcher::BytesOf(const Flight& flight) {
-  return flight.item.wanted.key.size() + flight.item.wanted.id.length;
+  return flight.item.ref.key.size() + flight.item.ref.id.length;
 }
 
 void Fetcher::Deliver(const Deliveries& deliveries) {
-  for (const auto& [waiter, fetched_value] : deliveries)
-    (*waiter.arrived)(waiter.position, fetched_value);
+  for (const auto& [waiter, result] : deliveries) (*waiter.arrived)(waiter.position, result);
 }
 
-void Fetcher::Land(Flight& flight, const FetchResult& fetched_value, bool lingers,
-                   Deliveries& deliveries) {
+void Fetcher::Complete(Flight& flight, const FetchResult& result, bool keep,
+                       Deliveries& deliveries) {
   for (Waiter& waiter : std::exchange(flight.waiters, {})) {
-    deliveries.emplace_back(std::move(waiter), fetched_value);
+    deliveries.emplace_back(std::move(waiter), result);
   }
-  flight.bytes = fetched_value.bytes;
-  if (!lingers) flights_.erase(KeyOf(flight));
+  flight.bytes = result.bytes;
+  if (!keep) flights_.erase(KeyOf(flight));
 }
 
 void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items,
-                    const FetchContext& fetch_context, ValueSource::FetchCallback arrived) {
-  const auto shared_arrived = std::make_shared<ValueSource::FetchCallback>(std::move(arrived));
-  const bool direct =
-      fetch_context.purpose == FetchContext::For::kAnotherProxy || !pool_.has_relays();
+                    const FetchContext& context, ValueSource::FetchCallback arrived) {
+  const auto callback = std::make_shared<ValueSource::FetchCallback>(std::move(arrived));
+  const bool direct = context.purpose == FetchContext::For::kAnotherProxy || !pool_.has_relays();
   Deliveries deliveries;
   Flights started;
   {
     MutexLock lock(mu_);
     for (size_t i = 0; i < items.size(); ++i) {
-      const Waiter waiter{shared_arrived, i};
+      const Waiter waiter{callback, i};
       if (stopped_) {
         deliveries.emplace_back(waiter, FetchResult{ClosedError()});
         continue;
@@ -63,33 +66,33 @@ void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items,
         deliveries.emplace_back(waiter, FetchResult{absl::OkStatus(), flight.bytes, /*held=*/true});
         continue;
       }
-      flight.store |= fetch_context.store;
-      flight.prefetched &= fetch_context.purpose == FetchContext::For::kPrefetch;
+      flight.store |= context.store;
+      flight.prefetched &= context.purpose == FetchContext::For::kPrefetch;
       flight.waiters.push_back(waiter);
       if (is_new) started.push_back(candidate);
     }
   }
   // An earlier flight may have stored the value, and ended, since the caller looked for it.
   std::erase_if(started, [&](const std::shared_ptr<Flight>& flight) {
-    // Other readers may be waiting for this flight, with the memory that a meter would wait for.
+    // This read must not wait for memory, since the readers that hold it may be waiting for this
+    // very flight.
     std::optional<std::string> held = ReadMeter::Unmetered(
         [&] { return HeldValue(database, flight->item).value_or(std::nullopt); });
     if (!held) return false;
     MutexLock lock(mu_);
-    Land(*flight,
-         {absl::OkStatus(), std::make_shared<std::string>(*std::move(held)), /*held=*/true},
-         /*lingers=*/false, deliveries);
+    Complete(*flight,
+             {absl::OkStatus(), std::make_shared<std::string>(*std::move(held)), /*held=*/true},
+             /*keep=*/false, deliveries);
     return true;
   });
   Deliver(deliveries);
-  if (!started.empty()) Enqueue(database.lineage()->database, started, fetch_context);
+  if (!started.empty()) Enqueue(database.lineage()->database, started, context);
 }
 
-void Fetcher::Enqueue(uint64_t database_id, const Flights& flights,
-                      const FetchContext& fetch_context) {
+void Fetcher::Enqueue(uint64_t database_id, const Flights& flights, const FetchContext& context) {
   std::multimap<uint64_t, std::shared_ptr<Flight>> by_relay;
   for (const std::shared_ptr<Flight>& flight : flights) {
-    by_relay.emplace(flight->direct ? 0 : pool_.RelayFor(flight->item.wanted.key), flight);
+    by_relay.emplace(flight->direct ? 0 : pool_.RelayFor(flight->item.ref.key), flight);
   }
   const uint64_t most_bytes = std::min(kBatchBytes, options_.max_bytes_in_flight);
   {
@@ -100,16 +103,16 @@ void Fetcher::Enqueue(uint64_t database_id, const Flights& flights,
       if (batch == nullptr || batch->relay != relay || batch->flights.size() == kBatchKeys ||
           batch->bytes + BytesOf(*flight) > most_bytes) {
         batch = &queue_.emplace_back(
-            Batch{database_id, relay, fetch_context, {}, 0, Deadline::After(options_.max_wait)});
+            Batch{database_id, relay, context, {}, 0, Deadline::After(options_.max_wait)});
       }
       batch->flights.push_back(flight);
       batch->bytes += BytesOf(*flight);
     }
   }
-  Advance();
+  StartBatches();
 }
 
-void Fetcher::Advance() {
+void Fetcher::StartBatches() {
   Deliveries deliveries;
   std::vector<Batch> admitted;
   {
@@ -124,12 +127,11 @@ void Fetcher::Advance() {
         const FetchResult refusal{absl::ResourceExhaustedError(fmt::format(
             "too many misses: waited {} for room among the {} bytes that may be in flight",
             absl::FormatDuration(options_.max_wait), options_.max_bytes_in_flight))};
-        for (const auto& flight : batch.flights) Land(*flight, refusal, false, deliveries);
+        for (const auto& flight : batch.flights) Complete(*flight, refusal, false, deliveries);
         failures_ += batch.flights.size();
       } else {
-        Runtime::System().CancelTimer(queue_timer_);
-        queue_timer_ =
-            Runtime::System().RunAt(batch.give_up_at, guard_.Wrap([this] { Advance(); }));
+        runtime_.CancelTimer(queue_timer_);
+        queue_timer_ = runtime_.RunAt(batch.give_up_at, guard_.Wrap([this] { StartBatches(); }));
         break;
       }
     }
@@ -139,28 +141,28 @@ void Fetcher::Advance() {
     std::vector<FetchItem> items;
     items.reserve(batch.flights.size());
     for (const std::shared_ptr<Flight>& flight : batch.flights) items.push_back(flight->item);
-    pool_.Fetch(FetchCall(batch.database_id, std::move(items), std::move(batch.fetch_context)),
-                batch.relay, Deadline::After(options_.timeout),
-                [this, flights = std::move(batch.flights)](std::vector<FetchResult> arrivals) {
-                  OnFetched(flights, std::move(arrivals));
+    pool_.Fetch(FetchCall(batch.database_id, std::move(items), std::move(batch.context)),
+                batch.relay, options_.timeout,
+                [this, flights = std::move(batch.flights)](std::vector<FetchResult> results) {
+                  OnFetched(flights, std::move(results));
                 });
   }
 }
 
-void Fetcher::OnFetched(const Flights& flights, std::vector<FetchResult> arrivals) {
+void Fetcher::OnFetched(const Flights& flights, std::vector<FetchResult> results) {
+  QS_DCHECK(results.size() == flights.size());
   Deliveries deliveries;
   bool start_storing = false;
   {
     MutexLock lock(mu_);
     for (size_t i = 0; i < flights.size(); ++i) {
-      const bool arrived = arrivals[i].status.ok();
+      const bool arrived = results[i].status.ok();
       ++(arrived ? fetched_keys_ : failures_);
-      if (arrived) fetched_bytes_ += arrivals[i].bytes->size();
-      const bool lingers =
-          arrived && flights[i]->store &&
-          could_fit_(flights[i]->item.wanted.key.size() + arrivals[i].bytes->size());
-      Land(*flights[i], arrivals[i], lingers, deliveries);
-      if (lingers) {
+      if (arrived) fetched_bytes_ += results[i].bytes->size();
+      const bool keep = arrived && flights[i]->store &&
+                        could_fit_(flights[i]->item.ref.key.size() + results[i].bytes->size());
+      Complete(*flights[i], results[i], keep, deliveries);
+      if (keep) {
         start_storing |= unstored_.empty();
         unstored_.push_back(flights[i]);
       } else {
@@ -169,9 +171,8 @@ void Fetcher::OnFetched(const Flights& flights, std::vector<FetchResult> arrival
     }
   }
   Deliver(deliveries);
-  if (start_storing)
-    Runtime::System().RunSoon(Pool::kBackground, guard_.Wrap([this] { StoreArrived(); }));
-  Advance();
+  if (start_storing) runtime_.RunSoon(Pool::kBackground, guard_.Wrap([this] { StoreArrived(); }));
+  StartBatches();
 }
 
 void Fetcher::StoreArrived() {
@@ -191,10 +192,11 @@ void Fetcher::StoreArrived() {
     MutexLock lock(mu_);
     for (const std::shared_ptr<Flight>& flight : flights) {
       flights_.erase(KeyOf(*flight));
+      QS_DCHECK(bytes_in_flight_ >= BytesOf(*flight));
       bytes_in_flight_ -= BytesOf(*flight);
     }
   }
-  Advance();
+  StartBatches();
 }
 
 void Fetcher::Report(NodeStats& stats) const {
@@ -213,9 +215,9 @@ void Fetcher::Stop() {
     MutexLock lock(mu_);
     stopped_ = true;
     queue_.clear();
-    Runtime::System().CancelTimer(queue_timer_);
+    runtime_.CancelTimer(queue_timer_);
     for (const auto& [key, flight] : flights_) {
-      if (flight->bytes == nullptr) Land(*flight, {ClosedError()}, /*lingers=*/true, deliveries);
+      if (flight->bytes == nullptr) Complete(*flight, {ClosedError()}, /*keep=*/true, deliveries);
     }
   }
   Deliver(deliveries);

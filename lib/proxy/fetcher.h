@@ -1,5 +1,5 @@
-// The miss path: merges concurrent misses, batches them, caps the bytes in flight, and hands what
-// arrives to the store.
+// The miss path. Concurrent misses of one value share a fetch (singleflight). Fetches go in
+// batches, under a cap on the bytes in flight, and what arrives is stored in the background.
 #pragma once
 
 #include <cstdint>
@@ -33,11 +33,12 @@ class Fetcher {
   // Whether a value of that size is worth handing to the store. Must not block.
   using CouldFit = std::function<bool(uint64_t bytes)>;
 
-  Fetcher(ReplicaPool& pool, FetchOptions options, CouldFit could_fit, Store store);
+  Fetcher(Runtime& runtime, ReplicaPool& pool, FetchOptions options, CouldFit could_fit,
+          Store store);
 
   // As ValueSource::Fetch.
-  void Fetch(const Database& database, std::vector<FetchItem> items,
-             const FetchContext& fetch_context, ValueSource::FetchCallback arrived);
+  void Fetch(const Database& database, std::vector<FetchItem> items, const FetchContext& context,
+             ValueSource::FetchCallback arrived);
 
   // Stores, on this thread, all that has arrived.
   void StoreArrived();
@@ -53,8 +54,8 @@ class Fetcher {
   // One value, from the first miss until it is stored. Later readers find it here meanwhile.
   struct Flight {
     FetchItem item;
-    // Another proxy's fetch never goes to a relay, nor waits for one that did: that may be the
-    // very fetch which brought it here.
+    // It goes straight to a replica. A fetch for another proxy must: if it joined one that went to
+    // a relay, two relays could wait for each other.
     bool direct = false;
     bool store = false;
     bool prefetched = true;
@@ -66,7 +67,7 @@ class Fetcher {
   struct Batch {
     uint64_t database_id = 0;
     uint64_t relay = 0;
-    FetchContext fetch_context = {};
+    FetchContext context = {};
     Flights flights = {};
     uint64_t bytes = 0;
     Deadline give_up_at = Deadline::Now();
@@ -78,14 +79,15 @@ class Fetcher {
   static uint64_t BytesOf(const Flight& flight);
   static void Deliver(const Deliveries& deliveries);
 
-  void Enqueue(uint64_t database_id, const Flights& flights, const FetchContext& fetch_context);
+  void Enqueue(uint64_t database_id, const Flights& flights, const FetchContext& context);
   // Starts the batches that fit, and fails those that have waited too long.
-  void Advance();
-  void OnFetched(const Flights& flights, std::vector<FetchResult> arrivals);
-  // Answers the flight's waiters. It ends unless it `lingers` to be stored.
-  void Land(Flight& flight, const FetchResult& fetched_value, bool lingers, Deliveries& deliveries)
+  void StartBatches();
+  void OnFetched(const Flights& flights, std::vector<FetchResult> results);
+  // Answers the flight's waiters. With `keep`, later readers still find it until it is stored.
+  void Complete(Flight& flight, const FetchResult& result, bool keep, Deliveries& deliveries)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
+  Runtime& runtime_;
   ReplicaPool& pool_;
   const FetchOptions options_;
   const CouldFit could_fit_;

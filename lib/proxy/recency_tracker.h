@@ -13,8 +13,9 @@
 
 namespace qs::internal {
 
-// Time is counted in misses, not seconds: only misses push values out, and while there are none a
-// read of a well-known key writes nothing. Thread-safe; a race loses one note at worst.
+// Time is counted in misses, not seconds, because only misses push values out. While there are
+// none, reading a popular key changes nothing here, so readers do not contend for its cache line.
+// Thread-safe; at worst a race loses the record of one read.
 class RecencyTracker {
  public:
   static constexpr uint32_t kMaxHits = 4;

@@ -15,8 +15,9 @@ constexpr absl::Duration kPrefetchPeriod = absl::Milliseconds(100);
 // A round of prefetching takes no more, so that it cannot crowd out readers' misses.
 constexpr uint64_t kPrefetchBytes = uint64_t{4} << 20;
 
-// The fetcher finds held values too, but cannot wait for memory before it reads them. After a miss
-// this keeps nothing, since the wait for an upstream must hold up no other read.
+// The fetcher finds held values too, but reads them without regard to the limit on memory. This
+// respects the limit. On a miss it gives the memory back, so that no other read has to wait while
+// this one waits for a replica.
 bool AnswerIfAllHeld(const Database& database, const std::vector<FetchItem>& items,
                      v1::FetchReply& reply) {
   std::vector<std::string> values;
@@ -37,7 +38,7 @@ bool AnswerIfAllHeld(const Database& database, const std::vector<FetchItem>& ite
 
 absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& request,
                           v1::FetchReply& reply) {
-  if (request.has_missed_after()) TellMissed(request.missed_after(), reply);
+  if (request.has_missed_after()) AnswerRecentMisses(request.missed_after(), reply);
   QS_ASSIGN_OR_RETURN(std::vector<FetchItem> items, ItemsOf(request));
   if (!request.prefetch() && !request.no_cache()) NoteMissed(items);
   if (AnswerIfAllHeld(database, items, reply)) {
@@ -45,18 +46,16 @@ absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& requ
     return absl::OkStatus();
   }
 
-  // Whether this proxy is ahead of the caller or behind it, a version that it does not hold is
-  // passed on.
-  // For whatever is missing from the reply, the caller goes to a replica itself.
-  const FetchContext fetch_context{!request.no_cache(), FetchContext::For::kAnotherProxy,
-                                   std::string(ValidTraceparent(request.traceparent()))};
-  for (const FetchResult& fetched_value :
-       values_.FetchNow(database, std::move(items), fetch_context)) {
-    if (!request.prefetch()) ++(fetched_value.held ? hits_ : misses_);
+  // A version that this proxy does not hold is fetched, whether it is older or newer than its own.
+  // If that fails, the caller asks a replica itself.
+  const FetchContext context{!request.no_cache(), FetchContext::For::kAnotherProxy,
+                             std::string(ValidTraceparent(request.traceparent()))};
+  for (const FetchResult& result : values_.FetchNow(database, std::move(items), context)) {
+    if (!request.prefetch()) ++(result.held ? hits_ : misses_);
     v1::FetchReply::Value& value = *reply.add_values();
-    if (!fetched_value.status.ok()) continue;
-    ReadMeter::ChargeAnswer(fetched_value.bytes->size());
-    value.set_data(*fetched_value.bytes);
+    if (!result.status.ok()) continue;
+    ReadMeter::ChargeAnswer(result.bytes->size());
+    value.set_data(*result.bytes);
   }
   return absl::OkStatus();
 }
@@ -64,14 +63,14 @@ absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& requ
 void Relay::NoteMissed(const std::vector<FetchItem>& items) {
   MutexLock lock(mu_);
   for (const FetchItem& item : items) {
-    values_.NoteRead(Hash(item.wanted.key));
-    missed_.push_back(item.wanted.key.substr(0, kMaxKeyBytes));
+    values_.NoteRead(Hash(item.ref.key));
+    missed_.push_back(item.ref.key.substr(0, kMaxKeyBytes));
     if (missed_.size() > kRememberedMisses) missed_.pop_front();
     ++missed_count_;
   }
 }
 
-void Relay::TellMissed(uint64_t after, v1::FetchReply& reply) {
+void Relay::AnswerRecentMisses(uint64_t after, v1::FetchReply& reply) {
   MutexLock lock(mu_);
   reply.set_missed_count(missed_count_);
   const uint64_t count = std::min(missed_count_ - std::min(after, missed_count_), missed_.size());
@@ -96,14 +95,14 @@ void Prefetcher::Run() {
     MutexLock lock(mu_);
     keys.swap(keys_);
   }
-  values_.pool().AskWhatWasMissed([this](const std::vector<std::string>& missed) {
+  values_.pool().AskRecentMisses([this](const std::vector<std::string>& missed) {
     MutexLock lock(mu_);
     keys_.insert(keys_.end(), missed.begin(), missed.end());
   });
 
   std::ranges::sort(keys);
   keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
-  std::vector<ValueRef> wanted;
+  std::vector<ValueRef> refs;
   uint64_t bytes = 0;
   for (std::string& key : keys) {
     const absl::StatusOr<Lookup> found = (*database)->Find(key);
@@ -112,12 +111,12 @@ void Prefetcher::Run() {
     const uint64_t with_it = bytes + key.size() + id->length;
     if (with_it > std::min(kPrefetchBytes, values_.RoomForPrefetch(**database))) continue;
     bytes = with_it;
-    wanted.push_back({std::move(key), *id});
+    refs.push_back({std::move(key), *id});
   }
-  for (const FetchResult& fetched_value :
-       values_.FetchNow(**database, ItemsOf(**database, std::move(wanted)),
+  for (const FetchResult& result :
+       values_.FetchNow(**database, ItemsOf(**database, std::move(refs)),
                         {.purpose = FetchContext::For::kPrefetch})) {
-    if (fetched_value.status.ok() && !fetched_value.held) ++prefetched_;
+    if (result.status.ok() && !result.held) ++prefetched_;
   }
 }
 

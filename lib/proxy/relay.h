@@ -9,7 +9,7 @@
 
 #include "lib/db/core.h"
 #include "lib/proxy/value_cache.h"
-#include "lib/replication/fetch_server.h"
+#include "lib/replication/historical_lookup.h"
 #include "lib/util/tasks.h"
 
 namespace qs::internal {
@@ -25,7 +25,7 @@ class Relay final : public Component, public FetchServer {
 
  private:
   void NoteMissed(const std::vector<FetchItem>& items);
-  void TellMissed(uint64_t after, v1::FetchReply& reply);
+  void AnswerRecentMisses(uint64_t after, v1::FetchReply& reply);
 
   ValueCache& values_;
   std::atomic<uint64_t> hits_ = 0;

@@ -25,10 +25,11 @@ ValueCache::ValueCache(Core& core, Evictor& evictor, std::unique_ptr<PeerSet> re
       tracker_(evictor.tracker()),
       pool_(core, std::move(replicas), std::move(relays)),
       fetcher_(
-          pool_, options, [&evictor](uint64_t bytes) { return evictor.CouldFit(bytes); },
+          core.runtime(), pool_, options,
+          [&evictor](uint64_t bytes) { return evictor.CouldFit(bytes); },
           [this](std::span<const Fetcher::Fetched> all) { Store(all); }),
       pinning_(core, "fetching pinned values",
-               [this](MaintenanceMode /*e*/) { return FetchPinned(); }) {
+               [this](MaintenanceMode /*mode*/) { return FetchPinned(); }) {
   evictor.set_replicas_index([this](bool refresh) {
     if (refresh) AwaitToken([this](const std::shared_ptr<void>& token) { pool_.Probe(token); });
     return pool_.newest_index();
@@ -40,25 +41,25 @@ void ValueCache::Start() {
   if (!evictor_.options().pinned_prefixes.empty()) pinning_.Request();
 }
 
-void ValueCache::Fetch(const Database& database, std::vector<ValueRef> wanted,
-                       const FetchContext& fetch_context, FetchCallback arrived) {
-  if (!fetch_context.traceparent.empty() && !wanted.empty()) {
+void ValueCache::Fetch(const Database& database, std::vector<ValueRef> refs,
+                       const FetchContext& context, FetchCallback arrived) {
+  if (!context.traceparent.empty() && !refs.empty()) {
     core_.Log(LogLevel::kDebug,
-              fmt::format("traceparent={} missed {} at index {}", fetch_context.traceparent,
-                          Quote(wanted[0].key), wanted[0].id.index));
+              fmt::format("traceparent={} missed {} at index {}", context.traceparent,
+                          Quote(refs[0].key), refs[0].id.index));
   }
-  fetcher_.Fetch(database, ItemsOf(database, std::move(wanted)), fetch_context, std::move(arrived));
+  fetcher_.Fetch(database, ItemsOf(database, std::move(refs)), context, std::move(arrived));
 }
 
 std::vector<FetchResult> ValueCache::FetchNow(const Database& database,
                                               std::vector<FetchItem> items,
-                                              const FetchContext& fetch_context) {
-  std::vector<FetchResult> arrivals(items.size());
+                                              const FetchContext& context) {
+  std::vector<FetchResult> results(items.size());
   AwaitToken([&](const std::shared_ptr<void>& token) {
-    fetcher_.Fetch(database, std::move(items), fetch_context,
-                   [&arrivals, token](size_t i, const FetchResult& got) { arrivals[i] = got; });
+    fetcher_.Fetch(database, std::move(items), context,
+                   [&results, token](size_t i, const FetchResult& got) { results[i] = got; });
   });
-  return arrivals;
+  return results;
 }
 
 void ValueCache::Synchronize() {
@@ -90,9 +91,9 @@ void ValueCache::Stop() {
 bool ValueCache::Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) {
   // The window's values are stored right up to the hard limit, and so are those of keys that are
   // being read.
-  const bool favoured = evictor_.options().window > absl::ZeroDuration() ||
-                        tracker_.Recall(Hash(key), tracker_.now()).has_value();
-  return evictor_.Admit(key, bytes, used_bytes, favoured);
+  const bool priority =
+      evictor_.options().window > absl::ZeroDuration() || evictor_.WasRead(Hash(key));
+  return evictor_.Admit(key, bytes, used_bytes, priority);
 }
 
 void ValueCache::Store(std::span<const Fetcher::Fetched> fetched) {
@@ -105,13 +106,12 @@ absl::Status ValueCache::StoreIn(Database& database, std::span<const Fetcher::Fe
   const std::shared_ptr<const Lineage> lineage = database.lineage();
   Engine::WriteSet writes(database.engine());
   for (const auto& [item, bytes, prefetched] : fetched) {
-    const auto& [key, id] = item.wanted;
+    const auto& [key, id] = item.ref;
     if (!prefetched) tracker_.NoteMiss();
-    // A held value is taken for current, so one that a commit or resync has overtaken stays out.
+    // Reads trust any stored value to be current, so one that a commit or a resync has replaced
+    // during the fetch must not be stored.
     QS_ASSIGN_OR_RETURN(const Lookup current, database.Read(Column::kData, key));
-    if (current.id() != id || lineage->EpochAt(id.index) != item.epoch) {
-      continue;
-    }
+    if (current.id() != id || lineage->EpochAt(id.index) != item.epoch) continue;
     if (evictor_.AdmitFetched(key, key.size() + bytes.size(), database, writes.value_bytes())) {
       writes.Put(Column::kValues, key, Record{id, bytes}.Encode());
     }
@@ -126,7 +126,9 @@ uint64_t ValueCache::PinnedState(const Database& database) const {
 absl::Status ValueCache::FetchPinned() {
   if (!core_.ready()) return absl::OkStatus();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
-  uint64_t state = 0;  // Not during a commit, whose losses are counted before they can be seen.
+  // A commit counts a refused value before its key is visible. If the state were read then, the
+  // scan below could miss that key and still take the loss as made good.
+  uint64_t state = 0;
   QS_RETURN_IF_ERROR(core_.db().BetweenCommits([&](const Database& /*current*/) {
     state = PinnedState(*database);
     return absl::OkStatus();
@@ -173,11 +175,11 @@ absl::StatusOr<uint64_t> ValueCache::FetchPrefix(const Database& database,
   return without_room;
 }
 
-absl::Status ValueCache::FetchAndStore(const Database& database, std::vector<ValueRef> wanted) {
-  const std::vector<FetchResult> arrivals =
-      FetchNow(database, ItemsOf(database, std::move(wanted)), {});
+absl::Status ValueCache::FetchAndStore(const Database& database, std::vector<ValueRef> refs) {
+  const std::vector<FetchResult> results =
+      FetchNow(database, ItemsOf(database, std::move(refs)), {});
   fetcher_.StoreArrived();
-  for (const FetchResult& fetched_value : arrivals) QS_RETURN_IF_ERROR(fetched_value.status);
+  for (const FetchResult& result : results) QS_RETURN_IF_ERROR(result.status);
   return absl::OkStatus();
 }
 

@@ -1,4 +1,4 @@
-// What makes a core a proxy: it fetches, stores and prefetches values.
+// A proxy's values: it fetches those that readers miss and those that are pinned, and stores them.
 #pragma once
 
 #include <atomic>
@@ -23,8 +23,8 @@ class ValueCache final : public Component, public ValueSource {
   void Report(NodeStats& stats) override;
   void Stop() override;
 
-  void Fetch(const Database& database, std::vector<ValueRef> wanted,
-             const FetchContext& fetch_context, FetchCallback arrived) override;
+  void Fetch(const Database& database, std::vector<ValueRef> refs, const FetchContext& context,
+             FetchCallback arrived) override;
   void Prefetch(uint64_t hash) const override { tracker_.Prefetch(hash); }
   void NoteRead(uint64_t hash) override { tracker_.NoteRead(hash); }
   const std::vector<std::string>& pinned_prefixes() const override {
@@ -36,7 +36,7 @@ class ValueCache final : public Component, public ValueSource {
   ReplicaPool& pool() { return pool_; }
   // Blocks until each value has arrived, was found to be held, or has failed.
   std::vector<FetchResult> FetchNow(const Database& database, std::vector<FetchItem> items,
-                                    const FetchContext& fetch_context);
+                                    const FetchContext& context);
   // How much may be prefetched now without pushing out values that were read.
   uint64_t RoomForPrefetch(const Database& database) const {
     return evictor_.SpareBytes(database.value_bytes());
@@ -53,7 +53,7 @@ class ValueCache final : public Component, public ValueSource {
   absl::Status FetchPinned();
   // Returns how many values there was no room for.
   absl::StatusOr<uint64_t> FetchPrefix(const Database& database, const std::string& prefix);
-  absl::Status FetchAndStore(const Database& database, std::vector<ValueRef> wanted);
+  absl::Status FetchAndStore(const Database& database, std::vector<ValueRef> refs);
 
   Core& core_;
   Evictor& evictor_;

@@ -1,8 +1,8 @@
-// Keeps a replica or proxy attached to one of its upstreams.
+// Keeps a replica or proxy attached to one of its upstreams. FollowerState makes the decisions,
+// and this class carries them out on a thread of its own.
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "lib/db/core.h"
-#include "lib/replication/parent_choice.h"
+#include "lib/replication/follower_state.h"
 #include "lib/replication/peer_prober.h"
 #include "lib/replication/peer_set.h"
 #include "lib/util/tasks.h"
@@ -20,7 +20,7 @@ namespace qs::internal {
 
 class Follower final : public Component {
  public:
-  // The values that a proxy wants with a snapshot.
+  // A proxy's sliding window, which limits the values that it wants with a snapshot.
   struct Window {
     absl::Duration age;
     uint64_t bytes = 0;
@@ -40,28 +40,15 @@ class Follower final : public Component {
   absl::Status Promote(uint64_t min_generation);
 
  private:
-  // One try at one upstream, from the first request until the stream ends.
-  struct Attempt {
-    std::shared_ptr<Peer> upstream;
-    bool bounded = false;      // The upstream may refuse for having enough children.
-    bool overflowing = false;  // It would have.
-    bool advanced = false;
-    bool copying = false;    // Part of a snapshot has arrived.
-    bool lacks_log = false;  // The upstream's log does not reach back to this node.
-  };
-
   void Run();
-  // The best upstream that has not been tried in this round; none starts the next round.
-  std::optional<Attempt> Choose();
-  // Whether to ask other upstreams for the log, before copying from one that lacks it.
-  bool WorthAskingOthers(const Peer& upstream);
-  // Returns why the stream ended.
-  absl::Status Follow(Attempt& attempt, bool snapshot);
-  absl::Status CheckUseful(const Peer& parent, const v1::Frame& frame, bool caught_up) const;
-  void NoteFailure(const std::string& address, const absl::Status& status);
-  void SetParent(const std::shared_ptr<Peer>& parent, bool overflowing);
-  // Every second: probes, and decides whether to move.
-  void Survey();
+  // Follows one upstream until that fails or a better one is found. Returns the pause to make.
+  absl::Duration Try(const FollowerState::Attempt& attempt);
+  // Runs one stream, and returns why it ended: OK if that was to move to a better parent.
+  absl::Status Follow(StreamPump& pump, const std::shared_ptr<Peer>& upstream);
+  // Has Stats show why the node has no parent.
+  void PublishFailures(absl::StatusCode code);
+  // Every second: decides whether to move, and sends the next probes.
+  void Tick();
   // Logs, once for each, the upstreams whose generation has this node's number but another origin.
   void ReportClashes(const std::vector<Candidate>& candidates);
   bool Finished() const { return core_.closed() || core_.role() == Role::kRoot; }
@@ -70,8 +57,9 @@ class Follower final : public Component {
   Core& core_;
   const std::unique_ptr<PeerSet> upstreams_;
   const FollowOptions options_;
-  const std::optional<Window> window_;
-  const ParentChoice choice_;
+  const bool replica_ = !Layout::Of(core_.role()).separated();
+  v1::FollowRequest request_;  // The fields that are the same for every stream.
+  Deadline started_ = Deadline::Now();
   PeerProber prober_;
   Waiter waiter_{core_.notifier()};
 
@@ -80,27 +68,18 @@ class Follower final : public Component {
   std::atomic<uint64_t> received_bytes_ = 0;
 
   Mutex stop_mu_;
-  Mutex frame_mu_;  // Held while a frame is applied.
-
-  mutable Mutex mu_;
-  std::shared_ptr<Peer> parent_ ABSL_GUARDED_BY(mu_);
-  bool overflowing_ ABSL_GUARDED_BY(mu_) = false;
-  int surveys_outdone_ ABSL_GUARDED_BY(mu_) = 0;  // In a row, that found a better parent.
-  std::shared_ptr<Peer> move_to_ ABSL_GUARDED_BY(mu_);
+  Mutex frame_mu_;    // Held while a frame is applied. Taken before the commit lock.
+  mutable Mutex mu_;  // Never held across I/O. Taken before the prober's and the peer set's.
+  FollowerState state_ ABSL_GUARDED_BY(mu_);
 
   // Used only by the thread.
   std::string remembered_parent_;
-  std::set<std::string> tried_;
-  std::set<std::string> lacking_log_;  // Each is passed over once.
-  // The other nodes of the loop that ended the last attempt. They are still reported as ancestors,
-  // so that they see the loop too: one of them may have another upstream.
-  std::vector<uint64_t> loop_;
-  std::map<std::string, std::string> failures_;  // By address, since following last worked.
-  Deadline bounded_until_ = Deadline::Never();
+  // The other nodes of the cycle that ended the last attempt. They are still reported as ancestors,
+  // so that they see the cycle too: one of them may have another upstream.
+  std::vector<uint64_t> cycle_;
 
-  uint64_t surveys_ = 0;        // Used only by the survey.
-  std::set<uint64_t> clashes_;  // Likewise.
-  PeriodicTask survey_;
+  std::set<uint64_t> reported_clashes_;  // Used only by Tick.
+  PeriodicTask ticker_;
   std::thread thread_;
 };
 

@@ -37,7 +37,7 @@ FrameApplier::FrameApplier(Core& core, bool snapshot_requested)
     : core_(core), copying_(snapshot_requested), send_clock_(core.runtime().Uptime()) {}
 
 absl::Status FrameApplier::Accept(const v1::Frame& frame, const ClockReading& probed) {
-  // Freshness never falls, so one such frame would pass a stale view as current for that long.
+  // A negative age would date the view in the future, and it would pass for current until then.
   if (frame.age_micros() < 0) return absl::DataLossError("the upstream reports a negative age");
   // One address may lead to several nodes, each with a clock of its own.
   if (!frame.path().empty() && *frame.path().rbegin() == probed.node) {
@@ -65,6 +65,7 @@ absl::Status FrameApplier::CheckParent(const v1::Frame& frame) {
                       CompareHistories({*ours, index}, {lineage_, frame.index()}, frame.root()));
   if (copying_) return absl::OkStatus();
   if (action == SyncAction::kResync) {
+    diverged_ = true;
     return absl::OutOfRangeError(
         fmt::format("this node has writes that generation {} lacks", lineage_.generation()));
   }
@@ -90,8 +91,10 @@ absl::Status FrameApplier::AcceptBody(const v1::Frame& frame) {
     QS_RETURN_IF_ERROR(loader_->Finish(frame.end().digest()));
     loader_.reset();
     copying_ = false;
-    promises_.clear();          // A first catch-up must include what was written during the copy.
-    return CheckParent(frame);  // The lineage may have grown too, and the frame's age rests on it.
+    // The node is not ready until it also has what was written during the copy.
+    unreached_.clear();
+    // The lineage may have grown during the copy, and the frame's age holds only for the new one.
+    return CheckParent(frame);
   }
   if (frame.has_entries() && !copying_) {
     QS_ASSIGN_OR_RETURN(const std::optional<std::string> entries, assembler_.Add(frame.entries()));
@@ -100,14 +103,14 @@ absl::Status FrameApplier::AcceptBody(const v1::Frame& frame) {
   return absl::DataLossError("the upstream sent a frame out of turn");
 }
 
-absl::Status FrameApplier::NoteProgress(Promise promise) {
-  constexpr size_t kMaxPromises = 256;
-  if (promises_.size() == kMaxPromises) promises_.pop_back();
-  promises_.push_back(promise);
-  if (copying_ || promises_.front().index > core_.index()) return absl::OkStatus();
+absl::Status FrameApplier::NoteProgress(Checkpoint checkpoint) {
+  constexpr size_t kMaxUnreached = 256;
+  if (unreached_.size() == kMaxUnreached) unreached_.pop_back();
+  unreached_.push_back(checkpoint);
+  if (copying_ || unreached_.front().index > core_.index()) return absl::OkStatus();
 
-  for (; !promises_.empty() && promises_.front().index <= core_.index(); promises_.pop_front()) {
-    core_.freshness().Advance(promises_.front().fresh_at);
+  for (; !unreached_.empty() && unreached_.front().index <= core_.index(); unreached_.pop_front()) {
+    core_.freshness().Advance(unreached_.front().fresh_at);
   }
   return core_.db().MarkReady();
 }

@@ -1,4 +1,4 @@
-// What a follower does with the frames of one stream. It has no network of its own.
+// Checks the frames of one stream against the node's history, and applies them. It has no network.
 #pragma once
 
 #include <deque>
@@ -24,34 +24,36 @@ class FrameApplier {
  public:
   FrameApplier(Core& core, bool snapshot_requested);
 
-  // OutOfRange means that only a snapshot can bring this node into line with the parent.
-  // `probed` is the latest reading of the parent's clock. A stream that lasts needs them.
+  // `probed` is the latest reading of the parent's clock. Without new ones, the node's age drifts.
   absl::Status Accept(const v1::Frame& frame, const ClockReading& probed = {});
 
   // A snapshot has been asked for, and has not been loaded yet.
   bool copying() const { return copying_; }
-  // It has all that the parent had when it sent the last frame.
-  bool caught_up() const { return promises_.empty(); }
+  // Accept failed because the node has writes that the parent's later generation lacks.
+  bool diverged() const { return diverged_; }
+  // The node has all that the parent had when it sent the last frame.
+  bool caught_up() const { return unreached_.empty(); }
 
  private:
-  // Reaching `index` makes this node as fresh as `fresh_at`.
-  struct Promise {
+  // The parent's state in one frame. Once this node reaches `index`, it is as fresh as `fresh_at`.
+  struct Checkpoint {
     Index index;
     absl::Duration fresh_at;
   };
 
   absl::Status CheckParent(const v1::Frame& frame);
   absl::Status AcceptBody(const v1::Frame& frame);
-  absl::Status NoteProgress(Promise promise);
+  absl::Status NoteProgress(Checkpoint checkpoint);
 
   Core& core_;
   bool copying_;
+  bool diverged_ = false;
   SendClock send_clock_;
   Lineage lineage_;  // The parent's.
   bool lineage_adopted_ = false;
   ChunkAssembler assembler_;
   std::unique_ptr<SnapshotLoader> loader_;
-  std::deque<Promise> promises_;
+  std::deque<Checkpoint> unreached_;
 };
 
 }  // namespace qs::internal

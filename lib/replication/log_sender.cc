@@ -39,7 +39,7 @@ void LogSender::Limit(Index last) {
 
 absl::StatusOr<bool> LogSender::Next(v1::Frame& frame, Deadline deadline) {
   frame.Clear();
-  if (database_ == 0) {
+  if (database_serial_ == 0) {
     // Nodes are often started together; waiting here spares the follower a backoff.
     waiter_.Await([this] { return core_.ready() || cancelled_ || heartbeat_requested_; }, deadline);
   }
@@ -51,7 +51,8 @@ absl::StatusOr<bool> LogSender::Next(v1::Frame& frame, Deadline deadline) {
     heartbeats_ = heartbeats;
     {
       QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, source_.FullDatabase());
-      QS_RETURN_IF_ERROR(database_ == 0 ? Begin(database, frame) : FillBody(*database, frame));
+      QS_RETURN_IF_ERROR(database_serial_ == 0 ? Begin(database, frame)
+                                               : FillBody(*database, frame));
     }
     QS_ASSIGN_OR_RETURN(const bool new_lineage, FillState(frame));
     if (frame.body_case() != v1::Frame::BODY_NOT_SET || new_lineage || requested ||
@@ -72,10 +73,10 @@ absl::StatusOr<bool> LogSender::Next(v1::Frame& frame, Deadline deadline) {
 
 // The first frame has no entries: the follower must judge the lineage before it is told to resync.
 absl::Status LogSender::Begin(const std::shared_ptr<Database>& database, v1::Frame& frame) {
-  QS_ASSIGN_OR_RETURN(child_place_, core_.topology().children().Admit(request_.follower(),
-                                                                      !request_.has_window_micros(),
+  const bool replica = !FollowerLayout(request_).separated();
+  QS_ASSIGN_OR_RETURN(child_place_, core_.topology().children().Admit(request_.follower(), replica,
                                                                       request_.max_children()));
-  database_ = database->serial();
+  database_serial_ = database->serial();
   sent_ = request_.snapshot() ? database->index() : request_.after();
   hold_->Renew(sent_);
   if (!request_.snapshot()) return absl::OkStatus();
@@ -83,7 +84,8 @@ absl::Status LogSender::Begin(const std::shared_ptr<Database>& database, v1::Fra
   QS_ASSIGN_OR_RETURN(snapshot_slot_, source_.limiter().Enter());
   QS_ASSIGN_OR_RETURN(View view, View::Of(database));
   sent_ = view.head.index;
-  // The view may be of a commit that is still being announced, and frames report the index.
+  // The view may include a commit that is not announced yet. A frame must not report an index
+  // below that of its own snapshot.
   waiter_.Await([&] { return database->index() >= sent_; }, Deadline::Never());
   QS_ASSIGN_OR_RETURN(std::shared_ptr<SnapshotReader> reader,
                       SnapshotReader::Open(std::move(view), core_.runtime().Wall(), request_,
@@ -93,9 +95,10 @@ absl::Status LogSender::Begin(const std::shared_ptr<Database>& database, v1::Fra
 }
 
 absl::Status LogSender::FillBody(const Database& database, v1::Frame& frame) {
-  if (database.serial() != database_) return absl::OkStatus();  // FillState ends the feed.
+  if (database.serial() != database_serial_) return absl::OkStatus();  // FillState ends the stream.
   hold_->Renew(sent_);
-  const Index reached = database.index();  // Before the limit, which covers later writes.
+  // The index is read first, so that a limit which was set before a write always applies to it.
+  const Index reached = database.index();
   const Index last = std::min(reached, limit_.load());
   if (chunk_ == nullptr && snapshot_) {
     QS_RETURN_IF_ERROR(ContinueSnapshot(frame));
@@ -131,12 +134,15 @@ absl::Status LogSender::ContinueSnapshot(v1::Frame& frame) {
 }
 
 absl::StatusOr<bool> LogSender::FillState(v1::Frame& frame) {
-  // In this order, each holds of the next: the index has all that the age promises, and the
-  // lineage covers the index.
+  // Commits go on meanwhile, so the order of these reads matters. The index is read after the age,
+  // so it includes every write that the age vouches for. The lineage is read last, so it has the
+  // epoch of that index.
   const absl::Duration now = core_.runtime().Uptime();
   const absl::Duration age = std::max(now - core_.freshness().fresh_at(), absl::ZeroDuration());
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
-  if (database->serial() != database_) return absl::UnavailableError("the upstream has resynced");
+  if (database->serial() != database_serial_) {
+    return absl::UnavailableError("the upstream has resynced");
+  }
   frame.set_index(database->index());
   std::shared_ptr<const Lineage> lineage = database->lineage();
 

@@ -36,14 +36,15 @@ class LogSender {
   Core& core_;
   const v1::FollowRequest request_;
   const absl::Duration started_;
-  std::shared_ptr<void> child_place_;  // Given up last: a child that is gone holds nothing.
+  // Released last, so that a child which is no longer counted holds no log and no snapshot.
+  std::shared_ptr<void> child_place_;
   const std::shared_ptr<LogHolds::Hold> hold_;
   Waiter waiter_{core_.notifier(), CommitNotifier::kChange | CommitNotifier::kHeartbeat};
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> heartbeat_requested_ = false;
   std::atomic<Index> limit_ = UINT64_MAX;
 
-  uint64_t database_ = 0;  // Its serial, once the first frame is sent.
+  uint64_t database_serial_ = 0;  // 0 until the first frame is sent.
   std::shared_ptr<const Lineage> lineage_sent_;
   Index sent_ = 0;
   uint64_t heartbeats_ = 0;

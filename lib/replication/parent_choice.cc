@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "lib/util/hash.h"
@@ -13,28 +14,28 @@ bool ParentChoice::IsDescendant(const Candidate& candidate) const {
 }
 
 bool ParentChoice::IsFit(const Candidate& candidate) const {
-  const ProbeResult& seen = candidate.probe;
+  const ProbeResult& probe = candidate.probe;
   const bool full = replica_ && candidate.peer->listing.discovered &&
-                    std::cmp_greater_equal(seen.replica_children, options_.max_children);
-  return seen.status.ok() && seen.age <= options_.stale_after && !full &&
-         seen.penalized_until.passed() && !IsDescendant(candidate);
+                    std::cmp_greater_equal(probe.replica_children, options_.max_children);
+  return probe.status.ok() && probe.age <= options_.stale_after && !full && !probe.penalized &&
+         !IsDescendant(candidate);
 }
 
-// Each hop from the root costs a sync, and a little chance spreads children over equal parents.
+// Each hop from the root adds a sync to the lag. The hash spreads children over equal parents.
 absl::Duration ParentChoice::Cost(const Candidate& candidate) const {
   const auto hops = static_cast<int64_t>(candidate.probe.path.size());
-  const auto chance = static_cast<int64_t>(Hash(candidate.peer->address(), self_) % 1000);
-  return candidate.probe.round_trip + hops * absl::Microseconds(500) + absl::Microseconds(chance);
+  const auto spread = static_cast<int64_t>(Hash(candidate.peer->address(), self_) % 1000);
+  return candidate.probe.round_trip + hops * absl::Microseconds(500) + absl::Microseconds(spread);
 }
 
 std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) const {
   // A replica that has just lost its parent still looks fresh, and so do its children.
   std::set<uint64_t> orphans;
   uint64_t latest = 0;
-  for (const auto& [peer, seen] : candidates) {
-    if (seen.status.ok()) latest = std::max(latest, seen.generation);
-    if (seen.status.ok() && seen.path.size() == 1 && !seen.root) {
-      orphans.insert(seen.path.front());
+  for (const auto& [peer, probe] : candidates) {
+    if (probe.status.ok()) latest = std::max(latest, probe.generation);
+    if (probe.status.ok() && probe.path.size() == 1 && !probe.root) {
+      orphans.insert(probe.path.front());
     }
   }
   std::erase_if(candidates, [this](const Candidate& c) {
@@ -54,8 +55,8 @@ std::vector<Candidate> ParentChoice::Order(std::vector<Candidate> candidates) co
 std::optional<Candidate> ParentChoice::Later(uint64_t generation,
                                              const std::vector<Candidate>& candidates) const {
   for (const Candidate& other : Order(candidates)) {
-    const ProbeResult& seen = other.probe;
-    if (seen.status.ok() && seen.generation > generation && seen.penalized_until.passed() &&
+    const ProbeResult& probe = other.probe;
+    if (probe.status.ok() && probe.generation > generation && !probe.penalized &&
         !IsDescendant(other)) {
       return other;
     }
@@ -66,7 +67,7 @@ std::optional<Candidate> ParentChoice::Later(uint64_t generation,
 std::optional<Candidate> ParentChoice::Better(const Candidate& parent, bool overflowing,
                                               const std::vector<Candidate>& candidates) const {
   const Listing& ours = parent.peer->listing;
-  // Such a parent is draining, or has failed its health check.
+  // A parent that discovery no longer lists is draining, or has failed its health check.
   const bool delisted = std::ranges::count(candidates, parent.peer, &Candidate::peer) == 0;
   for (const Candidate& other : Order(candidates)) {
     if (other.peer == parent.peer || other.peer->link->IsLastResort() || !IsFit(other)) continue;

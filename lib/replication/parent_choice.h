@@ -1,10 +1,9 @@
-// Which upstream to follow, and when to move to another. It does no I/O.
+// Ranks upstreams as parents, by what probes have shown of them. It has no I/O and no clock.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <string>
-#include <tuple>
 #include <vector>
 
 #include "lib/replication/peer_set.h"
@@ -22,7 +21,7 @@ struct ProbeResult {
   bool root = false;
   uint64_t generation = 0;
   uint64_t generation_id = 0;
-  Deadline penalized_until = Deadline::Now();  // It answers probes, but could not be followed.
+  bool penalized = false;  // It answers probes, but a recent attempt to follow it was refused.
 };
 
 struct Candidate {

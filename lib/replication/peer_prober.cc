@@ -5,105 +5,124 @@
 
 #include "lib/replication/age_field.h"
 #include "lib/replication/tree_message.h"
+#include "lib/util/check.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
 
-constexpr absl::Duration kTimeout = absl::Seconds(2);
-
-v1::FetchRequest PeerProber::NewProbe() const {
+v1::FetchRequest NewProbe(const Core& core, uint64_t max_generation) {
   v1::FetchRequest request;
-  if (const auto database = core_.db().Current(); database.ok()) {
+  if (const auto database = core.db().Current(); database.ok()) {
     const std::shared_ptr<const Lineage> lineage = (*database)->lineage();
     request.set_database(lineage->database);
-    MutexLock lock(mu_);
-    request.set_generation(std::min(lineage->generation(), vouched_));
+    request.set_generation(std::min(lineage->generation(), max_generation));
   }
   return request;
 }
 
-void PeerProber::ProbeOne(const std::shared_ptr<Peer>& peer) { Ask(peer, NewProbe()); }
+void SendProbe(const Core& core, const CallbackGuard& guard, Link& link,
+               const v1::FetchRequest& request, OnProbed done) {
+  QS_DCHECK(request.versions().empty());
+  const Deadline start = Deadline::Now();
+  const auto on_reply = [&core, start, asked_at = core.runtime().Uptime(),
+                         done = std::move(done)](const absl::StatusOr<v1::FetchReply>& reply) {
+    const absl::Duration uptime_passed = core.runtime().Uptime() - asked_at;
+    ProbeTiming timing{start.elapsed()};
+    // Uptime outruns the round trip if the machine was suspended, which spoils the clock reading.
+    if (reply.ok() && !reply->path().empty() && uptime_passed <= timing.round_trip) {
+      timing.clock = {*reply->path().rbegin(), asked_at, absl::Microseconds(reply->clock_micros())};
+    }
+    done(reply, timing);
+  };
+  link.Fetch(request, Deadline::After(absl::Seconds(2)), guard.Wrap(on_reply));
+}
 
-void PeerProber::Probe(const std::shared_ptr<Peer>& parent, bool widely) {
-  v1::FetchRequest request = NewProbe();
-  const bool desperate = parent != nullptr && parent->link->IsLastResort();
+v1::FetchRequest PeerProber::Request() const {
+  MutexLock lock(mu_);
+  return NewProbe(core_, trusted_generation_);
+}
+
+void PeerProber::Probe(const std::shared_ptr<Peer>& parent, bool other_sites) {
+  const v1::FetchRequest request = Request();
+  const bool on_last_resort = parent != nullptr && parent->link->IsLastResort();
   const std::shared_ptr<const Peers> peers = upstreams_.peers();
   for (const std::shared_ptr<Peer>& peer : *peers) {
     const Listing& listing = peer->listing;
     // Listed peers are tried in order, and are probed only to learn of a later generation.
-    const bool wanted = listing.discovered ? widely || !listing.endpoint.remote : parent != nullptr;
-    if (peer != parent && (desperate || wanted)) Ask(peer, request);
+    const bool wanted =
+        listing.discovered ? other_sites || !listing.endpoint.remote : parent != nullptr;
+    if (peer != parent && (on_last_resort || wanted)) ProbeOne(peer, request);
   }
-  if (parent == nullptr) return;
-  // A large report would make the parent seem further away than it is, so that goes by itself.
+  if (parent != nullptr && !on_last_resort) ReportTree(parent, request);
+}
+
+void PeerProber::ReportTree(const std::shared_ptr<Peer>& parent, v1::FetchRequest request) {
+  // A small report travels with the parent's probe. A large one would lengthen the round trip, and
+  // make the parent seem further away than it is, so it is sent separately.
   constexpr size_t kLargeTree = 16;
   const std::vector<TreeNode> tree = core_.Tree();
-  if (tree.size() > kLargeTree) Ask(parent, request);
+  if (tree.size() > kLargeTree) ProbeOne(parent, request);
   ToMessage(tree, *request.mutable_tree());
-  if (tree.size() <= kLargeTree) return Ask(parent, request);
-  if (!desperate)
-    parent->link->Fetch(request, Deadline::After(kTimeout), [](const auto& /*reply*/) {});
+  if (tree.size() <= kLargeTree) return ProbeOne(parent, request);
+  SendProbe(core_, guard_, *parent->link, request, [](const auto&... /*ignored*/) {});
 }
 
 void PeerProber::Penalize(const std::shared_ptr<Peer>& peer) {
+  ProbeOne(peer, Request());
   MutexLock lock(mu_);
-  records_[peer].probe.penalized_until = Deadline::After(absl::Minutes(1));
+  records_[peer].penalized_until = Deadline::After(absl::Minutes(1));
 }
 
-void PeerProber::AskRights(const std::shared_ptr<Peer>& peer) {
+void PeerProber::CheckWriteAccess(const std::shared_ptr<Peer>& peer) {
   const uint64_t ours = core_.position().generation;
   {
     MutexLock lock(mu_);
     Record& record = records_[peer];
-    if (ours <= vouched_ || !record.probe.status.ok() || record.probe.generation != ours ||
-        !record.ask_rights_at.passed()) {
+    if (ours <= trusted_generation_ || !record.probe.status.ok() ||
+        record.probe.generation != ours || !record.check_access_at.passed()) {
       return;
     }
-    record.ask_rights_at = Deadline::After(absl::Seconds(30));
+    record.check_access_at = Deadline::After(absl::Seconds(30));
   }
-  v1::FetchRequest question;  // A generation of no database is refused to those who only read.
-  question.set_generation(ours);
-  const auto note = [this, ours](const absl::StatusOr<v1::FetchReply>& reply) {
+  v1::FetchRequest check;  // With a generation and no database, only a writer gets an answer.
+  check.set_generation(ours);
+  SendProbe(core_, guard_, *peer->link, check, [this, ours](const auto& reply, auto /*timing*/) {
+    if (!reply.ok() || reply->generation() != ours) return;
     MutexLock lock(mu_);
-    if (reply.ok() && reply->generation() == ours) vouched_ = std::max(vouched_, ours);
-  };
-  peer->link->Fetch(question, Deadline::After(kTimeout), guard_.Wrap(note));
+    trusted_generation_ = std::max(trusted_generation_, ours);
+  });
 }
 
-void PeerProber::Ask(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request) {
+void PeerProber::ProbeOne(const std::shared_ptr<Peer>& peer, const v1::FetchRequest& request) {
   if (peer->link->IsLastResort()) return;
-  AskRights(peer);
+  CheckWriteAccess(peer);
   {
     MutexLock lock(mu_);
     std::erase_if(records_, [](const auto& record) { return record.first.expired(); });
-    if (std::exchange(records_[peer].asked, true)) return;
+    if (std::exchange(records_[peer].probing, true)) return;
     ++unanswered_;
   }
-  const Deadline start = Deadline::Now();
-  const auto note = [this, weak = std::weak_ptr(peer), start, asked_at = core_.runtime().Uptime()](
-                        const absl::StatusOr<v1::FetchReply>& reply) {
-    const absl::Duration clock_moved = core_.runtime().Uptime() - asked_at;
+  const auto note = [this, weak = std::weak_ptr(peer)](const absl::StatusOr<v1::FetchReply>& reply,
+                                                       const ProbeTiming& timing) {
     MutexLock lock(mu_);
     Record& record = records_[weak];
-    record.asked = false;
-    ProbeResult& seen = record.probe;
-    seen.status = reply.status();
+    record.probing = false;
+    record.clock = timing.clock.value_or(record.clock);
+    ProbeResult& probe = record.probe;
+    probe.status = reply.status();
     if (reply.ok()) {
-      NoteRoundTrip(seen.round_trip, start.elapsed());
-      seen.age = AgeOf(*reply);
-      seen.path.assign(reply->path().begin(), reply->path().end());
-      seen.root = reply->root();
-      seen.generation = reply->generation();
-      seen.generation_id = reply->generation_id();
-      seen.replica_children = reply->replica_children();
-      // A reading says little if the clock leapt meanwhile, as it does over a suspend.
-      if (!seen.path.empty() && clock_moved <= start.elapsed()) {
-        record.clock = {seen.path.back(), asked_at, absl::Microseconds(reply->clock_micros())};
-      }
+      NoteRoundTrip(probe.round_trip, timing.round_trip);
+      probe.age = AgeOf(*reply);
+      probe.path.assign(reply->path().begin(), reply->path().end());
+      probe.root = reply->root();
+      probe.generation = reply->generation();
+      probe.generation_id = reply->generation_id();
+      probe.replica_children = reply->replica_children();
     }
+    QS_DCHECK(unanswered_ > 0);
     if (--unanswered_ == 0) answered_.NotifyAll();
   };
-  peer->link->Fetch(request, Deadline::After(kTimeout), guard_.Wrap(note));
+  SendProbe(core_, guard_, *peer->link, request, note);
 }
 
 void PeerProber::AwaitAnswers(Deadline deadline) {
@@ -115,7 +134,10 @@ void PeerProber::AwaitAnswers(Deadline deadline) {
 Candidate PeerProber::Recall(const std::shared_ptr<Peer>& peer) const {
   MutexLock lock(mu_);
   const auto found = records_.find(peer);
-  return {peer, found == records_.end() ? ProbeResult() : found->second.probe};
+  if (found == records_.end()) return {peer, {}};
+  Candidate candidate{peer, found->second.probe};
+  candidate.probe.penalized = !found->second.penalized_until.passed();
+  return candidate;
 }
 
 ClockReading PeerProber::ClockOf(const std::shared_ptr<Peer>& peer) const {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "lib/replication/age_field.h"
-#include "lib/replication/fetch_server.h"
+#include "lib/replication/historical_lookup.h"
 #include "lib/replication/tree_message.h"
 #include "lib/util/coding.h"
 #include "lib/util/status.h"
@@ -26,37 +26,21 @@ absl::StatusOr<std::shared_ptr<const ReplicationSource::LogChunk>> EncodeLog(
       ReplicationSource::LogChunk{Chunk(entries), reached});
 }
 
-absl::Status ServeFromHistory(const Database& database, const v1::FetchRequest& request,
-                              v1::FetchReply& reply) {
-  constexpr size_t kMaxReplyBytes = 2 * kMaxValueBytes;
-  const std::shared_ptr<const Lineage> lineage = database.lineage();
-  size_t bytes = 0;
-  for (const v1::FetchRequest::Version& version : request.versions()) {
-    v1::FetchReply::Value& value = *reply.add_values();
-    if (version.index() > reply.index()) continue;
-    if (version.epoch() != lineage->EpochAt(version.index())) {
-      value.set_other_history(true);
-      continue;
-    }
-    StoredResult found = database.FindAt(version.key(), version.index());
-    if (absl::IsOutOfRange(found.status())) continue;
-    QS_RETURN_IF_ERROR(found.status());
-    if (!found->has_value() || (*found)->index != version.index()) continue;
-    if ((bytes += (*found)->bytes.size()) > kMaxReplyBytes) {
-      return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
-    }
-    value.set_data(std::move((*found)->bytes));
-  }
-  return absl::OkStatus();
+void AcceptTreeReport(Core& core, const v1::FetchRequest& request) {
+  core.topology().children().NoteReport(FromMessage(request.tree()));
 }
 
-void AnswerProbe(Core& core, const v1::FetchRequest& request, v1::FetchReply& reply) {
-  core.topology().children().NoteReport(FromMessage(request.tree()));
-  SetAge(reply, core.freshness().age());
+void AnswerClockReading(const Core& core, v1::FetchReply& reply) {
   reply.set_clock_micros(absl::ToInt64Microseconds(core.runtime().Uptime()));
+}
+
+void AnswerProbe(const Core& core, const Lineage& lineage, v1::FetchReply& reply) {
+  SetAge(reply, core.freshness().age());
   for (const uint64_t id : core.topology().path()) reply.add_path(id);
   reply.set_root(core.role() == Role::kRoot);
   reply.set_replica_children(core.topology().children().replicas());
+  reply.set_generation(lineage.generation());
+  reply.set_generation_id(lineage.generation_id());
 }
 
 }  // namespace
@@ -85,7 +69,7 @@ size_t SnapshotLimiter::chunk_bytes() const {
 }
 
 absl::StatusOr<std::shared_ptr<Database>> ReplicationSource::FullDatabase() const {
-  if (core_->role() == Role::kProxy) {
+  if (Layout::Of(core_->role()).separated()) {
     return absl::FailedPreconditionError("this node is a proxy; name a replica or the root");
   }
   return core_->db().Readable();
@@ -101,10 +85,9 @@ absl::Status ReplicationSource::Fetch(const v1::FetchRequest& request,
   }
   reply.set_index(database->index());
   if (request.versions().empty()) {
-    AnswerProbe(*core_, request, reply);
-    const std::shared_ptr<const Lineage> lineage = database->lineage();
-    reply.set_generation(lineage->generation());
-    reply.set_generation_id(lineage->generation_id());
+    AcceptTreeReport(*core_, request);
+    AnswerProbe(*core_, *database->lineage(), reply);
+    AnswerClockReading(*core_, reply);
   } else if (const std::string_view trace = ValidTraceparent(request.traceparent());
              !trace.empty()) {
     core_->Log(LogLevel::kDebug,
@@ -112,7 +95,7 @@ absl::Status ReplicationSource::Fetch(const v1::FetchRequest& request,
                            Quote(request.versions(0).key()), request.versions(0).index()));
   }
   return relay != nullptr ? relay->Serve(*database, request, reply)
-                          : ServeFromHistory(*database, request, reply);
+                          : LookUpVersions(*database, request, reply);
 }
 
 struct ReplicationSource::Shared {
@@ -128,8 +111,8 @@ struct ReplicationSource::Shared {
 absl::StatusOr<std::shared_ptr<const ReplicationSource::LogChunk>> ReplicationSource::ReadLog(
     const Database& database, Index first, Index last) {
   constexpr size_t kRecentChunks = 16;
-  if (first <= database.watermarks().log_trimmed)
-    return EncodeLog(*core_, database, first, last);  // Fails.
+  // A trimmed entry may still be in a recent chunk. Reading the log gives the proper error.
+  if (first <= database.watermarks().log_trimmed) return EncodeLog(*core_, database, first, last);
   std::shared_ptr<Shared> shared;
   {
     MutexLock lock(mu_);

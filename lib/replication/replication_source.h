@@ -1,4 +1,4 @@
-// What a parent's feeds share, and its answers to fetches.
+// A node as an upstream: what its log senders share, and its answers to Fetch calls.
 #pragma once
 
 #include <cstdint>
@@ -19,9 +19,9 @@ class SnapshotLimiter {
 
   // The slot is free again when the result is destroyed.
   absl::StatusOr<std::shared_ptr<void>> Enter();
-  // When `bytes` more may be sent.
+  // Books `bytes` against the rate, and returns when they may be sent.
   Deadline Schedule(size_t bytes);
-  // About a tenth of a second's worth.
+  // The size for a snapshot's chunks: what the rate allows in about a tenth of a second.
   size_t chunk_bytes() const;
 
  private:
@@ -31,7 +31,7 @@ class SnapshotLimiter {
   Deadline free_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
 };
 
-// Thread-safe. It must outlive its feeds.
+// Thread-safe. It must outlive its log senders.
 class ReplicationSource {
  public:
   struct LogChunk {
@@ -48,6 +48,7 @@ class ReplicationSource {
   // Fails on a proxy, and until the node is ready.
   absl::StatusOr<std::shared_ptr<Database>> FullDatabase() const;
 
+  // Answers any of the uses of Fetch that replication.proto lists.
   absl::Status Fetch(const v1::FetchRequest& request, v1::FetchReply& reply) const;
 
   // Entries from `first` on, no further than `last`. Followers in step share one encoding.

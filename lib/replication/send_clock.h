@@ -15,10 +15,10 @@ struct ClockReading {
   absl::Duration shown = {};
 };
 
-// The time of arrival will not do: a frame may have lain in a buffer. Nor can arrivals tell a link
-// that has slowed down from clocks that drift apart. Only a question and its answer can, so the
-// parent's clock is tied to this one by the request, then by each probe. A tie errs on the old
-// side; what the clocks have drifted since the last one is unknown.
+// A frame's age counts from when it was sent. Its time of arrival is no substitute, since it may
+// have waited in a buffer, and arrival times cannot tell a slower link from clocks that drift. A
+// round trip can: the parent read its clock after this node asked. So the request, and then each
+// probe, ties the parent's clock to this one, in a way that can only make frames seem older.
 //
 // `elapsed` is the time since the request arrived, by the parent's clock.
 class SendClock {
@@ -29,7 +29,8 @@ class SendClock {
   void Tie(absl::Duration asked_at, absl::Duration elapsed) {
     constexpr int kSecondsPerSecondOfDrift = 2000;
     if (elapsed < tied_at_) return;
-    // A slow probe says less than the last tie still does.
+    // Both are lower bounds on the origin: this probe, and the last estimate less the most that the
+    // clocks can have drifted since. The second is the better one if this probe was slow.
     origin_ =
         std::max(asked_at - elapsed, origin_ - (elapsed - tied_at_) / kSecondsPerSecondOfDrift);
     tied_at_ = elapsed;
@@ -41,7 +42,7 @@ class SendClock {
   }
 
  private:
-  absl::Duration origin_;  // When the request arrived.
+  absl::Duration origin_;  // When the request reached the parent, on this node's clock.
   absl::Duration tied_at_;
 };
 

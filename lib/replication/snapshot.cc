@@ -11,16 +11,16 @@
 namespace qs::internal {
 namespace {
 
-// The last of the marks from `from` on that `alike` accepts. It bisects, since there may be
-// millions. A clock that was set back makes the result inexact, which costs a proxy only misses.
+// The last commit from `from` on that `alike` accepts. It bisects, since there may be millions. A
+// clock that was set back makes the result inexact, which costs a proxy only misses.
 absl::StatusOr<CommitTime> LastAlike(const View& view, CommitTime from,
                                      absl::FunctionRef<bool(const CommitTime&)> alike) {
   for (Index last = view.head.index; from.index < last;) {
     const Index middle = std::midpoint(from.index, last);
-    QS_ASSIGN_OR_RETURN(const std::optional<CommitTime> mark,
+    QS_ASSIGN_OR_RETURN(const std::optional<CommitTime> commit,
                         view.database->CommitTimeAfter(middle));
-    if (mark && mark->index <= last && alike(*mark)) {
-      from = *mark;
+    if (commit && commit->index <= last && alike(*commit)) {
+      from = *commit;
     } else {
       last = middle;
     }
@@ -33,15 +33,16 @@ absl::StatusOr<CommitTime> LastAlike(const View& view, CommitTime from,
 absl::Status DescribeAges(const View& view, absl::Time now, absl::Duration window,
                           v1::SnapshotBegin& begin) {
   constexpr int kMostSpans = 1024;
-  const auto age = [now](const CommitTime& mark) { return absl::AbsDuration(now - mark.time); };
+  const auto age = [now](const CommitTime& commit) { return absl::AbsDuration(now - commit.time); };
   for (Index after = 0;;) {
     QS_ASSIGN_OR_RETURN(const std::optional<CommitTime> first,
                         view.database->CommitTimeAfter(after));
     if (!first || first->index > view.head.index) return absl::OkStatus();
     const bool too_old = begin.spans().empty() && first->OlderThan(window, now);
-    QS_ASSIGN_OR_RETURN(const CommitTime last, LastAlike(view, *first, [&](const CommitTime& mark) {
-                          if (too_old) return mark.OlderThan(window, now);
-                          return age(mark) + absl::Milliseconds(10) >= age(*first) * 15 / 16 ||
+    QS_ASSIGN_OR_RETURN(const CommitTime last,
+                        LastAlike(view, *first, [&](const CommitTime& commit) {
+                          if (too_old) return commit.OlderThan(window, now);
+                          return age(commit) + absl::Milliseconds(10) >= age(*first) * 15 / 16 ||
                                  begin.spans_size() == kMostSpans;
                         }));
     after = last.index;
@@ -59,6 +60,10 @@ Index WindowStart(const v1::SnapshotBegin& begin) {
 
 }  // namespace
 
+const Layout& FollowerLayout(const v1::FollowRequest& request) {
+  return request.has_window_micros() ? Layout::Separated() : Layout::Full();
+}
+
 SnapshotReader::SnapshotReader(View view)
     : view_(std::move(view)),
       it_(view_.database->engine().NewIterator(Column::kData, view_.snapshot, /*bulk=*/true)) {
@@ -70,7 +75,7 @@ absl::StatusOr<std::unique_ptr<SnapshotReader>> SnapshotReader::Open(
   begin.set_index(view.head.index);
   begin.set_hash(view.head.hash);
   begin.set_keys(view.head.keys);
-  const bool for_proxy = request.has_window_micros();
+  const bool for_proxy = FollowerLayout(request).separated();
   QS_RETURN_IF_ERROR(DescribeAges(
       view, now, for_proxy ? absl::Microseconds(request.window_micros()) : absl::InfiniteDuration(),
       begin));
@@ -136,8 +141,9 @@ absl::StatusOr<std::unique_ptr<SnapshotLoader>> SnapshotLoader::Start(
   const absl::Time now = core.runtime().Wall();
   for (const v1::SnapshotBegin::Span& span : begin.spans()) {
     if (span.index() > begin.index()) return absl::DataLossError("damaged snapshot header");
-    const CommitTime mark{span.index(), span.after(), now - absl::Microseconds(span.age_micros())};
-    loader->commit_times_.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
+    const CommitTime commit{span.index(), span.after(),
+                            now - absl::Microseconds(span.age_micros())};
+    loader->commit_times_.Put(Column::kMeta, CommitTime::Key(commit.index), commit.Encode());
   }
   return loader;
 }

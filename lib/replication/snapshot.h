@@ -17,6 +17,9 @@ class SnapshotBegin;
 
 namespace qs::internal {
 
+// The layout of the follower that sent `request`. On the wire, a proxy is one that names a window.
+const Layout& FollowerLayout(const v1::FollowRequest& request);
+
 class SnapshotReader {
  public:
   // Fills `begin`.
@@ -33,8 +36,9 @@ class SnapshotReader {
 
   const View view_;
   Engine::Iterator it_;
-  std::string
-      records_;  // Reused, since faulting in a new one each time takes a quarter of the CPU.
+  // Reused, since faulting in a new buffer for each chunk takes a quarter of the CPU.
+  std::string records_;
+  // A proxy gets only the values in its sliding window, and only as many as it has room for.
   Index values_after_ = 0;
   uint64_t value_bytes_left_ = UINT64_MAX;
   uint64_t keys_ = 0;

@@ -95,7 +95,7 @@ class LocalCluster final : public Cluster {
     if (duration < absl::ZeroDuration() || duration > absl::Hours(876'000)) {
       return absl::InvalidArgumentError("time can advance by zero to a hundred years");
     }
-    // Followers date what they apply, so what was written before must arrive before.
+    // A follower dates a write when it applies it, so earlier writes must arrive before time moves.
     QS_RETURN_IF_ERROR(Settle());
     clock_.Advance(duration);
     return Settle();
@@ -155,7 +155,7 @@ class LocalCluster final : public Cluster {
     return node;
   }
 
-  // Until the follower is up to date with a parent, or has tried every upstream in vain.
+  // Waits until the follower is up to date with a parent, or has tried every upstream in vain.
   absl::Status SettleFollower(const Member& member) {
     const Core& core = *NodeAccess::CoreOf(*member.node);
     if (member.upstreams == 0 || core.closed()) return absl::OkStatus();

@@ -17,7 +17,7 @@ struct Network::Served {
   ReplicationSource source;
 };
 
-// Runs the parent's feed on the follower's thread.
+// Runs the parent's log sender on the follower's thread.
 class Network::LocalStream final : public FrameStream {
  public:
   LocalStream(Network& network, std::string from, std::string to, const v1::FollowRequest& request,
@@ -28,14 +28,15 @@ class Network::LocalStream final : public FrameStream {
     host.progress = {host.progress.attempts + 1, false};
     network_.progressed_.NotifyAll();
     parent_ = network_.Reach(from_, to_);
-    if (parent_.ok()) sender_.emplace((*parent_)->source, request).Limit(host.hold);
-    network_.streams_.insert(this);
+    if (!parent_.ok()) return;
+    sender_.emplace((*parent_)->source, request).Limit(host.hold);
+    network_.senders_[&*sender_] = {from_, to_};
   }
 
   ~LocalStream() override {
     MutexLock lock(network_.mu_);
     network_.hosts_[from_].progress.settled = false;
-    network_.streams_.erase(this);
+    if (sender_) network_.senders_.erase(&*sender_);
   }
 
   absl::StatusOr<bool> Read(v1::Frame& frame, Deadline deadline) override {
@@ -70,18 +71,6 @@ class Network::LocalStream final : public FrameStream {
     return true;
   }
 
-  bool Involves(const std::string& name) const { return from_ == name || to_ == name; }
-  bool Serves(const std::string& name) const { return from_ == name; }
-  void Cancel() {
-    if (sender_) sender_->Cancel();
-  }
-  void SetHold(Index index) {
-    if (sender_) sender_->Limit(index);
-  }
-  void Wake() {
-    if (sender_) sender_->RequestHeartbeat();
-  }
-
  private:
   Network& network_;
   const std::string from_;
@@ -105,7 +94,8 @@ class Network::LocalLink final : public Link {
     return std::make_unique<LocalStream>(network_, from_, to_, request, closed_);
   }
 
-  // The deadline also ends a wait for the pool, whose threads may all be relays awaiting replies.
+  // A timer enforces the deadline, since the request may never get a thread: all those of the pool
+  // may be relays that are waiting for replies.
   Cancel Fetch(const v1::FetchRequest& request, Deadline deadline, OnReply done) override {
     const OnReply once = [done = std::move(done), called = std::make_shared<std::atomic<bool>>()](
                              absl::StatusOr<v1::FetchReply> reply) {
@@ -129,8 +119,8 @@ class Network::LocalLink final : public Link {
   void Close() override {
     closed_ = true;
     MutexLock lock(network_.mu_);
-    for (LocalStream* stream : network_.streams_) {
-      if (stream->Serves(from_)) stream->Cancel();
+    for (const auto& [sender, ends] : network_.senders_) {
+      if (ends.follower == from_) sender->Cancel();
     }
   }
 
@@ -166,16 +156,16 @@ absl::StatusOr<std::shared_ptr<Network::Served>> Network::Reach(const std::strin
 void Network::SetConnected(const std::string& name, bool connected) {
   MutexLock lock(mu_);
   hosts_[name].connected = connected;
-  for (LocalStream* stream : streams_) {
-    if (!connected && stream->Involves(name)) stream->Cancel();
+  for (const auto& [sender, ends] : senders_) {
+    if (!connected && (ends.follower == name || ends.parent == name)) sender->Cancel();
   }
 }
 
 void Network::SetHold(const std::string& name, Index index) {
   MutexLock lock(mu_);
   hosts_[name].hold = index;
-  for (LocalStream* stream : streams_) {
-    if (stream->Serves(name)) stream->SetHold(index);
+  for (const auto& [sender, ends] : senders_) {
+    if (ends.follower == name) sender->Limit(index);
   }
 }
 
@@ -183,8 +173,8 @@ void Network::Nudge(const std::string& name) {
   MutexLock lock(mu_);
   ++hosts_[name].nudges;
   hosts_[name].progress.settled = false;
-  for (LocalStream* stream : streams_) {
-    if (stream->Serves(name)) stream->Wake();
+  for (const auto& [sender, ends] : senders_) {
+    if (ends.follower == name) sender->RequestHeartbeat();
   }
 }
 

@@ -1,10 +1,9 @@
-// Joins nodes inside one process: the real feeds and fetches, without gRPC between them.
+// Joins nodes inside one process: the real log senders and fetches, without gRPC between them.
 #pragma once
 
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 
 #include "lib/replication/link.h"
@@ -12,6 +11,8 @@
 #include "qs/node.h"
 
 namespace qs::internal {
+
+class LogSender;
 
 // Thread-safe. It must outlive the nodes that use it.
 class Network {
@@ -43,6 +44,10 @@ class Network {
   class LocalLink;
   class LocalStream;
   struct Served;
+  struct Ends {
+    std::string follower;
+    std::string parent;
+  };
   struct Host {
     std::shared_ptr<Served> served;
     bool connected = true;
@@ -57,7 +62,7 @@ class Network {
   Mutex mu_;
   CondVar progressed_;
   std::map<std::string, Host> hosts_ ABSL_GUARDED_BY(mu_);
-  std::set<LocalStream*> streams_ ABSL_GUARDED_BY(mu_);
+  std::map<LogSender*, Ends> senders_ ABSL_GUARDED_BY(mu_);  // Of the open streams.
 };
 
 }  // namespace qs::internal

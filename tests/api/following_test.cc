@@ -54,7 +54,11 @@ TEST_F(Following, TheAgeStaysRightAcrossARestart) {
   Put(*root_, "k", "v");
   const absl::Time start = absl::Now();
   ReplicaHost& replica = deployment_.AddReplica();
-  ASSERT_TRUE(Eventually([&] { return replica->position().age < Seconds(1); }));
+  // Once the view is known to date from after `start`, no delay can make it older than that.
+  ASSERT_TRUE(Eventually([&] {
+    const absl::Duration since_start = absl::Now() - start;
+    return replica->position().age < since_start;
+  }));
   root_.Stop();
   const absl::Time cut = absl::Now();
   ASSERT_TRUE(Eventually([&] { return replica->position().age > Seconds(1); }));
@@ -98,7 +102,7 @@ TEST_F(Following, AFollowerLeavesAStaleParent) {
   EXPECT_TRUE(EventuallyFollows(*proxy, root_.address()));
 }
 
-TEST_F(Following, ANewNodeSkipsUpstreamsThatCannotFeedIt) {
+TEST_F(Following, ANewNodeSkipsUpstreamsThatCannotServeIt) {
   const ReservedPort nobody;
   Put(*root_, "k", "v");
   ReplicaHost& never_ready = deployment_.LaunchReplica({.upstreams = {nobody.address()}});
@@ -119,7 +123,8 @@ TEST_F(Following, AParentThatIsBehindNeverLowersTheIndex) {
   ReplicaHost& follower = deployment_.AddReplica();
   follower.options.upstreams = {behind.address()};
   follower.Restart();
-  EXPECT_THAT(follower->WaitFor(3, Milliseconds(500)), StatusIs(kDeadlineExceeded));
+  ASSERT_TRUE(EventuallyFollows(*follower, behind.address()));
+  EXPECT_THAT(follower->WaitFor(3, kBriefly), StatusIs(kDeadlineExceeded));
   EXPECT_THAT(follower->Get("k"), Holds("new", 2));
 
   link.Restore();

@@ -110,8 +110,8 @@ class FailingPeers : public ::testing::Test {
         {.dialer = dial}));
   }
 
-  // A parent is probed once in each survey.
-  static bool AwaitSurveys(const Script& parent, int count) {
+  // A parent is probed once in each tick.
+  static bool AwaitProbes(const Script& parent, int count) {
     const int before = parent.probes;
     return Eventually([&] { return parent.probes >= before + count; }, 2 * kPatience);
   }
@@ -149,7 +149,7 @@ TEST_F(FailingPeers, OneThatIsSilentHasOneProbeAtATime) {
   Script& root = scripts["root"];
   const auto follower = Follower("follower", scripts);
   Must(follower->WaitUntilReady(kPatience));
-  ASSERT_TRUE(AwaitSurveys(root, 2));
+  ASSERT_TRUE(AwaitProbes(root, 2));
   EXPECT_EQ(scripts["silent"].probes, 1);
   EXPECT_EQ(scripts["silent"].follows, 0);
 }
@@ -170,7 +170,7 @@ TEST_F(FailingPeers, AStaleParentIsKeptWhileAllOthersAreStaleToo) {
   const auto follower = Follower("follower", scripts, kStaleAfter);
   std::string parent;
   ASSERT_TRUE(Eventually([&] { return !(parent = Must(follower->Stats()).upstream).empty(); }));
-  ASSERT_TRUE(AwaitSurveys(scripts.at(parent), 3));
+  ASSERT_TRUE(AwaitProbes(scripts.at(parent), 3));
   EXPECT_EQ(scripts["a"].follows + scripts["b"].follows, 1);
 }
 
@@ -183,25 +183,25 @@ TEST_F(FailingPeers, OneThatRefusedIsNoReasonToLeaveAWorkingParent) {
   const Script& busy = unlucky["near"];
   refused["near"].refusal = absl::FailedPreconditionError("forked history");
   unlucky["near"].refusal = absl::UnavailableError("busy");
-  const auto shunning = Follower("refused", refused);
+  const auto wary = Follower("refused", refused);
   const auto hopeful = Follower("unlucky", unlucky);
   const auto settled = [](const Script& near, Replica& follower) {
     return Eventually(
         [&] { return near.follows > 0 && Must(follower.Stats()).upstream == "root"; });
   };
-  ASSERT_TRUE(settled(refuser, *shunning));
+  ASSERT_TRUE(settled(refuser, *wary));
   ASSERT_TRUE(settled(busy, *hopeful));
   const int refusals = refuser.follows;
   const int failures = busy.follows;
 
-  // A move takes at most four surveys.
-  ASSERT_TRUE(AwaitSurveys(refused["root"], 6));
+  // A move takes at most four ticks.
+  ASSERT_TRUE(AwaitProbes(refused["root"], 6));
   EXPECT_EQ(refuser.follows, refusals);
   EXPECT_TRUE(Eventually([&] { return busy.follows > failures; }));
 }
 
 // A fresh, discovered peer with room, whose ancestors and own id are `path`.
-Candidate Sighted(std::vector<uint64_t> path, absl::Duration round_trip) {
+Candidate Probed(std::vector<uint64_t> path, absl::Duration round_trip) {
   static Script unused;
   const internal::Listing listing{{std::to_string(path.back())}, 0, /*discovered=*/true};
   const bool root = path.size() == 1;
@@ -213,24 +213,24 @@ Candidate Sighted(std::vector<uint64_t> path, absl::Duration round_trip) {
 constexpr absl::Duration kNear = absl::Milliseconds(1);
 constexpr absl::Duration kFar = absl::Milliseconds(100);
 
-TEST(Choice, AShunnedPeerIsTriedLastAndIsFitAgainWhenItsTimeIsUp) {
+TEST(Choice, APenalizedPeerIsTriedLastAndIsFitAgainWhenItsTimeIsUp) {
   const ParentChoice choice(/*self=*/9, /*replica=*/true, {});
-  const Candidate parent = Sighted({1, 2}, kFar);
-  Candidate other = Sighted({1}, kNear);
-  other.probe.penalized_until = Deadline::Never();
+  const Candidate parent = Probed({1, 2}, kFar);
+  Candidate other = Probed({1}, kNear);
+  other.probe.penalized = true;
   EXPECT_FALSE(choice.Better(parent, false, {parent, other}));
   EXPECT_EQ(choice.Order({other, parent}).at(1).peer, other.peer);
 
-  other.probe.penalized_until = Deadline::Now();
+  other.probe.penalized = false;
   EXPECT_TRUE(choice.Better(parent, false, {parent, other}));
   EXPECT_EQ(choice.Order({other, parent}).at(0).peer, other.peer);
 }
 
 TEST(Choice, ADescendantIsNeverAParent) {
   const ParentChoice choice(/*self=*/9, /*replica=*/true, {});
-  const Candidate parent = Sighted({1}, kFar);
-  const std::vector<Candidate> own = {Sighted({1, 9}, kNear), Sighted({1, 9, 2}, kNear),
-                                      Sighted({1, 9, 2, 3}, kNear)};
+  const Candidate parent = Probed({1}, kFar);
+  const std::vector<Candidate> own = {Probed({1, 9}, kNear), Probed({1, 9, 2}, kNear),
+                                      Probed({1, 9, 2, 3}, kNear)};
   EXPECT_TRUE(choice.Order(own).empty());
   for (const bool overflowing : {false, true})
     EXPECT_FALSE(choice.Better(parent, overflowing, own));
@@ -265,11 +265,11 @@ TEST(Choice, ReplicasThatMoveAtOnceCloseNoCycle) {
       std::map<uint64_t, std::set<uint64_t>> may_follow;
       for (size_t i = 1; i < kNodes; ++i) {
         const ParentChoice choice(ids[i], /*replica=*/true, {});
-        const Candidate parent = Sighted({paths[i].begin(), paths[i].end() - 1}, kFar);
+        const Candidate parent = Probed({paths[i].begin(), paths[i].end() - 1}, kFar);
         may_follow[ids[i]].insert(parent.probe.path.back());
         for (const std::vector<uint64_t>& path : paths) {
           if (path == parent.probe.path) continue;
-          const Candidate other = Sighted(path, kNear);
+          const Candidate other = Probed(path, kNear);
           // In the second list, the parent is draining.
           if (choice.Better(parent, false, {parent, other}) ||
               choice.Better(parent, false, {other})) {

@@ -1,9 +1,11 @@
 // The rules that keep followers and their caches right, each with its race forced.
 // scripts/break-rules.sh shows that every one of these suites can fail.
+#include <unistd.h>
+
 #include <filesystem>
+#include <fstream>
 #include <string>
 
-#include "absl/time/clock.h"
 #include "qs/recovery.h"
 #include "qs/v1/replication.pb.h"
 #include "tests/internal/rig.h"
@@ -13,6 +15,20 @@ namespace {
 
 using ::absl::StatusCode;
 using ::testing::ElementsAre;
+
+// Whether every other thread of this process is blocked, so that all work which can run has run.
+bool OtherThreadsAreBlocked() {
+  // A thread may wake one that was already looked at, which the second pass finds.
+  for (int pass = 0; pass < 2; ++pass) {
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      std::string stat;
+      if (task.path().filename() == std::to_string(gettid())) continue;
+      if (!std::getline(std::ifstream(task.path() / "stat"), stat)) continue;  // It has ended.
+      if (stat.substr(stat.rfind(')'), 3) != ") S") return false;
+    }
+  }
+  return true;
+}
 
 // A root and a proxy that has evicted k@1.
 class Evicted : public Rig {
@@ -52,7 +68,7 @@ TEST_F(Rule6, FetchThatArrivesDuringACommitIsNotStored) {
                                              [&] {
                                                EXPECT_THAT(proxy_.Get("k", kPatient),
                                                            Holds("1", 1));
-                                               absl::SleepFor(kChance);
+                                               EXPECT_TRUE(Eventually(OtherThreadsAreBlocked));
                                              });
   StoreFetched(proxy_);
   EXPECT_THAT(proxy_.Get("k"), Holds("2", 2));
@@ -76,7 +92,10 @@ TEST_F(Rule7, MissOfTheSameVersionJoins) {
   host("proxy").reply.InterruptAnyThread(
       [&] { EXPECT_THAT(proxy_.Get("k", kPatient), Holds("1", 1)); },
       [&] {
-        EXPECT_THAT(proxy_.Get("k", {.timeout = kChance}), StatusIs(StatusCode::kDeadlineExceeded));
+        // A miss starts or joins a fetch before it waits, so the length of the wait is immaterial.
+        EXPECT_THAT(proxy_.Get("k", {.timeout = absl::Milliseconds(1)}),
+                    StatusIs(StatusCode::kDeadlineExceeded));
+        EXPECT_EQ(Must(proxy_.Stats()).replicas.at(0).calls, 1);
       });
   EXPECT_EQ(Must(proxy_.Stats()).fetched_keys, 1);
 }
@@ -86,7 +105,7 @@ class Stranded : public Rig {
  protected:
   Stranded() {
     Reach(replica_, Must(root_.Write(Batch().Put("changed", "1").Put("deleted", "1"))));
-    network_.SetConnected("replica", false);  // A live feed would hold the log.
+    network_.SetConnected("replica", false);  // A live stream would hold the log.
     EXPECT_TRUE(Eventually([&] { return Must(root_.Stats()).children == 0; }));
     Must(root_.Write(Batch().Put("changed", "2").Delete("deleted").Put("added", "2")));
     Expire(root_);

@@ -10,7 +10,7 @@
 #include "lib/ext/archive/retention.h"
 #include "lib/ext/archive/thread.h"
 #include "lib/replication/age_field.h"
-#include "lib/replication/frame_applier.h"
+#include "lib/replication/stream_pump.h"
 #include "lib/util/coding.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -58,8 +58,8 @@ class ReadAhead {
 // Read repeats the last state as a heartbeat.
 class ArchiveStream final : public FrameStream {
  public:
-  // With `until`, it shows the archive as it was at that index. A follower can wait for the next
-  // CURRENT, but one that is `restoring` must look beyond this one.
+  // With `until`, it shows the archive as it was at that index. CURRENT may lag behind the log
+  // objects. A follower can wait for the next one, but `restoring` reads those objects too.
   ArchiveStream(std::shared_ptr<ArchiveSource> source, const v1::FollowRequest& request,
                 bool restoring, std::optional<Index> until,
                 std::shared_ptr<CancellationToken> cancellation)
@@ -140,7 +140,7 @@ class ArchiveStream final : public FrameStream {
     Manifest shown = current.manifest;
     if (until_) QS_RETURN_IF_ERROR(Rewind(shown));
     state_ = {until_.value_or(shown.index), until_ ? -absl::InfiniteDuration() : current.fresh_at};
-    // It has no body: the follower must judge the lineage before it is told anything else.
+    // The first frame has no body, so that the follower checks the lineage before all else.
     v1::Frame first;
     first.set_lineage(current.manifest.lineage.Encode());
     QS_RETURN_IF_ERROR(Send(std::move(first)));
@@ -216,7 +216,7 @@ class ArchiveStream final : public FrameStream {
     begin.mutable_begin()->set_keys(snapshot.keys);
     QS_RETURN_IF_ERROR(Send(std::move(begin)));
 
-    const bool with_values = !request_.has_window_micros();
+    const bool with_values = !FollowerLayout(request_).separated();
     std::deque<ObjectId> ids;
     for (const SnapshotIndex::Part& part : snapshot.parts) {
       ids.push_back(part.keys);
@@ -258,7 +258,8 @@ class ArchiveStream final : public FrameStream {
       }
       QS_RETURN_IF_ERROR(Send(std::move(frame)));
     }
-    // What was published while a snapshot was being copied shows only in the next CURRENT.
+    // The pin outlasts the first call, since what was published while a snapshot was being copied
+    // shows only in the next CURRENT.
     if (std::exchange(polled_again_, true) && short_backlog) pin_.reset();
     return absl::OkStatus();
   }
@@ -287,7 +288,9 @@ class ArchiveStream final : public FrameStream {
 
 class ArchiveLink final : public Link {
  public:
-  explicit ArchiveLink(std::shared_ptr<ArchiveSource> source) : source_(std::move(source)) {}
+  explicit ArchiveLink(std::shared_ptr<ArchiveSource> source, bool restoring = false,
+                       std::optional<Index> until = std::nullopt)
+      : source_(std::move(source)), restoring_(restoring), until_(until) {}
 
   bool IsLastResort() const override { return true; }
   void Connect(Deadline /*deadline*/) override {}
@@ -299,8 +302,7 @@ class ArchiveLink final : public Link {
     std::erase_if(cancellations_,
                   [](const std::weak_ptr<CancellationToken>& old) { return old.expired(); });
     cancellations_.push_back(cancellation);
-    return std::make_unique<ArchiveStream>(source_, request, /*restoring=*/false, std::nullopt,
-                                           cancellation);
+    return std::make_unique<ArchiveStream>(source_, request, restoring_, until_, cancellation);
   }
 
   Cancel Fetch(const v1::FetchRequest& /*request*/, Deadline /*deadline*/, OnReply done) override {
@@ -320,10 +322,11 @@ class ArchiveLink final : public Link {
 
  private:
   const std::shared_ptr<ArchiveSource> source_;
+  const bool restoring_;
+  const std::optional<Index> until_;
   Mutex mu_;
   bool closed_ ABSL_GUARDED_BY(mu_) = false;
-  std::vector<std::weak_ptr<CancellationToken>> cancellations_
-      ABSL_GUARDED_BY(mu_);  // Of its streams.
+  std::vector<std::weak_ptr<CancellationToken>> cancellations_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace
@@ -337,14 +340,8 @@ absl::Status LoadArchive(std::shared_ptr<ArchiveSource> source, std::optional<In
                          Core& core) {
   v1::FollowRequest request;
   request.set_snapshot(true);
-  FrameApplier applier(core, /*snapshot_requested=*/true);
-  ArchiveStream stream(std::move(source), request, /*restoring=*/true, index,
-                       std::make_shared<CancellationToken>());
-  for (v1::Frame frame; !core.ready();) {
-    QS_ASSIGN_OR_RETURN(const bool arrived, stream.Read(frame, Deadline::Never()));
-    if (arrived) QS_RETURN_IF_ERROR(applier.Accept(frame));
-  }
-  return absl::OkStatus();
+  ArchiveLink link(std::move(source), /*restoring=*/true, index);
+  return StreamPump(core, link, request, {}).RunUntil([&] { return core.ready(); });
 }
 
 }  // namespace qs::internal

@@ -1,11 +1,10 @@
 #include "lib/ext/etcd/refill.h"
 
-#include "lib/replication/frame_applier.h"
+#include "lib/replication/stream_pump.h"
 #include "lib/rpc/client/grpc_link.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/coding.h"
 #include "lib/util/status.h"
-#include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
 namespace {
@@ -27,31 +26,20 @@ absl::Status CommitSome(Database& database, ByteReader& entries, absl::Time now)
   return transaction.Commit(now);
 }
 
-// Follows `peer` until it has caught up. OutOfRange if that takes a snapshot and none is asked for.
+// Follows `peer` until this node has caught up with it, with a snapshot if the log will not do.
 absl::Status CopyFromRoot(Core& core, const EtcdLog::Root& peer, const Security& security,
                           bool snapshot) {
-  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Link> link,
-                      GrpcDialer(security, peer.database)(peer.address));
-  v1::FollowRequest request;
-  request.set_after(core.index());
-  request.set_snapshot(snapshot);
-  link->Connect(Deadline::After(kPollPeriod));
-  FrameApplier applier(core, snapshot);
-  const std::unique_ptr<FrameStream> stream = link->Follow(request);
-  v1::Frame frame;
-  for (Deadline silent_at = Deadline::After(kPeerSilence); !silent_at.passed();) {
-    if (core.closed()) return ClosedError();
-    QS_ASSIGN_OR_RETURN(const bool arrived, stream->Read(frame, Deadline::After(kPollPeriod)));
-    if (!arrived) continue;
-    QS_RETURN_IF_ERROR(applier.Accept(frame));
-    if (frame.has_end()) {
-      core.Log(LogLevel::kInfo,
-               fmt::format("loaded a snapshot at index {} from {}", core.index(), peer.address));
-    }
-    if (applier.caught_up()) return absl::OkStatus();
-    silent_at = Deadline::After(kPeerSilence);
+  for (bool retried = false;; retried = true) {
+    QS_ASSIGN_OR_RETURN(const std::unique_ptr<Link> link,
+                        GrpcDialer(security, peer.database)(peer.address));
+    v1::FollowRequest request;
+    request.set_after(core.index());
+    request.set_snapshot(snapshot || retried);
+    link->Connect(Deadline::After(kPollPeriod));
+    StreamPump pump(core, *link, request, {peer.address, kPeerSilence, kPollPeriod});
+    absl::Status status = pump.RunUntil([&] { return pump.applier().caught_up(); });
+    if (retried || pump.resync() == Resync::kNotNeeded) return status;
   }
-  return absl::UnavailableError("it has fallen silent");
 }
 
 // Replaces the node's data with the outcome of the log, which etcd must hold from its first entry.
@@ -91,12 +79,12 @@ absl::Status Refill(Core& core, EtcdLog& etcd_log, const EtcdLog::State& state,
     const bool own =
         root.name == self.name ||
         (!root.address.empty() && root.address == self.address && root.database == self.database);
-    // The log must not be trimmed on the strength of a damaged copy.
+    // etcd's log is trimmed up to what the roots say they hold, so a damaged one takes that back.
     if (own && damaged) QS_RETURN_IF_ERROR(etcd_log.Withdraw(root.name));
     if (root.name == self.name || root.address.empty()) continue;
     if (snapshot || root.held.index > core.index()) peers.push_back(root);
   }
-  // While only one root runs, nothing is trimmed, so it needs no other.
+  // etcd's log is not trimmed while only one root runs, so that root can rebuild from it alone.
   if (damaged && state.trimmed.index == 0) {
     absl::Status status = ReplayWholeLog(core, etcd_log, state);
     if (status.ok()) return status;
@@ -106,9 +94,6 @@ absl::Status Refill(Core& core, EtcdLog& etcd_log, const EtcdLog::State& state,
   for (const EtcdLog::Root& peer : peers) {
     core.topology().set_upstream({.error = Message(reason) + "; copying from " + peer.address});
     absl::Status status = CopyFromRoot(core, peer, security, snapshot);
-    if (absl::IsOutOfRange(status)) {
-      status = CopyFromRoot(core, peer, security, /*snapshot=*/true);
-    }
     if (status.ok()) return status;
     note(peer.address, status);
   }

@@ -43,7 +43,7 @@ class ReplicationService final
     return authorizer_.Serve(
         *context, Right::kRead, [&](ReplicationSource& source) -> absl::Status {
           LogSender sender(source, *request);
-          const StallGuard guard(*context);  // The feed may hold a snapshot slot.
+          const StallGuard guard(*context);  // A stalled follower must not keep a snapshot slot.
           for (v1::Frame frame;;) {
             QS_RETURN_IF_ERROR(authorizer_.CheckAuthorized(*context));
             QS_RETURN_IF_ERROR(CheckNotDeposed(*source.core()));
@@ -61,7 +61,8 @@ class ReplicationService final
       Core& core = *source.core();
       const auto answer = [&](const v1::FetchRequest& request,
                               v1::FetchReply& reply) -> absl::Status {
-        QS_RETURN_IF_ERROR(AnswerWhetherWriter(*context, request.database(), request.generation()));
+        QS_RETURN_IF_ERROR(
+            AnswerWriteAccessCheck(*context, request.database(), request.generation()));
         if (request.generation() != 0 && request.generation() > core.position().generation &&
             authorizer_.Permits(*context, Right::kWrite)) {
           QS_RETURN_IF_ERROR(
@@ -81,7 +82,7 @@ class ReplicationService final
         tells || authorizer_.Permits(*context, Right::kWrite) ? Right::kWrite : Right::kRead;
     return authorizer_.Serve(*context, right, [&](const ReplicationSource& source) -> absl::Status {
       Core& core = *source.core();
-      QS_RETURN_IF_ERROR(AnswerWhetherWriter(*context, request->database(), request->number()));
+      QS_RETURN_IF_ERROR(AnswerWriteAccessCheck(*context, request->database(), request->number()));
       QS_RETURN_IF_ERROR(
           NoteGeneration(core, request->database(), request->number(), context->peer()));
       QS_RETURN_IF_ERROR(Describe(core, *reply));
@@ -102,10 +103,10 @@ class ReplicationService final
   }
 
  private:
-  // A generation of no database deposes nobody, and asks whether the caller may write here. To ask
-  // is no offence, so the refusal is not counted.
-  absl::Status AnswerWhetherWriter(const grpc::ServerContext& context, uint64_t database,
-                                   uint64_t generation) const {
+  // A request with a generation but no database deposes nobody, and only asks whether the caller
+  // may write here. Readers ask that routinely, so a "no" is not counted as a refused call.
+  absl::Status AnswerWriteAccessCheck(const grpc::ServerContext& context, uint64_t database,
+                                      uint64_t generation) const {
     if (database != 0 || generation == 0 || authorizer_.Permits(context, Right::kWrite)) {
       return absl::OkStatus();
     }
@@ -113,7 +114,8 @@ class ReplicationService final
   }
 
   const CallAuthorizer& authorizer_;
-  // Not the data service's: a relay's own readers may hold that one while they wait for a fetch.
+  // Separate from the data service's limiter, whose memory a relay's own readers may hold while
+  // they wait for a fetch. Sharing it could deadlock two relays.
   ReadLimiter limiter_;
 };
 

@@ -1,4 +1,4 @@
-#include "lib/proxy/eviction_policy.h"
+#include "lib/proxy/lru_eviction.h"
 
 #include <algorithm>
 #include <utility>
@@ -12,7 +12,8 @@ namespace internal {
 namespace {
 
 constexpr size_t kMaxSamples = size_t{1} << 17;
-// Each remembered hit counts as a read this much later, as a share of the values cached.
+// Each repeated read makes a value count as more recently read, by this share of the number of
+// cached values. So one pass over many keys does not push out those that are read often.
 constexpr double kBonusPerHit = 0.5;
 
 }  // namespace
@@ -27,15 +28,16 @@ void EvictionPlan::Count(const CachedValue& value, uint64_t bytes) {
   std::erase_if(samples_, [this](const Sample& s) { return (s.value.hash & sample_mask_) != 0; });
 }
 
-// Read values rank above unread ones, which rank by age. Bits of the hash break ties.
-uint64_t EvictionPlan::Worth(const CachedValue& value) const {
+// Values that were read rank by their last read, and above all that were not, which rank by their
+// write. Bits of the hash break ties.
+uint64_t EvictionPlan::Rank(const CachedValue& value) const {
   constexpr int64_t kRead = int64_t{1} << 46;
-  uint64_t worth = std::min<uint64_t>(value.index, kRead / 2);
-  if (const std::optional<RecencyTracker::Memory> memory = tracker_.Recall(value.hash, now_)) {
-    const double bonus = kBonusPerHit * static_cast<double>(values_) * memory->hits;
-    worth = kRead - memory->age + static_cast<int64_t>(bonus);
+  uint64_t rank = std::min<uint64_t>(value.index, kRead / 2);
+  if (const std::optional<RecencyTracker::Memory> reads = tracker_.Recall(value.hash, now_)) {
+    const double bonus = kBonusPerHit * static_cast<double>(values_) * reads->hits;
+    rank = kRead - reads->age + static_cast<int64_t>(bonus);
   }
-  return worth << 16 | (value.hash >> 16 & 0xffff);
+  return rank << 16 | (value.hash >> 16 & 0xffff);
 }
 
 double EvictionPlan::Drop(Tier tier, double bytes) {
@@ -50,7 +52,7 @@ double EvictionPlan::Drop(Tier tier, double bytes) {
   double sampled = 0;
   for (const Sample& sample : samples_) {
     if (sample.value.tier != tier) continue;
-    sampled += ranked.emplace_back(Worth(sample.value), sample.bytes).second;
+    sampled += ranked.emplace_back(Rank(sample.value), sample.bytes).second;
   }
   std::sort(ranked.begin(), ranked.end());
   double left = bytes * (sampled / held);

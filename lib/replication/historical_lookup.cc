@@ -1,0 +1,35 @@
+#include "lib/replication/historical_lookup.h"
+
+#include <utility>
+
+#include "lib/storage/database.h"
+#include "lib/util/status.h"
+#include "qs/v1/replication.pb.h"
+
+namespace qs::internal {
+
+absl::Status LookUpVersions(const Database& database, const v1::FetchRequest& request,
+                            v1::FetchReply& reply) {
+  constexpr size_t kMaxReplyBytes = 2 * kMaxValueBytes;
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  size_t bytes = 0;
+  for (const v1::FetchRequest::Version& version : request.versions()) {
+    v1::FetchReply::Value& value = *reply.add_values();
+    if (version.index() > reply.index()) continue;
+    if (version.epoch() != lineage->EpochAt(version.index())) {
+      value.set_other_history(true);
+      continue;
+    }
+    StoredResult found = database.FindAt(version.key(), version.index());
+    if (absl::IsOutOfRange(found.status())) continue;  // The version has expired.
+    QS_RETURN_IF_ERROR(found.status());
+    if (!found->has_value() || (*found)->index != version.index()) continue;
+    if ((bytes += (*found)->bytes.size()) > kMaxReplyBytes) {
+      return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
+    }
+    value.set_data(std::move((*found)->bytes));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace qs::internal
