@@ -28,7 +28,8 @@ struct ClientOptions {
 // Reads any role, and writes to a root. Every read is a round trip, so TryGet never answers, and
 // index() is the newest index that a reply has shown. It reconnects by itself. Calls fail with
 // Unavailable while the server is unreachable, except WaitFor and a watcher, which keep trying
-// until their timeout.
+// until their timeout. A server that is too old for reverse scans or Seek makes them fail with
+// Unimplemented; for GetFirst, such a server is asked for all the keys' values.
 //
 // With several addresses a read moves on from a node that is unreachable, silent, full or damaged,
 // and is answered only by one that has reached index(). Each node gets an equal share of the
@@ -37,9 +38,9 @@ struct ClientOptions {
 // and commits at most once.
 //
 // It writes only to the highest generation that its addresses show, and deposes a root of an
-// earlier one if it may write at both nodes. Its first read waits up to 0.5 s to learn which that
-// is. Where two promotes or restores made the same generation, writes fail with FailedPrecondition,
-// and reads never cross from one to the other.
+// earlier one if it may write at both nodes. Its first read waits up to 0.5 s to learn which
+// generation that is. If two separate promotes or restores chose the same generation number, writes
+// fail with FailedPrecondition, and reads stay with the history that they first saw.
 class Client : public Reader, public Writer {
  public:
   // Checks the options and never waits for the network.

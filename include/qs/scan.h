@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "qs/types.h"
 
@@ -20,8 +21,10 @@ struct ScanOptions {
   std::string end = {};    // Empty for no upper bound.
   uint64_t limit = 0;      // The most keys to return; 0 for all.
   bool keys_only = false;  // Values come back empty, and a proxy fetches nothing.
-  // The timeout applies to each call of Scanner::Next.
+  // The timeout applies to each call of Scanner::Next. Set `fill_cache` for short scans that are
+  // repeated, which are several times faster with it.
   ReadOptions read = {.fill_cache = false};
+  bool reverse = false;  // The same range, from its last key down.
 };
 
 struct Item {
@@ -32,8 +35,11 @@ struct Item {
 };
 
 // A scan in progress. It shows one index throughout, in bounded memory, and may be paused for as
-// long as a Snapshot may be left unused. A Client's also needs its connection to last, and a
-// server keeps at most 1,024 paused scans of large values. Not thread-safe.
+// long as a Snapshot may be left unused. It reads ahead in proportion to what has been taken from
+// it, so it is cheap to stop early. Not thread-safe.
+//
+// A Client's scanner is one of the server's `max_calls` until it is destroyed, and needs its
+// connection to last. A server keeps at most 1,024 paused scans of large values.
 class Scanner {
  public:
   virtual ~Scanner() = default;
@@ -41,6 +47,14 @@ class Scanner {
   // The next item, or std::nullopt after the last. A scan that cannot finish returns an error,
   // from then on; it never ends early.
   virtual absl::StatusOr<std::optional<Item>> Next() = 0;
+
+  // Makes the scan go on from the first key of its range at or after `key`, or in reverse from the
+  // last at or before it. It may move either way, also after the end. The index stays the same, and
+  // `limit` goes on counting. Unimplemented, which leaves the scan where it was, if this scanner or
+  // its server cannot seek.
+  virtual absl::Status Seek(std::string_view /*key*/) {
+    return absl::UnimplementedError("this scanner cannot seek");
+  }
 
   virtual Index index() const = 0;
 };

@@ -59,7 +59,8 @@ absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const
   fetches_ = nullptr;
   for (size_t i = 0; i < missing_.size(); ++i) {
     const auto& [position, id] = missing_[i];
-    // The memory is claimed only now, or reads that wait for an upstream would hold up others.
+    // The value is charged only once it has arrived. A read that held its share of the memory while
+    // it waited for a replica would hold up reads that need none.
     if (fetches->results[i]->status.ok()) ReadMeter::ChargeAnswer(id.length);
     QS_RETURN_IF_ERROR(CheckStillWanted());
     QS_ASSIGN_OR_RETURN(items_[position].entry, ReceiveFetched(core, id, *fetches->results[i]));

@@ -19,8 +19,8 @@ class PendingItems {
   size_t size() const { return items_.size(); }
   bool empty() const { return items_.empty(); }
 
-  // Hands the items over once all have their values. After an error, calling again goes on: with
-  // the same fetches after a timeout, with new ones otherwise.
+  // Fetches the missing values, and then hands over all the items. It may be called again after an
+  // error: after a timeout it waits for the same fetches, and otherwise it starts new ones.
   absl::StatusOr<std::vector<StoredItem>> Complete(Core& core, const Database& database,
                                                    const FetchContext& fetch_context,
                                                    Deadline deadline);
@@ -37,7 +37,7 @@ class PendingItems {
   std::shared_ptr<Fetches> fetches_;  // Of `missing_`, once they have begun.
 };
 
-// Counts the fetch of a version, and gives its outcome as an entry.
+// Turns the outcome of fetching version `id` into an entry, and counts it in the statistics.
 absl::StatusOr<StoredEntry> ReceiveFetched(Core& core, const ValueId& id,
                                            const FetchResult& result);
 absl::Status FetchTimeoutError(std::string_view key);

@@ -4,88 +4,125 @@
 #include <utility>
 
 #include "lib/db/pending_items.h"
+#include "lib/db/range_cursor.h"
 #include "lib/db/read_path.h"
+#include "lib/util/compression.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
 
-constexpr size_t kPageItems = 256;
 constexpr size_t kPageBytes = size_t{1} << 20;
+// A proxy fetches the values of a page together. Pages start this small and grow by this factor, so
+// a scan that stops early has fetched little, and a long one makes few calls.
+constexpr size_t kPageGrowth = 4;
 
-// The first key beyond the range; empty if there is none.
-std::string EndOf(const ScanOptions& options) {
-  const std::string end = PrefixEnd(options.prefix);
-  return end.empty() || (!options.end.empty() && options.end < end) ? options.end : end;
+// A small limit says how many items the caller wants, so one page can hold them all.
+size_t FirstPageItems(const ScanOptions& options) {
+  const bool small = options.limit != 0 && options.limit <= ItemSource::kPageItems;
+  return small ? options.limit : kPageGrowth;
 }
 
 class LocalScan final : public ItemSource {
  public:
-  LocalScan(std::shared_ptr<PinnedView> view, ScanOptions options)
+  LocalScan(std::shared_ptr<PinnedView> view, const ScanOptions& options, size_t first_page_items)
       : view_(std::move(view)),
-        core_(&view_->core()),
-        options_(std::move(options)),
-        fetch_context_(FetchContext::Of(options_.read)),
-        end_(EndOf(options_)),
-        left_(options_.limit == 0 ? UINT64_MAX : options_.limit),
-        next_(std::max(options_.prefix, options_.begin)) {
-    if (!end_.empty() && next_ >= end_) left_ = 0;
+        core_(view_->core()),
+        keys_only_(options.keys_only),
+        fetch_context_(FetchContext::Of(options.read)),
+        cursor_(*view_, options),
+        left_(options.limit == 0 ? UINT64_MAX : options.limit),
+        page_items_(first_page_items) {}
+  ~LocalScan() override { cursor_.Pause(); }
+
+  void TryNext(std::optional<Item>& item) override {
+    if (core_.closed() || !failure_.ok() || !page_.empty() || all_read()) return;
+    absl::Status status = cursor_.Step([&](std::string_view key, const Record& record) {
+      std::optional<std::string> value = ValueWithoutFetch(record);
+      if (!value) return false;
+      item.emplace(Item{std::string(key), {*std::move(value), record.id.index}});
+      --left_;
+      return true;
+    });
+    if (!status.ok()) failure_ = std::move(status);
   }
 
   absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
-    if (core_->closed()) return ClosedError();
-    if (left_ == 0 && page_.empty() && failure_.ok()) return std::vector<StoredItem>();
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> view, view_->Use());
+    if (core_.closed()) return ClosedError();
+    if (finished()) return std::vector<StoredItem>();
+    QS_ASSIGN_OR_RETURN(const auto view, view_->Use());
     if (failure_.ok() && page_.empty()) failure_ = ReadPage(*view);
     QS_RETURN_IF_ERROR(failure_);
-    return page_.Complete(*core_, *view->database, fetch_context_, deadline);
+    return page_.Complete(core_, *view->database, fetch_context_, deadline);
+  }
+
+  bool finished() const override { return all_read() && page_.empty() && failure_.ok(); }
+
+  absl::Status Seek(std::string_view key, size_t unread) override {
+    if (core_.closed()) return ClosedError();
+    left_ += unread + page_.size();
+    page_ = PendingItems();
+    page_items_ = kPageGrowth;
+    cursor_.Seek(key);
+    return failure_;
   }
 
   Index index() const override { return view_->index(); }
 
  private:
-  // Each page has an iterator of its own, since one that is kept also keeps write buffers and
-  // files.
-  absl::Status ReadPage(const View& view) {
-    PendingItems items;
-    Engine::Iterator it = view.database->engine().NewIterator(Column::kData, view.snapshot,
-                                                              !options_.read.fill_cache, end_);
-    size_t bytes = 0;
-    for (it.Seek(next_);; it.Next()) {
-      QS_RETURN_IF_ERROR(it.status());
-      if (!it.valid()) {
-        left_ = 0;
-        break;
-      }
-      QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
-      Lookup found(StoredEntry{.bytes = {}, .index = record.id.index});
-      if (!options_.keys_only) {
-        QS_ASSIGN_OR_RETURN(found, view.database->Resolve(it.key(), record, &view));
-        if (options_.read.fill_cache && core_->value_source() != nullptr) {
-          core_->value_source()->NoteRead(Hash(it.key()));
-        }
-      }
-      bytes += it.key().size() + found.id()->length;
-      items.Add(std::string(it.key()), std::move(found));
-      if (--left_ == 0 || items.size() == kPageItems || bytes >= kPageBytes) {
-        next_ = std::string(it.key()) + '\0';
-        break;
-      }
+  bool all_read() const { return left_ == 0 || cursor_.at_end(); }
+
+  // None if the record must go through a page, which fetches values and reports damaged ones.
+  std::optional<std::string> ValueWithoutFetch(const Record& record) {
+    if (keys_only_) return std::string();
+    if (!record.bytes) return std::nullopt;
+    if (record.id.encoding == Encoding::kRaw) return std::string(*record.bytes);
+    absl::StatusOr<std::string> value = Decompress(*record.bytes, record.id.length);
+    if (!value.ok()) return std::nullopt;
+    core_.counters().Increment(Counter::kDecodes);
+    return *std::move(value);
+  }
+
+  absl::StatusOr<Lookup> Resolve(const View& view, std::string_view key, const Record& record) {
+    if (keys_only_) return Lookup(StoredEntry{.bytes = {}, .index = record.id.index});
+    if (fetch_context_.store && core_.value_source() != nullptr) {
+      core_.value_source()->NoteRead(Hash(key));
     }
-    page_ = std::move(items);
+    return view.database->Resolve(key, record, &view);
+  }
+
+  absl::Status ReadPage(const View& view) {
+    size_t bytes = 0;
+    absl::Status resolved;
+    const auto add = [&](std::string_view key, const Record& record) {
+      absl::StatusOr<Lookup> found = Resolve(view, key, record);
+      resolved = found.status();
+      if (!found.ok()) return false;
+      bytes += key.size() + found->id()->length;
+      page_.Add(std::string(key), *std::move(found));
+      --left_;
+      return true;
+    };
+    while (!all_read() && page_.size() < page_items_ && bytes < kPageBytes) {
+      QS_RETURN_IF_ERROR(cursor_.Step(add));
+      QS_RETURN_IF_ERROR(resolved);
+    }
+    page_items_ = std::min(kPageGrowth * page_items_, kPageItems);
+    // The page may now wait for a replica or for a remote caller.
+    cursor_.Pause();
     return absl::OkStatus();
   }
 
   const std::shared_ptr<PinnedView> view_;
-  Core* const core_;  // Kept alive by the view.
-  const ScanOptions options_;
-  const FetchContext fetch_context_;  // Owns the traceparent, which options_ only views.
-  const std::string end_;
-  uint64_t left_;
-  std::string next_;  // Where the next page starts.
-  PendingItems page_;
-  absl::Status failure_;  // Of reading a page, which is not tried again.
+  Core& core_;  // Kept alive by the view.
+  const bool keys_only_;
+  const FetchContext fetch_context_;
+  RangeCursor cursor_;
+  uint64_t left_;      // How many more records the limit allows to be read.
+  size_t page_items_;  // The most in the next page.
+  PendingItems page_;  // Read, and waiting for its values.
+  absl::Status failure_;  // Of reading the disk, which is not tried again.
 };
 
 }  // namespace
@@ -97,19 +134,19 @@ absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options) {
 }
 
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<PinnedView> view, const ScanOptions& options) {
-  return std::make_unique<LocalScan>(std::move(view), options);
+  return std::make_unique<LocalScan>(std::move(view), options, FirstPageItems(options));
 }
 
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
                                      const ScanOptions& options) {
   return std::make_unique<LocalScan>(std::make_shared<PinnedView>(std::move(core), std::move(view)),
-                                     options);
+                                     options, ItemSource::kPageItems);
 }
 
 absl::StatusOr<std::unique_ptr<ItemSource>> OpenScan(const std::shared_ptr<Core>& core,
                                                      const ScanOptions& options) {
   QS_ASSIGN_OR_RETURN(View view, CurrentView(*core, options.read));
-  return ScanView(core, std::move(view), options);
+  return ScanView(std::make_shared<PinnedView>(core, std::move(view)), options);
 }
 
 }  // namespace qs::internal

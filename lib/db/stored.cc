@@ -15,7 +15,7 @@ absl::StatusOr<Entry> Decode(StoredEntry stored) {
   if (stored.encoding != Encoding::kZstd || stored.length > kMaxValueBytes) {
     return absl::DataLossError("a value does not match its recorded encoding and length");
   }
-  QS_RETURN_IF_ERROR(internal::CheckProcess());  // Decompressing takes a lock.
+  QS_RETURN_IF_ERROR(internal::CheckProcess());  // A forked child must not take zstd's pool lock.
   QS_ASSIGN_OR_RETURN(std::string value, internal::Decompress(stored.bytes, stored.length));
   return Entry{std::move(value), stored.index};
 }
@@ -30,17 +30,32 @@ class DecodingScanner final : public Scanner {
   ~DecodingScanner() override { LeakIfAbandoned(source_); }
 
   absl::StatusOr<std::optional<Item>> Next() override {
+    absl::StatusOr<std::optional<Item>> item(absl::in_place);
+    if (Abandoned()) {
+      item = CheckProcess();
+    } else if (!failure_.ok()) {
+      item = failure_;
+    } else {
+      if (next_ == page_.size()) source_->TryNext(*item);
+      if (!item->has_value()) item = NextFromPage();
+      if (!item.ok()) failure_ = item.status();
+    }
+    return item;  // There is only this return, so that the item is built in the caller's place.
+  }
+
+  absl::Status Seek(std::string_view key) override {
     QS_RETURN_IF_ERROR(CheckProcess());
     QS_RETURN_IF_ERROR(failure_);
-    absl::StatusOr<std::optional<Item>> item = Advance();
-    failure_ = item.status();
-    return item;
+    QS_RETURN_IF_ERROR(source_->Seek(key, page_.size() - next_));
+    page_.clear();
+    next_ = 0;
+    return absl::OkStatus();
   }
 
   Index index() const override { return source_->index(); }
 
  private:
-  absl::StatusOr<std::optional<Item>> Advance() {
+  absl::StatusOr<std::optional<Item>> NextFromPage() {
     if (next_ == page_.size()) {
       QS_ASSIGN_OR_RETURN(page_, source_->NextPage(Deadline::After(timeout_)));
       next_ = 0;

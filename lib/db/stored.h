@@ -1,10 +1,12 @@
-// Scans and watches in their encoded form, which a server passes on and the last hop decodes.
+// Scans, snapshots and watches with their values as stored, which may be compressed. A server
+// passes them on as they are, and only the process that wants the values decodes them.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -41,11 +43,24 @@ class AnswerSize {
   uint64_t bytes_ = 0;
 };
 
+// What a Scanner reads from. Not thread-safe.
 class ItemSource {
  public:
+  // The most items in a page.
+  static constexpr size_t kPageItems = 256;
+
   virtual ~ItemSource() = default;
-  // Empty after the last item.
+
+  // The next items, still encoded. Empty after the last.
   virtual absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) = 0;
+  // A shortcut past pages: sets `item` to the next one, decoded, if that takes no network. If it
+  // leaves `item` empty, call NextPage, which also reports the end and any error.
+  virtual void TryNext(std::optional<Item>& /*item*/) {}
+  // Whether NextPage is known to have nothing more.
+  virtual bool finished() const = 0;
+  // As Scanner::Seek. The caller drops `unread` items of the last page, so those no longer count
+  // against the limit.
+  virtual absl::Status Seek(std::string_view key, size_t unread) = 0;
   virtual Index index() const = 0;
 };
 
@@ -73,7 +88,7 @@ class SnapshotSource {
   virtual absl::StatusOr<std::unique_ptr<ItemSource>> Scan(const ScanOptions& options) = 0;
 };
 
-// Decodes at the last hop, and counts it if the reader keeps a count.
+// Turns stored answers into those of the public API. Calls `count` for each value it decompresses.
 class Decoder {
  public:
   explicit Decoder(std::function<void()> count = nullptr) : count_(std::move(count)) {}

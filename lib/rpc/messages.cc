@@ -38,6 +38,28 @@ ReadOptions FromMessage(const v1::ReadOptions& message, ReadOptions defaults) {
   return defaults;
 }
 
+v1::ScanRequest ToMessage(const ScanOptions& options) {
+  v1::ScanRequest message;
+  message.set_prefix(options.prefix);
+  message.set_begin(options.begin);
+  message.set_end(options.end);
+  message.set_limit(options.limit);
+  message.set_keys_only(options.keys_only);
+  message.set_reverse(options.reverse);
+  ToMessage(options.read, *message.mutable_options());
+  return message;
+}
+
+ScanOptions FromMessage(const v1::ScanRequest& message, const ReadOptions& read) {
+  return {.prefix = message.prefix(),
+          .begin = message.begin(),
+          .end = message.end(),
+          .limit = message.limit(),
+          .keys_only = message.keys_only(),
+          .read = read,
+          .reverse = message.reverse()};
+}
+
 absl::Status ToMessage(StoredEntry entry, bool accept_zstd, v1::Value& message) {
   message.set_checksum(entry.checksum);
   message.set_fetched(entry.fetched);
@@ -105,7 +127,7 @@ std::optional<WatchEvent::Kind> FromMessage(v1::WatchEvent::Kind kind) {
 absl::StatusOr<grpc::ByteBuffer> Serialize(v1::WatchEvent event, std::vector<StoredItem> changes,
                                            bool accept_zstd) {
   constexpr size_t kPartItems = 1024;
-  // Messages that are laid end to end read as one, with their lists joined.
+  // Protobuf parses concatenated messages as one message, with their repeated fields joined.
   std::vector<grpc::Slice> parts;
   size_t done = 0;
   do {

@@ -16,10 +16,14 @@ namespace qs::internal {
 using ItemList = google::protobuf::RepeatedPtrField<v1::Item>;
 
 void ToMessage(const ReadOptions& options, v1::ReadOptions& message);
-// The result views the message.
+// The result's traceparent points into the message.
 ReadOptions FromMessage(const v1::ReadOptions& message, ReadOptions defaults = {});
 
-// Decodes the values unless the receiver can.
+// Leaves `snapshot` unset.
+v1::ScanRequest ToMessage(const ScanOptions& options);
+ScanOptions FromMessage(const v1::ScanRequest& message, const ReadOptions& read);
+
+// Decompresses the values unless the receiver accepts zstd.
 absl::Status ToMessage(StoredEntry entry, bool accept_zstd, v1::Value& message);
 absl::Status ToMessage(std::vector<StoredItem> items, bool accept_zstd, ItemList& message);
 // Takes the bytes out of the message.
@@ -30,8 +34,8 @@ void ToMessage(const Cursor& cursor, v1::Cursor& message);
 Cursor FromMessage(const v1::Cursor& message);
 
 v1::WatchEvent::Kind ToMessage(WatchEvent::Kind kind);
-// The bytes of `event` with `changes` added. They are encoded a few at a time, since the message of
-// a small change takes ten times its bytes.
+// The bytes of `event` with `changes` added. They are encoded a few at a time, since a small change
+// takes ten times as much memory as a Protobuf object as it does on the wire.
 absl::StatusOr<grpc::ByteBuffer> Serialize(v1::WatchEvent event, std::vector<StoredItem> changes,
                                            bool accept_zstd);
 // None for a kind that only moves the cursor.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lib/storage/data_files.h"
+#include "lib/storage/iterator_pool.h"
 #include "lib/storage/tables.h"
 #include "lib/storage/tuning.h"
 #include "lib/util/status.h"
@@ -77,29 +78,30 @@ void RemovePartialOptionsFiles(rocksdb::Env& env, const std::string& path) {
 
 }  // namespace
 
-// RocksDB keeps the address of the bound.
+// RocksDB keeps the address of the slice, and allows it to change before a seek.
 struct Engine::Iterator::Bound {
-  explicit Bound(std::string_view end) : key(end) {}
-
-  const std::string key;
-  const rocksdb::Slice slice = key;
+  std::string key;
+  rocksdb::Slice slice;
 };
 
 Engine::Iterator::Iterator(const Engine& engine, Column column, const Snapshot& snapshot, bool bulk,
-                           std::string_view end)
+                           Bounded bounded)
     : health_(engine.health_), column_(column) {
   rocksdb::ReadOptions options = ReadAt(snapshot);
   options.fill_cache = !bulk;
-  if (!end.empty()) {
-    bound_ = std::make_unique<Bound>(end);
-    options.iterate_upper_bound = &bound_->slice;
-  }
+  if (bounded != Bounded::kNowhere) bound_ = std::make_unique<Bound>();
+  if (bounded == Bounded::kBelow) options.iterate_lower_bound = &bound_->slice;
+  if (bounded == Bounded::kAbove) options.iterate_upper_bound = &bound_->slice;
   iterator_.reset(engine.db_->NewIterator(options, engine.handle(column)));
 }
 
 Engine::Iterator::Iterator(Iterator&&) noexcept = default;
 Engine::Iterator::~Iterator() = default;
+void Engine::Iterator::SetBound(std::string_view key) {
+  if (bound_ != nullptr) bound_->slice = bound_->key.assign(key);
+}
 void Engine::Iterator::Seek(std::string_view key) { iterator_->Seek(ToSlice(key)); }
+void Engine::Iterator::SeekToLast() { iterator_->SeekToLast(); }
 void Engine::Iterator::SeekAtOrBefore(std::string_view key) {
   iterator_->SeekForPrev(ToSlice(key));
 }
@@ -112,6 +114,13 @@ absl::Status Engine::Iterator::status() const {
 }
 std::string_view Engine::Iterator::key() const { return ToView(iterator_->key()); }
 std::string_view Engine::Iterator::value() const { return ToView(iterator_->value()); }
+bool Engine::Iterator::Read(std::string_view& key, std::string_view& value) const {
+  // A RocksDB iterator that is valid has no error, so its status need not be fetched.
+  if (!valid() || health_.incomplete()) return false;
+  key = this->key();
+  value = this->value();
+  return true;
+}
 
 Engine::WriteSet::WriteSet(const Engine& engine)
     : engine_(engine), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
@@ -127,7 +136,7 @@ void Engine::WriteSet::Delete(Column column, std::string_view key) {
 }
 
 void Engine::WriteSet::Reserve(size_t bytes) {
-  // RocksDB takes a size only when it makes a batch.
+  // RocksDB has no call that grows an existing batch, so this reaches into its buffer.
   auto& data = const_cast<std::string&>(batch_->Data());
   if (data.size() + bytes > data.capacity()) data.reserve(data.size() + bytes);
 }
@@ -169,7 +178,8 @@ absl::Status Engine::TableWriter::Finish() {
   return ToStatus(engine_.db_->IngestExternalFile(engine_.handle(column_), {path_}, options));
 }
 
-Engine::Engine(const std::string& remedy) : health_(remedy) {}
+Engine::Engine(const std::string& remedy)
+    : health_(remedy), iterators_(std::make_unique<IteratorPool>(*this)) {}
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, OpenMode mode,
                                                      const SyncedState& synced,
@@ -187,8 +197,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
   db_options.create_if_missing = create;
   db_options.create_missing_column_families = create;
   db_options.paranoid_checks = !mode.lenient;
-  // Beyond what was synced, a bad record is a torn write. Without that knowledge, only one that is
-  // cut short can be taken for one.
+  // The synced part of the log has been checked, so a bad record beyond it is a torn write, and
+  // recovery may stop there. If nothing says what was synced, a bad record may be lost data; then
+  // only a final record that is cut short counts as a torn write.
   db_options.wal_recovery_mode = synced.files.empty()
                                      ? rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords
                                      : rocksdb::WALRecoveryMode::kPointInTimeRecovery;
@@ -233,6 +244,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
 }
 
 Engine::~Engine() {
+  iterators_.reset();
   if (db_ == nullptr) return;
   Interrupt();
   for (rocksdb::ColumnFamilyHandle* family : handles_) {
@@ -252,6 +264,14 @@ absl::Status Engine::Get(Column column, std::string_view key, const Snapshot& sn
 Engine::Snapshot Engine::NewSnapshot() const {
   return {db_->GetSnapshot(),
           [this](const rocksdb::Snapshot* snapshot) { db_->ReleaseSnapshot(snapshot); }};
+}
+
+Engine::Iterator Engine::NewIterator(Column column, const Snapshot& snapshot, bool bulk,
+                                     std::string_view end) const {
+  using enum Iterator::Bounded;
+  Iterator it(*this, column, snapshot, bulk, end.empty() ? kNowhere : kAbove);
+  it.SetBound(end);
+  return it;
 }
 
 absl::Status Engine::Change(absl::FunctionRef<absl::Status()> change) {
@@ -291,7 +311,11 @@ absl::Status Engine::CompactRange(Column column, const rocksdb::Slice* first,
   options.exclusive_manual_compaction = false;
   options.allow_write_stall = true;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
-  return Change([&] { return ToStatus(db_->CompactRange(options, handle(column), first, last)); });
+  absl::Status status =
+      Change([&] { return ToStatus(db_->CompactRange(options, handle(column), first, last)); });
+  // Otherwise the replaced tables would stay on disk for up to a second more.
+  if (column == Column::kData) iterators_->ExpireAll();
+  return status;
 }
 
 void Engine::Interrupt() {

@@ -1,4 +1,4 @@
-// The little of RocksDB that qs uses, behind a header that does not include it.
+// The parts of RocksDB that qs uses, behind a header that does not include RocksDB's own.
 #pragma once
 
 #include <array>
@@ -30,6 +30,7 @@ class WriteBatch;
 
 namespace qs::internal {
 
+class IteratorPool;
 class MemoryPool;
 class CompactionThrottle;
 
@@ -73,12 +74,20 @@ class Engine {
 
   class Iterator {
    public:
+    // The side on which SetBound limits the iterator. Without a bound, a step walks every deleted
+    // key on its way to the next that exists.
+    enum class Bounded : uint8_t { kNowhere, kBelow, kAbove };
+
+    // A `bulk` iterator leaves the block cache as it is.
     Iterator(const Engine& engine, Column column, const Snapshot& snapshot, bool bulk,
-             std::string_view end);
+             Bounded bounded);
     Iterator(Iterator&&) noexcept;
     ~Iterator();
 
+    // A bound below is the least key to show, and one above is the first not to show. Seek next.
+    void SetBound(std::string_view key);
     void Seek(std::string_view key);
+    void SeekToLast();
     void SeekAtOrBefore(std::string_view key);
     void Next();
     void Previous();
@@ -87,6 +96,8 @@ class Engine {
     absl::Status status() const;
     std::string_view key() const;
     std::string_view value() const;
+    // The four calls above in one. When false, status() tells the end from a fault.
+    bool Read(std::string_view& key, std::string_view& value) const;
 
    private:
     struct Bound;
@@ -139,7 +150,7 @@ class Engine {
     std::unique_ptr<rocksdb::SstFileWriter> writer_;
   };
 
-  // `synced` must have been checked against the files.
+  // `synced` says how much of each file was durable, and must have been checked against the files.
   static absl::StatusOr<std::unique_ptr<Engine>> Open(const std::string& path, OpenMode mode,
                                                       const SyncedState& synced,
                                                       const EngineOptions& options,
@@ -150,12 +161,10 @@ class Engine {
   absl::Status Get(Column column, std::string_view key, const Snapshot& snapshot,
                    absl::FunctionRef<absl::Status(std::string_view)> found) const;
   Snapshot NewSnapshot() const;
-  // A `bulk` iterator leaves the block cache as it is. It stops before `end`, unless that is empty;
-  // without one, it walks every deleted key on its way to the next that exists.
+  // It stops before `end`, unless that is empty.
   Iterator NewIterator(Column column, const Snapshot& snapshot, bool bulk,
-                       std::string_view end = {}) const {
-    return {*this, column, snapshot, bulk, end};
-  }
+                       std::string_view end = {}) const;
+  IteratorPool& iterators() const { return *iterators_; }
 
   absl::Status Write(const WriteSet& writes, bool sync);
 
@@ -169,7 +178,8 @@ class Engine {
   absl::Status CompactDeletedRanges(Column column);
   // Changes whenever the column's tables do.
   uint64_t TablesVersion(Column column) const;
-  // Its sequence number, or 0 if there is none. It keeps keys that were deleted later on disk.
+  // The sequence number of the oldest open snapshot, or 0 if there is none. Keys that were deleted
+  // after it stay on disk.
   uint64_t OldestSnapshot() const;
   // Cancels compactions, now and from now on.
   void Interrupt();
@@ -193,8 +203,8 @@ class Engine {
   SyncRecord* sync_record() const { return sync_record_.get(); }
   // Reads the column's tables afresh from the disk, and checks them.
   absl::Status VerifyTables(Column column, absl::FunctionRef<bool()> abandoned) const;
-  // The same for the write-ahead log and the MANIFEST. The writes of a damaged log are saved from
-  // memory; where that cannot be done, writes stop.
+  // The same for the write-ahead log and the MANIFEST. If the log is damaged, its writes are saved
+  // by flushing the write buffers; where that cannot be done, writes stop.
   absl::Status VerifySynced();
   // Checks only that the column's tables can be opened.
   absl::Status OpenTables(Column column) const;
@@ -203,11 +213,12 @@ class Engine {
 
   // Stops writes and all background work for good. Reads go on.
   absl::Status Freeze();
-  // Only after that: empties the column's tables, which takes no room. Reading them then fails.
+  // Empties the column's tables, which works on a full disk. Reading them then fails. Call Freeze
+  // first.
   void Truncate(Column column);
-  // What that would free. Tables that a backup shares must stay as they are.
+  // What Truncate would free. It spares tables that are hard-linked into a backup.
   uint64_t TruncatableBytes(Column column) const;
-  // Bounds what opening the files again has to write.
+  // The size of the write-ahead log, which bounds what opening the files again has to write.
   uint64_t WriteAheadBytes() const;
 
  private:
@@ -227,9 +238,10 @@ class Engine {
   std::shared_ptr<CompactionThrottle> throttle_;
   std::unique_ptr<SyncRecord> sync_record_;
   rocksdb::Env* real_env_ = nullptr;
-  std::unique_ptr<rocksdb::Env> env_;  // As RocksDB sees it.
+  std::unique_ptr<rocksdb::Env> env_;  // Wraps `real_env_` to record syncs and faults.
   std::unique_ptr<rocksdb::DB> db_;
   std::array<rocksdb::ColumnFamilyHandle*, kColumns> handles_{};
+  std::unique_ptr<IteratorPool> iterators_;
 };
 
 }  // namespace qs::internal

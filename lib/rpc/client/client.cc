@@ -67,6 +67,35 @@ class GrpcClient final : public Client {
     }));
   }
 
+  absl::StatusOr<std::optional<Match>> GetFirst(std::span<const std::string_view> keys,
+                                                std::string& value,
+                                                const ReadOptions& options) override {
+    const Deadline deadline = Deadline::After(options.timeout);
+    v1::GetFirstRequest request;
+    for (const std::string_view key : keys) request.add_keys(key.data(), key.size());
+    ToMessage(options, *request.mutable_options());
+    absl::StatusOr<v1::GetFirstReply> reply =
+        servers_->Read(options.timeout, [&](const auto& node, absl::Duration share) {
+          absl::StatusOr<v1::GetFirstReply> answer = node->Call(&Stub::GetFirst, request, share);
+          if (answer.ok()) node->NoteIndex(answer->index());
+          return answer;
+        });
+    if (absl::IsUnimplemented(reply.status())) {
+      // The server is too old for this call. Reader's own GetFirst uses MultiGet instead.
+      ReadOptions shorter = options;
+      shorter.timeout = deadline.remaining();
+      return Reader::GetFirst(keys, value, shorter);
+    }
+    QS_RETURN_IF_ERROR(reply.status());
+    if (!reply->has_value()) return std::nullopt;
+    if (reply->position() >= keys.size()) {
+      return absl::DataLossError("the server matched a key that was not asked for");
+    }
+    QS_ASSIGN_OR_RETURN(Entry entry, Decode(FromMessage(*reply->mutable_value())));
+    value = std::move(entry.value);
+    return Match{reply->position(), entry.index};
+  }
+
   absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options) override {
     const auto open = [&](const auto& node) { return node->Scan(options, /*snapshot=*/0); };
     return decode_.Wrap(servers_->OpenStream(options.read.timeout, open), options.read.timeout);
@@ -91,7 +120,8 @@ class GrpcClient final : public Client {
   Index index() const override { return servers_->index(); }
 
   absl::Status WaitFor(Index index, absl::Duration timeout) override {
-    // The server's own timeout says what it is waiting for, so that is given time to arrive.
+    // When the wait times out on the server, its error says what is holding the node up. The call
+    // lasts this much longer, so that the caller gets that error rather than gRPC's bare timeout.
     constexpr absl::Duration kReplyTime = absl::Milliseconds(500);
     const Deadline deadline = Deadline::After(timeout);
     v1::WaitForRequest request;
@@ -174,7 +204,7 @@ class GrpcClient final : public Client {
     QS_ASSIGN_OR_RETURN(const v1::ListDatabasesReply reply,
                         Call(&Stub::ListDatabases, v1::ListDatabasesRequest(), timeout_));
     for (const std::string& name : reply.names()) {
-      // Callers make paths of these.
+      // Callers use the names as directories, so a server must not be able to send one like "..".
       QS_RETURN_IF_ERROR(Annotate(ValidateDatabaseName(name), "the server listed a bad name"));
     }
     return std::vector(reply.names().begin(), reply.names().end());

@@ -6,64 +6,11 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "lib/rpc/client/remote_scan.h"
 #include "lib/rpc/messages.h"
-#include "lib/rpc/server/stalled_call.h"
-#include "lib/util/hash.h"
-#include "lib/util/runtime.h"
 
 namespace qs::internal {
 namespace {
-
-// Goes on where it was, at the same index, if the server ends its call during a pause.
-class RemoteScan final : public ItemSource {
- public:
-  RemoteScan(std::shared_ptr<RemoteNode> node, v1::ScanRequest request)
-      : node_(std::move(node)),
-        rest_(std::move(request)),
-        limited_(rest_.limit() != 0),
-        id_(rest_.snapshot() == 0 ? Runtime::System().RandomId() : 0) {}
-
-  absl::Status Call(Deadline deadline) {
-    node_->connection()->Connect(deadline);
-    pages_ = std::make_unique<ReplyStream<v1::Page>>(
-        node_->connection(), [&](grpc::ClientContext* context, auto* queue, void* tag) {
-          if (id_ != 0) context->AddMetadata(kScanIdKey, std::to_string(id_));
-          return node_->stub().AsyncScan(context, rest_, queue, tag);
-        });
-    QS_ASSIGN_OR_RETURN(const std::optional<v1::Page> first, node_->Receive(*pages_, deadline));
-    if (!first) return absl::DataLossError("the server ended the scan before it began");
-    index_ = first->index();
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
-    absl::StatusOr<std::optional<v1::Page>> received = node_->Receive(*pages_, deadline);
-    while (received.status().message() == kStalledCall) {
-      if (limited_ && rest_.limit() == 0) return std::vector<StoredItem>();
-      if (id_ != 0) rest_.set_snapshot(id_);
-      rest_.mutable_options()->clear_max_age_micros();  // It was met when the scan began.
-      QS_RETURN_IF_ERROR(Call(deadline));
-      received = node_->Receive(*pages_, deadline);
-    }
-    QS_ASSIGN_OR_RETURN(std::optional<v1::Page> page, std::move(received));
-    if (!page) return std::vector<StoredItem>();
-    if (page->items().empty()) return absl::DataLossError("the server sent an empty page");
-    std::vector<StoredItem> items = FromMessage(*page->mutable_items());
-    rest_.set_begin(items.back().key + '\0');
-    rest_.set_limit(rest_.limit() - std::min<uint64_t>(rest_.limit(), items.size()));
-    return items;
-  }
-
-  Index index() const override { return index_; }
-
- private:
-  const std::shared_ptr<RemoteNode> node_;
-  v1::ScanRequest rest_;  // Asks for what has yet to come.
-  const bool limited_;
-  const uint64_t id_;  // 0 for a scan of a snapshot, which the server keeps anyway.
-  std::unique_ptr<ReplyStream<v1::Page>> pages_;
-  Index index_ = 0;
-};
 
 class RemoteSnapshot final : public SnapshotSource {
  public:
@@ -164,12 +111,13 @@ class RemoteWatch final : public EventSource {
 }  // namespace
 
 bool IsServerFull(const absl::Status& status) {
-  // Only gRPC's own wording tells this from a write that a full disk has left in doubt.
+  // A write that met a full disk has the same code, and may have committed. Only gRPC's own message
+  // tells the two apart.
   return absl::IsResourceExhausted(status) && status.message() == "Server Threadpool Exhausted";
 }
 
 bool IsServerFault(const absl::Status& status) {
-  // An answer that is too large would cost every server a gigabyte to refuse.
+  // Every server would refuse an answer that is too large, each after reading a gigabyte of it.
   if (absl::StrContains(status.message(), "1 GiB; ask for")) return false;
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
          absl::IsDataLoss(status) || absl::IsInternal(status) || absl::IsResourceExhausted(status);
@@ -210,16 +158,7 @@ absl::StatusOr<StoredItems> RemoteNode::MultiGet(const std::vector<std::string>&
 
 absl::StatusOr<std::unique_ptr<ItemSource>> RemoteNode::Scan(const ScanOptions& options,
                                                              uint64_t snapshot) {
-  v1::ScanRequest request;
-  request.set_prefix(options.prefix);
-  request.set_begin(options.begin);
-  request.set_end(options.end);
-  request.set_limit(options.limit);
-  request.set_keys_only(options.keys_only);
-  ToMessage(options.read, *request.mutable_options());
-  request.set_snapshot(snapshot);
-  auto scan = std::make_unique<RemoteScan>(shared_from_this(), std::move(request));
-  QS_RETURN_IF_ERROR(scan->Call(Deadline::After(options.read.timeout)));
+  QS_ASSIGN_OR_RETURN(auto scan, OpenRemoteScan(shared_from_this(), options, snapshot));
   NoteIndex(scan->index());
   return scan;
 }

@@ -20,7 +20,7 @@ bool IsServerFull(const absl::Status& status);
 // The read failed for a reason that lies with this server, so another may answer it.
 bool IsServerFault(const absl::Status& status);
 
-// The furthest that any of a Client's servers has shown it. Thread-safe.
+// The newest position that a Client has seen on any of its servers. Thread-safe.
 class Progress {
  public:
   Reached get() const {
@@ -66,9 +66,13 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   uint64_t generation() const { return generation_; }
   // Whether it has failed in the midst of a stream since the last call of this.
   bool TakeStreamFault() { return stream_fault_.exchange(false); }
+  void NoteStreamStatus(const absl::Status& status) {
+    if (IsServerFault(status)) stream_fault_ = true;
+  }
 
   void NoteIndex(Index index) { progress_->Note({generation_, index}); }
-  // Before and after a call with one reply.
+  // Around a call with one reply: the first tells the server how far the client has seen, and the
+  // second notes how far the server has now shown it.
   void SendProgress(grpc::ClientContext& context, Floor floor) const;
   void NoteProgress(const grpc::ClientContext& context);
 
@@ -107,7 +111,7 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
     if (connection_->closed()) return ClosedError();
     Reply reply;
     const absl::StatusOr<Outcome> read = stream.Read(reply, deadline);
-    if (IsServerFault(read.status())) stream_fault_ = true;
+    NoteStreamStatus(read.status());
     QS_ASSIGN_OR_RETURN(const Outcome outcome, read);
     if (outcome == Outcome::kTimeout) return absl::DeadlineExceededError("no reply in time");
     if (outcome == Outcome::kEnd) return std::nullopt;
@@ -131,7 +135,7 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   const std::shared_ptr<Progress> progress_;
   const bool one_of_several_;
   std::atomic<bool> stream_fault_ = false;
-  std::atomic<uint64_t> generation_ = 0;  // Asked for only if it is one of several.
+  std::atomic<uint64_t> generation_ = 0;  // Stays 0 unless the client has several servers.
 };
 
 // `pick` chooses a server whenever the watch needs one.

@@ -8,7 +8,6 @@
 #include "lib/db/local_snapshot.h"
 #include "lib/db/read_path.h"
 #include "lib/db/root_writer.h"
-#include "lib/db/scan.h"
 #include "lib/db/watch.h"
 #include "lib/rpc/messages.h"
 #include "lib/rpc/reached.h"
@@ -34,7 +33,7 @@ absl::Status Answer(const absl::StatusOr<Index>& index, v1::IndexReply& reply) {
   return index.status();
 }
 
-// The result views the call. A traced read is logged.
+// Also logs the read if it is traced. The result points into `context` and `message`.
 ReadOptions OptionsOf(const Context& context, const Core& core, const v1::ReadOptions& message,
                       ReadOptions defaults = {}) {
   defaults.traceparent = Metadata(context, "traceparent", "");
@@ -45,7 +44,37 @@ ReadOptions OptionsOf(const Context& context, const Core& core, const v1::ReadOp
   return options;
 }
 
-// 0 if the caller cannot resume the scan, or has a snapshot of its own.
+ScanOptions OptionsOf(const Context& context, const Core& core, const v1::ScanRequest& request) {
+  return FromMessage(request, OptionsOf(context, core, request.options(), ScanOptions().read));
+}
+
+// Copies the keys of a request, and charges them to the thread's ReadMeter.
+template <typename Request>
+std::vector<std::string> KeysOf(const Request& request) {
+  ReadMeter::ChargeAnswer(request.ByteSizeLong() + request.keys_size() * sizeof(StoredItem));
+  return {request.keys().begin(), request.keys().end()};
+}
+
+// Both calls that scan begin with this, before they read anything.
+v1::Page FirstPage(const ItemSource& scan, const v1::ScanRequest& request) {
+  v1::Page page;
+  page.set_index(scan.index());
+  page.set_reverse(request.reverse());
+  return page;
+}
+
+absl::StatusOr<v1::Page> NextPage(ItemSource& scan, const v1::ScanRequest& request) {
+  const Deadline deadline = Deadline::After(FromMessage(request.options()).timeout);
+  QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items, scan.NextPage(deadline));
+  v1::Page page;
+  page.set_index(scan.index());
+  QS_RETURN_IF_ERROR(
+      ToMessage(std::move(items), request.options().accept_zstd(), *page.mutable_items()));
+  return page;
+}
+
+// The name under which to keep the scan's snapshot if its call stalls. 0 if the caller cannot
+// resume a scan, or has a snapshot of its own.
 uint64_t ScanId(const Context& context) {
   uint64_t id = 0;
   return absl::SimpleAtoi(std::string(Metadata(context, kScanIdKey, "0")), &id) ? id : 0;
@@ -78,7 +107,8 @@ absl::Status RunIfReached(Context& context, const Core& core,
         shown.index, shown.generation, wanted->index, wanted->generation));
   }
   absl::Status status = handler();
-  // From the disk, since a read can see a commit that has not been announced yet.
+  // The trailer must cover all that the call showed. A read can see a commit that has not been
+  // announced yet, so the index is read from the database.
   if (const auto database = core.db().Current(); database.ok()) {
     const auto head = (*database)->ReadMeta<Head>(Head::kKey);
     if (head.ok() && head->has_value()) shown.index = (*head)->index;
@@ -112,8 +142,10 @@ absl::Status ReceiveBatch(WriteStream& stream, v1::WriteRequest& request, Prepar
 }
 
 using Data = v1::Data;
+using ScannerStream = grpc::ServerReaderWriter<v1::Page, v1::ScannerRequest>;
 using StreamedData = Data::WithStreamedUnaryMethod_Get<
-    Data::WithStreamedUnaryMethod_MultiGet<Data::WithStreamedUnaryMethod_History<Data::Service>>>;
+    Data::WithStreamedUnaryMethod_MultiGet<Data::WithStreamedUnaryMethod_GetFirst<
+        Data::WithStreamedUnaryMethod_History<Data::Service>>>>;
 
 class DataService final : public StreamedData {
  public:
@@ -152,9 +184,7 @@ class DataService final : public StreamedData {
     return ServeOnce(
         context, *call,
         [&](Core& core, const v1::MultiGetRequest& request, v1::Page& reply) -> absl::Status {
-          ReadMeter::ChargeAnswer(request.ByteSizeLong() +
-                                  request.keys_size() * sizeof(StoredItem));
-          const std::vector<std::string> keys(request.keys().begin(), request.keys().end());
+          const std::vector<std::string> keys = KeysOf(request);
           const ReadOptions options = OptionsOf(*context, core, request.options());
           QS_ASSIGN_OR_RETURN(const auto snapshot, FindSnapshot(core, request.snapshot()));
           QS_ASSIGN_OR_RETURN(StoredItems found, snapshot ? snapshot->MultiGet(keys, options)
@@ -165,34 +195,66 @@ class DataService final : public StreamedData {
         });
   }
 
+  grpc::Status StreamedGetFirst(Context* context,
+                                Unary<v1::GetFirstRequest, v1::GetFirstReply>* call) override {
+    return ServeOnce(
+        context, *call,
+        [&](Core& core, const v1::GetFirstRequest& request,
+            v1::GetFirstReply& reply) -> absl::Status {
+          QS_ASSIGN_OR_RETURN(
+              StoredFirst first,
+              ReadFirst(core, KeysOf(request), OptionsOf(*context, core, request.options())));
+          reply.set_index(first.index);
+          if (!first.position) return absl::OkStatus();
+          reply.set_position(*first.position);
+          return ToMessage(std::move(first.entry), request.options().accept_zstd(),
+                           *reply.mutable_value());
+        });
+  }
+
   grpc::Status Scan(Context* context, const v1::ScanRequest* request,
                     grpc::ServerWriter<v1::Page>* writer) override {
-    return Serve(context, Right::kRead, [&](CorePointer core) -> absl::Status {
-      const ScanOptions options{
-          request->prefix(),    request->begin(),
-          request->end(),       request->limit(),
-          request->keys_only(), OptionsOf(*context, *core, request->options(), ScanOptions().read)};
-      QS_ASSIGN_OR_RETURN(auto snapshot, FindSnapshot(*core, request->snapshot()));
-      const SnapshotName name(core.get(), ScanId(*context));
-      if (snapshot == nullptr && name.second != 0) {
-        QS_ASSIGN_OR_RETURN(snapshot, internal::OpenSnapshot(core, options.read));
-        MutexLock lock(mu_);
-        snapshots_.try_emplace(name, snapshot);
-      }
-      ReplySender sender(limiter_, *context, *core);
-      const absl::Cleanup end = [&] { EndScan(name, sender.abandoned()); };
-      QS_ASSIGN_OR_RETURN(const auto scan,
-                          snapshot ? snapshot->Scan(options) : OpenScan(core, options));
-      std::vector<StoredItem> items;
-      do {
-        v1::Page page;
-        page.set_index(scan->index());
-        QS_RETURN_IF_ERROR(
-            ToMessage(std::move(items), request->options().accept_zstd(), *page.mutable_items()));
-        QS_RETURN_IF_ERROR(sender.Send(*writer, std::move(page)));
-        QS_ASSIGN_OR_RETURN(items, scan->NextPage(Deadline::After(options.read.timeout)));
-      } while (!items.empty());
-      return absl::OkStatus();
+    return Serve(context, Right::kRead, [&](CorePointer core) {
+      const auto send_all = [&](SnapshotSource& /*snapshot*/, std::unique_ptr<ItemSource> scan,
+                                ReplySender& sender) -> absl::Status {
+        v1::Page page = FirstPage(*scan, *request);
+        do {
+          QS_RETURN_IF_ERROR(sender.Send(*writer, std::move(page)));
+          QS_ASSIGN_OR_RETURN(page, NextPage(*scan, *request));
+        } while (!page.items().empty());
+        return absl::OkStatus();
+      };
+      return RunScan(*context, core, *request, send_all);
+    });
+  }
+
+  grpc::Status OpenScanner(Context* context, ScannerStream* stream) override {
+    return Serve(context, Right::kRead, [&](CorePointer core) {
+      v1::ScannerRequest request;
+      if (!stream->Read(&request) || !request.has_scan()) return NoRequest();
+      v1::ScanRequest range = request.scan();
+      const auto send_on_demand = [&](SnapshotSource& snapshot, std::unique_ptr<ItemSource> scan,
+                                      ReplySender& sender) -> absl::Status {
+        QS_RETURN_IF_ERROR(sender.Send(*stream, FirstPage(*scan, range)));
+        const auto read = [&] { return stream->Read(&request); };
+        while (true) {
+          bool last = false;
+          for (uint32_t sent = 0; sent < request.pages() && !last; ++sent) {
+            QS_ASSIGN_OR_RETURN(v1::Page page, NextPage(*scan, range));
+            last = scan->finished();
+            page.set_last(last);
+            QS_RETURN_IF_ERROR(sender.Send(*stream, std::move(page)));
+          }
+          // A shutdown gives a scan time to finish, but does not wait for one that has.
+          if (!(last ? authorizer_.AwaitCaller(*context, read) : read())) return absl::OkStatus();
+          if (!request.has_scan()) continue;
+          // The call may have been open for long, and its caller have lost the right meanwhile.
+          QS_RETURN_IF_ERROR(authorizer_.Admit(*context, Right::kRead).status());
+          range = request.scan();
+          QS_ASSIGN_OR_RETURN(scan, snapshot.Scan(OptionsOf(*context, *core, range)));
+        }
+      };
+      return RunScan(*context, core, range, send_on_demand);
     });
   }
 
@@ -398,8 +460,29 @@ class DataService final : public StreamedData {
     });
   }
 
-  // The snapshot of a scan that `stalled` stays for its caller. Like any other, it expires if it
-  // keeps much replaced data.
+  using SendPages =
+      absl::FunctionRef<absl::Status(SnapshotSource&, std::unique_ptr<ItemSource>, ReplySender&)>;
+
+  // Opens the scan that `request` asks for, on the snapshot that it names or else on a new one.
+  absl::Status RunScan(Context& context, CorePointer core, const v1::ScanRequest& request,
+                       SendPages send) {
+    const ScanOptions options = OptionsOf(context, *core, request);
+    QS_ASSIGN_OR_RETURN(auto snapshot, FindSnapshot(*core, request.snapshot()));
+    const SnapshotName name(core.get(), ScanId(context));
+    if (snapshot == nullptr) {
+      QS_ASSIGN_OR_RETURN(snapshot, internal::OpenSnapshot(core, options.read));
+      MutexLock lock(mu_);
+      if (name.second != 0) snapshots_.try_emplace(name, snapshot);
+    }
+    ReplySender sender(limiter_, context, *core);
+    const absl::Cleanup end = [&] { EndScan(name, sender.abandoned()); };
+    QS_ASSIGN_OR_RETURN(std::unique_ptr<ItemSource> scan, snapshot->Scan(options));
+    return send(*snapshot, std::move(scan), sender);
+  }
+
+  // If the server ended the call because its caller `stalled`, the scan's snapshot is kept, so that
+  // the caller can resume at the same index. Like any other, it expires if it keeps much replaced
+  // data on disk.
   void EndScan(const SnapshotName& name, bool stalled) {
     constexpr size_t kMostStalledScans = 1024;
     if (name.second == 0) return;
