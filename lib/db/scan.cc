@@ -119,9 +119,9 @@ class LocalScan final : public ItemSource {
   const bool keys_only_;
   const FetchContext fetch_context_;
   RangeCursor cursor_;
-  uint64_t left_;      // How many more records the limit allows to be read.
-  size_t page_items_;  // The most in the next page.
-  PendingItems page_;  // Read, and waiting for its values.
+  uint64_t left_;         // How many more records the limit allows to be read.
+  size_t page_items_;     // The most in the next page.
+  PendingItems page_;     // Read, and waiting for its values.
   absl::Status failure_;  // Of reading the disk, which is not tried again.
 };
 

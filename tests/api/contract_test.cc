@@ -1,7 +1,10 @@
 // What every Reader promises, checked on each role, in this process and through a Client.
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <random>
+#include <string_view>
+#include <vector>
 
 #include "tests/api/common.h"
 
@@ -80,6 +83,26 @@ std::optional<Entry> Find(const Contents& contents, const std::string& key) {
   return found == contents.end() ? std::nullopt : std::optional(found->second);
 }
 
+// Up to `most` items, in the order in which they come.
+std::vector<Item> Take(Scanner& scanner, size_t most = SIZE_MAX) {
+  std::vector<Item> items;
+  while (items.size() < most) {
+    std::optional<Item> item = Must(scanner.Next());
+    if (!item) break;
+    items.push_back(*std::move(item));
+  }
+  return items;
+}
+
+std::vector<Item> ItemsOf(const Contents& contents, bool reverse) {
+  std::vector<Item> items;
+  for (const auto& [key, entry] : contents) items.push_back({key, entry});
+  if (reverse) std::reverse(items.begin(), items.end());
+  return items;
+}
+
+using Keys = std::vector<std::string_view>;
+
 TEST_P(Contract, FollowsAKeyFromAbsentToDeleted) {
   ASSERT_OK(reader().WaitUntilReady(kPatience));
   EXPECT_EQ(reader().index(), 0U);
@@ -129,6 +152,82 @@ TEST_P(Contract, MultiGetAnswersInTheOrderAsked) {
   EXPECT_THAT(Must(reader().MultiGet({})).entries, IsEmpty());
 }
 
+TEST_P(Contract, GetIntoAndMultiGetIntoReplaceWhatTheBuffersHeld) {
+  const std::string large = Text(64 * kKiB, 1);
+  Write(Batch().Put("large", large).Put("empty", ""));
+  Write(Batch().Put("small", "v"));
+  std::string value = "stale";
+  Entries out;
+  for (int read = 0; read < 3; ++read) {  // Later reads come from a cache.
+    EXPECT_EQ(Must(reader().GetInto("large", value)), 1U);
+    EXPECT_EQ(value, large);
+    EXPECT_EQ(Must(reader().GetInto("small", value)), 2U);
+    EXPECT_EQ(value, "v");
+    EXPECT_EQ(Must(reader().GetInto("empty", value)), 1U);
+    EXPECT_EQ(value, "");
+    EXPECT_EQ(Must(reader().GetInto("none", value)), std::nullopt);
+
+    ASSERT_OK(reader().MultiGetInto(Keys{"large", "none", "small", "small"}, out));
+    EXPECT_THAT(out.entries,
+                ElementsAre(Entry{large, 1}, std::nullopt, Entry{"v", 2}, Entry{"v", 2}));
+    EXPECT_EQ(out.index, 2U);
+    ASSERT_OK(reader().MultiGetInto(Keys{"none", "empty"}, out));
+    EXPECT_THAT(out.entries, ElementsAre(std::nullopt, Entry{"", 1}));
+  }
+  ASSERT_OK(reader().MultiGetInto({}, out));
+  EXPECT_THAT(out.entries, IsEmpty());
+}
+
+TEST_P(Contract, GetFirstGivesTheEarliestKeyThatExists) {
+  const std::string large = Text(64 * kKiB, 1);
+  Write(Batch().Put("a", "1").Put("empty", "").Put("large", large).Put("gone", "x"));
+  Write(Batch().Put("b", "2").Delete("gone"));
+  const struct {
+    const char* name;
+    Keys keys;
+    std::optional<Match> match = {};
+    std::string value = {};
+  } cases[] = {
+      {"the order asked decides", {"b", "a"}, Match{0, 2}, "2"},
+      {"after absent and deleted keys", {"none", "gone", "a", "b"}, Match{2, 1}, "1"},
+      {"an empty value exists", {"none", "empty", "a"}, Match{1, 1}, ""},
+      {"a compressed value", {"none", "large"}, Match{1, 1}, large},
+      {"a repeated key", {"none", "none", "b", "b"}, Match{2, 2}, "2"},
+      {"all absent", {"none", "gone"}},
+      {"no keys", {}},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    for (int read = 0; read < 3; ++read) {  // Later reads come from a cache.
+      std::string value = "stale";
+      EXPECT_EQ(Must(reader().GetFirst(c.keys, value)), c.match);
+      EXPECT_EQ(c.match ? value : "", c.value);
+    }
+  }
+}
+
+TEST_P(Contract, GetFirstAndTheStartOfAScanFetchLittle) {
+  Fill(root(), "k", 600, 100);
+  deployment_.CatchUp(reader());
+  if (GetParam().valueless) Must(node_->Compact());
+  const auto fetched = [&] { return StatsOf(reader()).fetched_keys; };
+  const std::string first = Key("k", 1);
+  const std::string second = Key("k", 2);
+  std::string value;
+  EXPECT_EQ(Must(reader().GetFirst(Keys{"none", first, second}, value)), (Match{1, 1}));
+  if (GetParam().remote) {
+    EXPECT_EQ(fetched(), GetParam().valueless ? 1U : 0U);
+  }
+  for (const bool reverse : {false, true}) {
+    const uint64_t before = fetched();
+    const auto scanner = Must(reader().Scan({.reverse = reverse}));
+    EXPECT_EQ(Take(*scanner, 1).at(0).key, Key("k", reverse ? 599 : 0));
+    ASSERT_OK(scanner->Seek(Key("k", 300)));
+    EXPECT_EQ(Take(*scanner, 1).at(0).key, Key("k", 300));
+    EXPECT_LE(fetched() - before, 8U);
+  }
+}
+
 TEST_P(Contract, ScanSelectsByPrefixRangeAndLimit) {
   const std::vector<std::string> all = {"a",      "a/1", "a/2", "a/3",  "a\xff",
                                         "a\xff!", "b",   "c",   "\xff", "\xff\xff"};
@@ -163,6 +262,59 @@ TEST_P(Contract, ScanSelectsByPrefixRangeAndLimit) {
     Contents want;
     for (const std::string& key : c.want) want[key] = {c.options.keys_only ? "" : "of " + key, 1};
     EXPECT_THAT(ScanAll(reader(), c.options), IsOkAndHolds(want));
+
+    ScanOptions reversed = c.options;
+    reversed.reverse = true;
+    if (want.size() == c.options.limit) continue;  // The limit keeps the other end, as below.
+    EXPECT_EQ(Take(*Must(reader().Scan(reversed))), ItemsOf(want, /*reverse=*/true));
+  }
+  EXPECT_THAT(Take(*Must(reader().Scan({.prefix = "a/", .limit = 2, .reverse = true}))),
+              ElementsAre(Item{"a/3", {"of a/3", 1}}, Item{"a/2", {"of a/2", 1}}));
+}
+
+TEST_P(Contract, SeekMovesEitherWayWithinTheRangeAtOneIndex) {
+  Batch batch;
+  for (const char* key : {"a", "b", "d", "f", "g"}) batch.Put(key, "old");
+  Write(batch);
+  const std::unique_ptr<Snapshot> snapshot = Must(reader().GetSnapshot());
+  const ScanOptions up = {.begin = "b", .end = "g"};
+  const ScanOptions down = {.begin = "b", .end = "g", .reverse = true};
+  const std::unique_ptr<Scanner> scanners[] = {Must(reader().Scan(up)), Must(reader().Scan(down)),
+                                               Must(snapshot->Scan(up)),
+                                               Must(snapshot->Scan(down))};
+  Write(Batch().Put("c", "new").Delete("d"));
+
+  const struct {
+    const char* key;
+    const char* keys_up;
+    const char* keys_down;
+  } cases[] = {{"d", "df", "db"}, {"c", "df", "b"}, {"z", "", "fdb"},  {"", "bdf", ""},
+               {"g", "", "fdb"},  {"a", "bdf", ""}, {"f", "f", "fdb"}, {"b", "bdf", "b"}};
+  for (size_t i = 0; i < std::size(scanners); ++i) {
+    for (const auto& c : cases) {
+      SCOPED_TRACE("scanner " + std::to_string(i) + " to " + c.key);
+      ASSERT_OK(scanners[i]->Seek(c.key));
+      std::string keys;
+      for (const Item& item : Take(*scanners[i])) keys += item.key;
+      EXPECT_EQ(keys, i % 2 == 0 ? c.keys_up : c.keys_down);
+      EXPECT_EQ(scanners[i]->index(), 1U);
+    }
+  }
+}
+
+TEST_P(Contract, SeekDropsWhatWasReadAheadAndTheLimitCountsOnlyWhatWasReturned) {
+  const Contents contents = Fill(root(), "k", 2000, 10);
+  deployment_.CatchUp(reader());
+  for (const bool reverse : {false, true}) {
+    const std::vector<Item> all = ItemsOf(contents, reverse);
+    const auto scanner =
+        Must(reader().Scan({.limit = 1000, .read = kPatiently, .reverse = reverse}));
+    EXPECT_EQ(Take(*scanner, 700), std::vector(all.begin(), all.begin() + 700));
+    ASSERT_OK(scanner->Seek(all[1500].key));
+    ASSERT_OK(scanner->Seek(all[10].key));
+    EXPECT_EQ(Take(*scanner), std::vector(all.begin() + 10, all.begin() + 310));
+    ASSERT_OK(scanner->Seek(all[0].key));
+    EXPECT_THAT(Take(*scanner), IsEmpty());
   }
 }
 
@@ -292,6 +444,8 @@ TEST_P(Contract, CloseEndsWaitsAndCancelsLaterCalls) {
   reader().Close();
   reader().Close();
   reader().GetAsync("k", {}, answers.Callback());
+  std::string value;
+  Entries entries;
   const std::pair<const char*, absl::Status> calls[] = {
       {"WaitFor in progress", waiting.get()},
       {"Watcher::Next in progress", watching.get().status()},
@@ -300,16 +454,42 @@ TEST_P(Contract, CloseEndsWaitsAndCancelsLaterCalls) {
       {"GetAsync", answers.Await(1).at(0).status()},
       {"GetStored", reader().GetStored("k").status()},
       {"MultiGet", reader().MultiGet({"k"}).status()},
+      {"GetInto", reader().GetInto("k", value).status()},
+      {"MultiGetInto", reader().MultiGetInto(Keys{"k"}, entries)},
+      {"GetFirst", reader().GetFirst(Keys{"none", "k"}, value).status()},
       {"Scan", reader().Scan().status()},
       {"GetSnapshot", reader().GetSnapshot().status()},
       {"Watch", reader().Watch().status()},
       {"WaitFor", reader().WaitFor(1, kPatience)},
       {"GetDigest", reader().GetDigest().status()},
+      {"Scanner::Seek", scanner->Seek("k")},
       {"Scanner::Next", scanner->Next().status()},
       {"Snapshot::Get", snapshot->Get("k").status()},
       {"Watcher::Next", watcher->Next(kPatience).status()},
   };
   for (const auto& [name, status] : calls) EXPECT_THAT(status, StatusIs(kCancelled)) << name;
+}
+
+TEST_P(Contract, GetFirstJudgesAllItsKeysAtOneIndex) {
+  // Each write moves the one key that exists, so a torn read would find neither.
+  constexpr Index kWrites = 100;
+  Write(Batch().Put("odd", "1"));
+  auto reading = std::async(std::launch::async, [&] {
+    std::string value;
+    for (Index seen = 0; seen < kWrites && !HasFailure();) {
+      const std::optional<Match> match =
+          Must(reader().GetFirst(Keys{"even", "odd"}, value, kPatiently));
+      ASSERT_TRUE(match.has_value());
+      EXPECT_EQ(match->position, match->index % 2);
+      EXPECT_EQ(value, std::to_string(match->index));
+      EXPECT_GE(match->index, std::exchange(seen, match->index));
+    }
+  });
+  const char* const names[] = {"even", "odd"};
+  for (Index i = 2; i <= kWrites; ++i) {
+    Must(root().Write(Batch().Put(names[i % 2], std::to_string(i)).Delete(names[1 - i % 2])));
+  }
+  reading.get();
 }
 
 TEST_P(Contract, ConcurrentReadersSeeWholeBatchesAndNeverGoBack) {
@@ -405,6 +585,11 @@ TEST_P(Contract, ARandomHistoryMatchesAMap) {
     Contents selected = now;
     std::erase_if(selected, [&](const auto& item) { return !item.first.starts_with(other); });
     EXPECT_EQ(Must(ScanAll(reader(), {.prefix = other})), selected);
+    const auto downwards = Must(reader().Scan({.prefix = other, .reverse = true}));
+    EXPECT_EQ(Take(*downwards), ItemsOf(selected, /*reverse=*/true));
+    ASSERT_OK(downwards->Seek(key));
+    selected.erase(selected.upper_bound(key), selected.end());
+    EXPECT_EQ(Take(*downwards), ItemsOf(selected, /*reverse=*/true));
 
     if (index % 40 == 0) {
       snapshot = Must(reader().GetSnapshot());

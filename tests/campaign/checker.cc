@@ -26,14 +26,26 @@ void Floor::Raise(Point point) {
 }
 
 absl::StatusOr<Point> ExplainGet(const History& history, Point floor, const Answer& answer) {
-  Point from = floor;
-  do {
-    if (const std::optional<Index> index = history.FirstMatch(from, answer)) {
-      return Point{from.generation, *index};
+  return ExplainTogether(history, floor, {&answer, 1});
+}
+
+absl::StatusOr<Point> ExplainTogether(const History& history, Point floor,
+                                      std::span<const Answer> answers) {
+  // Each answer in turn moves the point to the next at which it holds, until all hold at one.
+  Point point = floor;
+  for (size_t fitting = 0, i = 0; fitting < answers.size(); i = (i + 1) % answers.size()) {
+    if (const std::optional<Index> index = history.FirstMatch(point, answers[i])) {
+      fitting = *index == point.index ? fitting + 1 : 1;
+      point.index = *index;
+      continue;
     }
-    from = {from.generation + 1, 0};
-  } while (from <= history.committed());
-  return Annotate(history.Compare(floor, {&answer, 1}, false), "no point from the floor on fits");
+    fitting = 0;
+    point = {point.generation + 1, 0};
+    if (point > history.committed()) {
+      return Annotate(history.Compare(floor, answers, false), "no point from the floor on fits");
+    }
+  }
+  return point;
 }
 
 absl::StatusOr<Point> ExplainCurrent(const History& history, Point floor, Index index,
@@ -68,10 +80,13 @@ absl::StatusOr<Point> ExplainAge(const History& history, absl::Duration start,
 }
 
 absl::StatusOr<std::vector<Answer>> ClaimsOfScan(std::string_view prefix, std::vector<Item> items,
-                                                 bool complete) {
+                                                 bool complete, const Walk& walk) {
   std::vector<Answer> answers;
   auto item = items.begin();
-  for (const std::string& key : KeysUnder(prefix)) {
+  const std::span<const std::string> keys = KeysUnder(prefix);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const std::string& key = keys[walk.reverse ? keys.size() - 1 - i : i];
+    if (walk.sought && (walk.reverse ? key > *walk.sought : key < *walk.sought)) continue;
     if (item == items.end() && !complete) break;
     answers.push_back({key, std::nullopt});
     if (item != items.end() && item->key == key) answers.back().entry = std::move(item++->entry);

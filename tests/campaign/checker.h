@@ -34,10 +34,13 @@ class Floor {
   Point point_;
 };
 
-// The next three return the least point that explains the answers, or say why none does.
+// The next four return the least point that explains the answers, or say why none does.
 
 // For an answer that names no index.
 absl::StatusOr<Point> ExplainGet(const History& history, Point floor, const Answer& answer);
+// For answers that name no index, but must all be of the same one.
+absl::StatusOr<Point> ExplainTogether(const History& history, Point floor,
+                                      std::span<const Answer> answers);
 // For answers as of `index`, which the node gave as its current one.
 absl::StatusOr<Point> ExplainCurrent(const History& history, Point floor, Index index,
                                      std::span<const Answer> answers, bool keys_only = false);
@@ -49,10 +52,16 @@ absl::StatusOr<Point> ExplainPast(const History& history, Point floor, Index ind
 absl::StatusOr<Point> ExplainAge(const History& history, absl::Duration start,
                                  const Position& position);
 
+// How a scan went through its prefix.
+struct Walk {
+  bool reverse = false;
+  std::optional<std::string> sought = {};  // The key of the Seek that came before the items.
+};
+
 // What a scan's items claim, the absence of the keys between them included. One that is `complete`
 // also claims that none follows. Fails if the items are out of order or outside the prefix.
 absl::StatusOr<std::vector<Answer>> ClaimsOfScan(std::string_view prefix, std::vector<Item> items,
-                                                 bool complete);
+                                                 bool complete, const Walk& walk = {});
 
 // Fails for errors that no injected fault accounts for, such as DataLoss.
 absl::Status CheckError(const absl::Status& error);

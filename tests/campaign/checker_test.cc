@@ -99,6 +99,24 @@ TEST_F(CheckerTest, RejectsATornBatchAndAFallingIndex) {
   EXPECT_THAT(ExplainPast(history_, {}, kLast + 1, whole), FailsWith(HasSubstr("never written")));
 }
 
+TEST_F(CheckerTest, RejectsAnswersThatNeverHeldTogether) {
+  const std::string key = history_.Changes({1, kLast}, "", false).value().front().key;
+  const std::vector whole = {At(key, kLast), At(kHeadKey, kLast)};
+  const std::vector torn = {At(key, kLast - 1), whole[1]};
+  EXPECT_THAT(ExplainTogether(history_, {}, whole), IsOkAndHolds(Point{1, kLast}));
+  EXPECT_THAT(ExplainTogether(history_, {}, torn), FailsWith(HasSubstr("no point")));
+}
+
+TEST_F(CheckerTest, RejectsAScanThatIgnoresItsDirectionOrItsSeek) {
+  const std::vector<Item> up = Items();
+  const std::vector<Item> down(up.rbegin(), up.rend());
+  EXPECT_OK(ClaimsOfScan("", down, true, {.reverse = true}));
+  EXPECT_THAT(ClaimsOfScan("", up, true, {.reverse = true}), FailsWith(HasSubstr("out of order")));
+  EXPECT_OK(ClaimsOfScan("", {up.begin() + 1, up.end()}, true, {.sought = up[1].key}));
+  EXPECT_THAT(ClaimsOfScan("", up, true, {.sought = up[1].key}),
+              FailsWith(HasSubstr("out of order")));
+}
+
 TEST_F(CheckerTest, RejectsAnAgeThatHidesAWrite) {
   const auto explain = [&](Index index, absl::Duration age) {
     return ExplainAge(history_, Now(), {Role::kReplica, true, 1, index, age});

@@ -85,6 +85,7 @@ EtcdFleet::EtcdFleet(History& history)
     // The log in etcd is so short that a root which was away must often copy from another.
     NodeSpec spec{.name = "root-" + std::to_string(i + 1),
                   .retention = i == 0 ? brief : longer,
+                  .hot_table_bytes = i == 1 ? kHoldsALittle : kHoldsEverything,
                   .etcd = {.insecure = true,
                            .peer_security = security,
                            .timeout = Milliseconds(300),
@@ -99,7 +100,7 @@ EtcdFleet::EtcdFleet(History& history)
   }
   const CacheOptions tiny{32 << 10, 64 << 10, absl::ZeroDuration()};
   Add({"replica-1", kReplica, {"root-1", "root-2", "root-3"}, {}, longer});
-  Add({"replica-2", kReplica, {"root-3", "replica-1", "root-2"}, {}, brief});
+  Add({"replica-2", kReplica, {"root-3", "replica-1", "root-2"}, {}, brief, {}, kHoldsALittle});
   // It fetches from roots that may be behind the one that it follows.
   Add({"proxy-1", kProxy, {"root-2", "root-3", "root-1"}, {}, {}, tiny});
   Add({.name = "proxy-2",

@@ -50,17 +50,17 @@ std::vector<NodeSpec> Topology() {
       {"root", kRoot, {}, {}, longer},
       {"upper-1", kReplica, {"root", "upper-2"}, {}, longer},
       {"upper-2", kReplica, {"root", "upper-1"}, {}, brief},
-      {"lower-1", kReplica, {"upper-1", "upper-2"}, {}, longer, {}, /*hot_table_bytes=*/0},
-      {"lower-2", kReplica, {"upper-2"}, {}, brief},
+      {"lower-1", kReplica, {"upper-1", "upper-2"}, {}, longer, {}, kHoldsNothing},
+      {"lower-2", kReplica, {"upper-2"}, {}, brief, {}, kHoldsALittle},
       {"proxy-1", kProxy, {"lower-1", "lower-2"}, {}, {}, roomy},
       // Its replicas are often behind it.
-      {"proxy-2", kProxy, {"upper-2", "upper-1"}, {"lower-1", "lower-2"}, {}, tiny},
+      {"proxy-2", kProxy, {"upper-2", "upper-1"}, {"lower-1", "lower-2"}, {}, tiny, kHoldsALittle},
       // Its relays are often behind or ahead of it, and it is one of them.
       {.name = "proxy-3",
        .role = kProxy,
        .upstreams = {"upper-1", "lower-2"},
        .cache = tiny,
-       .hot_table_bytes = 0,
+       .hot_table_bytes = kHoldsNothing,
        .relays = {"proxy-1", "proxy-2", "proxy-3"}},
   };
 }

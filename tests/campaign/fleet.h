@@ -16,6 +16,11 @@
 
 namespace qs::campaign {
 
+// Sizes of hot table. The campaign's data takes a few hundred KiB.
+inline constexpr size_t kHoldsEverything = size_t{16} << 20;
+inline constexpr size_t kHoldsALittle = size_t{64} << 10;
+inline constexpr size_t kHoldsNothing = 0;
+
 struct NodeSpec {
   std::string name;
   Role role = Role::kRoot;
@@ -23,7 +28,7 @@ struct NodeSpec {
   std::vector<std::string> replicas = {};
   RetentionOptions retention = {};
   CacheOptions cache = {};
-  size_t hot_table_bytes = size_t{1} << 20;
+  size_t hot_table_bytes = kHoldsEverything;
   std::vector<std::string> relays = {};  // It prefetches from them too.
   EtcdOptions etcd = {};
 };

@@ -22,7 +22,7 @@ constexpr absl::Duration kWritePeriod = Milliseconds(8);
 constexpr absl::Duration kReadTimeout = Milliseconds(50);
 constexpr absl::Duration kAfterError = Milliseconds(2);
 
-// A call's outcome: the node's error, or else the checker's verdict on its answer.
+// The node's error, if the call failed, and the checker's verdict on whatever it answered.
 struct Outcome {
   absl::Status error = {};
   absl::StatusOr<Point> point = Point();
@@ -89,12 +89,17 @@ class Workload::ReadLoop {
   void Burst(const Host& host) {
     static constexpr Call kCalls[] = {
         {"Get", 150, &ReadLoop::Get, 16},
+        {"GetInto", 30, &ReadLoop::GetInto, 16},
+        {"GetFirst", 16, &ReadLoop::GetFirst, 4},
         {"Get with max_age", 10, &ReadLoop::GetFresh},
         {"Stats", 2, &ReadLoop::Stats},
         {"GetAsync", 3, &ReadLoop::GetAsync},
         {"MultiGet", 16, &ReadLoop::MultiGet, 4},
+        {"MultiGetInto", 16, &ReadLoop::MultiGetInto, 4},
         {"GetAt", 10, &ReadLoop::GetAt, 4},
         {"Scan", 3, &ReadLoop::Scan},
+        {"Scan in reverse", 2, &ReadLoop::ScanInReverse},
+        {"Seek", 2, &ReadLoop::Seek},
         {"snapshot read", 6, &ReadLoop::ReadHeld},
         {"Get after WaitFor", 3, &ReadLoop::GetAfterWait},
     };
@@ -151,13 +156,33 @@ class Workload::ReadLoop {
     return Judge(key, reader().Get(key, options_));
   }
 
+  Outcome GetInto() {
+    const std::string& key = PickKey(dice_);
+    const absl::StatusOr<std::optional<Index>> index = reader().GetInto(key, value_, options_);
+    if (!index.ok()) return {index.status()};
+    return Judge(key, *index ? std::optional(Entry{value_, **index}) : std::nullopt);
+  }
+
+  // A match also claims that the keys before it were absent at the same index.
+  Outcome GetFirst() {
+    const std::vector<std::string_view> keys = PickKeys();
+    const absl::StatusOr<std::optional<Match>> got = reader().GetFirst(keys, value_, options_);
+    if (!got.ok()) return {got.status()};
+    const std::optional<Match>& match = *got;
+    std::vector<Answer> answers(match ? match->position + 1 : keys.size());
+    for (size_t i = 0; i < answers.size(); ++i) answers[i].key = keys.at(i);
+    if (match) answers.back().entry = Entry{value_, match->index};
+    return {{}, ExplainTogether(history_, floor_, answers), answers.size()};
+  }
+
   Outcome GetFresh() {
     options_.max_age = dice_.Milliseconds(20, 2000);
     floor_ = std::max(floor_, history_.AcknowledgedBefore(Now() - options_.max_age));
     return Get();
   }
 
-  // Tries the age at its very edge, which a max_age drawn by chance seldom does.
+  // Checks the exact age that the node reports. A random max_age seldom comes close enough to the
+  // true age to catch a small error.
   Outcome Stats() {
     const absl::Duration start = Now();
     const absl::StatusOr<NodeStats> stats = reader().Stats();
@@ -193,7 +218,15 @@ class Workload::ReadLoop {
   }
 
   Outcome MultiGet() { return MultiGetFrom(reader()); }
-  Outcome Scan() { return ScanFrom(reader()); }
+  Outcome MultiGetInto() {
+    const std::vector<std::string_view> keys = PickKeys();
+    absl::Status status = reader().MultiGetInto(keys, entries_, options_);
+    return status.ok() ? Judge(keys, entries_) : Outcome{std::move(status)};
+  }
+
+  Outcome Scan() { return ScanFrom(reader(), /*reverse=*/false, /*seek=*/false); }
+  Outcome ScanInReverse() { return ScanFrom(reader(), /*reverse=*/true, /*seek=*/false); }
+  Outcome Seek() { return ScanFrom(reader(), /*reverse=*/dice_.OneIn(2), /*seek=*/true); }
 
   Outcome ReadHeld() {
     if (!held_.contains(host_) || held_[host_].session != session_) {
@@ -207,53 +240,88 @@ class Workload::ReadLoop {
     }
     const auto& [session, snapshot, point, until] = held_[host_];
     floor_ = point;
-    Outcome outcome = dice_.OneIn(4) ? ScanFrom(*snapshot) : MultiGetFrom(*snapshot);
+    const bool reverse = dice_.OneIn(2);
+    const bool seek = dice_.OneIn(2);
+    Outcome outcome = dice_.OneIn(4) ? ScanFrom(*snapshot, reverse, seek) : MultiGetFrom(*snapshot);
     if (outcome.keys > 0 && outcome.point.ok() && outcome.point->index != point.index) {
       return {{}, absl::InternalError("a snapshot left " + ToString(point))};
     }
     return outcome;
   }
 
-  template <typename Source>
-  Outcome MultiGetFrom(Source& source) {
-    std::vector<std::string> keys(dice_.Between(2, 8));
-    for (std::string& key : keys) key = PickKey(dice_);
-    absl::StatusOr<Entries> got = source.MultiGet(keys, options_);
-    if (!got.ok()) return {got.status()};
-    if (got->entries.size() != keys.size()) return {{}, absl::InternalError("answers are missing")};
+  std::vector<std::string_view> PickKeys() {
+    std::vector<std::string_view> keys(dice_.Between(2, 8));
+    for (std::string_view& key : keys) key = PickKey(dice_);
+    return keys;
+  }
+
+  Outcome Judge(const std::vector<std::string_view>& keys, const Entries& got) const {
+    if (got.entries.size() != keys.size()) return {{}, absl::InternalError("answers are missing")};
     std::vector<Answer> answers;
     answers.reserve(keys.size());
-    for (size_t i = 0; i < keys.size(); ++i)
-      answers.push_back({keys[i], std::move(got->entries[i])});
-    return {{}, ExplainCurrent(history_, floor_, got->index, answers), answers.size()};
+    for (size_t i = 0; i < keys.size(); ++i) {
+      answers.push_back({std::string(keys[i]), got.entries[i]});
+    }
+    return {{}, ExplainCurrent(history_, floor_, got.index, answers), answers.size()};
   }
 
   template <typename Source>
-  Outcome ScanFrom(Source& source) {
+  Outcome MultiGetFrom(Source& source) {
+    const std::vector<std::string_view> keys = PickKeys();
+    const absl::StatusOr<Entries> got = source.MultiGet({keys.begin(), keys.end()}, options_);
+    return got.ok() ? Judge(keys, *got) : Outcome{got.status()};
+  }
+
+  // With `seek`, it reads a few items, moves to a random key and then reads the rest.
+  template <typename Source>
+  Outcome ScanFrom(Source& source, bool reverse, bool seek) {
     const ScanOptions scan{.prefix = PickKey(dice_).substr(0, dice_.OneIn(20) ? 0 : 4),
                            .limit = dice_.OneIn(4) ? dice_.Between(1, 10) : 0,
                            .keys_only = dice_.OneIn(3),
-                           .read = options_};
+                           .read = options_,
+                           .reverse = reverse};
     const absl::StatusOr<std::unique_ptr<Scanner>> scanner = source.Scan(scan);
     if (!scanner.ok()) return {scanner.status()};
-    std::vector<Item> items;
-    absl::StatusOr<std::optional<Item>> item;
-    while ((item = (*scanner)->Next()).ok() && item->has_value())
-      items.push_back(**std::move(item));
-
+    absl::Status error;
+    uint64_t taken = 0;
+    std::vector<Answer> answers;
     // What came before an error must be right too.
-    const bool complete = item.ok() && (scan.limit == 0 || items.size() < scan.limit);
-    const auto answers = ClaimsOfScan(scan.prefix, std::move(items), complete);
-    if (!answers.ok()) return {item.status(), answers.status()};
-    return {item.status(),
-            ExplainCurrent(history_, floor_, (*scanner)->index(), *answers, scan.keys_only),
-            answers->size()};
+    const auto read = [&](uint64_t most, const Walk& walk) -> absl::Status {
+      std::vector<Item> items;
+      bool ended = false;
+      while (error.ok() && !ended && items.size() < most) {
+        absl::StatusOr<std::optional<Item>> item = (*scanner)->Next();
+        error = item.status();
+        ended = item.ok() && !item->has_value();
+        if (item.ok() && !ended) items.push_back(**std::move(item));
+      }
+      taken += items.size();
+      if (scan.limit != 0 && taken > scan.limit) return absl::InternalError("it passed its limit");
+      const bool complete = ended && (scan.limit == 0 || taken < scan.limit);
+      QS_ASSIGN_OR_RETURN(const std::vector<Answer> claims,
+                          ClaimsOfScan(scan.prefix, std::move(items), complete, walk));
+      answers.insert(answers.end(), claims.begin(), claims.end());
+      return absl::OkStatus();
+    };
+    absl::Status verdict = read(seek ? dice_.Below(30) : UINT64_MAX, {reverse});
+    if (seek && error.ok()) {
+      const std::span<const std::string> inside = KeysUnder(scan.prefix);
+      const std::string& key = dice_.OneIn(4) ? PickKey(dice_) : dice_.Pick(inside);
+      error = (*scanner)->Seek(key);
+      verdict.Update(read(UINT64_MAX, {reverse, key}));
+    }
+    if (!verdict.ok()) return {error, verdict};
+    return {error, ExplainCurrent(history_, floor_, (*scanner)->index(), answers, scan.keys_only),
+            answers.size()};
   }
 
   Workload& workload_;
   const History& history_;
   Dice dice_;
   std::map<const Host*, Held> held_;
+  // The calls that fill buffers get these each time, so that leftovers would show.
+  std::string value_;
+  Entries entries_;
 
   // Of the call in progress.
   const Host* host_ = nullptr;

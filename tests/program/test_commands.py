@@ -95,6 +95,17 @@ def test_scan_selects_keys_and_keeps_each_on_one_line(qs, target):
     assert qs("scan", *target, "--keys-only", "--limit", "2") == b"a\nb/1\n"
     line = qs("scan", *target, "--json", "--begin", "a", "--end", "b")
     assert json.loads(line) == {"key": "a", "value": "1", "index": 1}
+    assert qs("scan", *target, "--keys-only", "--reverse", "--end", "b/2") == b"b/1\na\n"
+
+
+def test_first_prints_the_earliest_key_that_exists(qs, target):
+    qs("import", *target, "-", stdin=json_lines({"a": "1", "b": "x\n", "[a,b]": "list"}))
+    assert qs("first", *target, "none", "b", "a") == b"b\tx\\n\n"
+    assert qs("first", "none", "[a,b]", *target) == b"[a,b]\tlist\n"
+    line = qs("first", *target, "--json", "--", "-x", "a")
+    assert json.loads(line) == {"key": "a", "value": "1", "index": 1}
+    assert qs("first", *target, "none", "other", code=1) == b""
+    qs("first", *target, code=2)
 
 
 def test_history_diff_and_revert(qs, target):

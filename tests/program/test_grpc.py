@@ -58,6 +58,23 @@ def test_write_to_a_root_and_read_from_a_proxy(qs, root, call):
     assert [item.key for page in call(proxy, "Scan") for item in page.items] == [b"empty", b"large"]
 
 
+def test_get_first_and_scans_that_move(root, call):
+    operations = [{"key": key, "value": key.upper()} for key in (b"a", b"b", b"c")]
+    list(call(root, "Write", token=WRITER, operations=operations))
+    first = call(root, "GetFirst", keys=[b"none", b"c", b"a"])
+    assert (first.position, first.value.data, first.index) == (1, b"C", 1)
+    assert not call(root, "GetFirst", keys=[b"none"]).HasField("value")
+
+    pages = list(call(root, "Scan", reverse=True))
+    assert pages[0].reverse
+    assert [item.key for page in pages for item in page.items] == [b"c", b"b", b"a"]
+
+    seek = {"scan": {"begin": b"c"}, "pages": 9}
+    pages = call(root, "OpenScanner", scan={"end": b"b"}, pages=9, then=[seek])
+    seen = [([item.key for item in page.items], page.last) for page in pages]
+    assert seen == [([], False), ([b"a"], True), ([b"c"], True)]
+
+
 def test_a_token_is_limited_to_its_rights_and_databases(qs, call):
     qs.file("tokens", f"{READER} read a\n")
     server = qs.serve("data", "--db=a", "--db=b")

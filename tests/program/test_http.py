@@ -160,6 +160,46 @@ def test_scan_pages(qs, root):
     assert keys == {"index": 1, "items": [{"key": "q", "index": 1}], "next": None}
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_pages_of_a_scan_show_one_index(qs, root, reverse):
+    keys = ["a", "b", "b0", "c", "d"]
+    qs("import", *root.target, "-", stdin=json_lines(dict.fromkeys(keys, "old")))
+    items, target = [], f"/v1/scan?limit=2&reverse={int(reverse)}&max_age=1s"
+    while target:
+        reply = root.get(target)
+        assert (reply.json()["index"], reply.headers["Qs-Index"]) == (1, "1")
+        items += [(item["key"], item["value"]) for item in reply.json()["items"]]
+        target = reply.json()["next"]
+        qs("import", *root.target, "-", stdin=json_lines(dict.fromkeys([*keys, "bb"], str(target))))
+    assert items == [(key, "old") for key in sorted(keys, reverse=reverse)]
+
+
+def test_a_cursor_is_gone_on_a_server_that_neither_holds_its_index_nor_is_at_it(qs, root):
+    qs("import", *root.target, "-", stdin=json_lines({"a": "1", "b": "1"}))
+    replica = qs.follow(root, "replica")
+    target = root.get("/v1/scan?limit=1").json()["next"]
+    assert replica.get(target).json()["items"] == [{"key": "b", "value": "1", "index": 1}]
+    qs("put", *root.target, "b", "2")
+    qs("get", *replica.target, "b", "--wait-for=2")
+    gone = replica.get(target)
+    assert gone.status == 410
+    assert b"start it again" in gone.body
+    assert root.get(target).json()["items"][0]["value"] == "1"
+    assert root.get("/v1/scan?cursor=2:1").status == 410
+    assert root.get("/v1/scan?cursor=1").status == 400
+
+
+def test_first_fetches_only_the_match(qs, root):
+    proxy = cold_proxy(qs, root)
+    absent = "&".join(f"key{n}=no%26{n}" for n in range(11))
+    reply = proxy.get(f"/v1/first?key12=k2&key11=k1&{absent}")
+    assert (reply.status, reply.body) == (200, b"v" * 500)
+    assert (reply.headers["Qs-Match"], reply.headers["Qs-Write-Index"]) == ("11", "1")
+    assert proxy.get(f"/v1/first?{absent}").status == 404
+    for malformed in ("", "key1=k1", "key0=a&key2=k1", "key=k1"):
+        assert proxy.get(f"/v1/first?{malformed}").status == 400
+
+
 def test_a_proxy_reports_hits_and_obeys_no_store(qs, root):
     proxy = cold_proxy(qs, root)
 

@@ -109,7 +109,8 @@ class CommandLine {
       return Exit::kSuccess;
     } catch (const CLI::ParseError& error) {
       const std::vector<CLI::App*> chosen = app_.get_subcommands();
-      // A mistyped flag, or a value such as -x, explains more than the argument it leaves missing.
+      // After a mistyped flag, or a value such as -x, CLI11 reports a missing argument. Naming the
+      // word that it did not recognise helps more.
       const std::vector<std::string> unknown = app_.remaining(/*recurse=*/true);
       const auto first = std::find_if(unknown.begin(), unknown.end(),
                                       [](const std::string& word) { return word != "--"; });
@@ -176,6 +177,13 @@ class CommandLine {
     AddTime(get, "--max-age", get_args.max_age, "Fail if the node's view may be older");
     get.get_option("--max-age")->excludes("--at");
 
+    CLI::App& first = Add("first", "Print the first of several keys that exists, and its value",
+                          "qs first --dir data www.example.com example.com com");
+    FirstArgs& first_args = Bind(first, RunFirst);
+    AddWords(first, "KEY", first_args.keys, "The keys, the best match first")->required();
+    AddTime(first, "--max-age", first_args.max_age, "Fail if the node's view may be older");
+    first.add_flag("--json", first_args.json, "Print a JSON object");
+
     CLI::App& del =
         Add("del", "Delete a key, and print the write's index", "qs del --dir data greeting");
     WriteArgs& del_args = Bind(del, RunDel);
@@ -186,9 +194,10 @@ class CommandLine {
         Add("scan", "List keys and values in order", "qs scan --dir data users/ --limit 10");
     ScanArgs& scan_args = Bind(scan, RunScan);
     AddText(scan, "PREFIX", scan_args.range.prefix, "", "Only keys that start with this");
-    AddText(scan, "--begin", scan_args.range.begin, "KEY", "Start at this key");
-    AddText(scan, "--end", scan_args.range.end, "KEY", "Stop before this key");
+    AddText(scan, "--begin", scan_args.range.begin, "KEY", "Leave out the keys below this one");
+    AddText(scan, "--end", scan_args.range.end, "KEY", "Leave out this key and those above it");
     AddNumber(scan, "--limit", scan_args.range.limit, "At most this many keys");
+    scan.add_flag("--reverse", scan_args.range.reverse, "List from the last key down");
     scan.add_flag("--keys-only", scan_args.range.keys_only, "Leave out the values");
     scan.add_flag("--json", scan_args.json, kJsonLines);
 

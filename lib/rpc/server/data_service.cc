@@ -143,9 +143,8 @@ absl::Status ReceiveBatch(WriteStream& stream, v1::WriteRequest& request, Prepar
 
 using Data = v1::Data;
 using ScannerStream = grpc::ServerReaderWriter<v1::Page, v1::ScannerRequest>;
-using StreamedData = Data::WithStreamedUnaryMethod_Get<
-    Data::WithStreamedUnaryMethod_MultiGet<Data::WithStreamedUnaryMethod_GetFirst<
-        Data::WithStreamedUnaryMethod_History<Data::Service>>>>;
+using StreamedData = Data::WithStreamedUnaryMethod_Get<Data::WithStreamedUnaryMethod_MultiGet<
+    Data::WithStreamedUnaryMethod_GetFirst<Data::WithStreamedUnaryMethod_History<Data::Service>>>>;
 
 class DataService final : public StreamedData {
  public:
@@ -197,19 +196,18 @@ class DataService final : public StreamedData {
 
   grpc::Status StreamedGetFirst(Context* context,
                                 Unary<v1::GetFirstRequest, v1::GetFirstReply>* call) override {
-    return ServeOnce(
-        context, *call,
-        [&](Core& core, const v1::GetFirstRequest& request,
-            v1::GetFirstReply& reply) -> absl::Status {
-          QS_ASSIGN_OR_RETURN(
-              StoredFirst first,
-              ReadFirst(core, KeysOf(request), OptionsOf(*context, core, request.options())));
-          reply.set_index(first.index);
-          if (!first.position) return absl::OkStatus();
-          reply.set_position(*first.position);
-          return ToMessage(std::move(first.entry), request.options().accept_zstd(),
-                           *reply.mutable_value());
-        });
+    return ServeOnce(context, *call,
+                     [&](Core& core, const v1::GetFirstRequest& request,
+                         v1::GetFirstReply& reply) -> absl::Status {
+                       QS_ASSIGN_OR_RETURN(StoredFirst first,
+                                           ReadFirst(core, KeysOf(request),
+                                                     OptionsOf(*context, core, request.options())));
+                       reply.set_index(first.index);
+                       if (!first.position) return absl::OkStatus();
+                       reply.set_position(*first.position);
+                       return ToMessage(std::move(first.entry), request.options().accept_zstd(),
+                                        *reply.mutable_value());
+                     });
   }
 
   grpc::Status Scan(Context* context, const v1::ScanRequest* request,

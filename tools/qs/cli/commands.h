@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -35,6 +36,13 @@ struct GetArgs {
   absl::Duration max_age = absl::InfiniteDuration();
 };
 Outcome RunGet(const Target& target, const GetArgs& args);
+
+struct FirstArgs {
+  std::vector<std::string> keys;
+  absl::Duration max_age = absl::InfiniteDuration();
+  bool json = false;
+};
+Outcome RunFirst(const Target& target, const FirstArgs& args);
 
 struct ScanArgs {
   ScanOptions range;

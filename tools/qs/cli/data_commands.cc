@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "cli/commands.h"
 #include "formats/change_line.h"
@@ -39,6 +41,11 @@ absl::Status ForEach(Scanner& scanner, const std::function<absl::Status(const It
     if (!item) return absl::OkStatus();
     RETURN_IF_ERROR(visit(*item));
   }
+}
+
+std::string ItemLine(const Item& item, bool key_only, bool json) {
+  if (json) return ItemJson(item, key_only).ToLine();
+  return Escape(item.key) + (key_only ? "" : "\t" + Escape(item.entry.value)) + "\n";
 }
 
 std::string DifferenceLines(const Difference& difference, bool json) {
@@ -95,17 +102,29 @@ Outcome RunGet(const Target& target, const GetArgs& args) {
   return Exit::kSuccess;
 }
 
+Outcome RunFirst(const Target& target, const FirstArgs& args) {
+  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  const std::vector<std::string_view> keys(args.keys.begin(), args.keys.end());
+  const ReadOptions options = {.timeout = target.timeout, .max_age = args.max_age};
+  std::string value;
+  ASSIGN_OR_RETURN(const std::optional<Match> match,
+                   database.reader->GetFirst(keys, value, options));
+  if (!match) {
+    Note("qs: every key is absent");
+    return Exit::kAbsentOrDifferent;
+  }
+  const Item item = {args.keys[match->position], {std::move(value), match->index}};
+  RETURN_IF_ERROR(Print(ItemLine(item, /*key_only=*/false, args.json)));
+  return Exit::kSuccess;
+}
+
 Outcome RunScan(const Target& target, const ScanArgs& args) {
   ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   ScanOptions options = args.range;
   options.read = target.read_options();
   ASSIGN_OR_RETURN(const auto scanner, database.reader->Scan(options));
   RETURN_IF_ERROR(ForEach(*scanner, [&](const Item& item) {
-    if (!args.json) {
-      return Print(Escape(item.key) + (options.keys_only ? "" : "\t" + Escape(item.entry.value)) +
-                   "\n");
-    }
-    return Print(ItemJson(item, options.keys_only).ToLine());
+    return Print(ItemLine(item, options.keys_only, args.json));
   }));
   return Exit::kSuccess;
 }
@@ -178,7 +197,7 @@ Outcome RunDiff(const Target& target, const SpanArgs& args) {
 }
 
 Outcome RunRevert(const Target& target, const SpanArgs& args) {
-  // There is nothing to revert in a new database, and no history may expire first.
+  // OpenToWrite would create a missing database, and could expire the history that this needs.
   ASSIGN_OR_RETURN(const Database database, OpenExisting(target));
   if (database.writer == nullptr) {
     return Invalid("{} is a {}'s directory; revert on the root", target.dir,

@@ -29,6 +29,19 @@ void AddRequired(CLI::App& command, const std::string& name, std::string& member
   AddText(command, name, member, "", help)->required();
 }
 
+CLI::Option* AddWords(CLI::App& command, const std::string& name, std::vector<std::string>& member,
+                      const std::string& help) {
+  // CLI11 gives a positional more words while it has too few, or if it allows extra arguments. The
+  // second way would also split a word such as [a,b] into a list. So this always has too few, which
+  // `take_all` keeps from being an error.
+  constexpr int kMoreThanCanBeGiven = 1'000'000;
+  return command.add_option(name, member, help)
+      ->type_name("")
+      ->expected(kMoreThanCanBeGiven, /*value_max=*/-1)
+      ->allow_extra_args(false)
+      ->take_all();
+}
+
 std::string RefuseEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
 absl::Status SeparateValues(const CLI::App& command, std::vector<std::string>& words) {

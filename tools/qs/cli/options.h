@@ -45,6 +45,10 @@ CLI::Option* AddText(CLI::App& command, const std::string& name, std::string& me
 void AddRequired(CLI::App& command, const std::string& name, std::string& member,
                  const std::string& help);
 
+// A positional argument that takes all the remaining words, each exactly as it is.
+CLI::Option* AddWords(CLI::App& command, const std::string& name, std::vector<std::string>& member,
+                      const std::string& help);
+
 // A check for an option's value.
 std::string RefuseEmpty(const std::string& text);
 

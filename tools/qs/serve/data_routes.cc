@@ -1,7 +1,9 @@
 #include "serve/data_routes.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "formats/json.h"
@@ -18,6 +20,7 @@ constexpr size_t kPageBytes = size_t{4} << 20;
 
 std::string_view RouteName(std::string_view path) {
   if (path == "/v1/kv" || path.starts_with(kKeyPath)) return "get";
+  if (path == "/v1/first") return "first";
   if (path == "/v1/scan") return "scan";
   return path == "/v1/current" ? "current" : "unknown";
 }
@@ -32,6 +35,12 @@ absl::StatusOr<T> Parameter(const HttpRequest& request, const std::string& name,
   return value;
 }
 
+// True if the parameter is given, even with no value, unless that is "false" or "0".
+bool Switch(const HttpRequest& request, const std::string& name) {
+  const std::string_view value = request.Parameter(name);
+  return request.query.contains(name) && value != "false" && value != "0";
+}
+
 void Describe(const Position& position, HttpResponse& response) {
   response.Set("Qs-Index", std::to_string(position.index))
       .Set("Qs-Generation", std::to_string(position.generation))
@@ -41,7 +50,6 @@ void Describe(const Position& position, HttpResponse& response) {
 
 absl::StatusOr<ReadOptions> ToReadOptions(const HttpRequest& request) {
   ReadOptions options;
-
   options.fill_cache =
       !request.Lists("cache-control", "no-store") && !request.Lists("cache-control", "no-cache");
   ASSIGN_OR_RETURN(options.max_age, Parameter(request, "max_age", ParseDuration, options.max_age));
@@ -58,7 +66,8 @@ absl::StatusOr<std::string> ToKey(const HttpRequest& request) {
   return in_path.empty() ? std::string(in_query) : in_path;
 }
 
-// `missed` says that an earlier try found no value here.
+// `missed` says that an earlier try timed out on a fetch, so this is a miss even if the value has
+// arrived since.
 absl::StatusOr<HttpResponse> Get(Node& node, const HttpRequest& request, const std::string& key,
                                  const ReadOptions& options, bool missed) {
   // Taken first, so that the answer is at least as new as the index reported with it.
@@ -76,7 +85,7 @@ absl::StatusOr<HttpResponse> Get(Node& node, const HttpRequest& request, const s
       .Set("Qs-Cache", stored->fetched || missed ? "miss" : "hit")
       .Set("Vary", "Accept-Encoding");
 
-  // A range always counts bytes of the value itself.
+  // A Range header counts bytes of the decoded value, so such a request never gets it compressed.
   const bool as_stored = stored->encoding == Encoding::kZstd &&
                          request.Lists("accept-encoding", "zstd") &&
                          request.Header("range").empty();
@@ -93,48 +102,120 @@ absl::StatusOr<HttpResponse> Get(Node& node, const HttpRequest& request, const s
   return response;
 }
 
-absl::StatusOr<ScanOptions> ToScanOptions(const HttpRequest& request) {
-  RETURN_IF_ERROR(
-      request.AllowParameters({"db", "prefix", "begin", "end", "limit", "keys_only", "max_age"}));
-  ScanOptions options = {.prefix = std::string(request.Parameter("prefix")),
-                         .begin = std::string(request.Parameter("begin")),
-                         .end = std::string(request.Parameter("end"))};
-  ASSIGN_OR_RETURN(options.limit, Parameter(request, "limit", ParseCount, kDefaultPageItems));
-  if (options.limit == 0) return Invalid("limit: the least is 1");
-  const std::string_view keys_only = request.Parameter("keys_only");
-  options.keys_only =
-      request.query.contains("keys_only") && keys_only != "false" && keys_only != "0";
-  ASSIGN_OR_RETURN(const ReadOptions read, ToReadOptions(request));
-  options.read.max_age = read.max_age;
-  return options;
+// The keys are numbered, since proxies and client libraries may reorder a URL's parameters.
+absl::StatusOr<std::vector<std::string>> ToKeys(const HttpRequest& request) {
+  HttpRequest rest;
+  rest.query = request.query;
+  std::vector<std::string> keys;
+  while (auto parameter = rest.query.extract(fmt::format("key{}", keys.size()))) {
+    keys.push_back(std::move(parameter.mapped()));
+  }
+  const absl::Status known = rest.AllowParameters({"db", "max_age"});
+  if (known.ok() && !keys.empty()) return keys;
+  return Invalid("{}name the keys as key0, key1 and so on, without gaps",
+                 known.ok() ? "" : Message(known) + "; ");
 }
 
-std::string NextPage(const HttpRequest& request, const std::string& begin) {
-  std::string target = "/v1/scan?begin=" + PercentEncode(begin);
-  for (const auto& [name, value] : request.query) {
-    if (name != "begin") target += fmt::format("&{}={}", name, PercentEncode(value));
+absl::StatusOr<HttpResponse> GetFirst(Node& node, const std::vector<std::string>& keys,
+                                      const ReadOptions& options) {
+  // Taken first, so that the answer is at least as new as the index reported with it.
+  Position position = node.position();
+  const std::vector<std::string_view> views(keys.begin(), keys.end());
+  std::string value;
+  ASSIGN_OR_RETURN(const std::optional<Match> match, node.GetFirst(views, value, options));
+  HttpResponse response =
+      match ? BinaryResponse(std::move(value)) : TextResponse(404, "every key is absent");
+  if (match) {
+    position.index = std::max(position.index, match->index);
+    response.Set("Qs-Match", std::to_string(match->position))
+        .Set("Qs-Write-Index", std::to_string(match->index));
+  }
+  Describe(position, response);
+  return response;
+}
+
+// A request for one page of a scan.
+struct PageRequest {
+  ScanOptions options;
+  absl::Duration max_age = absl::InfiniteDuration();
+  std::optional<HeldSnapshots::Name> cursor = {};  // None for a scan's first page.
+};
+
+absl::StatusOr<HeldSnapshots::Name> ParseCursor(std::string_view text) {
+  const size_t colon = std::min(text.find(':'), text.size());
+  const absl::StatusOr<uint64_t> generation = ParseCount(text.substr(0, colon));
+  const absl::StatusOr<Index> index = ParseCount(text.substr(std::min(colon + 1, text.size())));
+  if (generation.ok() && index.ok()) return HeldSnapshots::Name{*generation, *index};
+  return Invalid("cursor: {} is not one that a page's `next` gave", Quote(text));
+}
+
+absl::StatusOr<PageRequest> ToPageRequest(const HttpRequest& request) {
+  RETURN_IF_ERROR(request.AllowParameters(
+      {"db", "prefix", "begin", "end", "limit", "keys_only", "reverse", "max_age", "cursor"}));
+  PageRequest page = {{.prefix = std::string(request.Parameter("prefix")),
+                       .begin = std::string(request.Parameter("begin")),
+                       .end = std::string(request.Parameter("end")),
+                       .keys_only = Switch(request, "keys_only"),
+                       .reverse = Switch(request, "reverse")}};
+  ASSIGN_OR_RETURN(page.options.limit, Parameter(request, "limit", ParseCount, kDefaultPageItems));
+  if (page.options.limit == 0) return Invalid("limit: the least is 1");
+  ASSIGN_OR_RETURN(page.max_age, Parameter(request, "max_age", ParseDuration, page.max_age));
+  if (!request.Parameter("cursor").empty()) {
+    ASSIGN_OR_RETURN(page.cursor, ParseCursor(request.Parameter("cursor")));
+  }
+  return page;
+}
+
+// The URL of the page that starts at `key`, and is read from the snapshot `name`.
+std::string NextPage(const HttpRequest& request, bool reverse, const std::string& key,
+                     HeldSnapshots::Name name) {
+  std::map<std::string, std::string> query = request.query;
+  query[reverse ? "end" : "begin"] = reverse ? key + '\0' : key;
+  query["cursor"] = fmt::format("{}:{}", name.generation, name.index);
+  std::string target = "/v1/scan";
+  char separator = '?';
+  for (const auto& [parameter, value] : query) {
+    target +=
+        fmt::format("{}{}={}", std::exchange(separator, '&'), parameter, PercentEncode(value));
   }
   return target;
 }
 
 // A page is complete before any of it is sent, so a failed fetch is a 503, not a short list.
-absl::StatusOr<HttpResponse> Scan(Node& node, const HttpRequest& request, ScanOptions options) {
+// OutOfRange if the data of the page's cursor is gone.
+absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const HttpRequest& request,
+                                      PageRequest page) {
+  // Every page takes a snapshot of the current data, which also checks the node's age. If nothing
+  // has been written since the first page, that serves a later one too, even on another node.
+  Position position = node.position();
+  ASSIGN_OR_RETURN(std::shared_ptr<Snapshot> snapshot, node.GetSnapshot({.max_age = page.max_age}));
+  const HeldSnapshots::Name current = {position.generation, snapshot->index()};
+  const HeldSnapshots::Name name = page.cursor.value_or(current);
+  if (name != current) {
+    snapshot = name.generation == current.generation ? held.Find(name) : nullptr;
+    if (snapshot == nullptr) return absl::OutOfRangeError("this server does not hold that index");
+    position.age = absl::InfiniteDuration();  // The node's age does not describe older data.
+  }
+  position.index = name.index;
+
+  ScanOptions& options = page.options;
   const uint64_t limit = std::min<uint64_t>(options.limit, kPageBytes);
   options.limit = limit + 1;  // The extra one shows whether a next page exists.
-  Position position = node.position();
-  ASSIGN_OR_RETURN(const auto scanner, node.Scan(options));
+  ASSIGN_OR_RETURN(const auto scanner, snapshot->Scan(options));
   std::string items;
-  std::string next = "null";
+  std::optional<Item> item;
   for (uint64_t count = 0;; ++count) {
-    ASSIGN_OR_RETURN(const std::optional<Item> item, scanner->Next());
-    if (!item) break;
-    if (count == limit || items.size() >= kPageBytes) {
-      next = JsonString(NextPage(request, item->key));
-      break;
-    }
+    ASSIGN_OR_RETURN(item, scanner->Next());
+    if (!item || count == limit || items.size() >= kPageBytes) break;
     items.append(count == 0 ? "" : ",").append(ItemJson(*item, options.keys_only).ToString());
   }
-  position.index = scanner->index();
+  // A snapshot does not tell its generation, so the node's must be the same before and after.
+  if (node.position().generation != name.generation) {
+    return absl::UnavailableError("the node's generation changed during the scan");
+  }
+  if (item) held.Hold(name, snapshot);
+  const std::string next =
+      item ? JsonString(NextPage(request, options.reverse, item->key, name)) : "null";
   HttpResponse response = JsonResponse(JsonObject()
                                            .Number("index", position.index)
                                            .Raw("items", "[" + items + "]")
@@ -142,6 +223,16 @@ absl::StatusOr<HttpResponse> Scan(Node& node, const HttpRequest& request, ScanOp
                                            .ToLine());
   Describe(position, response);
   return response;
+}
+
+absl::StatusOr<HttpResponse> Scan(Node& node, HeldSnapshots& held, const HttpRequest& request,
+                                  const PageRequest& page) {
+  absl::StatusOr<HttpResponse> response = ReadPage(node, held, request, page);
+  if (!page.cursor || !absl::IsOutOfRange(response.status())) return response;
+  return TextResponse(
+      410, fmt::format("the scan cannot go on at index {}: {}; start it again, or leave out "
+                       "`cursor` to go on at the current index",
+                       page.cursor->index, Message(response.status())));
 }
 
 absl::Status Current(Node& node, LongPolls& polls, const HttpRequest& request,
@@ -162,7 +253,8 @@ absl::Status Current(Node& node, LongPolls& polls, const HttpRequest& request,
   return absl::OkStatus();
 }
 
-// As over gRPC. Stats cost more than a read, so only a root of unknown age is asked for them.
+// A deposed root refuses reads, here as over gRPC. Only Stats tells that it has been deposed, and
+// that costs more than a read. But a deposed root's age is unknown, so other nodes skip the call.
 absl::Status CheckNotDeposed(Node& node) {
   const Position position = node.position();
   if (position.role != Role::kRoot || position.age != absl::InfiniteDuration()) {
@@ -182,7 +274,10 @@ DataRoutes::DataRoutes(const Nodes& nodes, std::unique_ptr<AccessPolicy> access,
       access_(std::move(access)),
       read_timeout_(read_timeout),
       observer_(std::move(observer)) {
-  for (const auto& [name, node] : nodes) polls_.try_emplace(name, *node);
+  for (const auto& [name, node] : nodes) {
+    polls_.try_emplace(name, *node);
+    snapshots_.try_emplace(name);
+  }
 }
 
 void DataRoutes::Handle(HttpRequest request, HttpResponder respond) {
@@ -203,7 +298,9 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
   // First, so that a stranger does not learn which databases exist.
   RETURN_IF_ERROR(
       access_->Check(request.Header("authorization"), request.peer_names, database, Right::kRead));
-  if (route == "unknown") return Invalid("unknown path; use /v1/kv/KEY, /v1/scan or /v1/current");
+  if (route == "unknown") {
+    return Invalid("unknown path; use /v1/kv/KEY, /v1/first, /v1/scan or /v1/current");
+  }
   const auto found = nodes_.find(database);
   if (found == nodes_.end()) return Invalid("db: this server has no database {}", Quote(database));
   Node& node = *found->second;
@@ -211,18 +308,29 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
 
   if (route == "current") return Current(node, polls_.at(database), request, respond);
   if (route == "scan") {
-    ASSIGN_OR_RETURN(ScanOptions options, ToScanOptions(request));
-    const Read scan = [&node, request = std::move(request), options](absl::Duration timeout,
-                                                                     bool) mutable {
-      options.read.timeout = timeout;
-      options.read.traceparent = request.Header("traceparent");
-      return Scan(node, request, options);
+    ASSIGN_OR_RETURN(PageRequest page, ToPageRequest(request));
+    const Read scan = [&node, &held = snapshots_.at(database), request = std::move(request), page](
+                          absl::Duration timeout, bool) mutable {
+      page.options.read.timeout = timeout;
+      page.options.read.traceparent = request.Header("traceparent");
+      return Scan(node, held, request, page);
     };
     RunRead(scan, respond);
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const std::string key, ToKey(request));
   ASSIGN_OR_RETURN(ReadOptions options, ToReadOptions(request));
+  if (route == "first") {
+    ASSIGN_OR_RETURN(const std::vector<std::string> keys, ToKeys(request));
+    const Read first = [&node, request = std::move(request), keys, options](absl::Duration timeout,
+                                                                            bool) mutable {
+      options.timeout = timeout;
+      options.traceparent = request.Header("traceparent");
+      return GetFirst(node, keys, options);
+    };
+    RunRead(first, respond);
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::string key, ToKey(request));
   const Read get = [&node, request = std::move(request), key, options](absl::Duration timeout,
                                                                        bool retry) mutable {
     options.timeout = timeout;
@@ -233,8 +341,9 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
   return absl::OkStatus();
 }
 
-// While replicas hang, misses take every patient thread. A read that needs no replica must not
-// queue behind those, so each then gets a first try without waiting.
+// While a proxy's replicas hang, reads that wait for a fetch fill the `patient_` pool. A read that
+// needs no fetch must not queue behind them. So when that pool is full, each read is first tried on
+// `prompt_` with a timeout of zero, and queues only if it turns out to need a fetch.
 void DataRoutes::RunRead(const Read& read, const HttpResponder& respond) {
   const absl::Time deadline = absl::Now() + read_timeout_;
   const auto finish = [respond](absl::StatusOr<HttpResponse> response) {

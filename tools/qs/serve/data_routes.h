@@ -1,4 +1,4 @@
-// The HTTP API: /v1/kv, /v1/scan and /v1/current.
+// The HTTP API: /v1/kv, /v1/first, /v1/scan and /v1/current.
 #pragma once
 
 #include <cstddef>
@@ -12,6 +12,7 @@
 #include "http/message.h"
 #include "qs/node.h"
 #include "qs/security.h"
+#include "serve/held_snapshots.h"
 #include "serve/long_polls.h"
 #include "util/worker_pool.h"
 
@@ -47,8 +48,9 @@ class DataRoutes {
   const absl::Duration read_timeout_;
   const RequestObserver observer_;
   std::map<std::string, LongPolls> polls_;
-  WorkerPool patient_{32};  // May wait for a replica.
-  WorkerPool prompt_{4};    // Never does. It feeds `patient_`, so it is destroyed first.
+  std::map<std::string, HeldSnapshots> snapshots_;
+  WorkerPool patient_{32};  // For reads that may wait for a replica.
+  WorkerPool prompt_{4};  // For those that may not. It feeds `patient_`, so it is destroyed first.
 };
 
 }  // namespace qs::program
