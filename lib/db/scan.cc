@@ -8,6 +8,7 @@
 #include "lib/db/read_path.h"
 #include "lib/util/compression.h"
 #include "lib/util/hash.h"
+#include "lib/util/read_meter.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -77,6 +78,7 @@ class LocalScan final : public ItemSource {
   std::optional<std::string> ValueWithoutFetch(const Record& record) {
     if (keys_only_) return std::string();
     if (!record.bytes) return std::nullopt;
+    ReadMeter::ChargeAnswer(record.id.length);
     if (record.id.encoding == Encoding::kRaw) return std::string(*record.bytes);
     absl::StatusOr<std::string> value = Decompress(*record.bytes, record.id.length);
     if (!value.ok()) return std::nullopt;
