@@ -2,7 +2,6 @@
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/qs)
 
-install(TARGETS qs_core qs qs_testing EXPORT qsTargets)
 install(EXPORT qsTargets NAMESPACE qs:: DESTINATION ${package_dir})
 install(DIRECTORY include/qs TYPE INCLUDE)
 install(DIRECTORY proto/qs DESTINATION ${CMAKE_INSTALL_DATADIR}/qs/proto)

@@ -10,21 +10,29 @@ target_include_directories(qs_core PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(qs_core
   PUBLIC absl::status absl::statusor absl::strings absl::time Threads::Threads
-  PRIVATE absl::flat_hash_map absl::flat_hash_set absl::synchronization fmt::fmt gRPC::grpc++
-          c-ares::cares OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared
+  PRIVATE absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::synchronization fmt::fmt
+          gRPC::grpc++ c-ares::cares OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared
           zstd::libzstd_shared ${CMAKE_DL_LIBS})
-
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ext/*.cc)
-add_library(qs STATIC ${sources})
-add_library(qs::qs ALIAS qs)
-target_link_libraries(qs PUBLIC qs_core PRIVATE CURL::libcurl fmt::fmt gRPC::grpc++ OpenSSL::SSL)
-# The core refers to this symbol weakly, which alone would not draw it out of the archive.
-target_link_options(qs INTERFACE LINKER:--undefined=QsLinkedExtensions)
 
 add_library(qs_testing STATIC testing/cluster.cc testing/network.cc)
 add_library(qs::testing ALIAS qs_testing)
 set_target_properties(qs_testing PROPERTIES EXPORT_NAME testing)
 target_link_libraries(qs_testing PUBLIC qs_core PRIVATE fmt::fmt protobuf::libprotobuf)
+
+set(libraries qs_core qs_testing)
+if(TARGET CURL::libcurl AND TARGET pugixml::pugixml)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ext/*.cc)
+  add_library(qs STATIC ${sources})
+  add_library(qs::qs ALIAS qs)
+  # The core refers to QsLinkedExtensions weakly, which alone would not draw it out of libqs.a. As
+  # a link option, the flag would not pass through a host's static library under older policies.
+  target_link_libraries(qs PUBLIC qs_core INTERFACE -Wl,--undefined=QsLinkedExtensions
+    PRIVATE CURL::libcurl fmt::fmt gRPC::grpc++ OpenSSL::SSL pugixml::pugixml)
+  list(APPEND libraries qs)
+elseif(PROJECT_IS_TOP_LEVEL)
+  message(FATAL_ERROR "qs::qs needs libcurl 7.75 and pugixml 1.11, or later")
+endif()
+install(TARGETS ${libraries} EXPORT qsTargets)
 
 # What a target needs to include the headers under lib/.
 find_path(QS_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -35,7 +43,7 @@ target_include_directories(qs_internal SYSTEM INTERFACE
   ${PROJECT_BINARY_DIR}/proto ${QS_XXHASH_INCLUDE_DIR})
 target_link_libraries(qs_internal INTERFACE absl::flat_hash_map fmt::fmt protobuf::libprotobuf)
 
-foreach(target qs_core qs qs_testing)
+foreach(target ${libraries})
   target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:qs_internal>)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   # Position-independent code would otherwise forgo inlining.

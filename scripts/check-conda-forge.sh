@@ -14,9 +14,9 @@ if ! command -v micromamba >/dev/null; then
   exit 1
 fi
 install_packages library tests
-if [[ ! -d $prefix/lib/cmake/rocksdb ]]; then
+if [[ ! -d $prefix/lib/cmake/pugixml ]]; then
   micromamba create -y -q -p "$prefix" -c conda-forge \
-    c-ares fmt gmock gtest libabseil libcurl libgrpc libprotobuf openssl rocksdb xxhash zstd
+    c-ares fmt gmock gtest libabseil libcurl libgrpc libprotobuf openssl pugixml rocksdb xxhash zstd
 fi
 micromamba list -p "$prefix" | grep -Ew 'rocksdb|libgrpc|libabseil'
 

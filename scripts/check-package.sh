@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Packs the build that scripts/test.sh made, and uses qs outside the tree in three ways: from the
 # .deb, from the tarball and through FetchContent. In each, a root writes, a replica follows and a
-# proxy reads.
+# proxy reads. A host of qs::core is also built as if libcurl and pugixml were not installed.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -46,6 +46,23 @@ check_program() {
   stop_servers
 }
 
+# check_core DIR PREFIX: a host of qs::core and qs::testing neither looks for nor loads the rest.
+check_core() {
+  mkdir "$1"
+  cat >"$1/CMakeLists.txt" <<END
+cmake_minimum_required(VERSION 3.25)
+project(host CXX)
+find_package(qs REQUIRED)
+find_package(GTest CONFIG REQUIRED)
+add_executable(core_only "$root/tests/host/core_only.cc")
+target_link_libraries(core_only PRIVATE qs::core qs::testing GTest::gmock_main)
+enable_testing()
+add_test(NAME core_only COMMAND core_only)
+END
+  check_project "$1" -Dqs_ROOT="$2" -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON \
+    -DCMAKE_DISABLE_FIND_PACKAGE_pugixml=ON
+}
+
 # check_installed NAME PREFIX
 check_installed() {
   cp -r "$root/examples/testing" "$work/$1-host"
@@ -66,6 +83,7 @@ echo "From the tarball"
 mkdir "$work/tarball"
 tar -xzf "$work"/qs-*.tar.gz -C "$work/tarball" --strip-components=1
 check_installed tarball "$work/tarball"
+check_core "$work/core-host" "$work/tarball"
 
 echo "Through FetchContent"
 # A repository of the tracked files as they are now, committed or not.

@@ -3,6 +3,8 @@
 // An archive's URL is "s3://BUCKET/PREFIX" or "file:///DIR". It holds any number of databases, by
 // name. S3's credentials, region and endpoint come from AWS's environment variables and shared
 // profile files, and credentials are renewed before they expire.
+//
+// Archives need the CMake target qs::qs. Of the functions here, qs::core has only IsArchiveUrl.
 #pragma once
 
 #include <cstdint>

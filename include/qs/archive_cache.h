@@ -1,5 +1,5 @@
 // A region's read cache of an archive, without a network listener: `qs serve --role cache` adds
-// that. See docs/archive.md.
+// that. See docs/archive.md. It needs the CMake target qs::qs; qs::core lacks it.
 #pragma once
 
 #include <cstdint>

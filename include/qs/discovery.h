@@ -51,6 +51,7 @@ struct DiscoveryOptions {
 
 // Keeps an instance registered with a Consul agent, and deregisters it when destroyed. Its health
 // check fails within seconds if the process dies.
+// It needs the CMake target qs::qs, as consul:// addresses do.
 class ConsulRegistration {
  public:
   // `address` is the "host:port" that peers should use. `healthy` is asked every second, on one of

@@ -21,6 +21,11 @@ extern "C" bool UsePlugin() {
     server = qs::Server::Start({.listen = "unix:" + Path("s")}, *opened_on_load).value();
     replica = qs::Replica::Open({.dir = Path("replica"), .upstreams = {server->address()}}).value();
   }
+  // Only an option asks for the archive, and yet the linker must have kept its code.
+  if (!qs::Store::Open({.dir = Path("archived"), .archive = {.url = "file://" + Path("bucket")}})
+           .ok()) {
+    return false;
+  }
   const qs::Index index = opened_on_load->Write(qs::Batch().Put("k", "v")).value();
   return replica->WaitFor(index, absl::Seconds(30)).ok();
 }
