@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lib/storage/rocksdb_globals.h"
+#include "lib/util/check.h"
 #include "lib/util/process.h"
 #include "lib/util/status.h"
 #include "lib/util/tasks.h"
@@ -75,6 +76,7 @@ class OpenNodes {
 
   void EndUse() {
     MutexLock lock(mu_);
+    QS_DCHECK(uses_ > 0);
     if (--uses_ == 0) unused_.NotifyAll();
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/db/batch.h"
+#include "lib/util/check.h"
 #include "lib/util/coding.h"
 #include "lib/util/compression.h"
 #include "lib/util/hash.h"
@@ -51,8 +52,10 @@ absl::Status PreparedBatch::Add(std::string_view key, std::optional<std::string_
 
   std::string& block = BlockFor(key.size() + stored.size());
   const size_t start = block.size();
+  const size_t capacity = block.capacity();
   block.append(key);
   if (value) Record{id, stored}.AppendTo(block);
+  QS_DCHECK(block.capacity() == capacity);  // Earlier slots point into the block.
   mutations_.push_back(SlotAt(block, start, key));
   return absl::OkStatus();
 }

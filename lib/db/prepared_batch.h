@@ -40,7 +40,7 @@ class PreparedBatch {
   void Sort();
 
   size_t mutations() const { return mutations_.size(); }
-  // Its record is that of a write at `index`. It views this batch.
+  // Mutation `i` as it would be written at `index`. It points into this batch.
   Mutation mutation(size_t i, Index index) const;
   size_t conditions() const { return conditions_.size(); }
   Condition condition(size_t i) const;
@@ -63,7 +63,7 @@ class PreparedBatch {
 
   // A block that can take a header and `bytes` more without moving.
   std::string& BlockFor(size_t bytes);
-  // Of what `block` has gained since it had `start` bytes.
+  // The slot for what was appended to `block` after its first `start` bytes.
   static Slot SlotAt(const std::string& block, size_t start, std::string_view key);
 
   CompressionOptions compression_;

@@ -14,10 +14,11 @@ std::string HintPath(const Directory& directory) { return directory.path() + "/r
 
 }  // namespace
 
-std::optional<RetentionOptions> Tightened(const RetentionOptions& retention,
-                                          const Database& database) {
-  // With less, followers that are a moment behind would resync, and proxies' fetches would fail.
-  constexpr uint64_t kLeastBytes = uint64_t{16} << 20;
+std::optional<RetentionOptions> RetentionUnderDiskPressure(const RetentionOptions& retention,
+                                                           const Database& database) {
+  // The floor for both limits. With less, followers that are a moment behind would have to resync,
+  // and proxies' fetches of recent versions would fail.
+  constexpr uint64_t kMinBytes = uint64_t{16} << 20;
   const absl::StatusOr<Directory::Space> space = database.directory().space();
   if (!space.ok()) return std::nullopt;
   // Room for the write-ahead log, its flush and a compaction.
@@ -27,7 +28,7 @@ std::optional<RetentionOptions> Tightened(const RetentionOptions& retention,
   const Engine& engine = database.engine();
   const uint64_t held = engine.TableBytes(Column::kHistory) + engine.TableBytes(Column::kLog);
   const uint64_t room = held - std::min(held, reserve - space->free_bytes);
-  const uint64_t share = std::max(room / 2, kLeastBytes);
+  const uint64_t share = std::max(room / 2, kMinBytes);
   RetentionOptions tight = retention;
   tight.history_bytes = std::min(tight.history_bytes, share);
   tight.log_bytes = std::min(tight.log_bytes, share);
@@ -41,7 +42,7 @@ absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& databa
   const Index last = database.index();
   const Index start = std::min(database.history_start(), last);
   const uint64_t width = (last - start) / kBuckets + 1;
-  // By when the versions were superseded, newest first.
+  // A histogram of the versions' bytes by the index that superseded them, newest first.
   std::vector<uint64_t> sizes(kBuckets);
   uint64_t total = 0;
   Engine::Iterator it = database.engine().NewIterator(Column::kHistory, nullptr, /*bulk=*/true);
@@ -54,7 +55,7 @@ absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& databa
   }
   QS_RETURN_IF_ERROR(it.status());
 
-  // These sizes are before compression.
+  // The histogram is of uncompressed sizes, so the target is scaled by the compression ratio.
   const auto on_disk = static_cast<double>(database.engine().TableBytes(Column::kHistory));
   const auto most = static_cast<uint64_t>(
       static_cast<double>(total) * std::min(static_cast<double>(bytes) / (on_disk + 1), 1.0));
@@ -64,14 +65,11 @@ absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& databa
 }
 
 void RememberRetention(const Directory& directory, const RetentionOptions& retention) {
-  std::string encoded;
-  for (const absl::Duration age : {retention.history, retention.log_age}) {
-    PutVarint(encoded, absl::ToInt64Microseconds(age));  // Saturates.
-  }
-  for (const uint64_t bytes :
-       {retention.log_bytes, retention.log_hold_bytes, retention.history_bytes}) {
-    PutVarint(encoded, bytes);
-  }
+  // The conversion saturates, so an infinite age survives.
+  const auto micros = [](absl::Duration age) -> uint64_t { return absl::ToInt64Microseconds(age); };
+  const std::string encoded =
+      Varints({micros(retention.history), micros(retention.log_age), retention.log_bytes,
+               retention.log_hold_bytes, retention.history_bytes});
   if (directory.LoadHint(HintPath(directory)) == encoded) return;
   if (!directory.SaveHint(HintPath(directory), encoded).ok())
     directory.RemoveHint(HintPath(directory));

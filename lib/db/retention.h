@@ -7,9 +7,9 @@
 
 namespace qs::internal {
 
-// `retention`, with lower limits on bytes while the disk is nearly full; none while it is not.
-std::optional<RetentionOptions> Tightened(const RetentionOptions& retention,
-                                          const Database& database);
+// `retention` with lower limits on bytes if the disk is nearly full, and otherwise nothing.
+std::optional<RetentionOptions> RetentionUnderDiskPressure(const RetentionOptions& retention,
+                                                           const Database& database);
 
 // The start of history that leaves about `bytes` of history on disk. It reads all of the history.
 absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& database,

@@ -8,7 +8,7 @@
 namespace qs::internal {
 namespace {
 
-constexpr absl::Duration kQuiet = absl::Seconds(2);
+constexpr absl::Duration kIdleAfter = absl::Seconds(2);
 constexpr uint64_t kNegligibleBytes = uint64_t{32} << 10;
 
 // A compaction pays once a quarter of what it would rewrite has expired.
@@ -28,7 +28,7 @@ void RetentionTask::Start() {
   // A restart alone is no reason to compact a proxy's keys again.
   if (const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
       database.ok()) {
-    reclaimed_ = {(*database)->serial(), {}, (*database)->head().logged_bytes};
+    compaction_ = {(*database)->serial(), {}, (*database)->head().logged_bytes};
     if (!(*database)->layout().separated()) RememberRetention((*database)->directory(), retention_);
   }
   expiry_.Request();
@@ -43,7 +43,8 @@ absl::Status RetentionTask::Work(MaintenanceMode mode) {
 void RetentionTask::Stop() {
   expiry_.Stop();
   reclaim_.Stop();
-  // Both only help the next start: it knows its age, and has no write-ahead log to replay.
+  // Both are optional. They let the next start know the data's age, and skip replaying a long
+  // write-ahead log.
   SaveFreshness().IgnoreError();
   const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
   if (database.ok() && (*database)->unflushed_bytes() > (uint64_t{1} << 20)) {
@@ -55,26 +56,29 @@ absl::StatusOr<Watermarks> RetentionTask::DueWatermarks(const Database& database
   const absl::Time now = core_.runtime().Wall();
   const ValueSource* const source = core_.value_source();
   const Index limit = source != nullptr ? source->newest_fetchable_index() : UINT64_MAX;
-  const RetentionOptions retention = Tightened(retention_, database).value_or(retention_);
+  const RetentionOptions retention =
+      RetentionUnderDiskPressure(retention_, database).value_or(retention_);
   Watermarks watermarks = database.watermarks();
   QS_ASSIGN_OR_RETURN(const Index aged,
-                      database.WalkCommitTimes(watermarks.expired, [&](const CommitTime& mark) {
-                        return mark.after < limit && mark.OlderThan(retention.history, now);
+                      database.WalkCommitTimes(watermarks.expired, [&](const CommitTime& commit) {
+                        return commit.after < limit && commit.OlderThan(retention.history, now);
                       }));
   // The limit may lie among the entries of one commit.
   watermarks.expired = std::max(watermarks.expired, std::min(aged, limit));
 
-  // The head comes first: a reader that starts after it needs only later entries.
+  // Reads the head before the holds. A hold that is taken in between needs only entries beyond this
+  // head, which are not trimmed here.
   const Head head = database.head();
   const Index held = core_.log_holds().Lowest().value_or(head.index);
-  QS_ASSIGN_OR_RETURN(watermarks.log_trimmed,
-                      database.WalkCommitTimes(watermarks.log_trimmed, [&](const CommitTime& mark) {
-                        if (mark.index > head.index) return false;
-                        const uint64_t bytes = head.logged_bytes - mark.logged_before;
-                        const uint64_t excess = bytes - std::min(bytes, retention.log_bytes);
-                        if (mark.index > held) return excess > retention.log_hold_bytes;
-                        return excess > 0 || mark.OlderThan(retention.log_age, now);
-                      }));
+  QS_ASSIGN_OR_RETURN(
+      watermarks.log_trimmed,
+      database.WalkCommitTimes(watermarks.log_trimmed, [&](const CommitTime& commit) {
+        if (commit.index > head.index) return false;
+        const uint64_t bytes = head.logged_bytes - commit.logged_before;
+        const uint64_t excess = bytes - std::min(bytes, retention.log_bytes);
+        if (commit.index > held) return excess > retention.log_hold_bytes;
+        return excess > 0 || commit.OlderThan(retention.log_age, now);
+      }));
   return watermarks;
 }
 
@@ -110,31 +114,34 @@ absl::Status RetentionTask::SaveFreshness() {
 absl::Status RetentionTask::Reclaim(MaintenanceMode mode) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   Engine& engine = database->engine();
-  // SelfRepair reports both, and a compaction that meets damaged data would stop all writes.
+  // Skips a database that cannot write or has damaged data, which SelfRepair reports. A compaction
+  // that met the damage would stop all writes.
   if (mode == MaintenanceMode::kPaced &&
       (!engine.CheckWritable().ok() || engine.health().data_damaged())) {
     return absl::OkStatus();
   }
   const Head head = database->head();
-  Reclaimed& last = reclaimed_;
+  CompactionState& last = compaction_;
   if (last.database != database->serial()) last = {database->serial()};
   const uint64_t activity = head.index + database->unflushed_value_bytes();
-  if (std::exchange(last.activity, activity) != activity) last.quiet_at = Deadline::After(kQuiet);
-  const std::optional<RetentionOptions> tight = Tightened(retention_, *database);
+  if (std::exchange(last.activity, activity) != activity)
+    last.idle_at = Deadline::After(kIdleAfter);
+  const std::optional<RetentionOptions> tight = RetentionUnderDiskPressure(retention_, *database);
   QS_RETURN_IF_ERROR(LimitHistory(*database, tight.value_or(retention_).history_bytes));
-  if (mode == MaintenanceMode::kPaced && !last.rested.passed() && !tight) return absl::OkStatus();
+  if (mode == MaintenanceMode::kPaced && !last.next_compaction_at.passed() && !tight)
+    return absl::OkStatus();
 
   const Watermarks watermarks = database->watermarks();
   const bool everything = mode == MaintenanceMode::kEverything;
-  const bool quiet = last.quiet_at.passed();
+  const bool idle = last.idle_at.passed();
   const bool history = !database->layout().separated() &&
                        WorthCompacting(last.watermarks.expired, watermarks.expired, head.index);
   const bool log = WorthCompacting(last.watermarks.log_trimmed, watermarks.log_trimmed, head.index);
   // Keys that came through the log take far more room than compacted ones.
-  const bool keys = database->layout().separated() && quiet &&
+  const bool keys = database->layout().separated() && idle &&
                     head.logged_bytes - last.logged_bytes >
                         std::max(kNegligibleBytes, engine.TableBytes(Column::kData) / 2);
-  if (everything || (quiet && database->unflushed_bytes() > kNegligibleBytes)) {
+  if (everything || (idle && database->unflushed_bytes() > kNegligibleBytes)) {
     QS_RETURN_IF_ERROR(database->Flush());
   }
   if (everything || history) {
@@ -149,46 +156,45 @@ absl::Status RetentionTask::Reclaim(MaintenanceMode mode) {
     QS_RETURN_IF_ERROR(engine.Compact(Column::kData));
     last.logged_bytes = head.logged_bytes;
   }
-  QS_RETURN_IF_ERROR(TidyTables(*database));
+  QS_RETURN_IF_ERROR(CompactSparseTables(*database));
   if (!everything && !history && !log) return absl::OkStatus();
-  last.rested = Deadline::After(kQuiet);
+  last.next_compaction_at = Deadline::After(kIdleAfter);
   return engine.Compact(Column::kMeta);
 }
 
-absl::Status RetentionTask::LimitHistory(Database& database, uint64_t most_bytes) {
+absl::Status RetentionTask::LimitHistory(Database& database, uint64_t max_bytes) {
   Engine& engine = database.engine();
   const uint64_t bytes = engine.TableBytes(Column::kHistory);
-  if (bytes <= most_bytes || bytes == reclaimed_.history_bytes) return absl::OkStatus();
-  // Cutting a quarter more spreads the cost of the compaction over many writes.
-  QS_ASSIGN_OR_RETURN(const Index start, HistoryStartLeaving(most_bytes / 4 * 3, database, core_));
-  if (start > database.history_start() && reclaimed_.warn_at.passed()) {
-    reclaimed_.warn_at = Deadline::After(absl::Minutes(10));
+  if (bytes <= max_bytes || bytes == compaction_.history_bytes) return absl::OkStatus();
+  // Cuts to three quarters of the limit, so that many writes pass before the next compaction.
+  QS_ASSIGN_OR_RETURN(const Index start, HistoryStartLeaving(max_bytes / 4 * 3, database, core_));
+  if (start > database.history_start() && compaction_.warnings.Allow()) {
     core_.Log(LogLevel::kWarning,
               fmt::format("history expires early, up to index {}, because {}", start,
-                          most_bytes < retention_.history_bytes ? "the disk is nearly full"
-                                                                : "it is over its byte limit"));
+                          max_bytes < retention_.history_bytes ? "the disk is nearly full"
+                                                               : "it is over its byte limit"));
   }
   QS_RETURN_IF_ERROR(database.RaiseWatermarks({.expired = start}));
   QS_RETURN_IF_ERROR(engine.Compact(Column::kHistory));
-  reclaimed_.watermarks.expired = start;
+  compaction_.watermarks.expired = start;
   // An open snapshot may keep the tables as they are. Then only the next flush is worth a new try.
-  reclaimed_.history_bytes = engine.TableBytes(Column::kHistory) == bytes ? bytes : 0;
+  compaction_.history_bytes = engine.TableBytes(Column::kHistory) == bytes ? bytes : 0;
   return absl::OkStatus();
 }
 
-absl::Status RetentionTask::TidyTables(Database& database) {
+absl::Status RetentionTask::CompactSparseTables(Database& database) {
   Engine& engine = database.engine();
   uint64_t tables = 0;
   for (const Column column : database.layout().columns()) tables += engine.TablesVersion(column);
   const uint64_t oldest_snapshot = engine.OldestSnapshot();
-  if (tables == reclaimed_.tables && oldest_snapshot == reclaimed_.oldest_snapshot) {
+  if (tables == compaction_.tables && oldest_snapshot == compaction_.oldest_snapshot) {
     return absl::OkStatus();
   }
   QS_RETURN_IF_ERROR(engine.CompactDeletedRanges(Column::kData));
   QS_RETURN_IF_ERROR(engine.CompactDeletedRanges(Column::kValues));
   QS_RETURN_IF_ERROR(engine.MergeSmallTables());
-  reclaimed_.tables = tables;
-  reclaimed_.oldest_snapshot = oldest_snapshot;
+  compaction_.tables = tables;
+  compaction_.oldest_snapshot = oldest_snapshot;
   return absl::OkStatus();
 }
 

@@ -20,29 +20,29 @@ class RetentionTask final : public Component {
   absl::StatusOr<Watermarks> DueWatermarks(const Database& database) const;
   absl::Status SaveFreshness();
   absl::Status Reclaim(MaintenanceMode mode);
-  absl::Status LimitHistory(Database& database, uint64_t most_bytes);
-  absl::Status TidyTables(Database& database);
+  absl::Status LimitHistory(Database& database, uint64_t max_bytes);
+  absl::Status CompactSparseTables(Database& database);
 
   Core& core_;
   const RetentionOptions retention_;
 
   absl::Duration saved_fresh_at_ = -absl::InfiniteDuration();  // Used only between commits.
 
-  // Used only by Reclaim, and about one database.
-  struct Reclaimed {
+  // What Reclaim has last done to the database with this serial. Only Reclaim uses it.
+  struct CompactionState {
     uint64_t database = 0;
     Watermarks watermarks = {};
     uint64_t logged_bytes = 0;  // When a proxy's keys were last compacted.
     uint64_t activity = 0;
-    uint64_t tables = 0;           // Changes with them.
+    uint64_t tables = 0;           // Changes whenever the set of tables does.
     uint64_t oldest_snapshot = 0;  // As of the last look for deleted ranges.
-    uint64_t history_bytes = 0;    // What the last cut left, if that was still too much.
-    Deadline quiet_at = Deadline::Now();
-    Deadline rested = Deadline::Now();
-    Deadline warn_at = Deadline::Now();
-  } reclaimed_;
+    uint64_t history_bytes = 0;  // The size of history, if the last compaction could not shrink it.
+    Deadline idle_at = Deadline::Now();
+    Deadline next_compaction_at = Deadline::Now();
+    Throttle warnings{absl::Minutes(10)};
+  } compaction_;
 
-  // Apart, so that a long compaction holds up neither the bounds nor the saved age.
+  // Two tasks, so that a long compaction delays neither expiry nor saving the freshness.
   MaintenanceTask expiry_;
   MaintenanceTask reclaim_;
 };

@@ -5,6 +5,7 @@
 
 #include "lib/db/history.h"
 #include "lib/storage/transaction.h"
+#include "lib/util/check.h"
 #include "lib/util/coding.h"
 #include "lib/util/status.h"
 
@@ -59,7 +60,7 @@ class Effect {
 
   // Finds the mutations that change something, and retires the records that they replace.
   absl::Status FindChanges() {
-    constexpr size_t kMostHeaderBytes = 32;
+    constexpr size_t kMaxHeaderBytes = 32;
     for (size_t i = 0; i < batch_.mutations(); ++i) {
       const auto [key, record] = batch_.mutation(i, index_);
       QS_ASSIGN_OR_RETURN(const std::optional<Record> old, transaction_.Current(key));
@@ -70,7 +71,7 @@ class Effect {
       changes_[i] = true;
       ++count_;
       keys_ = keys_ + (record ? 1 : 0) - (old ? 1 : 0);
-      most_bytes_ += kMostHeaderBytes + key.size() + (record ? record->bytes->size() : 0);
+      max_bytes_ += kMaxHeaderBytes + key.size() + (record ? record->bytes->size() : 0);
     }
     return absl::OkStatus();
   }
@@ -79,7 +80,7 @@ class Effect {
   absl::Status Log(uint64_t epoch, absl::Time now, std::string* entries) {
     LogEntry entry{0, index_, epoch, absl::ToUnixMicros(now), keys_, {}};
     std::string encoded = entry.EncodeHeader();
-    encoded.reserve(encoded.size() + most_bytes_);
+    encoded.reserve(encoded.size() + max_bytes_);
     ForEachChange([&](const Mutation& mutation) { AppendMutation(encoded, mutation); });
     entry.Seal(encoded, transaction_.head().hash);
     if (entries != nullptr) PutBytes(*entries, encoded);
@@ -112,7 +113,7 @@ class Effect {
   uint64_t keys_;              // In the database afterwards.
   std::vector<bool> changes_;  // Whether each mutation changes something.
   size_t count_ = 0;
-  size_t most_bytes_ = 0;  // Of the changes, encoded.
+  size_t max_bytes_ = 0;  // An upper bound on the encoded size of the changes.
   uint64_t read_bytes_ = 0;
 };
 
@@ -168,22 +169,22 @@ void RootWriter::Submit(Request& request) {
   {
     MutexLock lock(mu_);
     awaited = committed_;
-    if (gathering_ == nullptr) {
-      gathering_ = &own;
+    if (open_group_ == nullptr) {
+      open_group_ = &own;
       committed_ = leading.emplace().get_future();
     }
-    Group& group = *gathering_;
+    Group& group = *open_group_;
     group.members.push_back(&request);
     group.bytes += request.batch.size_bytes();
     if (group.bytes >= kGroupBytes || (shared_ && group.members.size() == SharedLog::kMaxWrites)) {
-      gathering_ = nullptr;
+      open_group_ = nullptr;
     }
   }
   if (awaited.valid()) awaited.wait();
   if (!leading) return;
   {
     MutexLock lock(mu_);
-    if (gathering_ == &own) gathering_ = nullptr;
+    if (open_group_ == &own) open_group_ = nullptr;
   }
   shared_ ? CommitShared(own.members) : CommitGroup(own.members);
   leading->set_value();
@@ -193,7 +194,7 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
   size_t next = 0;
   const auto append_some = [&](Transaction& transaction) -> absl::Status {
     Database& database = transaction.database();
-    // A promote ends the epoch too.
+    // The first write after opening, or after a promote, starts a new epoch.
     if (const std::shared_ptr<const Lineage> lineage = database.lineage();
         lineage->epochs.empty() || lineage->epochs.back().id != epoch_) {
       QS_RETURN_IF_ERROR(
@@ -202,7 +203,7 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
     }
     while (next < group.size() && !transaction.full()) {
       QS_RETURN_IF_ERROR(Append(transaction, *group[next], epoch_, nullptr));
-      // A large batch makes way for the write buffers that are about to take it.
+      // Frees a large batch now, since RocksDB is about to make its own copy.
       if (transaction.full()) group[next]->batch = NewBatch();
       ++next;
     }
@@ -212,7 +213,7 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
     const size_t first = next;
     const absl::Status status = core_.db().Commit(append_some);
     if (status.ok()) continue;
-    // Refusals go too: they may rest on an earlier batch of the commit.
+    // Refused batches get this error too: their refusal may rest on a write that has now failed.
     for (size_t i = first; i < group.size(); ++i) group[i]->result = status;
     return;
   }
@@ -229,6 +230,7 @@ void RootWriter::CommitShared(const std::vector<Request*>& group) {
                         QS_RETURN_IF_ERROR(Append(transaction, *group[i], epoch, &entries));
                         return group[i]->result;
                       });
+  QS_DCHECK(results.size() == group.size());
   for (size_t i = 0; i < group.size(); ++i) group[i]->result = std::move(results[i]);
 }
 
@@ -255,7 +257,7 @@ absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, Ticket ticket)
   if (shared_) core_.WaitFor(last, Deadline::After(absl::Seconds(1))).IgnoreError();
   const absl::StatusOr<Batch> plan = PlanRevert(core_, first, last);
   if (!plan.ok() && (ticket.nonce == 0 || shared_ == nullptr)) return plan.status();
-  // The change that spoils the plan may be this very revert, sent before.
+  // Planning may have failed because an earlier try of this same revert has been committed.
   absl::StatusOr<Index> index = plan.ok() ? Write(*plan, ticket) : shared_->Recall(ticket);
   if (absl::IsNotFound(index.status())) return plan.status();
   if (!absl::IsAborted(index.status())) return index;

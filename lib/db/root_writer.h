@@ -1,4 +1,4 @@
-// The root's writes: encoding, conditions, numbering, and sharing a sync.
+// The root's write path: checking conditions, assigning indexes, and group commit.
 #pragma once
 
 #include <atomic>
@@ -13,8 +13,8 @@
 
 namespace qs::internal {
 
-// Thread-safe. Writers gather in a group while the one before it commits, and the first of them
-// commits for all.
+// Thread-safe. Writers join a group while the previous group commits. The first to join is the
+// leader, and commits for all with one sync.
 class RootWriter final : public Component, public Writer {
  public:
   // `shared` is null on a sole root.
@@ -46,18 +46,20 @@ class RootWriter final : public Component, public Writer {
   void Submit(Request& request);
   void CommitGroup(const std::vector<Request*>& group);
   void CommitShared(const std::vector<Request*>& group);
-  // Unless it is refused, also adds the sealed entry to `entries`, if given.
+  // Adds the request to the transaction, or sets its result to a refusal. If it is accepted and
+  // `entries` is not null, its sealed log entry is appended there too.
   absl::Status Append(Transaction& transaction, Request& request, uint64_t epoch,
                       std::string* entries);
 
   Core& core_;
   const CompressionOptions compression_;
   SharedLog* const shared_;
-  uint64_t epoch_ = 0;  // Drawn at the first write. Used only inside a commit.
+  uint64_t epoch_ = 0;  // Chosen at random by the first write. Used only inside a commit.
 
   Mutex mu_;
-  Group* gathering_ ABSL_GUARDED_BY(mu_) = nullptr;
-  // Of the newest group. A future wakes all its waiters at once, and they need no lock to leave.
+  Group* open_group_ ABSL_GUARDED_BY(mu_) = nullptr;
+  // Ready once the newest group has committed. Unlike a condition variable, a future lets all its
+  // waiters leave without taking a lock.
   std::shared_future<void> committed_ ABSL_GUARDED_BY(mu_);
 
   std::atomic<uint64_t> encodes_ = 0;

@@ -7,26 +7,26 @@ namespace qs::internal {
 
 SelfRepair::SelfRepair(Core& core)
     : core_(core),
-      mending_(core, "resuming writes", [this](MaintenanceMode /*mode*/) { return Mend(); }),
-      examining_(core, "checking tables",
-                 [this](MaintenanceMode /*mode*/) { return ExamineSuspects(); }) {}
+      repair_(core, "resuming writes", [this](MaintenanceMode /*mode*/) { return Repair(); }),
+      verification_(core, "checking tables",
+                    [this](MaintenanceMode /*mode*/) { return VerifySuspectColumns(); }) {}
 
 void SelfRepair::Start() {
-  mending_.Request();
-  examining_.Request();
+  repair_.Request();
+  verification_.Request();
 }
 
 absl::Status SelfRepair::Work(MaintenanceMode mode) {
-  examining_.Run(mode).IgnoreError();
-  return mending_.Run(mode);
+  verification_.Run(mode).IgnoreError();
+  return repair_.Run(mode);
 }
 
 void SelfRepair::Stop() {
-  examining_.Stop();
-  mending_.Stop();
+  verification_.Stop();
+  repair_.Stop();
 }
 
-absl::Status SelfRepair::Mend() {
+absl::Status SelfRepair::Repair() {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   Health& health = database->engine().health();
   database->directory().RetryRemovals();
@@ -48,7 +48,7 @@ absl::Status SelfRepair::Mend() {
   return damaged || !writable.ok() ? core_.db().Reopen(*database) : absl::OkStatus();
 }
 
-absl::Status SelfRepair::ExamineSuspects() {
+absl::Status SelfRepair::VerifySuspectColumns() {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   Engine& engine = database->engine();
   absl::Status faults;
@@ -65,6 +65,8 @@ absl::Status SelfRepair::ExamineSuspects() {
     }
     faults.Update(status);
     const absl::Duration now = core_.runtime().Uptime();
+    // While the disk cannot even write the sync record, the fault is the disk's and not the
+    // table's.
     if (!since || engine.sync_record() == nullptr || !engine.sync_record()->Rewrite().ok()) {
       since = now;
     } else if (now - *since >= kUnreadableFor) {

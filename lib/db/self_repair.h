@@ -1,5 +1,5 @@
-// Acts on the faults that a node's storage has met: resumes writing after any that passes, drops
-// damaged log, history or cached values, and tells damaged data from a disk's passing trouble.
+// Acts on storage faults: resumes writing after a transient one, drops a damaged log, history or
+// value cache, and tells damaged data from a disk that only fails for a while.
 #pragma once
 
 #include <array>
@@ -22,16 +22,16 @@ class SelfRepair final : public Component {
   void Stop() override;
 
  private:
-  absl::Status Mend();
-  absl::Status ExamineSuspects();
+  absl::Status Repair();
+  absl::Status VerifySuspectColumns();
 
   Core& core_;
-  uint64_t reported_stopped_ = 0;  // The database's serial. Used only by Mend.
-  // By uptime. Used only by ExamineSuspects.
+  uint64_t reported_stopped_ = 0;  // The database's serial. Used only by Repair.
+  // The uptime since which each column has been unreadable. Used only by VerifySuspectColumns.
   std::array<std::optional<absl::Duration>, kColumns> unreadable_since_;
-  // Apart, so that reading a whole column does not keep writes from resuming.
-  MaintenanceTask mending_;
-  MaintenanceTask examining_;
+  // Two tasks, so that reading a whole column does not keep writes from resuming.
+  MaintenanceTask repair_;
+  MaintenanceTask verification_;
 };
 
 }  // namespace qs::internal

@@ -15,7 +15,8 @@ using Kind = WatchEvent::Kind;
 // What one step of a watch gives: an event, or none if there is nothing to say yet.
 using Step = absl::StatusOr<std::optional<StoredEvent>>;
 
-// For the watchers that no server limits. Each reads the whole of an entry, whatever its prefix.
+// Limits the memory of embedded watchers, which no server limits. Each reads whole log entries,
+// whatever its prefix.
 ReadLimiter& EmbeddedLimiter() {
   static auto* const limiter = new ReadLimiter;
   return *limiter;
@@ -37,9 +38,9 @@ class LocalWatch final : public EventSource {
       const uint64_t changes = core_->notifier().changes();
       const std::optional<Cursor> before = cursor_;
       Step step = cursor_ ? NextBatch(deadline) : NextContents(deadline);
-      // The log was trimmed, the contents were left waiting too long, or a value that a proxy needs
-      // has left its replicas' history. Contents that are still current would only fail the same
-      // way again.
+      // OutOfRange means that the log was trimmed, the snapshot expired, or a value that a proxy
+      // needs has left its replicas' history. The watch starts over, unless it was sending contents
+      // and nothing has been committed since: those would fail again in the same way.
       if (absl::IsOutOfRange(step.status()) && (cursor_ || changes != contents_changes_))
         return Reset();
       QS_RETURN_IF_ERROR(step.status());
@@ -85,10 +86,11 @@ class LocalWatch final : public EventSource {
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->db().Readable());
     const Index last = database->index();
     const std::shared_ptr<const Lineage> lineage = database->lineage();
-    // The contents may be of a commit that is still being announced.
+    // The snapshot may have included a commit that index() does not show yet.
     if (cursor_->index > last && database->CheckReached(cursor_->index).ok()) return std::nullopt;
     if (cursor_->index > last || cursor_->generation > lineage->generation()) {
-      // A follower may yet get there, unless its generation has left that history behind.
+      // The cursor is ahead of this node. A follower may still catch up with it, unless a later
+      // generation has discarded that part of history.
       const bool reachable = !core_->sole_root() && (cursor_->generation >= lineage->generation() ||
                                                      lineage->Contains(*cursor_));
       return reachable ? Step(std::nullopt) : Reset();

@@ -21,10 +21,11 @@ namespace experimental = grpc::experimental;
 using Provider = experimental::FileWatcherCertificateProvider;
 using Request = experimental::TlsCustomVerificationCheckRequest;
 
-// Judges the other side, once the handshake is done.
+// Accepts or refuses the peer, once the handshake is done.
 using PeerCheck = std::function<grpc::Status(const TlsFiles&, Request&)>;
 
-// The only object of ours that gRPC keeps for just as long as it reads the files. So it owns them.
+// It owns the TLS files, because it is the only object of ours that gRPC keeps for exactly as long
+// as gRPC reads them.
 class Verifier final : public experimental::ExternalCertificateVerifier {
  public:
   Verifier(std::unique_ptr<TlsFiles> files, std::shared_ptr<Provider> provider, PeerCheck check)
@@ -56,7 +57,7 @@ void Configure(experimental::TlsCredentialsOptions& options, std::unique_ptr<Tls
       Verifier::Create<Verifier>(std::move(files), provider, std::move(check)));
 }
 
-// What gRPC does for a client that has no verifier. It has checked the chain already.
+// Checks the host name, as gRPC does by default. gRPC has verified the chain already.
 grpc::Status CheckServerName(const TlsFiles&, Request& request) {
   grpc::Status status;
   const bool done = experimental::HostNameCertificateVerifier().Verify(

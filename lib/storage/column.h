@@ -13,7 +13,7 @@ inline constexpr size_t kColumns = 5;
 inline constexpr std::array<const char*, kColumns> kColumnNames = {"default", "mvcc", "log", "meta",
                                                                    "values"};
 
-// For people.
+// The column's name in messages.
 inline constexpr const char* Describe(Column column) {
   constexpr std::array kWords = {"data", "history", "log", "commit times", "cached values"};
   return kWords[static_cast<size_t>(column)];

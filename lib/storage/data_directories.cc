@@ -82,7 +82,7 @@ absl::StatusOr<Directory::Newest> Directory::FindNewestData() const {
   return newest;
 }
 
-// Through env_, so that a simulated crash stops this too.
+// Deletes through env_, so that a test's simulated crash stops the removal too.
 bool Directory::TryRemoveData(uint64_t number) const {
   const std::string path = DataPath(number);
   std::vector<std::string> names;
@@ -125,7 +125,7 @@ absl::Status Directory::LinkData(uint64_t from, uint64_t to) const {
     if (name == "LOCK" || name == SyncRecord::kFileName || name.ends_with("tmp")) continue;
     const std::string file = fmt::format("{}/{}", DataPath(from), name);
     const rocksdb::Status linked = env_.LinkFile(file, fmt::format("{}/{}", DataPath(to), name));
-    // An obsolete file may have been on its way out.
+    // RocksDB may have deleted an obsolete file since it was listed.
     if (!linked.ok() && !env_.FileExists(file).IsNotFound()) return ToStatus(linked);
   }
   return absl::OkStatus();

@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "lib/storage/engine.h"
+#include "lib/util/hash.h"
 #include "lib/util/status.h"
-#include "lib/util/stream_hash.h"
 
 namespace qs::internal {
 namespace {
@@ -26,11 +26,11 @@ using rocksdb::IOOptions;
 using rocksdb::IOStatus;
 using rocksdb::Slice;
 
-// Starts the text of a fault that RocksDB was told is a full disk.
+// Tags the message of an error that AsFullDisk has disguised, so that ToStatus can undo that.
 constexpr std::string_view kNotFull = "(other than lack of space) ";
 
-// A full disk is the one failed write that RocksDB 7.8 survives: only while it waits for space can
-// a flush that is under way pass the broken log file without an assertion. So all are reported so.
+// Reports any failed write as a full disk, the only kind that RocksDB 7.8 survives. After any
+// other, a flush in progress may reach the broken log file and fail an assertion.
 IOStatus AsFullDisk(const std::string& cause) {
   IOStatus status = IOStatus::NoSpace(std::string(kNotFull) + cause);
   status.SetRetryable(true);
@@ -106,27 +106,27 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
 
 // The tables of all nodes in the process hold a quarter of its descriptors at most. RocksDB's own
 // limit is for one instance, and would also drop the tables' indexes.
-constinit std::atomic<uint64_t> tables_held = 0;
+constinit std::atomic<uint64_t> open_tables = 0;
 
-// If so, the place is taken, and a HeldTable gives it back.
-bool MayHoldTable() {
+// On success the caller must create an OpenTable, whose destructor releases the reservation.
+bool TryReserveDescriptor() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
-  if (++tables_held <= files.rlim_cur / 4) return true;
-  --tables_held;
+  if (++open_tables <= files.rlim_cur / 4) return true;
+  --open_tables;
   return false;
 }
 
-class HeldTable final : public rocksdb::FSRandomAccessFileOwnerWrapper {
+class OpenTable final : public rocksdb::FSRandomAccessFileOwnerWrapper {
  public:
   using FSRandomAccessFileOwnerWrapper::FSRandomAccessFileOwnerWrapper;
-  ~HeldTable() override { --tables_held; }
+  ~OpenTable() override { --open_tables; }
 };
 
-// Is opened for each read.
-class UnheldTable final : public FSRandomAccessFile {
+// A table beyond the limit on descriptors. It is opened anew for each read.
+class ReopenedTable final : public FSRandomAccessFile {
  public:
-  UnheldTable(rocksdb::FileSystem& files, std::string path, const FileOptions& options)
+  ReopenedTable(rocksdb::FileSystem& files, std::string path, const FileOptions& options)
       : files_(files), path_(std::move(path)), options_(options) {}
 
   IOStatus Read(uint64_t offset, size_t size, const IOOptions& io, Slice* result, char* scratch,
@@ -190,10 +190,10 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
                                std::unique_ptr<FSRandomAccessFile>* file,
                                IODebugContext* debug) override {
     IOStatus status = target()->NewRandomAccessFile(path, options, file, debug);
-    if (status.ok() && MayHoldTable()) {
-      *file = std::make_unique<HeldTable>(std::move(*file));
+    if (status.ok() && TryReserveDescriptor()) {
+      *file = std::make_unique<OpenTable>(std::move(*file));
     } else if (status.ok()) {
-      *file = std::make_unique<UnheldTable>(*target(), path, options);
+      *file = std::make_unique<ReopenedTable>(*target(), path, options);
     }
     return status;
   }
@@ -204,7 +204,8 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
     return status.ok() ? target()->DeleteFile(path, io, debug) : status;
   }
 
-  // Once writes have stopped, RocksDB waits for space for ever.
+  // RocksDB resumes by itself once it sees free space. Reporting none after writes have stopped
+  // keeps it from trying that unsafe recovery.
   IOStatus GetFreeSpace(const std::string& path, const IOOptions& io, uint64_t* bytes,
                         IODebugContext* debug) override {
     if (!health_.writable().ok()) return IOStatus::NoSpace();
@@ -212,7 +213,8 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
   }
 
  private:
-  // A backup's copies of these files pass through here too, on their way to another directory.
+  // The record that tracks `path`, or null. A backup's copies of logs and MANIFESTs also pass
+  // through this file system, but lie in another directory.
   SyncRecord* RecordOf(const std::string& path) const {
     const std::string name = NameOf(path);
     const bool recorded = name.ends_with(".log") || name.starts_with("MANIFEST-");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/util/check.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -53,7 +54,7 @@ ReachedPosition Database::reached_position() const {
   return {lineage_->database, lineage_->generation(), head_.index, lineage_->EpochAt(head_.index)};
 }
 
-// The write is durable whatever happens here, and the sync record has its bytes already.
+// A failure here stops later writes, but does not fail this one, which is already durable.
 void Database::RecordReachedPosition() {
   SyncRecord* const record = engine_->sync_record();
   if (record != nullptr)
@@ -61,6 +62,7 @@ void Database::RecordReachedPosition() {
 }
 
 absl::Status Database::Write(Engine::WriteSet& writes, const Head& head) {
+  QS_DCHECK(head.index >= index());
   writes.Put(Column::kMeta, Head::kKey, head.Encode());
   QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/true));
   CountUnflushed(writes);
@@ -79,7 +81,7 @@ absl::Status Database::WriteUnsynced(const Engine::WriteSet& writes) {
   return absl::OkStatus();
 }
 
-// Only after the write: a flush before it would take these bytes for flushed.
+// Call it after the write. Otherwise a Flush in between would subtract bytes that it did not flush.
 void Database::CountUnflushed(const Engine::WriteSet& writes) {
   unflushed_bytes_ += writes.size_bytes();
   unflushed_value_bytes_ += writes.value_bytes();
@@ -144,7 +146,8 @@ StoredResult Database::FindAt(std::string_view key, Index index) const {
   QS_ASSIGN_OR_RETURN(Lookup current, Find(key));
   if (!current.absent() && current.id()->index <= index) return current.TakeEntry();
 
-  // The commit that replaced the version also put it here, so this later read finds it.
+  // The commit that replaced the version also moved it into history, atomically. So although the
+  // two reads share no snapshot, this later one finds it.
   Engine::Iterator it =
       engine_->NewIterator(Column::kHistory, nullptr, /*bulk=*/false, HistoryKey(key, UINT64_MAX));
   it.Seek(HistoryKey(key, index + 1));
@@ -167,7 +170,7 @@ StoredResult Database::HistoricalValue(std::string_view key, const Record& recor
 absl::Status Database::CheckLogEntry(const Engine::Iterator& it, Index index) const {
   QS_RETURN_IF_ERROR(it.status());
   if (it.valid() && TrailingIndex(it.key()) == index) return absl::OkStatus();
-  // The tables are sound, so the write itself is gone, and with it what it did to the data.
+  // The tables read without error, so a whole write has been lost, with its changes to the data.
   return engine_->health().NoteIncomplete(
       absl::DataLossError(fmt::format("write {} has vanished", index)));
 }
@@ -185,7 +188,7 @@ absl::Status Database::ReadLog(
   it.Seek(LogKey(first));
   for (Index index = first;; ++index, it.Next()) {
     if (absl::Status status = CheckLogEntry(it, index); !status.ok()) {
-      // The log is about to be dropped, so its readers are told what they would hear then.
+      // A damaged log is about to be dropped, so readers get the OutOfRange of a trimmed log now.
       const bool only_log = absl::IsDataLoss(status) && !engine_->health().incomplete();
       return only_log ? absl::OutOfRangeError(status.message()) : status;
     }
@@ -201,9 +204,9 @@ absl::StatusOr<Index> Database::WalkCommitTimes(
   Engine::Iterator it = engine_->NewIterator(Column::kMeta, nullptr, /*bulk=*/false);
   for (it.Seek(CommitTime::Key(after + 1)); it.valid() && it.key().starts_with(CommitTime::kPrefix);
        it.Next()) {
-    QS_ASSIGN_OR_RETURN(const CommitTime mark, CommitTime::Decode(it.key(), it.value()));
-    if (mark.index > last || !pass(mark)) break;
-    after = mark.index;
+    QS_ASSIGN_OR_RETURN(const CommitTime commit, CommitTime::Decode(it.key(), it.value()));
+    if (commit.index > last || !pass(commit)) break;
+    after = commit.index;
   }
   QS_RETURN_IF_ERROR(it.status());
   return after;
@@ -211,8 +214,8 @@ absl::StatusOr<Index> Database::WalkCommitTimes(
 
 absl::StatusOr<std::optional<CommitTime>> Database::CommitTimeAfter(Index after) const {
   std::optional<CommitTime> first;
-  QS_RETURN_IF_ERROR(WalkCommitTimes(after, [&](const CommitTime& mark) {
-                       first = mark;
+  QS_RETURN_IF_ERROR(WalkCommitTimes(after, [&](const CommitTime& commit) {
+                       first = commit;
                        return false;
                      }).status());
   return first;

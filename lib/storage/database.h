@@ -27,7 +27,7 @@ inline constexpr const char* kRootRemedy =
     "to get the data back, promote a healthy replica or restore a backup or archive; failing "
     "those, `qs repair` saves what is left here";
 
-// The database at one index.
+// A consistent snapshot of the database at one index.
 struct View {
   std::shared_ptr<Database> database;
   Engine::Snapshot snapshot;
@@ -51,23 +51,23 @@ class Database {
   static absl::StatusOr<std::shared_ptr<Database>> Open(const std::shared_ptr<Directory>& directory,
                                                         const EngineOptions& options,
                                                         Scrutiny scrutiny = Scrutiny::kSyncedFiles);
-  // Takes the place of data that cannot be opened, until a resync replaces both. It is empty and
-  // counts as damaged.
+  // An empty placeholder for data that cannot be opened, so that the node can run until a resync
+  // replaces both. It counts as damaged.
   static absl::StatusOr<std::shared_ptr<Database>> StandIn(std::shared_ptr<Directory> directory,
                                                            const EngineOptions& options,
                                                            const absl::Status& damage);
   // Opens damaged data unchecked, so that its engine can be asked for whatever is left.
-  static absl::StatusOr<std::shared_ptr<Database>> OpenWreck(std::shared_ptr<Directory> directory,
-                                                             uint64_t number,
-                                                             const EngineOptions& options);
+  static absl::StatusOr<std::shared_ptr<Database>> OpenUnchecked(
+      std::shared_ptr<Directory> directory, uint64_t number, const EngineOptions& options);
   // Makes empty data that is removed again unless MakeCurrent succeeds.
   static absl::StatusOr<std::shared_ptr<Database>> Create(std::shared_ptr<Directory> directory,
                                                           const EngineOptions& options);
   ~Database();
 
-  // Stops this one's writes, and gives the same data, writable, in a new data directory, without
-  // the damaged columns that it can do without. It is removed again unless MakeCurrent succeeds,
-  // and may hold a write that failed. History and log are given up if only that makes room.
+  // Recovers from failed writes and damaged side columns. Stops this instance's writes, hard-links
+  // its files into a new data directory, and opens that without the damaged columns. The result is
+  // removed again unless MakeCurrent succeeds, and may hold a write that was reported as failed.
+  // History and log are dropped if the disk has no room otherwise.
   absl::StatusOr<std::shared_ptr<Database>> Reopen(const EngineOptions& options);
 
   // A line for each column that opening had to drop.
@@ -78,7 +78,8 @@ class Database {
   absl::Status MakeCurrent(Database* replaced);
   // The same, and makes the directory that of a root which stands alone.
   absl::Status MakeCurrentAsRoot();
-  // It may be, although MakeCurrent failed, if only the last sync did.
+  // Whether the marker names this data. It can after a MakeCurrent that failed only in its last
+  // sync.
   bool IsCurrent() const { return directory_->marker().data == number_; }
 
   Engine& engine() const { return *engine_; }
@@ -105,7 +106,7 @@ class Database {
   // For what may be lost in a power cut. Safe from any thread.
   absl::Status WriteUnsynced(const Engine::WriteSet& writes);
   absl::Status SetLineage(Lineage lineage);
-  // Neither bound ever falls. Safe from any thread.
+  // Raises the watermarks durably; neither ever falls. Safe from any thread.
   absl::Status RaiseWatermarks(const Watermarks& least);
 
   // What the key has now, or in `view`. Only a proxy gives a reference.
@@ -155,7 +156,7 @@ class Database {
     return record;
   }
 
-  // Of the records that were overwritten or deleted since opening.
+  // The size of the records that were overwritten or deleted since opening.
   uint64_t replaced_bytes() const { return replaced_bytes_; }
   void CountReplaced(uint64_t bytes) { replaced_bytes_ += bytes; }
 
@@ -183,7 +184,8 @@ class Database {
   absl::Status OpenEngine(OpenMode mode, const SyncedState& synced, const EngineOptions& options);
   absl::Status Load(OpenMode mode, const SyncedState& synced, const EngineOptions& options);
   absl::Status LoadToRead(const SyncedState& synced, const EngineOptions& options);
-  // `old`, if there is one, has the same files open.
+  // Opens the data and drops its damaged columns. `old`, if not null, has the same files open, and
+  // supplies the meta records that can no longer be read.
   absl::Status LoadWithoutDamage(const SyncedState& synced, const EngineOptions& options,
                                  const Database* old);
   absl::Status MakeRoomToReopen();

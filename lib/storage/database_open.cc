@@ -19,13 +19,13 @@ absl::Status ReadOnlyError() {
 // The newest entries that can still be read, newest first, so that followers and watchers which are
 // only a little behind do not have to start over.
 std::vector<std::string> ReadLogTail(const Engine& engine, Index last, Index trimmed) {
-  constexpr size_t kMostBytes = size_t{32} << 20;
+  constexpr size_t kMaxBytes = size_t{32} << 20;
   std::vector<std::string> tail;
   size_t bytes = 0;
   Engine::Iterator it = engine.NewIterator(Column::kLog, nullptr, /*bulk=*/true);
   it.SeekAtOrBefore(LogKey(last));
   for (Index index = last; index > trimmed && it.valid() && TrailingIndex(it.key()) == index &&
-                           (bytes += it.value().size()) <= kMostBytes;
+                           (bytes += it.value().size()) <= kMaxBytes;
        --index, it.Previous()) {
     tail.emplace_back(it.value());
   }
@@ -104,7 +104,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
   QS_ASSIGN_OR_RETURN(SyncedState synced, directory->Synced(db->number_));
   QS_RETURN_IF_ERROR(directory->CheckSynced(db->number_, synced));
 
-  // With nothing to vouch for the files, only the data can show whether it is whole.
+  // Without a sync record to check the files against, only counting the keys shows lost writes.
   const bool count = synced.files.empty() || scrutiny == Scrutiny::kAllData;
   if (count || directory->read_only()) QS_RETURN_IF_ERROR(db->LoadToRead(synced, options));
   if (count) QS_RETURN_IF_ERROR(CheckComplete(db));
@@ -124,11 +124,11 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
   QS_ASSIGN_OR_RETURN(synced, directory->Synced(db->number_));
   if (absl::IsDataLoss(status)) {
     if (!checked) return status;
-    const std::shared_ptr<Database> mended = New(directory, 0, options);
-    absl::Status outcome = directory->LinkData(db->number_, mended->number_);
-    if (outcome.ok()) outcome = mended->LoadWithoutDamage(synced, options, nullptr);
-    if (outcome.ok()) outcome = mended->MakeCurrent(db.get());
-    if (mended->IsCurrent()) return mended;
+    const std::shared_ptr<Database> repaired = New(directory, 0, options);
+    absl::Status outcome = directory->LinkData(db->number_, repaired->number_);
+    if (outcome.ok()) outcome = repaired->LoadWithoutDamage(synced, options, nullptr);
+    if (outcome.ok()) outcome = repaired->MakeCurrent(db.get());
+    if (repaired->IsCurrent()) return repaired;
     if (absl::IsDataLoss(outcome)) return status;
     status = outcome;
   }
@@ -164,7 +164,8 @@ absl::Status Database::MakeRoomToReopen() {
   uint64_t expendable_bytes = 0;
   for (const Column column : expendable) expendable_bytes += engine_->TruncatableBytes(column);
 
-  // No compaction can run without room, so a column goes whole, and only if that will do.
+  // A compaction needs free space, so the only way to make room is to truncate a whole column. That
+  // is done only if it would free enough.
   for (const Column column : expendable) {
     QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, directory_->FreeBytes());
     if (free_bytes >= needed) return absl::OkStatus();
@@ -191,7 +192,8 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Reopen(const EngineOptions& 
   QS_RETURN_IF_ERROR(engine_->Freeze());
   const std::shared_ptr<Database> db = New(directory_, 0, options);
   QS_RETURN_IF_ERROR(directory_->LinkData(number_, db->number_));
-  // After the linking, since a file leaves the record before it is deleted.
+  // Read after the linking. A file leaves the sync record before it is deleted, so every file that
+  // the record still names has been linked.
   const SyncRecord* const record = engine_->sync_record();
   QS_ASSIGN_OR_RETURN(const SyncedState synced,
                       record != nullptr ? record->state() : directory_->Synced(number_));
@@ -206,14 +208,14 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
   QS_RETURN_IF_ERROR(OpenEngine({Access::kWrite, /*lenient=*/true}, synced, options));
   QS_RETURN_IF_ERROR(engine_->OpenTables(Column::kData));
 
-  // What is on disk comes first: it may include a write that failed.
+  // Prefers the record on disk to the old instance's, since a write that was reported as failed may
+  // have reached the disk.
   const auto read = [&]<typename T>(std::string_view key,
                                     std::optional<T> remembered) -> absl::StatusOr<T> {
-    QS_ASSIGN_OR_RETURN(std::optional<T> stored, [&]() -> absl::StatusOr<std::optional<T>> {
-      absl::StatusOr<std::optional<T>> found = ReadMeta<T>(key);
-      return absl::IsDataLoss(found.status()) && remembered ? remembered : found;
-    }());
-    return stored.value_or(T());
+    const absl::StatusOr<std::optional<T>> stored = ReadMeta<T>(key);
+    if (absl::IsDataLoss(stored.status()) && remembered) return *remembered;
+    QS_RETURN_IF_ERROR(stored.status());
+    return stored->value_or(T());
   };
   QS_ASSIGN_OR_RETURN(const Head head,
                       read(Head::kKey, old ? std::optional(old->head()) : std::nullopt));
@@ -224,7 +226,7 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
   if (old != nullptr) watermarks = watermarks.AtLeast(old->watermarks());
 
   std::vector<std::string> log_tail;
-  bool marks_lost = false;
+  bool commit_times_lost = false;
   for (const Column column : layout_.columns()) {
     if (column == Column::kData) continue;
     absl::Status damage = old != nullptr ? old->engine_->health().damage(column) : absl::OkStatus();
@@ -239,7 +241,7 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
       watermarks.log_trimmed = head.index - log_tail.size();
     }
     if (column == Column::kHistory) watermarks.expired = head.index;
-    marks_lost |= column == Column::kMeta;
+    commit_times_lost |= column == Column::kMeta;
     QS_RETURN_IF_ERROR(engine_->Drop(column));
     dropped_.push_back(fmt::format("dropped the {}: {}", Describe(column), Message(damage)));
   }
@@ -251,12 +253,12 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
   for (size_t i = 0; i < log_tail.size(); ++i) {
     writes.Put(Column::kLog, LogKey(head.index - i), log_tail[i]);
   }
-  if (marks_lost) {
-    // All that is retained counts as written now.
-    const CommitTime mark{
+  if (commit_times_lost) {
+    // The commit times are lost, so all retained writes are dated now, and expire together.
+    const CommitTime commit{
         head.index, std::min(watermarks.expired, watermarks.log_trimmed), absl::Now(),
         head.logged_bytes - std::min(head.logged_bytes, engine_->TableBytes(Column::kLog))};
-    writes.Put(Column::kMeta, CommitTime::Key(mark.index), mark.Encode());
+    writes.Put(Column::kMeta, CommitTime::Key(commit.index), commit.Encode());
   }
   QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/true));
   engine_.reset();
@@ -264,9 +266,8 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
   return Load({Access::kWrite}, now, options);
 }
 
-absl::StatusOr<std::shared_ptr<Database>> Database::OpenWreck(std::shared_ptr<Directory> directory,
-                                                              uint64_t number,
-                                                              const EngineOptions& options) {
+absl::StatusOr<std::shared_ptr<Database>> Database::OpenUnchecked(
+    std::shared_ptr<Directory> directory, uint64_t number, const EngineOptions& options) {
   std::shared_ptr<Database> db = New(std::move(directory), number, options);
   QS_RETURN_IF_ERROR(db->OpenEngine({Access::kRead, /*lenient=*/true}, {}, options));
   return db;

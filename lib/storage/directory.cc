@@ -2,16 +2,15 @@
 
 #include <fcntl.h>
 #include <rocksdb/env.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <filesystem>
 #include <vector>
 
+#include <utility>
 #include "lib/storage/engine.h"
 #include "lib/storage/files.h"
 #include "lib/util/status.h"
@@ -24,7 +23,7 @@ namespace fs = std::filesystem;
 std::string MarkerPath(const std::string& path) { return path + "/" + Marker::kFileName; }
 
 // Files that another user wrote would keep the owner's service from starting. An empty directory
-// may belong to someone else, as a fresh volume does, unless that would be handing it to root.
+// may belong to someone else, as a fresh volume does, unless this process runs as root.
 absl::Status CheckOwner(const std::string& path) {
   struct stat file {};
   if (stat(MarkerPath(path).c_str(), &file) != 0 &&
@@ -40,14 +39,10 @@ absl::Status CheckOwner(const std::string& path) {
 
 }  // namespace
 
-Directory::Directory(std::string path, int lock, rocksdb::Env* env)
-    : path_(std::move(path)), lock_(lock), env_(env != nullptr ? *env : *rocksdb::Env::Default()) {}
-
-// Unlocks explicitly, since a child that the host has forked may share the descriptor.
-Directory::~Directory() {
-  flock(lock_, LOCK_UN);
-  close(lock_);
-}
+Directory::Directory(std::string path, File lock, rocksdb::Env* env)
+    : path_(std::move(path)),
+      lock_(std::move(lock)),
+      env_(env != nullptr ? *env : *rocksdb::Env::Default()) {}
 
 absl::StatusOr<Marker> Directory::ReadMarker(const std::string& path) {
   QS_ASSIGN_OR_RETURN(std::vector<std::string> names, ListNames(path));
@@ -77,11 +72,11 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Lock(const std::string& pa
   std::error_code error;
   const fs::path absolute = fs::canonical(path, error);  // The host may change its directory.
   if (error) return FileError("open", path, error);
-  const int fd = open(absolute.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (fd < 0) return FileError("open", path);
-  std::unique_ptr<Directory> directory(new Directory(absolute, fd, env));
-  if (flock(fd, LOCK_EX | LOCK_NB) == 0) return directory;
-  if (errno != EWOULDBLOCK) return FileError("lock", path);
+  absl::StatusOr<File> lock = File::Open(absolute, O_RDONLY | O_DIRECTORY);
+  const absl::Status locked = lock.ok() ? lock->TryLock() : lock.status();
+  if (locked.ok())
+    return std::unique_ptr<Directory>(new Directory(absolute, *std::move(lock), env));
+  if (!absl::IsAborted(locked)) return StorageError(locked);
   return absl::FailedPreconditionError(
       fmt::format("{} is in use by another node, in this process or another", Quote(path)));
 }
@@ -152,15 +147,15 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Create(const std::string& 
 }
 
 absl::Status Directory::Commit(const Marker& marker) {
-  // Through the descriptor that it has, so that a shortage of them cannot fail the last step.
-  const auto sync = [&] { return fsync(lock_) == 0 ? absl::OkStatus() : FileError("sync", path_); };
-  QS_RETURN_IF_ERROR(sync());  // The data directory's name must be durable first.
+  // The data directory's name must be durable before the marker points at it. Both syncs use the
+  // lock's descriptor, so that a shortage of descriptors cannot fail the last step.
+  QS_RETURN_IF_ERROR(StorageError(lock_.Sync()));
   const std::string temporary = MarkerPath(path_) + ".tmp";
   QS_RETURN_IF_ERROR(ToStatus(
       rocksdb::WriteStringToFile(&env_, marker.Encode(), temporary, /*should_sync=*/true)));
   QS_RETURN_IF_ERROR(ToStatus(env_.RenameFile(temporary, MarkerPath(path_))));
   marker_ = marker;
-  return sync();
+  return StorageError(lock_.Sync());
 }
 
 void Directory::AddMarkerChecksum() {
@@ -202,7 +197,7 @@ absl::StatusOr<uint64_t> Directory::FreeBytes() const {
 
 absl::StatusOr<Directory::Space> Directory::space() const {
   struct statvfs volume {};
-  if (fstatvfs(lock_, &volume) != 0) return FileError("measure", path_);
+  if (fstatvfs(lock_.descriptor(), &volume) != 0) return FileError("measure", path_);
   return Space{volume.f_blocks * volume.f_frsize, volume.f_bavail * volume.f_frsize};
 }
 

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "lib/storage/marker.h"
 #include "lib/storage/sync_record.h"
+#include "lib/util/files.h"
 #include "lib/util/mutex.h"
 
 namespace rocksdb {
@@ -48,8 +49,6 @@ class Directory {
   // 0 for a name that is not a data directory's, such as an operator's data.1.copy.
   static uint64_t DataNumberOf(std::string_view name);
 
-  ~Directory();
-
   const std::string& path() const { return path_; }
   const Marker& marker() const { return marker_; }
   bool read_only() const { return read_only_; }
@@ -60,7 +59,7 @@ class Directory {
 
   // Replaces the marker atomically and durably.
   absl::Status Commit(const Marker& marker);
-  // To a marker that has none, if the disk allows.
+  // Rewrites a marker that has no checksum line, if the disk allows.
   void AddMarkerChecksum();
 
   absl::StatusOr<SyncedState> Synced(uint64_t number) const;
@@ -77,18 +76,19 @@ class Directory {
   void RemoveLeftovers(uint64_t kept = 0) const;
   // Keeps replaced data, which may be open for a while yet, from ever being opened again.
   void Retire(uint64_t number) const;
-  // Shares the files of `from`, but not its sync record, with the new data directory `to`.
+  // Hard-links the files of `from`, but not its sync record, into the new data directory `to`.
   absl::Status LinkData(uint64_t from, uint64_t to) const;
   // Removes the current data, the hints and the marker, as far as it can.
   void Abandon();
   // Copies the current data of `source`, durably, into data directory `number`.
   absl::Status CopyData(const Directory& source, uint64_t number) const;
 
-  // For files that only speed up a restart, so a missing or damaged one reads as none.
+  // Hints are files that only speed up a restart, so a missing or damaged one reads as none.
   absl::Status SaveHint(const std::string& file, std::string_view contents) const;
   void RemoveHint(const std::string& file) const;
   std::optional<std::string> LoadHint(const std::string& file) const;
-  // The same without holding it all. Saves pieces of up to 1 MiB until `next` gives an empty one.
+  // For hints too large to hold in memory. Saves pieces of up to 1 MiB until `next` gives an empty
+  // one.
   absl::Status SaveHintInPieces(const std::string& file,
                                 absl::FunctionRef<std::string()> next) const;
   // Returns whether the file was whole and `visit` accepted each of its pieces.
@@ -97,11 +97,11 @@ class Directory {
 
   uint64_t UsedBytes() const;
   absl::StatusOr<Space> space() const;
-  // As RocksDB sees it, which counts the blocks reserved for a privileged process.
+  // The free space as RocksDB sees it, which includes the blocks reserved for a privileged process.
   absl::StatusOr<uint64_t> FreeBytes() const;
 
  private:
-  Directory(std::string path, int lock, rocksdb::Env* env);
+  Directory(std::string path, File lock, rocksdb::Env* env);
 
   static absl::StatusOr<std::unique_ptr<Directory>> Lock(const std::string& path,
                                                          rocksdb::Env* env);
@@ -112,7 +112,7 @@ class Directory {
   bool TryRemoveData(uint64_t number) const;
 
   const std::string path_;
-  const int lock_;
+  const File lock_;
   rocksdb::Env& env_;
   Marker marker_;
   uint64_t last_number_ = 0;

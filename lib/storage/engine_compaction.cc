@@ -1,4 +1,5 @@
-// The compactions that RocksDB, which goes by the sizes of levels, never sees a reason for.
+// Compactions that RocksDB never starts itself, because it goes only by the sizes of levels: of
+// ranges that are full of tombstones, and of runs of tiny tables.
 #include <algorithm>
 #include <utility>
 
@@ -45,7 +46,7 @@ struct Table {
   std::string first;
   std::string last;
   uint64_t entries = 0;
-  uint64_t tombstones = 0;  // That a compaction could drop.
+  uint64_t tombstones = 0;  // Only those that no open snapshot keeps a compaction from dropping.
   std::vector<std::string_view> samples = {};
 
   uint64_t TombstonesWithin(const Table& range) const {

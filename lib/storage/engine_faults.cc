@@ -45,7 +45,7 @@ absl::Status Engine::VerifySynced() {
       saved = absl::DataLossError(Message(status) + "; its writes have been saved from memory");
       continue;
     }
-    // A write that was acknowledged now would be lost at the next start.
+    // The next start will refuse these files, so any write acknowledged from now on would be lost.
     status = health_.Note(Column::kData, status);
     health_.StopWrites(status);
     return status;
@@ -87,7 +87,7 @@ absl::Status Engine::Freeze() {
   return ToStatus(db_->DisableFileDeletions());
 }
 
-// Deleting would free nothing while the tables are open.
+// Truncates, because deleting a table frees no space while RocksDB has it open.
 void Engine::Truncate(Column column) {
   for (const rocksdb::SstFileMetaData& table : TablesOf(*db_, handle(column))) {
     std::error_code ignored;

@@ -1,26 +1,34 @@
-// Plain file operations, with errors that name the file.
+// The file operations of lib/util/files.h, with storage's error codes.
 #pragma once
 
-#include <sys/stat.h>
-
-#include <string>
-#include <string_view>
 #include <system_error>
-#include <vector>
 
-#include "absl/status/statusor.h"
+#include "lib/util/files.h"
 
 namespace qs::internal {
 
-std::error_code LastError();
-absl::Status FileError(std::string_view action, const std::string& path,
-                       std::error_code error = LastError());
+// To storage's callers NotFound means "no database here", and Unavailable "try another node".
+// A failed file operation means neither.
+inline absl::Status StorageError(const absl::Status& status) {
+  const bool misleading = absl::IsNotFound(status) || absl::IsUnavailable(status);
+  return misleading ? absl::FailedPreconditionError(status.message()) : status;
+}
 
-// A missing directory is empty.
-absl::StatusOr<std::vector<std::string>> ListNames(const std::string& path);
-absl::Status SyncPath(const std::string& path);
-// Each new directory is synced into its parent, or a power cut could take the database with it.
-// The last is its owner's alone, since its files would give away what tokens protect.
-absl::Status CreateDurably(const std::string& path, mode_t mode = S_IRWXU);
+inline absl::Status FileError(std::string_view action, const std::string& path,
+                              std::error_code error = {errno, std::generic_category()}) {
+  return StorageError(ErrnoError(action, path, error.value()));
+}
+
+inline absl::StatusOr<std::vector<std::string>> ListNames(const std::string& path) {
+  absl::StatusOr<std::vector<std::string>> names = ListFolder(path);
+  return names.ok() ? std::move(names) : StorageError(names.status());
+}
+
+inline absl::Status SyncPath(const std::string& path) { return StorageError(SyncFile(path)); }
+
+// Only its owner may enter the directory, since its files would give away what tokens protect.
+inline absl::Status CreateDurably(const std::string& path) {
+  return StorageError(CreateFolder(path, S_IRWXU));
+}
 
 }  // namespace qs::internal

@@ -13,10 +13,10 @@
 
 namespace qs::internal {
 
-// Thread-safe. All but suspicions lasts for good: a mended database is another instance.
+// Thread-safe. Only suspicions are ever cleared: a repaired database is a new instance.
 class Health {
  public:
-  // `remedy` ends every error about damaged data.
+  // `remedy` is appended to every error about damaged data.
   explicit Health(std::string remedy) : remedy_(std::move(remedy)) {}
 
   // Takes the outcome of reading a column, and returns it for the reader. DataLoss marks the column

@@ -7,6 +7,7 @@
 
 #include "lib/storage/directory.h"
 #include "lib/storage/engine.h"
+#include "lib/util/check.h"
 #include "lib/util/coding.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -23,6 +24,7 @@ absl::Status WritePieces(rocksdb::Env& env, const std::string& path,
   uint64_t hash = 0;
   for (bool more = true; more;) {
     const std::string piece = next();
+    QS_DCHECK(piece.size() <= kMaxPieceBytes);
     more = !piece.empty();
     hash = Hash(piece, hash);
     std::string framed;

@@ -1,5 +1,6 @@
 #include "lib/storage/log_entry.h"
 
+#include "lib/util/check.h"
 #include "lib/util/coding.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -24,7 +25,7 @@ absl::Status ReadMutation(ByteReader& reader, Mutation& mutation) {
 void AppendMutation(std::string& out, const Mutation& mutation) {
   PutBytes(out, mutation.key);
   if (!mutation.record) return PutBytes(out, "");
-  // The header is as long with the value as without, and short enough to need no allocation.
+  // Measures the header by encoding it without the value, which is short enough not to allocate.
   const size_t header_bytes = mutation.record->WithoutValue().Encode().size();
   PutVarint(out, header_bytes + mutation.record->bytes.value_or("").size());
   mutation.record->AppendTo(out);
@@ -32,7 +33,8 @@ void AppendMutation(std::string& out, const Mutation& mutation) {
 
 MutationList::Iterator& MutationList::Iterator::operator++() {
   ByteReader reader(rest_);
-  ReadMutation(reader, current_).IgnoreError();  // Decode has checked it. The end has no key.
+  // Decode has checked the bytes. At the end this reads an empty key, which marks the end.
+  ReadMutation(reader, current_).IgnoreError();
   rest_ = reader.Rest();
   return *this;
 }
@@ -86,6 +88,7 @@ std::string LogEntry::EncodeHeader() const {
 }
 
 void LogEntry::Seal(std::string& encoded, uint64_t previous_hash) {
+  QS_DCHECK(encoded.size() > kHashBytes);
   hash = Hash(std::string_view(encoded).substr(kHashBytes), previous_hash);
   std::string prefix;
   PutFixed(prefix, hash);

@@ -51,7 +51,7 @@ class MutationList {
 
 // Views the bytes that it was decoded from.
 struct LogEntry {
-  // Chained: it covers the rest of this entry, values included, and the hash of the one before.
+  // A hash chain: it covers the rest of this entry, values included, and the previous entry's hash.
   uint64_t hash = 0;
   Index index = 0;
   uint64_t epoch = 0;

@@ -27,10 +27,6 @@ enum Tag : uint8_t {
 };
 constexpr uint64_t kBeyondAll = uint64_t{1} << 50;  // Sequence numbers and file numbers.
 
-void PutVarints(std::string& out, std::initializer_list<uint64_t> values) {
-  for (const uint64_t value : values) PutVarint(out, value);
-}
-
 uint32_t MaskedCrc32c(std::string_view bytes) {
   uint32_t crc = UINT32_MAX;
   for (const char byte : bytes) {
@@ -52,7 +48,7 @@ void AppendRecord(std::string& file, const std::string& record) {
   file += typed;
 }
 
-// The newest, if the column has been dropped and made again.
+// The id of a column family: the highest in its tables, since dropping and recreating changes it.
 uint32_t IdOf(const std::string& column, uint32_t at_first, std::span<const TableFile> tables) {
   uint32_t id = at_first;
   for (const TableFile& table : tables) {
@@ -95,9 +91,8 @@ absl::Status ReplaceManifest(const std::string& dir, std::span<const TableFile> 
   for (const Column column : Layout::Full().columns()) {
     const std::string name = kColumnNames[static_cast<size_t>(column)];
     const uint32_t id = IdOf(name, position++, tables);
-    std::string record;
-    PutVarints(record, {kColumnFamily, id, kLogNumber, 0, kNextFileNumber, kBeyondAll,
-                        kLastSequence, kBeyondAll});
+    std::string record = Varints(
+        {kColumnFamily, id, kLogNumber, 0, kNextFileNumber, kBeyondAll, kLastSequence, kBeyondAll});
     if (id != 0) {
       PutVarint(record, kColumnFamilyAdd);
       PutBytes(record, name);
@@ -106,14 +101,13 @@ absl::Status ReplaceManifest(const std::string& dir, std::span<const TableFile> 
 
     for (const TableFile& table : tables) {
       if (table.column != name || table.column_id != id) continue;
-      record.clear();
-      PutVarints(record, {kColumnFamily, id, kNewFile, /*level=*/0, table.number, table.bytes});
+      record = Varints({kColumnFamily, id, kNewFile, /*level=*/0, table.number, table.bytes});
       // Iterators look at neither the bounds of a table in level 0, nor its sequence numbers,
       // except that an ingested table's records take theirs from here.
       PutBytes(record, std::string(8, '\0'));
       PutBytes(record, std::string(kMaxKeyBytes + 16, '\xff') + std::string(8, '\0'));
       const uint64_t sequence = table.ingested ? 0 : table.number;
-      PutVarints(record, {sequence, sequence});
+      record += Varints({sequence, sequence});
       AppendRecord(file, record);
     }
   }

@@ -13,7 +13,8 @@ namespace qs::internal {
 struct Marker {
   static constexpr const char* kFileName = "QS";
   static constexpr uint64_t kFormatVersion = 1;
-  // Only while `deposed_by` is set, so that a qs which would let the root write refuses it.
+  // Written only while `deposed_by` is set. An older qs would ignore that field and let the root
+  // write, so it must refuse the directory.
   static constexpr uint64_t kDeposedFormatVersion = 2;
 
   Role role = Role::kRoot;

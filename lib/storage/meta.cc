@@ -1,18 +1,11 @@
 #include "lib/storage/meta.h"
 
 #include <algorithm>
-#include <initializer_list>
 
 #include "lib/util/coding.h"
 
 namespace qs::internal {
 namespace {
-
-std::string Varints(std::initializer_list<uint64_t> values) {
-  std::string out;
-  for (const uint64_t value : values) PutVarint(out, value);
-  return out;
-}
 
 template <typename T>
 absl::StatusOr<T> Checked(const ByteReader& reader, const T& record) {

@@ -26,7 +26,7 @@ struct Head {
   std::string Encode() const;
 };
 
-// What has expired. Compactions drop it only once this record is durable.
+// How far history and log have expired. Compactions drop them only once this record is durable.
 struct Watermarks {
   static constexpr std::string_view kKey = "bounds";
 
@@ -54,7 +54,8 @@ struct SavedFreshness {
   static absl::StatusOr<SavedFreshness> Decode(std::string_view encoded);
   std::string Encode() const;
 
-  // Errs on the old side, since the wall clock may have been set and the machine restarted.
+  // The age of that moment now. When in doubt it gives the greater age, since the wall clock may
+  // have been set and the machine restarted.
   absl::Duration AgeAt(absl::Time wall_now, absl::Duration uptime_now) const;
 };
 
@@ -71,7 +72,7 @@ struct CommitTime {
   static absl::StatusOr<CommitTime> Decode(std::string_view key, std::string_view value);
   std::string Encode() const;
 
-  // A mark far in the future, left by a clock that was wrong, must not stop expiry for good.
+  // A time far in the future counts as old too, or a clock that was once wrong would stop expiry.
   bool OlderThan(absl::Duration age, absl::Time now) const {
     return absl::AbsDuration(now - time) >= age;
   }
@@ -85,7 +86,7 @@ std::string HistoryKey(std::string_view key, Index superseded);
 bool IsVersionOf(std::string_view history_key, std::string_view key);
 // The key inside a history key.
 std::string_view KeyOfVersion(std::string_view history_key);
-// The index that ends a mark's key, a log key or a history key.
+// The index that ends the key of a commit time, a log entry or a version in history.
 Index TrailingIndex(std::string_view key);
 
 }  // namespace qs::internal

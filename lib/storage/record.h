@@ -65,7 +65,7 @@ class Lookup {
   std::variant<std::monostate, StoredEntry, ValueId> found_;
 };
 
-// Adds a key to a digest. The order of the keys does not matter.
+// One key's contribution to the database's digest, which does not depend on the order of the keys.
 uint64_t DigestTerm(std::string_view key, const ValueId& id);
 
 }  // namespace qs::internal

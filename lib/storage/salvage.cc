@@ -120,14 +120,15 @@ class Salvager {
     return directory_->CheckSynced(scratch_, synced).ok();
   }
 
-  // Only a sound MANIFEST knows what a table held that is gone or cannot be opened.
+  // Marks the key ranges of missing or unreadable tables as doubtful. Only an intact MANIFEST knows
+  // those ranges; without one, an unreadable table puts all keys in doubt.
   void NoteLostTables(const SyncedState& synced) {
-    const auto wreck = Database::OpenWreck(directory_, scratch_, options_);
-    if (!wreck.ok() || !(synced.files.empty() || IsAsSynced(synced, "MANIFEST"))) {
+    const auto source = Database::OpenUnchecked(directory_, scratch_, options_);
+    if (!source.ok() || !(synced.files.empty() || IsAsSynced(synced, "MANIFEST"))) {
       if (std::ranges::count(tables_, "", &TableFile::column) > 0) doubtful_.push_back({});
       return;
     }
-    for (const Engine::TableSpan& span : (*wreck)->engine().Tables(Column::kData)) {
+    for (const Engine::TableSpan& span : (*source)->engine().Tables(Column::kData)) {
       const auto table = std::ranges::find(tables_, span.number, &TableFile::number);
       if (table != tables_.end() && !table->column.empty() && table->bytes == span.bytes) continue;
       doubtful_.push_back({span.first, span.last + '\0'});
@@ -139,7 +140,7 @@ class Salvager {
     std::vector<TableFile> tables = tables_;
     if (intact_only) std::erase_if(tables, [](const TableFile& table) { return !table.intact; });
     QS_RETURN_IF_ERROR(ReplaceManifest(directory_->DataPath(scratch_), tables));
-    return Database::OpenWreck(directory_, scratch_, options_);
+    return Database::OpenUnchecked(directory_, scratch_, options_);
   }
 
   absl::Status Save(std::string_view key, const std::optional<Record>& record) {
@@ -162,7 +163,8 @@ class Salvager {
     return absl::OkStatus();
   }
 
-  // Where a damaged table hides the truth, the other tables may still have an older value.
+  // Copies every readable record. For ranges that a damaged table hides, a second pass over only
+  // the intact tables saves the older values that those may have.
   absl::Status CopyData() {
     const auto save = [this](std::string_view key, std::string_view value) {
       const absl::StatusOr<Record> record = Record::Decode(value);
@@ -172,22 +174,22 @@ class Salvager {
       doubtful_.push_back({std::string(key), std::string(key) + '\0'});
       return absl::OkStatus();
     };
-    QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> wreck, Open(/*intact_only=*/false));
-    QS_ASSIGN_OR_RETURN(const auto gaps, VisitReadable(wreck->engine(), Column::kData, {}, save));
+    QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> source, Open(/*intact_only=*/false));
+    QS_ASSIGN_OR_RETURN(const auto gaps, VisitReadable(source->engine(), Column::kData, {}, save));
     if (gaps.empty()) return absl::OkStatus();
-    QS_ASSIGN_OR_RETURN(wreck, Open(/*intact_only=*/true));
+    QS_ASSIGN_OR_RETURN(source, Open(/*intact_only=*/true));
     for (const KeyRange& gap : gaps) {
       doubtful_.push_back(gap);
-      QS_RETURN_IF_ERROR(VisitReadable(wreck->engine(), Column::kData, gap, save).status());
+      QS_RETURN_IF_ERROR(VisitReadable(source->engine(), Column::kData, gap, save).status());
     }
     return absl::OkStatus();
   }
 
-  // The log shows which writes a damaged write-ahead log has lost, and its unbroken end restores
-  // the keys that it changed.
+  // Gaps in the log show which writes a damaged write-ahead log has lost. Replaying the entries
+  // after the last gap restores the doubtful keys that they changed.
   absl::Status CopyLog(bool writes_whole) {
-    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> wreck, Open(/*intact_only=*/false));
-    const Engine& engine = wreck->engine();
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> source, Open(/*intact_only=*/false));
+    const Engine& engine = source->engine();
     if (const auto lineage = FindMeta<Lineage>(engine, kLineageKey); lineage && lineage->database) {
       reached_.database = lineage->database;
       reached_.generation = std::max(reached_.generation, lineage->generation());
@@ -251,9 +253,10 @@ class Salvager {
 
   const std::shared_ptr<Directory> directory_;
   const EngineOptions options_;
-  uint64_t scratch_ = 0;  // Shares the damaged files, and gets MANIFESTs of its own.
+  // A data directory with hard links to the damaged files, and its own MANIFESTs.
+  uint64_t scratch_ = 0;
   std::vector<TableFile> tables_;
-  ReachedPosition reached_;  // The furthest of which there is a trace.
+  ReachedPosition reached_;  // The furthest position that any surviving file shows.
   std::vector<KeyRange> doubtful_;
   std::shared_ptr<Database> saved_;
   std::optional<Engine::WriteSet> writes_;

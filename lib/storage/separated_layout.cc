@@ -43,7 +43,8 @@ class SeparatedSink final : public SnapshotSink {
   }
 
  private:
-  // Leaves `old_values_` at the value if so. A fault in the old values only ends their reuse.
+  // Whether the old database had this very version cached; if so, `old_values_` is left at it. An
+  // error in reading the old values only ends their reuse.
   bool WasCached(std::string_view key, const ValueId& id) {
     while (old_values_.valid() && old_values_.key() < key) old_values_.Next();
     if (!old_values_.valid() || old_values_.key() != key) return false;

@@ -11,7 +11,6 @@
 #include "lib/util/coding.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
-#include "lib/util/stream_hash.h"
 
 namespace qs::internal {
 namespace {
@@ -87,7 +86,8 @@ absl::StatusOr<SyncedState> SyncedState::Load(rocksdb::Env& env, const std::stri
   QS_ASSIGN_OR_RETURN(std::string current, ReadIfPresent(env, dir + "/CURRENT"));
   absl::StripTrailingAsciiWhitespace(&current);
   SyncedState state = Decode(record);
-  // Each open starts a MANIFEST with a higher number, so one that kept no record shows here.
+  // Each open starts a MANIFEST with a higher number. If CURRENT names a later one than any in the
+  // record, the data was opened without updating the record, which is then out of date.
   const bool outdated = std::ranges::none_of(state.files, [&](const auto& file) {
     const std::string& name = file.first;
     return name.starts_with("MANIFEST-") &&

@@ -22,7 +22,7 @@ class RandomRWFile;
 
 namespace qs::internal {
 
-// A place in a database's history that a node has reached, and so may have shown.
+// The furthest point in a database's history that a node has reached, and so may have served.
 struct ReachedPosition {
   uint64_t database = 0;
   uint64_t generation = 0;
@@ -64,10 +64,10 @@ class SyncRecord {
   // Whether `path` is in this record's directory.
   bool Covers(const std::string& path) const;
   absl::Status NoteSynced(const std::string& name, SyncedState::Prefix prefix);
-  // Must come before the file is deleted or overwritten. This alone is durable when it returns.
+  // Call it before the file is deleted or overwritten. Unlike the other updates, it is synced.
   absl::Status Forget(const std::string& name);
   absl::Status SetReachedPosition(const ReachedPosition& reached_position);
-  // Bounds what a power cut can take from the record.
+  // Called periodically, to bound how far a power cut can set the record back.
   absl::Status SyncIfChanged();
   // Writes and syncs it as it is, which shows whether the disk works.
   absl::Status Rewrite();

@@ -58,7 +58,7 @@ absl::Status CheckComplete(const std::shared_ptr<Database>& database) {
 
 absl::Status VerifyFilesLogAndHistory(const View& view, absl::FunctionRef<bool()> abandoned) {
   Engine& engine = view.database->engine();
-  // All are checked, so that all damage is known and mended at once.
+  // Goes on after a failure, so that one repair can deal with all the damage.
   absl::Status status = engine.VerifySynced();
   for (const Column column : view.database->layout().columns()) {
     absl::Status found = engine.VerifyTables(column, abandoned);

@@ -10,13 +10,13 @@
 
 namespace qs::internal {
 
-// For whoever has walked all the keys of `view`, and found `keys` of them.
+// Checks the number of keys that a full scan of `view` found.
 absl::Status CheckKeyCount(const View& view, uint64_t keys);
 
-// That all keys can be read, and that no write is missing, as far as their count and the log show.
+// Checks that all keys can be read, and that neither their count nor the log shows a lost write.
 absl::Status CheckComplete(const std::shared_ptr<Database>& database);
 
-// Every file as it is on the disk now, the log's chain of hashes, and the history's values.
+// Checks every file as it is on the disk now, the log's hash chain, and the values in history.
 absl::Status VerifyFilesLogAndHistory(const View& view, absl::FunctionRef<bool()> abandoned);
 
 // Visits every record of a column, after checking its value if it has one.

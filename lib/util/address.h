@@ -17,9 +17,10 @@ struct Address {
 
   bool is_unix() const { return !path.empty(); }
   bool is_ip() const;
-  // DNS has to say what it stands for.
+  // Whether the host has to be resolved through DNS.
   bool is_name() const { return !is_ip() && !is_local(); }
-  // Traffic to it cannot leave the machine. No name but "localhost" counts, since DNS may change.
+  // Whether traffic to it stays on this machine. Only the name "localhost" counts, as DNS may
+  // change.
   bool is_local() const;
   std::string ToString() const;
 };

@@ -28,7 +28,7 @@ BlockPool::Header* BlockPool::Stripe::Pop(size_t steps) {
   return header;
 }
 
-// Choosing at random spreads both the locking and the idle blocks of each size.
+// A random stripe spreads both lock contention and the idle blocks of each size.
 BlockPool::Stripe& BlockPool::AnyStripe() {
   static constinit thread_local uint64_t state = 0;
   state = state * 6364136223846793005 + 1442695040888963407;
@@ -54,7 +54,8 @@ void BlockPool::Free(void* block) {
   header->next = stripe.idle[header->steps];
   stripe.idle[header->steps] = header;
   stripe.idle_bytes += header->steps * kStepBytes;
-  // All sizes give way in turn, so that those which are no longer wanted do not stay for good.
+  // Frees from each size class in turn, so that a size that is no longer used does not stay for
+  // ever.
   while (stripe.idle_bytes > stripe_bytes_) {
     operator delete(stripe.Pop(stripe.next_to_shed++ % kSizes));
   }

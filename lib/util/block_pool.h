@@ -8,9 +8,9 @@
 
 namespace qs::internal {
 
-// Hands a freed block to the next thread that wants one of its size. glibc would keep it for the
-// threads of the heap that it came from, in a hole too small to give back to the system, so that
-// each heap could grow to the size of the whole cache. Thread-safe.
+// Free lists by size class, shared by all threads. glibc would keep a freed block for the threads
+// of the arena that it came from, in a hole too small to give back to the system, so each arena
+// could grow to the size of the whole cache. Thread-safe.
 class BlockPool {
  public:
   // Keeps up to `idle_bytes` of freed blocks.
@@ -24,7 +24,7 @@ class BlockPool {
 
  private:
   static constexpr size_t kStripes = 8;
-  static constexpr size_t kStepBytes = 256;  // Between sizes.
+  static constexpr size_t kStepBytes = 256;  // The distance between size classes.
   static constexpr size_t kSizes = 512;      // Larger blocks span enough pages to be given back.
 
   struct Header {

@@ -1,7 +1,8 @@
-// The integers and strings of the stored formats.
+// Encoding and decoding the integers and strings of the stored formats.
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -12,7 +13,13 @@ inline void PutVarint(std::string& out, uint64_t value) {
   out.push_back(static_cast<char>(value));
 }
 
-// Big-endian, so that keys sort by it.
+inline std::string Varints(std::initializer_list<uint64_t> values) {
+  std::string out;
+  for (const uint64_t value : values) PutVarint(out, value);
+  return out;
+}
+
+// Big-endian, so that keys sort in numeric order.
 template <typename Unsigned>
 void PutFixed(std::string& out, Unsigned value) {
   for (int shift = 8 * sizeof(value) - 8; shift >= 0; shift -= 8) {

@@ -9,8 +9,8 @@ namespace qs::internal {
 namespace {
 
 absl::Status ReadError() {
-  const bool passing = errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EIO;
-  return {passing ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
+  const bool transient = errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EIO;
+  return {transient ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
           LastError()};
 }
 

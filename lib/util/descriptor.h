@@ -33,10 +33,11 @@ class Descriptor {
   int fd_;
 };
 
-// What errno stands for.
+// The message for the current errno.
 inline std::string LastError() { return std::generic_category().message(errno); }
 
-// Unavailable means trouble that says nothing about the file, such as a shortage of descriptors.
+// Reads to the end, so it works on pipes too. Unavailable means a transient error that says nothing
+// about the file, such as a shortage of descriptors.
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path, size_t max_mib);
 
 }  // namespace qs::internal

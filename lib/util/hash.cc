@@ -1,7 +1,6 @@
 #include "lib/util/hash.h"
 
 #include "lib/util/inline_hash.h"
-#include "lib/util/stream_hash.h"
 
 namespace qs::internal {
 

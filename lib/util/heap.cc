@@ -18,7 +18,7 @@ namespace qs::internal {
 #ifdef __GLIBC__
 namespace {
 
-// Of turnover between looks at the process's size, and of growth between trims.
+// The process's size is checked after this much turnover, and trimmed after this much growth.
 constexpr size_t kStepBytes = size_t{4} << 20;
 
 constinit std::atomic<size_t> turnover = 0;
@@ -40,24 +40,24 @@ absl::Duration ThreadTime() {
   return absl::DurationFromTimespec(time);
 }
 
-// One call at a time.
+// The caller must have set `trimming`.
 void TrimIfGrown() {
-  static size_t least = 0;  // Since the last trim.
-  static Deadline rested_at = Deadline::Now();
+  static size_t low_water = 0;  // The smallest size since the last trim.
+  static Deadline next_trim_at = Deadline::Now();
   const size_t resident = ResidentBytes();
-  least = std::min(least, resident);
-  if (resident < least + kStepBytes || !rested_at.passed()) return;
+  low_water = std::min(low_water, resident);
+  if (resident < low_water + kStepBytes || !next_trim_at.passed()) return;
   // A trim locks each heap in turn, the host's too, so it gets a twentieth of a core at most.
   const absl::Duration before = ThreadTime();
   malloc_trim(0);
-  rested_at = Deadline::After(19 * (ThreadTime() - before));
-  least = ResidentBytes();
+  next_trim_at = Deadline::After(19 * (ThreadTime() - before));
+  low_water = ResidentBytes();
 }
 
 }  // namespace
 
 void NoteTurnover(size_t bytes) {
-  // Readers on different cores must not meet at the shared count for every block.
+  // Counts in a thread-local first, so that readers do not contend on the shared counter.
   static constinit thread_local size_t uncounted = 0;
   if ((uncounted += bytes) < kStepBytes / 64) return;
   if ((turnover += std::exchange(uncounted, 0)) < kStepBytes || trimming.exchange(true)) return;
@@ -83,7 +83,7 @@ void ReturnFreedPages(size_t bytes) {
     madvise(static_cast<char*>(piece) + skipped, kPieceBytes - page, MADV_DONTNEED);
   }
   for (void* piece : pieces) std::free(piece);
-  // Here and now, since the next large read could double the process before a background task ran.
+  // Trims on this thread, since the next large read could double the process before a task ran.
   if (trimming.exchange(true)) return;
   TrimIfGrown();
   trimming = false;

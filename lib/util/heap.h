@@ -9,12 +9,11 @@
 
 namespace qs::internal {
 
-// Counts memory that takes the place of other memory, as a cached block or a write does. If the
-// process grows meanwhile, the free pages of all heaps are returned in the background.
+// Counts an allocation that should only replace other memory, as a new cache block does. If the
+// process keeps growing over such allocations, a background task returns all free pages.
 void NoteTurnover(size_t bytes);
 
-// The calling thread has just freed buffers of about `bytes` in all. Returns their pages if they
-// are many.
+// Call it after freeing buffers of about `bytes` in all. If that is much, returns their pages now.
 void ReturnFreedPages(size_t bytes);
 
 }  // namespace qs::internal

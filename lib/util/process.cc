@@ -22,7 +22,8 @@ constinit std::atomic<State> state = State::kUnused;
 void AfterForkInChild() {
   if (state == State::kUnused) return;
   state = State::kForked;
-  // Node::Get's fast path makes no check of its own, but only the owner of a slot takes it.
+  // Node::Get's fast path does not check Abandoned(), but only a thread with a slot of its own
+  // takes that path. Giving up the slot sends this thread through the check.
   thread_slot = kSharedSlot;
 }
 

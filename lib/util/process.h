@@ -7,8 +7,8 @@
 
 namespace qs::internal {
 
-// Call before starting threads or opening anything, and go on only if it succeeds. From then on a
-// forked child abandons qs.
+// Call it before starting threads or opening anything, and go on only if it succeeds. In a child
+// that is forked after this, Abandoned() is true.
 absl::Status EnterProcess();
 
 // Whether qs's objects must be left alone, because the threads that were using them, and perhaps
@@ -21,7 +21,7 @@ absl::Status CheckProcess();
 void BeginExit();
 bool Exiting();
 inline absl::Status ExitingError() { return absl::CancelledError("the process is exiting"); }
-// For an exit that cannot close the nodes. A forked child is abandoned without it.
+// Makes Abandoned() true, for an exit that could not close the nodes in time.
 void AbandonAtExit();
 
 // For destructors: in an abandoned process, empties a smart pointer without destroying its object.

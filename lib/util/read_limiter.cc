@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/util/check.h"
 #include "lib/util/heap.h"
 
 namespace qs::internal {
 namespace {
 
-constexpr absl::Duration kLookEvery = absl::Milliseconds(100);
-constexpr absl::Duration kLongestStall = absl::Milliseconds(1700);
-constexpr absl::Duration kLongestSend = absl::Seconds(30);
+constexpr absl::Duration kCheckPeriod = absl::Milliseconds(100);
+constexpr absl::Duration kStallTimeout = absl::Milliseconds(1700);
+constexpr absl::Duration kSendTimeout = absl::Seconds(30);
 // Pings and small replies on the same connection must not pass for progress.
 constexpr uint64_t kProgressBytes = uint64_t{32} << 10;
 
@@ -22,12 +23,14 @@ void ReadLimiter::Claim::Cover(size_t bytes, bool may_be_locked) {
 }
 
 void ReadLimiter::Grant(Claim& claim, size_t bytes, bool may_be_locked) {
-  constexpr absl::Duration kLongestWaitUnderLock = absl::Seconds(2);
+  constexpr absl::Duration kMaxWaitUnderLock = absl::Seconds(2);
+  QS_DCHECK(bytes > claim.granted_);
   MutexLock lock(mu_);
   const auto place = waiting_.insert(waiting_.end(), &claim);
-  for (Deadline look_at = Deadline::After(kLookEvery); outside_ != &claim && leaving_ != &claim;) {
-    if (claim.caller_left_ && leaving_ == nullptr) {
-      leaving_ = &claim;
+  for (Deadline check_at = Deadline::After(kCheckPeriod);
+       overdraft_ != &claim && cancelled_ != &claim;) {
+    if (claim.caller_left_ && cancelled_ == nullptr) {
+      cancelled_ = &claim;
       free_bytes_ += claim.granted_;
       changed_.NotifyAll();
       break;
@@ -37,32 +40,32 @@ void ReadLimiter::Grant(Claim& claim, size_t bytes, bool may_be_locked) {
       free_bytes_ -= bytes - claim.granted_;
       break;
     }
-    if (outside_ == nullptr && NextOutside() == &claim) {
-      outside_ = &claim;
-      last_outside_ = claim.replies_;
-      outside_since_ = Deadline::Now();
+    if (overdraft_ == nullptr && NextForOverdraft() == &claim) {
+      overdraft_ = &claim;
+      last_overdraft_ = claim.replies_;
+      overdraft_since_ = Deadline::Now();
       free_bytes_ += claim.granted_;
       changed_.NotifyAll();
       break;
     }
-    // RocksDB opens a table under a lock, which the read outside the limit may be waiting for. So
-    // while that read is stuck short of sending, one block in a while goes uncounted.
-    if (may_be_locked && outside_ != nullptr && outside_since_.elapsed() > kLongestWaitUnderLock &&
-        std::ranges::find(senders_, outside_, &Sender::claim) == senders_.end()) {
-      outside_since_ = Deadline::Now();
+    // RocksDB opens a table under a lock, which the read with the overdraft may be waiting for. So
+    // if that read has been stuck for long and is not sending, this block is let through uncounted.
+    if (may_be_locked && overdraft_ != nullptr && overdraft_since_.elapsed() > kMaxWaitUnderLock &&
+        std::ranges::find(senders_, overdraft_, &Sender::claim) == senders_.end()) {
+      overdraft_since_ = Deadline::Now();
       bytes = claim.granted_;
       break;
     }
-    if (!changed_.Wait(mu_, look_at)) {
+    if (!changed_.Wait(mu_, check_at)) {
       claim.caller_left_ = claim.caller_ != nullptr && claim.caller_->Left();
       AbandonStalled();
-      look_at = Deadline::After(kLookEvery);
+      check_at = Deadline::After(kCheckPeriod);
     }
   }
   claim.granted_ = bytes;
   waiting_.erase(place);
-  // Another may be first in line now, or need give way no longer.
-  if (outside_ == nullptr || FirstWaitingForOneReply() == nullptr) changed_.NotifyAll();
+  // Another read may now be first in line, or no longer have to yield to a single reply.
+  if (overdraft_ == nullptr || FirstWaitingForOneReply() == nullptr) changed_.NotifyAll();
 }
 
 const ReadLimiter::Claim* ReadLimiter::FirstWaitingForOneReply() const {
@@ -71,22 +74,22 @@ const ReadLimiter::Claim* ReadLimiter::FirstWaitingForOneReply() const {
 }
 
 // At least every other turn goes to the read that has waited longest, so streams never starve.
-const ReadLimiter::Claim* ReadLimiter::NextOutside() const {
+const ReadLimiter::Claim* ReadLimiter::NextForOverdraft() const {
   const Claim* const single =
-      last_outside_ == Replies::kStream ? FirstWaitingForOneReply() : nullptr;
+      last_overdraft_ == Replies::kStream ? FirstWaitingForOneReply() : nullptr;
   return single != nullptr || waiting_.empty() ? single : waiting_.front();
 }
 
 void ReadLimiter::AbandonStalled() {
-  if (!look_at_senders_at_.passed()) return;
-  look_at_senders_at_ = Deadline::After(kLookEvery / 2);
+  if (!check_senders_at_.passed()) return;
+  check_senders_at_ = Deadline::After(kCheckPeriod / 2);
   for (Sender& sender : senders_) {
     if (sender.abandoned) continue;
     Caller& caller = *sender.claim->caller_;
     const uint64_t taken = caller.BytesTaken();
     if (!sender.bytes_taken || taken >= *sender.bytes_taken + kProgressBytes) {
       sender.bytes_taken = taken;
-      sender.stalled_at = Deadline::After(kLongestStall);
+      sender.stalled_at = Deadline::After(kStallTimeout);
     }
     sender.abandoned = sender.stalled_at.passed() || sender.overdue_at.passed();
     if (sender.abandoned) caller.Abandon();
@@ -100,7 +103,7 @@ bool ReadLimiter::Claim::Send(size_t bytes, absl::FunctionRef<bool()> write) {
   {
     MutexLock lock(limiter_.mu_);
     sender =
-        limiter_.senders_.insert(limiter_.senders_.end(), {this, Deadline::After(kLongestSend)});
+        limiter_.senders_.insert(limiter_.senders_.end(), {this, Deadline::After(kSendTimeout)});
   }
   const bool sent = write();
   MutexLock lock(limiter_.mu_);
@@ -114,10 +117,10 @@ void ReadLimiter::Claim::Release() {
   const size_t bytes = std::exchange(granted_, 0);
   {
     MutexLock lock(limiter_.mu_);
-    if (limiter_.outside_ == this) {
-      limiter_.outside_ = nullptr;
-    } else if (limiter_.leaving_ == this) {
-      limiter_.leaving_ = nullptr;
+    if (limiter_.overdraft_ == this) {
+      limiter_.overdraft_ = nullptr;
+    } else if (limiter_.cancelled_ == this) {
+      limiter_.cancelled_ = nullptr;
     } else {
       limiter_.free_bytes_ += bytes;
     }

@@ -12,9 +12,9 @@
 
 namespace qs::internal {
 
-// Reads share `shared_bytes`. One that does not fit waits until it does, or until its turn comes to
-// be the one read outside that limit. A read learns its size as it goes, so without that place the
-// reads that hold a part could all be waiting for more. Thread-safe.
+// A semaphore over `shared_bytes` of memory. A read learns its size as it goes, so reads that each
+// hold a part could all wait for more, and deadlock. Therefore one read at a time gets the
+// overdraft: it may take any amount, outside the limit. Thread-safe.
 class ReadLimiter {
  public:
   static constexpr size_t kSharedBytes = size_t{64} << 20;
@@ -35,10 +35,10 @@ class ReadLimiter {
     ~Caller() = default;
   };
 
-  // The caller of a stream may pause at will, so streams give way to single replies.
+  // A stream's caller may pause for as long as it likes, so single replies get memory first.
   enum class Replies : uint8_t { kOne, kStream };
 
-  // The memory of one thread's read. It counts twice the answer, which is copied to be sent.
+  // The memory that one thread's read holds. It counts the answer twice, since sending copies it.
   class Claim final : public ReadMeter {
    public:
     explicit Claim(ReadLimiter& limiter, Caller* caller = nullptr, Replies replies = Replies::kOne)
@@ -53,8 +53,8 @@ class ReadLimiter {
 
     // Whether it holds memory that others may be waiting for.
     bool holding() const { return granted_ > 0; }
-    // Runs `write`, which hands an answer of `bytes` to the caller. While other reads are waiting,
-    // a caller that takes next to nothing for almost two seconds, or needs 30, is abandoned.
+    // Runs `write`, which sends an answer of `bytes`. While other reads wait for memory, the caller
+    // is abandoned if it takes almost nothing for about two seconds, or needs over 30 in all.
     bool Send(size_t bytes, absl::FunctionRef<bool()> write);
 
    private:
@@ -81,23 +81,23 @@ class ReadLimiter {
     bool abandoned = false;
   };
 
-  // Returns once `claim` has `bytes` in all, or its caller has left and it may wind up.
+  // Blocks until `claim` has `bytes` in all. `may_be_locked` says that RocksDB may hold a lock.
   void Grant(Claim& claim, size_t bytes, bool may_be_locked);
   // These two are null if there is no such read.
   const Claim* FirstWaitingForOneReply() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  const Claim* NextOutside() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  const Claim* NextForOverdraft() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AbandonStalled() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Mutex mu_;
   CondVar changed_;
   size_t free_bytes_ ABSL_GUARDED_BY(mu_);
-  const Claim* outside_ ABSL_GUARDED_BY(mu_) = nullptr;
-  Deadline outside_since_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
-  Replies last_outside_ ABSL_GUARDED_BY(mu_) = Replies::kOne;
-  // RocksDB cannot be refused a block, so even a read whose caller has left needs memory to end.
-  // Such reads send nothing, and pass through here one at a time.
-  const Claim* leaving_ ABSL_GUARDED_BY(mu_) = nullptr;
-  Deadline look_at_senders_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  const Claim* overdraft_ ABSL_GUARDED_BY(mu_) = nullptr;
+  Deadline overdraft_since_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Replies last_overdraft_ ABSL_GUARDED_BY(mu_) = Replies::kOne;
+  // RocksDB's allocations cannot fail, so even a read whose caller has left needs memory to finish.
+  // Such reads send nothing, and may exceed the limit one at a time.
+  const Claim* cancelled_ ABSL_GUARDED_BY(mu_) = nullptr;
+  Deadline check_senders_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
   std::list<const Claim*> waiting_ ABSL_GUARDED_BY(mu_);
   std::list<Sender> senders_ ABSL_GUARDED_BY(mu_);
 };

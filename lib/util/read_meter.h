@@ -6,9 +6,9 @@
 
 namespace qs::internal {
 
-// While one lives, it is charged for what its thread reads, and may make that thread wait. It goes
-// with the thread because the first to know a value's size is RocksDB, whose allocator takes no
-// argument from the caller.
+// While a meter exists, it is charged for what its thread reads, and may block that thread. It is
+// thread-local because a value's size is first known in RocksDB's allocator, to which the reader
+// cannot pass an argument.
 class ReadMeter {
  public:
   ReadMeter(const ReadMeter&) = delete;
@@ -34,7 +34,7 @@ class ReadMeter {
   }
 
   virtual void AddToAnswer(size_t bytes) = 0;
-  // For a block of a table, which is let go before the next is read.
+  // For a block of a table. Only the largest counts, since each is freed before the next is read.
   virtual void NeedBlock(size_t bytes) = 0;
   // All that was charged has been freed.
   virtual void Release() = 0;

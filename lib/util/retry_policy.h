@@ -1,4 +1,4 @@
-// How long a caller waits for another server.
+// Retries, deadlines and cancellation for requests to other servers.
 #pragma once
 
 #include <algorithm>
@@ -9,13 +9,13 @@
 
 namespace qs::internal {
 
-// Ends every request that was made with it. Thread-safe.
+// Cancels every request that was made with it, now or at a deadline. Thread-safe.
 class CancellationToken {
  public:
   void At(Deadline deadline) {
     MutexLock lock(mu_);
     at_ = std::min(at_, deadline);
-    moved_.NotifyAll();
+    changed_.NotifyAll();
   }
   void Now() { At(Deadline::Now()); }
 
@@ -27,22 +27,22 @@ class CancellationToken {
   // False if the cancellation comes first.
   bool SleepUntil(Deadline deadline) const {
     MutexLock lock(mu_);
-    while (moved_.Wait(mu_, std::min(at_, deadline))) {
+    while (changed_.Wait(mu_, std::min(at_, deadline))) {
     }
     return !at_.passed();
   }
 
  private:
   mutable Mutex mu_;
-  mutable CondVar moved_;
+  mutable CondVar changed_;
   Deadline at_ ABSL_GUARDED_BY(mu_) = Deadline::Never();
 };
 
 struct RetryPolicy {
   const CancellationToken& cancellation;
-  // After faults that may pass. The pauses between eight add up to five seconds or so.
+  // The most tries after transient failures. The pauses between eight add up to about five seconds.
   int attempts = 4;
-  // Even without one, a request ends when it stalls.
+  // Even without a deadline, a request ends when it stalls.
   Deadline deadline = Deadline::Never();
 };
 
@@ -51,7 +51,7 @@ class Retries {
  public:
   explicit Retries(const RetryPolicy& policy) : policy_(policy) {}
 
-  // Call it after a failure that may pass. False if no further attempt should be made.
+  // Backs off after a transient failure. Returns false if no further attempt should be made.
   bool Pause() {
     const Deadline retry_at =
         Deadline::After(Jitter(backoff_.Next(), Runtime::System().RandomId()));

@@ -8,7 +8,7 @@
 
 namespace qs::internal {
 
-// Starts the threads that are kept.
+// Starts the timer thread, and the one permanent thread of each pool.
 absl::Status StartSharedThreads();
 
 // A task of Pool::kCallbacks calls the host's code through this. While that blocks, the pool adds

@@ -37,14 +37,15 @@ inline absl::Status Annotate(const absl::Status& status, std::string_view contex
   return {status.code(), fmt::format("{}: {}", context, Message(status))};
 }
 
-// Any bytes as one short, printable line.
+// Quotes any bytes as one short, printable line.
 inline std::string Quote(std::string_view text) {
   constexpr size_t kMaxBytes = 200;
   return fmt::format("\"{}\"{}", absl::CHexEscape(AbslView(text.substr(0, kMaxBytes))),
                      text.size() > kMaxBytes ? "..." : "");
 }
 
-// A write's own fault, a failed condition or a limit, which fails none of those beside it.
+// Whether a write was refused for a reason of its own, a failed condition or a limit. That does not
+// fail the other writes of its group commit.
 inline bool IsRefusal(const absl::Status& status) {
   return absl::IsAborted(status) || absl::IsInvalidArgument(status);
 }

@@ -1,4 +1,5 @@
 #include "lib/util/tasks.h"
+#include "lib/util/check.h"
 
 namespace qs::internal {
 
@@ -34,6 +35,7 @@ void PeriodicTask::Drain() {
   while (true) {
     {
       MutexLock lock(mu_);
+      QS_DCHECK(running_);
       if (stopped_) return;
       if (!std::exchange(requested_, false)) {
         running_ = false;

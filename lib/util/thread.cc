@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16,16 +15,21 @@ absl::Status ThreadError(const std::system_error& error) {
       "cannot start a thread: {}; raise the limit on threads or on memory", error.what()));
 }
 
-absl::Status StartDetachedThread(const char* name, std::function<void()> body) {
+absl::StatusOr<std::thread> StartThread(const char* name, std::function<void()> body) {
   try {
-    std::thread([name, body = std::move(body)] {
+    return std::thread([name, body = std::move(body)] {
       pthread_setname_np(pthread_self(), name);
       body();
-    }).detach();
-    return absl::OkStatus();
+    });
   } catch (const std::system_error& error) {
     return ThreadError(error);
   }
+}
+
+absl::Status StartDetachedThread(const char* name, std::function<void()> body) {
+  QS_ASSIGN_OR_RETURN(std::thread thread, StartThread(name, std::move(body)));
+  thread.detach();
+  return absl::OkStatus();
 }
 
 absl::Status CheckSpareThreads(int count) {

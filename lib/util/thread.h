@@ -4,14 +4,16 @@
 #include <functional>
 #include <system_error>
 
-#include "absl/status/status.h"
+#include <thread>
+#include "absl/status/statusor.h"
 
 namespace qs::internal {
 
-// ResourceExhausted, for what std::thread throws.
+// Turns the exception that std::thread throws into ResourceExhausted.
 absl::Status ThreadError(const std::system_error& error);
 
 // `name` must be a literal of at most 15 characters.
+absl::StatusOr<std::thread> StartThread(const char* name, std::function<void()> body);
 absl::Status StartDetachedThread(const char* name, std::function<void()> body);
 
 // Checks that `count` more threads can run at once. RocksDB and gRPC abort or hang when they cannot

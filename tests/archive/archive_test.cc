@@ -5,9 +5,11 @@
 #include <functional>
 #include <map>
 
+#include <sys/inotify.h>
+#include <array>
 #include "absl/time/clock.h"
 #include "lib/ext/archive/chunk_store.h"
-#include "lib/ext/archive/files.h"
+#include "lib/util/files.h"
 #include "qs/archive_cache.h"
 #include "tests/archive/archive_fixture.h"
 
@@ -213,10 +215,16 @@ TEST_F(Archive, AnIdleRootKeepsFollowersFreshAndAClosedOneDoesNot) {
   }));
   root.reset();
   const absl::Time closed_at = absl::Now();
+  // Only the replica opens CURRENT now. Its third poll shows that it has acted on two.
+  const internal::Descriptor opens(inotify_init1(IN_NONBLOCK));
+  ASSERT_GE(inotify_add_watch(opens.get(), (folder_ + "CURRENT").c_str(), IN_OPEN), 0);
+  int polls = 0;
   EXPECT_TRUE(Eventually([&] {
     const absl::Duration since = absl::Now() - closed_at;
     EXPECT_GE(replica->position().age, since);
-    return since > absl::Seconds(1.2);  // Two more polls.
+    std::array<char, sizeof(inotify_event)> event{};
+    if (read(opens.get(), event.data(), event.size()) > 0) ++polls;
+    return polls == 3;
   }));
 }
 
@@ -310,13 +318,17 @@ TEST_F(Archive, ExpiryStopsForAReaderThatArrivesMeanwhile) {
   PublishSnapshot(*root);
   root.reset();
   MakeOld(Objects());
+  struct : internal::Runtime {
+    absl::Duration Uptime() const override { return uptime; }
+    absl::Duration uptime;
+  } clock;
   std::optional<internal::Pin> reader;
   WatchedBucket slow(*bucket_, [&] {
     if (reader) return;
     reader.emplace(bucket_, 0);
-    absl::SleepFor(absl::Seconds(1));  // The time that this delete takes.
+    clock.uptime += absl::Seconds(1);  // The time that this delete takes.
   });
-  EXPECT_THAT(internal::ExpireObjects(slow, absl::Hours(1), {internal::CancellationToken()}),
+  EXPECT_THAT(internal::ExpireObjects(slow, absl::Hours(1), {internal::CancellationToken()}, clock),
               IsOkAndHolds(1));
   reader.reset();
   EXPECT_GT(Expire(), 0);

@@ -57,6 +57,18 @@ TEST(AwsSecrets, CrossNoNetworkInClear) {
   }
 }
 
+TEST(AwsXml, GivesAnElementsTextOrNothing) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"<?xml version='1.0'?><A><Error><Code>\n Slow </Code></Error></A>", "Slow"},
+      {"<Error><Code lang='en'>a &amp; b&#39;s</Code></Error>", "a & b's"},
+      {"<Error><!-- <Code>no</Code> --><Code><![CDATA[<yes>]]></Code></Error>", "<yes>"},
+      {"<Error><Code/></Error>", ""},
+      {"Bad Gateway", ""},
+      {"", ""},
+  };
+  for (const auto& [xml, code] : cases) EXPECT_EQ(internal::XmlElement(xml, "Code"), code) << xml;
+}
+
 TEST(Command, IsBoundedInTimeAndOutput) {
   const internal::CancellationToken never{};
   EXPECT_THAT(internal::RunCommand("cat; echo 'a  b'", {never}), IsOkAndHolds("a  b\n"));

@@ -5,7 +5,7 @@
 #include <map>
 #include <random>
 
-#include "lib/ext/archive/files.h"
+#include "lib/util/files.h"
 #include "tests/archive/archive_fixture.h"
 
 namespace qs::test {

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "absl/time/clock.h"
+#include <chrono>
+#include <utility>
 #include "lib/proxy/eviction_policy.h"
 #include "lib/replication/send_clock.h"
 #include "lib/storage/lineage.h"
 #include "lib/storage/meta.h"
 #include "lib/util/hash.h"
+#include "lib/util/logging.h"
 #include "lib/util/tasks.h"
 #include "tests/internal/rig.h"
 
@@ -223,7 +225,7 @@ TEST(Freshness, AgeErrsOnTheOldSide) {
 // Tasks may outlive a failing test, so they share ownership of what they touch.
 using Tally = std::atomic<int>;
 
-TEST(Executor, BlockedCallbacksDoNotStarveTheBackground) {
+TEST(SharedThreads, BlockedCallbacksDoNotStarveTheBackground) {
   constexpr int kCallbacks = 50;
   const auto unblock = std::make_shared<std::promise<void>>();
   const auto finished = std::make_shared<Tally>();
@@ -238,7 +240,7 @@ TEST(Executor, BlockedCallbacksDoNotStarveTheBackground) {
   EXPECT_TRUE(Eventually([&] { return *finished == kCallbacks; }));
 }
 
-TEST(Executor, TimersFireInOrderNeverEarlyAndNotOnceCancelled) {
+TEST(SharedThreads, TimersFireInOrderNeverEarlyAndNotOnceCancelled) {
   const auto fired = std::make_shared<Tally>();
   const TimerId distant = Runtime::System().RunAt(Deadline::Never(), [] { ADD_FAILURE(); });
   // Set on the timer thread, so none can fire before all are set.
@@ -257,43 +259,98 @@ TEST(Executor, TimersFireInOrderNeverEarlyAndNotOnceCancelled) {
   Runtime::System().CancelTimer(distant);
 }
 
-TEST(Executor, ClosingAGateWaitsForItsCallsAndBarsLaterOnes) {
-  CallbackGuard gate;
+TEST(CallbackGuard, ClosingWaitsForItsCallsAndBarsLaterOnes) {
+  CallbackGuard guard;
   std::future<void> closing;
-  gate.Run([&] {
-    closing = std::async(std::launch::async, [&] { gate.Close(); });
-    EXPECT_EQ(closing.wait_for(absl::ToChronoMilliseconds(test::kChance)),
-              std::future_status::timeout);
+  guard.Run([&] {
+    closing = std::async(std::launch::async, [&] { guard.Close(); });
+    // Close has begun once the guard turns calls away.
+    EXPECT_TRUE(Eventually([&] {
+      bool ran = false;
+      guard.Run([&] { ran = true; });
+      return !ran;
+    }));
+    EXPECT_EQ(closing.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
   });
   closing.get();
-  gate.Wrap([] { ADD_FAILURE(); })();
+  guard.Wrap([] { ADD_FAILURE(); })();
 }
 
-TEST(Executor, RequestsDuringAJobMakeOneMoreRunAfterIt) {
-  Tally runs = 0;
-  PeriodicTask job(Runtime::System(), absl::InfiniteDuration(), [&] {
+// Holds tasks and timers until the test runs them. It ignores cancellations, as the real one does
+// for a timer that has just fired.
+class SteppedRuntime : public Runtime {
+ public:
+  void RunSoon(Pool /*pool*/, Task task) override { queued.push_back(std::move(task)); }
+  TimerId RunAt(Deadline /*deadline*/, Task task) override {
+    timers.push_back(std::move(task));
+    return {};
+  }
+  void CancelTimer(const TimerId& /*id*/) override {}
+
+  void RunQueued() {
+    for (const Task& task : std::exchange(queued, {})) task();
+  }
+  void FireTimers() {
+    for (const Task& task : std::exchange(timers, {})) task();
+  }
+
+  std::vector<Task> queued;
+  std::vector<Task> timers;
+};
+
+TEST(PeriodicTask, RequestsDuringARunMakeOneMoreRunAfterIt) {
+  SteppedRuntime runtime;
+  int runs = 0;
+  PeriodicTask task(runtime, absl::InfiniteDuration(), [&] {
     if (runs == 0) {
-      for (int i = 0; i < 3; ++i) job.Request();
-      absl::SleepFor(test::kChance);
+      for (int i = 0; i < 3; ++i) task.Request();
+      EXPECT_TRUE(runtime.queued.empty());  // No second run can overlap this one.
       EXPECT_EQ(runs, 0);
     }
     ++runs;
   });
-  job.Request();
-  EXPECT_TRUE(Eventually([&] { return runs >= 2; }));
-  job.Stop();
+  task.Request();
+  while (!runtime.queued.empty()) runtime.RunQueued();
   EXPECT_EQ(runs, 2);
 }
 
-TEST(Executor, JobRepeatsUntilStopped) {
-  Tally runs = 0;
-  PeriodicTask job(Runtime::System(), Milliseconds(1), [&] { ++runs; });
-  job.Request();
-  EXPECT_TRUE(Eventually([&] { return runs >= 3; }));
-  job.Stop();
-  const int stopped_at = runs;
-  job.Request();
-  EXPECT_FALSE(Eventually([&] { return runs != stopped_at; }, test::kChance));
+TEST(PeriodicTask, RepeatsUntilStopped) {
+  SteppedRuntime runtime;
+  int runs = 0;
+  PeriodicTask task(runtime, Milliseconds(1), [&] { ++runs; });
+  task.Request();
+  for (int period = 1; period <= 3; ++period) {
+    runtime.FireTimers();
+    runtime.RunQueued();
+    EXPECT_EQ(runs, period);
+  }
+  task.Stop();
+  task.Request();
+  runtime.FireTimers();
+  runtime.RunQueued();
+  EXPECT_EQ(runs, 3);
+}
+
+TEST(StatusChanges, ANewCodeAlwaysCountsAndANewMessageOnceInAPeriod) {
+  const struct {
+    absl::Status status;
+    bool is_new;
+    bool is_new_without_period;
+  } steps[] = {
+      {absl::OkStatus(), false, false},
+      {absl::UnavailableError("one"), true, true},
+      {absl::UnavailableError("one"), false, false},
+      {absl::UnavailableError("two"), false, true},
+      {absl::DataLossError("two"), true, true},
+      {absl::OkStatus(), true, true},
+  };
+  StatusChanges throttled(absl::InfiniteDuration());
+  StatusChanges unthrottled(absl::ZeroDuration());
+  for (const auto& step : steps) {
+    SCOPED_TRACE(&step - steps);
+    EXPECT_EQ(throttled.IsNew(step.status), step.is_new);
+    EXPECT_EQ(unthrottled.IsNew(step.status), step.is_new_without_period);
+  }
 }
 
 }  // namespace

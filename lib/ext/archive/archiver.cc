@@ -11,8 +11,8 @@
 #include "lib/ext/archive/snapshot_uploader.h"
 #include "lib/ext/archive/thread.h"
 #include "lib/storage/log_entry.h"
+#include "lib/util/backoff.h"
 #include "lib/util/coding.h"
-#include "lib/util/runtime.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -20,35 +20,35 @@ namespace {
 
 constexpr size_t kSegmentsPerPage = 64;
 constexpr int kSegmentsPerRound = 16;
-// What a reader could download in the time that one more request takes it.
+// The cost of one more request to a reader, as the bytes that it could download in that time.
 constexpr uint64_t kRequestCost = uint64_t{32} << 10;
-constexpr uint64_t kLeastLogCostForSnapshot = uint64_t{4} << 20;
-constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
+constexpr uint64_t kMinLogCostForSnapshot = uint64_t{4} << 20;
+constexpr absl::Duration kMaxBackoff = absl::Seconds(10);
 constexpr absl::Duration kPauseWhileClosing = absl::Milliseconds(200);
 constexpr absl::Duration kPauseWithoutThread = absl::Milliseconds(250);
 
 // What the node holds at the start of a round.
-struct Holding {
+struct LocalState {
   std::shared_ptr<Database> database;
   absl::Time fresh_at;
   Index index = 0;
   std::shared_ptr<const Lineage> lineage;
 };
 
-// Each round starts from the CURRENT in the bucket and ends by replacing that very one, so other
-// publishers, lost replies and restarts need no handling of their own.
+// Publishes in rounds. Each reads CURRENT from the bucket and ends with a compare-and-swap on it,
+// so other publishers, lost replies and restarts need no handling of their own.
 class Archiver final : public Component {
  public:
   Archiver(Core& core, std::shared_ptr<Bucket> bucket, ArchiveOptions options)
       : core_(core),
         bucket_(std::move(bucket)),
         options_(std::move(options)),
-        trouble_(core, "publishing to " + options_.url),
-        damage_trouble_(core, "restoring from " + options_.url),
+        publish_failures_(core, "publishing to " + options_.url),
+        damage_failures_(core, "restoring from " + options_.url),
         current_(*bucket_),
         uploader_(core, bucket_, options_, [this] {
           MutexLock lock(mu_);
-          news_ = true;
+          woken_ = true;
           changed_.NotifyAll();
         }) {}
 
@@ -58,14 +58,14 @@ class Archiver final : public Component {
       thread_ = *std::move(thread);
       return;
     }
-    trouble_.Note(thread.status());
-    Runtime::System().RunAt(Deadline::After(kPauseWithoutThread),
-                            starting_.Wrap([this] { Start(); }));
+    publish_failures_.Note(thread.status());
+    core_.runtime().RunAt(Deadline::After(kPauseWithoutThread),
+                          starting_.Wrap([this] { Start(); }));
   }
 
   void Stop() override {
     starting_.Close();
-    if (!thread_.joinable() && !trouble_.failing()) return;  // It was never started.
+    if (!thread_.joinable() && !publish_failures_.failing()) return;  // It was never started.
     // Waits for a commit that began before the core closed.
     core_.db().AwaitCommit();
     {
@@ -87,8 +87,8 @@ class Archiver final : public Component {
     stats.archive_lag_entries =
         stats.position.index - std::min(stats.archive_index, stats.position.index);
     stats.archive_bytes = bytes_;
-    trouble_.Report(stats);
-    damage_trouble_.Report(stats);
+    publish_failures_.Report(stats);
+    damage_failures_.Report(stats);
     uploader_.Report(stats);
   }
 
@@ -103,23 +103,23 @@ class Archiver final : public Component {
 
   void Run() {
     const std::shared_ptr<LogHolds::Hold> hold = core_.log_holds().NewHold();
-    absl::Duration backoff;
+    Backoff backoff(std::min(options_.interval, kMaxBackoff), kMaxBackoff);
     for (std::optional<Deadline> close_by; !cancellation_.reached();) {
       const Deadline start = Deadline::Now();
       hold->Renew(archived_);
-      const absl::StatusOr<Outcome> outcome = PublishDespiteRivals();
-      trouble_.Note(outcome.status());
+      const absl::StatusOr<Outcome> outcome = PublishRetryingConflicts();
+      publish_failures_.Note(outcome.status());
       const auto is = [&outcome](Outcome one) { return outcome.ok() && *outcome == one; };
       const bool accepted = is(Outcome::kDone) || is(Outcome::kMore);
       uploader_.SetPublished(accepted && !close_by ? current_.newest() : std::nullopt);
-      backoff = outcome.ok() ? absl::ZeroDuration()
-                             : std::min(std::max(2 * backoff, options_.interval), kLongestBackoff);
+      if (outcome.ok()) backoff.Reset();
+      const absl::Duration retry_after = outcome.ok() ? absl::ZeroDuration() : backoff.Next();
       if (is(Outcome::kMore)) continue;
       if (close_by) {
         if (is(Outcome::kNeedsBase) && uploader_.AwaitUploaded(*close_by)) continue;
-        const bool may_pass =
+        const bool transient =
             absl::IsUnavailable(outcome.status()) || absl::IsAborted(outcome.status());
-        if (may_pass && archived_ < core_.index() &&
+        if (transient && archived_ < core_.index() &&
             cancellation_.SleepUntil(Deadline::After(kPauseWhileClosing))) {
           continue;
         }
@@ -128,19 +128,19 @@ class Archiver final : public Component {
       // A round that fails after uploading much is not repeated at once.
       const absl::Duration took = start.elapsed();
       const Deadline next = Deadline::After(
-          std::max({options_.interval - took, backoff, outcome.ok() ? -took : took}));
+          std::max({options_.interval - took, retry_after, outcome.ok() ? -took : took}));
       MutexLock lock(mu_);
-      while (!close_by_ && !std::exchange(news_, false) && changed_.Wait(mu_, next)) {
+      while (!close_by_ && !std::exchange(woken_, false) && changed_.Wait(mu_, next)) {
       }
       close_by = close_by_;
     }
   }
 
-  absl::StatusOr<Outcome> PublishDespiteRivals() {
-    constexpr int kMostConflicts = 8;
+  absl::StatusOr<Outcome> PublishRetryingConflicts() {
+    constexpr int kMaxConflicts = 8;
     for (int conflicts = 1;; ++conflicts) {
       absl::StatusOr<Outcome> outcome = Publish();
-      if (!absl::IsAborted(outcome.status()) || conflicts == kMostConflicts ||
+      if (!absl::IsAborted(outcome.status()) || conflicts == kMaxConflicts ||
           !cancellation_.SleepUntil(Deadline::After(absl::Milliseconds(10 * conflicts)))) {
         return outcome;
       }
@@ -152,16 +152,17 @@ class Archiver final : public Component {
     QS_RETURN_IF_ERROR(uploader_.Start());
     QS_ASSIGN_OR_RETURN(const std::optional<Bucket::Object> stored,
                         current_.Fetch({cancellation_}));
-    QS_ASSIGN_OR_RETURN(const Holding ours, Hold());
+    QS_ASSIGN_OR_RETURN(const LocalState ours, CaptureState());
     QS_ASSIGN_OR_RETURN(
         const CurrentTracker::Basis basis,
         current_.BasisFor(stored, {*ours.lineage, ours.index}, *ours.database, {cancellation_}));
     const Manifest& old = basis.manifest;
     NoteDamage(basis.damage, old);
-    // Whoever wrote that CURRENT had the right to.
+    // A later generation in CURRENT shows that this node's root has been replaced.
     QS_RETURN_IF_ERROR(
         NoteGeneration(core_, old.lineage.database, old.lineage.generation(), "its archive"));
-    // The latest that its freshness can be by this node's clock; another clock may have written it.
+    // CURRENT's fresh_at may come from another publisher's clock. This is an upper bound on it by
+    // our clock, worked out from how long ago the bucket says that CURRENT was written.
     const absl::Time fresh_by = core_.runtime().Wall() - basis.unchanged_for - old.AgeWhenWritten();
     const absl::StatusOr<SyncAction> action =
         CompareHistories({old.lineage, old.index}, {*ours.lineage, ours.index}, core_.sole_root());
@@ -178,27 +179,30 @@ class Archiver final : public Component {
 
     // An idle database is published too, or readers could not tell it from a dead one.
     next.written_at = core_.runtime().Wall();
-    // The bucket's clock is coarse, so taking `fresh_by` alone would gain time in every round.
+    // `fresh_by` only ever lowers the time. The bucket's clock is coarse, so adopting it outright
+    // would make the data look a little fresher in every round.
     next.fresh_at = std::min(next.fresh_at, fresh_by);
     if (next.index >= ours.index) next.fresh_at = std::max(next.fresh_at, ours.fresh_at);
-    const bool has_news = !basis.damage.ok() || next.index != old.index ||
-                          next.snapshot.nonce != old.snapshot.nonce ||
-                          next.lineage.generation() != old.lineage.generation();
-    if (has_news || next.fresh_at < old.fresh_at - options_.interval / 2 ||
+    const bool changed = !basis.damage.ok() || next.index != old.index ||
+                         next.snapshot.nonce != old.snapshot.nonce ||
+                         next.lineage.generation() != old.lineage.generation();
+    if (changed || next.fresh_at < old.fresh_at - options_.interval / 2 ||
         (next.fresh_at > old.fresh_at + options_.interval / 2 && heartbeat_at_.passed())) {
-      // It must outrank the copies of any later CURRENT that has been lost.
+      // Using the time keeps the sequence above that of any later CURRENT that the bucket has lost,
+      // but that a cache may still hold.
       const uint64_t micros = std::max<int64_t>(absl::ToUnixMicros(next.written_at), 0);
       next.sequence = std::max(next.sequence + 1, micros);
       QS_RETURN_IF_ERROR(bucket_->Put(kCurrent, next.Seal(), basis.etag, {cancellation_}));
       current_.NoteWritten(next);
-      // Whatever took CURRENT may have taken more, so the old snapshot is no longer trusted.
+      // Whatever destroyed CURRENT may have destroyed more, so the old snapshot is no longer
+      // trusted.
       if (!basis.damage.ok() && old.sequence > 0)
         damage_ = {basis.damage, old.snapshot, old.snapshot};
       NoteDamage(absl::OkStatus(), next);
       archived_ = next.index;
       unlisted_segments_.clear();
       last_page_.reset();
-      if (!has_news && stored && !stored->version.empty()) DeleteReplaced(*stored);
+      if (!changed && stored && !stored->version.empty()) DeleteReplaced(*stored);
     }
     return next.index < ours.index ? Outcome::kMore : Outcome::kDone;
   }
@@ -212,7 +216,7 @@ class Archiver final : public Component {
     const absl::Duration pause =
         status.ok() ? absl::ZeroDuration() : kRoundsPerKeptHeartbeat * options_.interval;
     heartbeat_at_ = Deadline::After(pause);
-    if (std::exchange(versions_stay_, !status.ok()) || status.ok()) return;
+    if (std::exchange(cannot_delete_versions_, !status.ok()) || status.ok()) return;
     core_.Log(
         LogLevel::kWarning,
         fmt::format("cannot delete old versions of CURRENT in {}, so while idle it is written "
@@ -220,7 +224,8 @@ class Archiver final : public Component {
                     options_.url, absl::FormatDuration(pause), Message(status)));
   }
 
-  // Keeps damage on show until CURRENT is whole and has a snapshot that leads round it.
+  // Keeps reporting damage until CURRENT is intact and has a snapshot from which a restore does not
+  // need the damaged object.
   void NoteDamage(const absl::Status& of_current, const Manifest& manifest) {
     if (std::optional<Damage> found = uploader_.TakeDamage();
         found && found->Affects(manifest.snapshot)) {
@@ -229,49 +234,54 @@ class Archiver final : public Component {
     if (damage_ && (manifest.sequence == 0 || !damage_->Affects(manifest.snapshot)))
       damage_.reset();
     const absl::Status& cause = of_current.ok() && damage_ ? damage_->status : of_current;
-    damage_trouble_.Note(Annotate(cause, "writing a new snapshot because of damage"));
+    damage_failures_.Note(Annotate(cause, "writing a new snapshot because of damage"));
   }
 
-  // In this order, each holds of the next: the index has all that the time promises, and the
-  // lineage covers the index.
-  absl::StatusOr<Holding> Hold() const {
+  // The order of the reads matters, since commits go on meanwhile. The age is read before the
+  // index, so the index includes every write that the age vouches for. The lineage is read last, so
+  // it covers the index.
+  absl::StatusOr<LocalState> CaptureState() const {
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
     const absl::Time now = core_.runtime().Wall();
-    Holding ours{database, now - core_.freshness().age(), database->index(), database->lineage()};
+    LocalState ours{database, now - core_.freshness().age(), database->index(),
+                    database->lineage()};
     if (core_.db().Current().value_or(nullptr) == database) return ours;
     return absl::AbortedError("this node has resynced");
   }
 
-  // Orders a snapshot if one is needed, and adds one that has been uploaded. Returns whether the
-  // node's log can continue the manifest.
-  absl::StatusOr<bool> AddSnapshot(const Holding& ours, bool diverged, Manifest& manifest) {
+  // Requests a snapshot if one is needed, and adds one that has been uploaded to the manifest.
+  // Returns whether the node's log can continue the manifest.
+  absl::StatusOr<bool> AddSnapshot(const LocalState& ours, bool diverged, Manifest& manifest) {
     const uint64_t generation = ours.lineage->generation();
     const bool broken = diverged || manifest.index < ours.database->watermarks().log_trimmed;
-    // It is kept until a CURRENT shows that it is of no more use, since this round may fail.
+    // The uploader keeps the snapshot until CURRENT shows it to be useless, since this round may
+    // fail.
     std::optional<UploadedSnapshot> snapshot = uploader_.uploaded();
     if (snapshot) {
       const Index beyond =
-          broken || snapshot->order.base ? manifest.index : manifest.snapshot.index;
-      const bool mends = damage_ && !broken && !damage_->Affects(snapshot->id) &&
-                         snapshot->id.index >= manifest.snapshot.index;
-      if (snapshot->order.generation != generation ||
+          broken || snapshot->request.base ? manifest.index : manifest.snapshot.index;
+      const bool repairs = damage_ && !broken && !damage_->Affects(snapshot->id) &&
+                           snapshot->id.index >= manifest.snapshot.index;
+      if (snapshot->request.generation != generation ||
           snapshot->epoch != ours.lineage->EpochAt(snapshot->id.index) ||
-          (!diverged && !mends && snapshot->id.index <= beyond)) {
+          (!diverged && !repairs && snapshot->id.index <= beyond)) {
         uploader_.DropUploaded();
         snapshot.reset();
       }
     }
     if (!snapshot) {
-      // Expiry takes a snapshot to supersede every object of an earlier generation.
+      // An optional snapshot waits until CURRENT has this generation, because expiry assumes that a
+      // snapshot supersedes every object of an earlier one.
       if (broken ||
           (manifest.lineage.generation() == generation && (damage_ || SnapshotDue(manifest)))) {
-        uploader_.Order({broken, generation, manifest.log_cost});
+        uploader_.RequestUpload({broken, generation, manifest.log_cost});
       }
       return !broken;
     }
-    if (!broken && snapshot->id.index > manifest.index) return true;  // The log comes first.
+    // The archive's log must reach the snapshot first.
+    if (!broken && snapshot->id.index > manifest.index) return true;
 
-    if (manifest.sequence > 0) QS_RETURN_IF_ERROR(TurnPage(manifest));
+    if (manifest.sequence > 0) QS_RETURN_IF_ERROR(RotatePage(manifest));
     if (broken) {
       manifest.continues = false;
       manifest.after = manifest.index = snapshot->id.index;
@@ -281,20 +291,21 @@ class Archiver final : public Component {
     manifest.snapshot = snapshot->id;
     manifest.snapshot_at = core_.runtime().Wall();
     manifest.snapshot_bytes = snapshot->bytes;
-    manifest.log_cost_at_snapshot = std::min(snapshot->order.log_cost, manifest.log_cost);
+    manifest.log_cost_at_snapshot = std::min(snapshot->request.log_cost, manifest.log_cost);
     return true;
   }
 
-  // The first bounds what a new follower reads, the second what cannot expire.
+  // A snapshot is due when the log since the last is costly for a new follower to read, or when the
+  // last is so old that it keeps objects from expiring.
   bool SnapshotDue(const Manifest& manifest) const {
     return manifest.index > manifest.snapshot.index &&
            (manifest.log_cost - manifest.log_cost_at_snapshot >=
-                std::max(manifest.snapshot_bytes / 2, kLeastLogCostForSnapshot) ||
+                std::max(manifest.snapshot_bytes / 2, kMinLogCostForSnapshot) ||
             absl::AbsDuration(core_.runtime().Wall() - manifest.snapshot_at) >=
                 options_.retention / 4);
   }
 
-  absl::Status AddLog(const Holding& ours, Manifest& manifest) {
+  absl::Status AddLog(const LocalState& ours, Manifest& manifest) {
     unlisted_segments_.erase(unlisted_segments_.begin(),
                              unlisted_segments_.lower_bound(manifest.index));
     const auto append = [&manifest](const Segment& segment) {
@@ -304,7 +315,7 @@ class Archiver final : public Component {
       manifest.log_cost += segment.id.size + kRequestCost;
     };
     for (int added = 0; manifest.index < ours.index && added < kSegmentsPerRound; ++added) {
-      if (manifest.log.size() >= kSegmentsPerPage) QS_RETURN_IF_ERROR(TurnPage(manifest));
+      if (manifest.log.size() >= kSegmentsPerPage) QS_RETURN_IF_ERROR(RotatePage(manifest));
       const Index after = manifest.index;
       if (const auto found = unlisted_segments_.find(after); found != unlisted_segments_.end()) {
         const Segment& segment = found->second;
@@ -326,7 +337,7 @@ class Archiver final : public Component {
         return entries.size() < kObjectBytes;
       };
       const absl::Status read = ours.database->ReadLog(manifest.index + 1, ours.index, add);
-      if (absl::IsOutOfRange(read)) break;  // Trimmed; the next round orders a snapshot.
+      if (absl::IsOutOfRange(read)) break;  // Trimmed; the next round requests a snapshot.
       QS_RETURN_IF_ERROR(read);
       QS_ASSIGN_OR_RETURN(const ObjectId id, Write(ObjectKind::kLog, manifest, entries));
       append(unlisted_segments_[after] = {id, ours.lineage->EpochAt(id.index), manifest.hash});
@@ -335,7 +346,7 @@ class Archiver final : public Component {
   }
 
   // Moves the manifest's log to an immutable page, which keeps CURRENT small.
-  absl::Status TurnPage(Manifest& manifest) {
+  absl::Status RotatePage(Manifest& manifest) {
     if (std::string page = manifest.Encode(); !last_page_ || last_page_->first != page) {
       QS_ASSIGN_OR_RETURN(const ObjectId id, Write(ObjectKind::kPage, manifest, page));
       last_page_.emplace(std::move(page), id);
@@ -348,8 +359,8 @@ class Archiver final : public Component {
   }
 
   absl::StatusOr<ObjectId> Write(ObjectKind kind, const Manifest& at, std::string_view contents) {
-    absl::StatusOr<ObjectId> id =
-        WriteObject(*bucket_, {kind, at.lineage.generation(), at.index}, contents, {cancellation_});
+    absl::StatusOr<ObjectId> id = WriteObject(*bucket_, {kind, at.lineage.generation(), at.index},
+                                              contents, {cancellation_}, core_.runtime());
     if (id.ok()) bytes_ += id->size;
     return id;
   }
@@ -358,24 +369,24 @@ class Archiver final : public Component {
   const std::shared_ptr<Bucket> bucket_;
   const ArchiveOptions options_;
   CancellationToken cancellation_;
-  FailureReporter trouble_;
-  FailureReporter damage_trouble_;
+  FailureReporter publish_failures_;
+  FailureReporter damage_failures_;
   std::atomic<Index> archived_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
 
   // Only the thread touches these.
   CurrentTracker current_;
   std::optional<Damage> damage_;
-  bool versions_stay_ = false;
-  Deadline heartbeat_at_ = Deadline::Now();  // The earliest for a CURRENT without news.
-  // What rounds that then failed have uploaded, for the next to use.
+  bool cannot_delete_versions_ = false;
+  Deadline heartbeat_at_ = Deadline::Now();  // When an idle round may next write CURRENT.
+  // Objects that failed rounds have uploaded, so that the next round need not upload them again.
   std::map<Index, Segment> unlisted_segments_;  // By the index that each follows.
   std::optional<std::pair<std::string, ObjectId>> last_page_;
 
   Mutex mu_;
   CondVar changed_;
   std::optional<Deadline> close_by_ ABSL_GUARDED_BY(mu_);
-  bool news_ ABSL_GUARDED_BY(mu_) = false;
+  bool woken_ ABSL_GUARDED_BY(mu_) = false;
 
   SnapshotUploader uploader_;
   CallbackGuard starting_;

@@ -48,7 +48,8 @@ absl::StatusOr<std::vector<ObjectId>> Auditor::Needed(const Manifest& manifest,
 
 absl::Status Auditor::CompareWithListings(const std::vector<ObjectId>& needed,
                                           const RetryPolicy& retry) {
-  // The retention may hold many times more objects, which sort before these and are not listed.
+  // Lists each series only from its first needed object, since the bucket may retain many older
+  // ones.
   std::map<std::string, std::string> starts;
   for (const ObjectId& id : needed) {
     const std::string name = id.Name();
@@ -74,11 +75,11 @@ absl::Status Auditor::CompareWithListings(const std::vector<ObjectId>& needed,
 }
 
 absl::Status Auditor::Scrub(const std::vector<ObjectId>& needed, const RetryPolicy& retry) {
-  constexpr size_t kMostObjects = 4;
+  constexpr size_t kMaxObjects = 4;
   constexpr int64_t kBytesPerCheck = int64_t{1} << 20;
-  // A large object leaves a debt, which the next checks pay off.
+  // A token bucket: a large object overdraws it, and the next checks then read nothing.
   scrub_credit_bytes_ = std::min(scrub_credit_bytes_ + kBytesPerCheck, kBytesPerCheck);
-  for (size_t i = 0; i < std::min(kMostObjects, needed.size()) && scrub_credit_bytes_ > 0; ++i) {
+  for (size_t i = 0; i < std::min(kMaxObjects, needed.size()) && scrub_credit_bytes_ > 0; ++i) {
     const ObjectId& id = needed[next_scrubbed_++ % needed.size()];
     scrub_credit_bytes_ -= static_cast<int64_t>(id.size);
     QS_RETURN_IF_ERROR(Read(id, retry).status());

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "lib/ext/archive/format.h"
-#include "lib/util/hash.h"
 #include "lib/util/runtime.h"
 
 namespace qs::internal {
@@ -18,10 +17,9 @@ struct Damage {
   ObjectId snapshot;  // The newest when it was found.
   ObjectId object;
 
-  // Whether a reader that starts from `start` would meet it.
+  // Whether a restore from the snapshot `start` would need the damaged object.
   bool Affects(const ObjectId& start) const {
-    return start.nonce == snapshot.nonce ||
-           std::pair(start.generation, start.index) < std::pair(object.generation, object.index);
+    return start.nonce == snapshot.nonce || start.position() < object.position();
   }
 };
 
@@ -29,7 +27,7 @@ struct Damage {
 // when an object is read, so each check also reads the next few. For one thread.
 class Auditor {
  public:
-  explicit Auditor(Bucket& bucket) : bucket_(bucket) {}
+  Auditor(Bucket& bucket, Runtime& runtime) : bucket_(bucket), next_scrubbed_(runtime.RandomId()) {}
 
   // Covers the manifest's snapshot and the log after it. An error means that it could not tell.
   absl::StatusOr<std::optional<Damage>> Check(const Manifest& manifest, const RetryPolicy& retry);
@@ -43,14 +41,13 @@ class Auditor {
   Bucket& bucket_;
   std::optional<ObjectId> unreadable_;
 
-  // What is known of one snapshot and its log. Objects never change, so none is read for it twice.
+  // Cached for one snapshot and its log. Objects never change, so each index and page is read once.
   uint64_t snapshot_nonce_ = 0;
   std::vector<SnapshotIndex::Part> parts_;
   std::map<uint64_t, Manifest> pages_;       // By nonce.
   std::map<uint64_t, absl::Time> modified_;  // By nonce.
 
-  uint64_t next_scrubbed_ =
-      Runtime::System().RandomId();  // So that restarts do not always read the same objects.
+  uint64_t next_scrubbed_;  // Starts at random, so that restarts do not all read the same objects.
   int64_t scrub_credit_bytes_ = 0;
 };
 

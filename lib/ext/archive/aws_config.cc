@@ -1,21 +1,19 @@
 #include "lib/ext/archive/aws_config.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <initializer_list>
 #include <utility>
 
+#include <pugixml.hpp>
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "lib/ext/archive/aws_profile.h"
 #include "lib/ext/archive/command.h"
-#include "lib/ext/archive/files.h"
 #include "lib/ext/http/json.h"
 #include "lib/util/address.h"
+#include "lib/util/files.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -24,9 +22,10 @@ namespace {
 using Names = std::initializer_list<const char*>;
 
 constexpr uint64_t kMaxSecretBytes = uint64_t{64} << 10;
-constexpr absl::Duration kLongestFetch = absl::Minutes(1);
+constexpr absl::Duration kFetchTimeout = absl::Minutes(1);
 
-// The first that is set. A secret that was read from a file often ends with a newline.
+// The first of the variables that is set. It is trimmed, since a secret that was read from a file
+// often ends with a newline.
 std::string Environment(Names names) {
   for (const char* name : names) {
     const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): libcurl does too.
@@ -72,7 +71,7 @@ absl::Status CheckSafe(const std::string& url, const char* variable) {
       variable));
 }
 
-// Each goes into a header, which a line break would split.
+// Keys and tokens go into HTTP headers, which a line break would split.
 bool IsPrintable(const std::string& text) { return std::ranges::all_of(text, absl::ascii_isprint); }
 
 absl::StatusOr<AwsKeys> Checked(AwsKeys keys, const std::string& expires = "") {
@@ -98,8 +97,7 @@ absl::StatusOr<AwsKeys> KeysOfJson(const std::string& text, const char* token_me
 
 // Read for each use, since it is replaced before it expires.
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  QS_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
-  QS_ASSIGN_OR_RETURN(std::string token, file.Read(0, kMaxSecretBytes));
+  QS_ASSIGN_OR_RETURN(std::string token, ReadFilePrefix(path, kMaxSecretBytes));
   absl::StripAsciiWhitespace(&token);
   return token;
 }
@@ -110,7 +108,7 @@ absl::StatusOr<std::string> Ask(const Server& server, HttpCall call,
   call.max_reply_bytes = kMaxSecretBytes;
   QS_ASSIGN_OR_RETURN(
       HttpReply reply,
-      HttpClient(server.http).Send(call, {cancellation, 4, Deadline::After(kLongestFetch)}));
+      HttpClient(server.http).Send(call, {cancellation, 4, Deadline::After(kFetchTimeout)}));
   if (reply.status == 200) return std::move(reply.body);
   const std::string code = XmlElement(reply.body, "Code");
   return absl::Status(
@@ -120,7 +118,8 @@ absl::StatusOr<std::string> Ask(const Server& server, HttpCall call,
           Quote(code.empty() ? reply.body : code + ": " + XmlElement(reply.body, "Message"))));
 }
 
-// Names the source in its errors. A file that it lacks must not pass for a missing object.
+// Adds the source's name to its errors. It also turns NotFound into PermissionDenied, or a missing
+// token file would look like a missing object.
 AwsKeySource Named(std::string name, AwsKeySource source) {
   return [name = std::move(name), source = std::move(source)](
              const CancellationToken& cancellation) -> absl::StatusOr<AwsKeys> {
@@ -215,7 +214,7 @@ absl::StatusOr<AwsKeySource> FromProfile(const AwsProfile& profile, const AwsSet
                  [command](const CancellationToken& cancellation) -> absl::StatusOr<AwsKeys> {
                    QS_ASSIGN_OR_RETURN(
                        const std::string json,
-                       RunCommand(command, {cancellation, 1, Deadline::After(kLongestFetch)}));
+                       RunCommand(command, {cancellation, 1, Deadline::After(kFetchTimeout)}));
                    return KeysOfJson(json, "SessionToken");
                  });
   }
@@ -316,10 +315,10 @@ bool IsSafeForSecrets(const std::string& url) {
                                      absl::StartsWithIgnoreCase(host->host, "[fd00:ec2:"))));
 }
 
-std::string XmlElement(absl::string_view xml, const std::string& tag) {
-  const std::pair<absl::string_view, absl::string_view> halves =
-      absl::StrSplit(xml, absl::MaxSplits("<" + tag + ">", 1));
-  return std::string(absl::StripAsciiWhitespace(halves.second.substr(0, halves.second.find('<'))));
+std::string XmlElement(std::string_view xml, std::string_view tag) {
+  pugi::xml_document document;
+  document.load_buffer(xml.data(), xml.size(), pugi::parse_default | pugi::parse_trim_pcdata);
+  return document.find_node([tag](pugi::xml_node node) { return node.name() == tag; }).text().get();
 }
 
 }  // namespace qs::internal

@@ -4,6 +4,8 @@
 #include <functional>
 #include <string>
 
+#include <optional>
+#include <string_view>
 #include "absl/status/statusor.h"
 #include "lib/ext/http/http_client.h"
 
@@ -16,7 +18,7 @@ struct AwsKeys {
   absl::Time expires = absl::InfiniteFuture();
 };
 
-// It may block until the halt.
+// Fetches keys. It may block until it is cancelled.
 using AwsKeySource = std::function<absl::StatusOr<AwsKeys>(const CancellationToken&)>;
 
 struct AwsConfig {
@@ -26,18 +28,18 @@ struct AwsConfig {
   std::string region;
   std::string s3_endpoint;  // Without a slash at the end. Empty for Amazon's.
   HttpOptions s3_http;
-  // One of these two.
+  // Exactly one of these two is set.
   std::optional<AwsKeys> fixed_keys;
   AwsKeySource key_source;
 };
 
-// Of one of Amazon's own services, such as "s3".
+// The host name of one of Amazon's own services, such as "s3".
 std::string AwsHost(const std::string& service, const std::string& region);
 
 // Whether secrets may be exchanged with a URL: by TLS, or with this machine or its own link.
 bool IsSafeForSecrets(const std::string& url);
 
-// The text of the first such element. What is read this way holds no markup and no entity.
-std::string XmlElement(absl::string_view xml, const std::string& tag);
+// The text of the first element named `tag`, at any depth. Empty if there is none.
+std::string XmlElement(std::string_view xml, std::string_view tag);
 
 }  // namespace qs::internal

@@ -8,10 +8,10 @@
 namespace qs::internal {
 namespace {
 
-constexpr absl::Duration kLongestMargin = absl::Minutes(10);
+constexpr absl::Duration kMaxRenewalMargin = absl::Minutes(10);
 // For keys that do not say when they expire, such as those in a file that another program rewrites.
 constexpr absl::Duration kRereadAfter = absl::Minutes(5);
-constexpr absl::Duration kShortestPause = absl::Seconds(1);
+constexpr absl::Duration kMinRenewalInterval = absl::Seconds(1);
 
 }  // namespace
 
@@ -22,7 +22,8 @@ AwsCredentials::~AwsCredentials() {
 
 absl::StatusOr<AwsKeys> AwsCredentials::Get(const RetryPolicy& retry) {
   MutexLock lock(mu_);
-  if (source_ && !renewing_ && (refused_ || absl::Now() >= renew_at_) && quiet_until_.passed()) {
+  if (source_ && !renewing_ && (refused_ || absl::Now() >= renew_at_) &&
+      next_renewal_at_.passed()) {
     if (thread_.joinable()) thread_.join();  // It has nothing left to do.
     absl::StatusOr<std::thread> thread = StartArchiveThread("qs-aws-keys", [this] { Renew(); });
     failure_ = thread.status();
@@ -54,12 +55,13 @@ void AwsCredentials::Renew() {
   if (keys_ && keys_->expires == absl::InfiniteFuture()) {
     renew_at_ = now + kRereadAfter;
   } else if (keys_) {
-    // After a failure too, so that attempts come more often as the end nears.
+    // Renews when half of the time is left. After a failure it tries again once a tenth has passed,
+    // so attempts come more often as expiry nears.
     const absl::Duration left = keys_->expires - now;
-    renew_at_ = keys_->expires - std::min(kLongestMargin, left * (failure_.ok() ? 0.5 : 0.9));
+    renew_at_ = keys_->expires - std::min(kMaxRenewalMargin, left * (failure_.ok() ? 0.5 : 0.9));
   }
   refused_ = renewing_ = false;
-  quiet_until_ = Deadline::After(kShortestPause);
+  next_renewal_at_ = Deadline::After(kMinRenewalInterval);
   renewed_.NotifyAll();
 }
 

@@ -18,7 +18,7 @@ class AwsCredentials {
   ~AwsCredentials();
 
   absl::StatusOr<AwsKeys> Get(const RetryPolicy& retry);
-  // Call it when a server has refused the keys. Returns whether others may be had.
+  // Call it when a server has refused the keys. Returns whether a renewal may bring others.
   bool NoteRefused();
 
  private:
@@ -33,8 +33,9 @@ class AwsCredentials {
   bool refused_ ABSL_GUARDED_BY(mu_) = false;
   bool renewing_ ABSL_GUARDED_BY(mu_) = false;
   absl::Time renew_at_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
-  Deadline quiet_until_ ABSL_GUARDED_BY(mu_) = Deadline::Now();  // Spares the source a flood.
-  std::thread thread_;                                           // Replaced only under mu_.
+  // Keeps refused keys from flooding the source with requests.
+  Deadline next_renewal_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  std::thread thread_;  // Replaced only under mu_.
 };
 
 }  // namespace qs::internal

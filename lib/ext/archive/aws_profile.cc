@@ -1,17 +1,13 @@
 #include "lib/ext/archive/aws_profile.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
-#include <vector>
-
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "lib/ext/archive/files.h"
+#include "lib/util/files.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -42,8 +38,7 @@ absl::StatusOr<AwsSettings> ReadFileSection(const std::string& path, const std::
   constexpr uint64_t kMaxBytes = uint64_t{16} << 20;
   // A service often has a HOME that it may not enter.
   if (access(path.c_str(), F_OK) != 0) return AwsSettings();
-  QS_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
-  QS_ASSIGN_OR_RETURN(const std::string text, file.Read(0, kMaxBytes));
+  QS_ASSIGN_OR_RETURN(const std::string text, ReadFilePrefix(path, kMaxBytes));
   absl::StatusOr<AwsSettings> settings = ReadAwsSection(text, header);
   QS_RETURN_IF_ERROR(Annotate(settings.status(), Quote(path)));
   return settings;
@@ -97,7 +92,7 @@ absl::StatusOr<AwsSettings> ReadAwsSection(std::string_view text, const std::str
 }
 
 absl::StatusOr<AwsSettings> AwsProfile::Load() const {
-  // A merge keeps what is already there.
+  // std::map::merge keeps existing entries, so the sources come in order of precedence.
   QS_ASSIGN_OR_RETURN(AwsSettings settings, ReadFileSection(credentials_file, name));
   const auto merge = [&](const std::string& header) -> absl::Status {
     QS_ASSIGN_OR_RETURN(AwsSettings more, ReadFileSection(config_file, header));

@@ -68,11 +68,11 @@ absl::StatusOr<std::vector<std::string>> ListArchivedDatabases(const std::string
   QS_ASSIGN_OR_RETURN(const auto top, internal::OpenFolder(url, ""));
   const internal::CancellationToken never;
   QS_ASSIGN_OR_RETURN(const auto objects, top->List({.nested = true}, {never, /*attempts=*/8}));
-  const std::string mark = fmt::format("/{}", internal::kCurrent);
+  const std::string suffix = fmt::format("/{}", internal::kCurrent);
   std::vector<std::string> names;
   for (const internal::Bucket::Listed& object : objects) {
-    if (!object.name.ends_with(mark)) continue;
-    std::string name = object.name.substr(0, object.name.size() - mark.size());
+    if (!object.name.ends_with(suffix)) continue;
+    std::string name = object.name.substr(0, object.name.size() - suffix.size());
     if (ValidateDatabaseName(name).ok()) names.push_back(std::move(name));
   }
   std::ranges::sort(names);

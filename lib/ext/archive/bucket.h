@@ -24,7 +24,7 @@ class Bucket {
     std::string bytes;
     uint64_t size = 0;  // Of the whole object.
     std::string etag;
-    // By the bucket's own clock, which may be coarse.
+    // Bounds on the time since it was written, by the bucket's own clock, which may be coarse.
     absl::Duration unchanged_for;  // At least.
     absl::Duration unchanged_at_most;
     std::string version = {};  // Empty unless the bucket keeps what is replaced.
@@ -48,13 +48,13 @@ class Bucket {
   // NotFound only if the object is missing. Without a range, for small objects only.
   virtual absl::StatusOr<Object> Get(const std::string& name, std::optional<Range> range,
                                      const RetryPolicy& retry) = 0;
-  // Atomic and durable. With `replaces`, Aborted unless that is the object's ETag, or is empty and
-  // there is no such object.
+  // Atomic and durable. With `replaces` it is a compare-and-swap: Aborted unless that is the
+  // object's ETag, or is empty and there is no such object.
   virtual absl::Status Put(const std::string& name, std::string_view bytes,
                            const std::optional<std::string>& replaces,
                            const RetryPolicy& retry) = 0;
   virtual absl::Status Delete(const std::string& name, const RetryPolicy& retry) = 0;
-  // For good, of an object that has since been replaced.
+  // Deletes an old version of an object for good, in a bucket that keeps versions.
   virtual absl::Status DeleteVersion(const std::string& /*name*/, const Object& /*replaced*/,
                                      const RetryPolicy& /*retry*/) {
     return absl::UnimplementedError("this bucket keeps no versions");
@@ -62,10 +62,6 @@ class Bucket {
   virtual absl::StatusOr<std::vector<Listed>> List(const Names& names,
                                                    const RetryPolicy& retry) = 0;
 };
-
-struct HttpReply;
-// The upper bound that goes with HttpReply::UnchangedFor.
-absl::Duration UnchangedAtMost(const HttpReply& reply);
 
 // The two kinds. `folder` ends with a slash.
 absl::StatusOr<std::shared_ptr<Bucket>> OpenS3Bucket(const std::string& bucket, std::string folder);

@@ -1,5 +1,5 @@
-#include "lib/ext/archive/cache.h"
-
+// qs::ArchiveCache: serves ranges of objects from disk, and reads the missing chunks from the
+// bucket.
 #include <algorithm>
 #include <atomic>
 #include <deque>
@@ -8,19 +8,22 @@
 
 #include "lib/ext/archive/chunk_store.h"
 #include "lib/ext/archive/current_copy.h"
+#include "lib/util/check.h"
 #include "lib/util/hash.h"
 #include "lib/util/logging.h"
+#include "lib/util/process.h"
 #include "lib/util/runtime.h"
 #include "lib/util/status.h"
+#include "qs/archive_cache.h"
 
 namespace qs::internal {
 namespace {
 
 constexpr uint64_t kCacheChunkBytes = uint64_t{128} << 10;
 constexpr uint64_t kChunksPerFlight = (uint64_t{4} << 20) / kCacheChunkBytes;
-constexpr int kMostFlights = 16;
-constexpr int kMostLooksAtDisk = 4;
-constexpr uint64_t kMostWaitingBytes = uint64_t{2} << 30;
+constexpr int kMaxFlights = 16;
+constexpr int kMaxDiskLookups = 4;
+constexpr uint64_t kMaxWaitingBytes = uint64_t{2} << 30;
 
 using Done = std::function<void(absl::StatusOr<ArchiveCache::Bytes>)>;
 using Piece = std::shared_ptr<const std::string>;
@@ -63,7 +66,8 @@ struct Request {
   }
 };
 
-// One read of neighbouring chunks. It belongs to no request, so it outlives any that leave.
+// One read of neighbouring chunks from the bucket, shared by all requests that need them
+// (singleflight). It belongs to none of them, so it goes on if some leave.
 struct Flight {
   Object object;
   uint64_t first = 0;
@@ -130,7 +134,8 @@ class DiskCache final : public ArchiveCache {
     for (uint64_t chunk = read.offset / kCacheChunkBytes; chunk * kCacheChunkBytes < end; ++chunk) {
       missing.push_back(chunk);
     }
-    // A chunk that is held but cannot be read must not keep this looking at the disk.
+    // Looks again if a missing chunk has reached the disk meanwhile, but only a few times, since a
+    // chunk that the store has may be unreadable.
     for (int looks = 1;; ++looks) {
       std::erase_if(missing, [&](uint64_t chunk) {
         std::optional<std::string> bytes = store_->Get(object->KeyOf(chunk));
@@ -142,7 +147,7 @@ class DiskCache final : public ArchiveCache {
         ++hits_;
         return request->Finish(/*hit=*/true);
       }
-      if (Await(*object, missing, read.store, /*look_again=*/looks < kMostLooksAtDisk, request))
+      if (Await(*object, missing, read.store, /*look_again=*/looks < kMaxDiskLookups, request))
         return;
     }
   }
@@ -181,7 +186,7 @@ class DiskCache final : public ArchiveCache {
         if (look_again && !flights_.contains(key) && store_->Has(key)) return false;
       }
       ++misses_;
-      if (waiting_bytes_ + (request->end - request->begin) <= kMostWaitingBytes) {
+      if (waiting_bytes_ + (request->end - request->begin) <= kMaxWaitingBytes) {
         waiting_bytes_ += request->end - request->begin;
         request->awaited = missing.size();
         std::shared_ptr<Flight> open;
@@ -206,10 +211,10 @@ class DiskCache final : public ArchiveCache {
   }
 
   void AddWorker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    if (workers_ == kMostFlights) return;
+    if (workers_ == kMaxFlights) return;
     ++workers_;
     Runtime::System().RunSoon(Pool::kBackground, [this] {
-      while (const std::shared_ptr<Flight> flight = NextFlight()) Land(*flight, Fetch(*flight));
+      while (const std::shared_ptr<Flight> flight = NextFlight()) Complete(*flight, Fetch(*flight));
     });
   }
 
@@ -247,11 +252,12 @@ class DiskCache final : public ArchiveCache {
     return pieces;
   }
 
-  void Land(Flight& flight, const absl::StatusOr<std::vector<Piece>>& pieces) {
+  void Complete(Flight& flight, const absl::StatusOr<std::vector<Piece>>& pieces) {
     if (!absl::IsNotFound(pieces.status())) {
       NoteBucket(Annotate(pieces.status(), "reading " + flight.object.name));
     }
-    // The chunks reach the disk before the flight ends, so that no request falls between the two.
+    // The chunks are stored before the flight is removed, so a new request always finds one of the
+    // two.
     bool store = false;
     {
       MutexLock lock(mu_);
@@ -269,6 +275,7 @@ class DiskCache final : public ArchiveCache {
       for (const auto& [request, chunk] : flight.waiters) {
         request->status.Update(pieces.status());
         if (pieces.ok()) request->pieces[chunk] = (*pieces)[chunk - flight.first];
+        QS_DCHECK(request->awaited > 0);
         if (--request->awaited > 0) continue;
         waiting_bytes_ -= request->end - request->begin;
         finished.push_back(request);
@@ -287,9 +294,7 @@ class DiskCache final : public ArchiveCache {
   void Warn(const absl::Status& status) {
     if (status.ok()) return;
     MutexLock lock(mu_);
-    if (!quiet_until_.passed()) return;
-    quiet_until_ = Deadline::After(absl::Seconds(10));
-    Log(log_, LogLevel::kWarning, Message(status));
+    if (warnings_.Allow()) Log(log_, LogLevel::kWarning, Message(status));
   }
 
   const Logger log_;
@@ -307,14 +312,47 @@ class DiskCache final : public ArchiveCache {
   std::deque<std::shared_ptr<Flight>> queue_ ABSL_GUARDED_BY(mu_);
   int workers_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t waiting_bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  Deadline quiet_until_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Throttle warnings_ ABSL_GUARDED_BY(mu_){absl::Seconds(10)};
 
   std::map<std::string, Archived> databases_;
 };
 
-}  // namespace
+// A forked child shares the cache's directory and its lock with its parent, and must leave them
+// alone.
+class ForkSafeCache final : public ArchiveCache {
+ public:
+  explicit ForkSafeCache(std::unique_ptr<ArchiveCache> cache) : cache_(std::move(cache)) {}
+  ~ForkSafeCache() override { LeakIfAbandoned(cache_); }
 
-absl::StatusOr<std::unique_ptr<ArchiveCache>> OpenArchiveCache(const ArchiveCacheOptions& options) {
+  void GetCurrent(const std::string& database, uint64_t known, absl::Duration wait,
+                  std::function<void(absl::StatusOr<Current>)> done) override {
+    if (Abandoned()) return done(CheckProcess());
+    cache_->GetCurrent(database, known, wait, std::move(done));
+  }
+
+  void ReleaseLongPolls() override {
+    if (!Abandoned()) cache_->ReleaseLongPolls();
+  }
+
+  absl::StatusOr<uint64_t> SizeOf(const std::string& database,
+                                  const std::string& object) const override {
+    QS_RETURN_IF_ERROR(CheckProcess());
+    return cache_->SizeOf(database, object);
+  }
+
+  void Get(const Read& read, std::function<void(absl::StatusOr<Bytes>)> done) override {
+    if (Abandoned()) return done(CheckProcess());
+    cache_->Get(read, std::move(done));
+  }
+
+  ArchiveCacheStats Stats() override { return Abandoned() ? ArchiveCacheStats() : cache_->Stats(); }
+
+ private:
+  std::unique_ptr<ArchiveCache> cache_;
+};
+
+absl::StatusOr<std::unique_ptr<ArchiveCache>> OpenCache(const ArchiveCacheOptions& options) {
+  QS_RETURN_IF_ERROR(EnterProcess());
   if (options.poll_interval <= absl::ZeroDuration()) {
     return absl::InvalidArgumentError("poll_interval must be positive");
   }
@@ -323,7 +361,14 @@ absl::StatusOr<std::unique_ptr<ArchiveCache>> OpenArchiveCache(const ArchiveCach
     QS_ASSIGN_OR_RETURN(buckets[name], Bucket::Open(options.url, name));
   }
   QS_ASSIGN_OR_RETURN(auto store, ChunkStore::Open(options.dir, options.limit_bytes));
-  return std::make_unique<DiskCache>(options, std::move(store), buckets);
+  return std::make_unique<ForkSafeCache>(
+      std::make_unique<DiskCache>(options, std::move(store), buckets));
 }
 
+}  // namespace
 }  // namespace qs::internal
+
+absl::StatusOr<std::unique_ptr<qs::ArchiveCache>> qs::ArchiveCache::Open(
+    const ArchiveCacheOptions& options) {
+  return internal::OpenCache(options);
+}

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "lib/util/check.h"
 #include "lib/util/coding.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -23,14 +24,15 @@ std::optional<uint64_t> IdOf(const std::string& name) {
   return absl::SimpleHexAtoi(name, &id) && NameOf(id) == name ? std::optional(id) : std::nullopt;
 }
 
-// A saved CURRENT will do if the marker has been lost.
+// Whether the file shows its folder to be a cache's. A saved CURRENT counts, in case the marker is
+// lost.
 bool MarksACache(const FileInfo& file) {
   const std::string_view saved = ChunkStore::kCurrentPrefix;
   return file.name == kMarkerName ||
          (file.name.starts_with(saved) && IdOf(file.name.substr(saved.size())));
 }
 
-// Another hash of the key than the one that names the file, so a collision reads as damage.
+// Seeded differently from the file's name, so that two keys with one name read as damage.
 uint64_t ChecksumOf(std::string_view key, std::string_view bytes) {
   return Hash(bytes, Hash(key, 1));
 }
@@ -148,6 +150,7 @@ bool ChunkStore::Reserve(uint64_t bytes) {
 void ChunkStore::Remove(uint64_t id) {
   const auto node = by_id_.extract(id);
   if (node.empty()) return;
+  QS_DCHECK(used_bytes_ >= node.mapped()->bytes);
   used_bytes_ -= node.mapped()->bytes;
   by_use_.erase(node.mapped());
   RemoveFile(PathOf(id)).IgnoreError();

@@ -9,13 +9,13 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
-#include "lib/ext/archive/files.h"
+#include "lib/util/files.h"
 #include "lib/util/mutex.h"
 
 namespace qs::internal {
 
-// Thread-safe. The least recently read chunks go first. A file that a crash or the disk has damaged
-// reads as missing, so no write needs to be synced.
+// An LRU cache. A file that a crash or the disk has damaged reads as missing, so no write needs to
+// be synced. Thread-safe.
 class ChunkStore {
  public:
   // With 16 hexadecimal digits, it names a copy of CURRENT in the same folder.
@@ -54,7 +54,7 @@ class ChunkStore {
   mutable Mutex mu_;
   std::list<Held> by_use_ ABSL_GUARDED_BY(mu_);  // The oldest first.
   absl::flat_hash_map<uint64_t, std::list<Held>::iterator> by_id_ ABSL_GUARDED_BY(mu_);
-  uint64_t used_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // With writes in progress.
+  uint64_t used_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // Includes writes in progress.
 };
 
 }  // namespace qs::internal

@@ -10,7 +10,7 @@
 #include <system_error>
 
 #include "absl/strings/ascii.h"
-#include "lib/ext/archive/files.h"
+#include "lib/util/files.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -28,7 +28,7 @@ absl::StatusOr<pid_t> Spawn(std::string command, const File& out, const File& er
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
 #endif
 
-  // The signals that the host blocks or ignores are its own affair.
+  // The command must not inherit the signals that the host blocks or ignores.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t signals;
@@ -64,21 +64,21 @@ absl::StatusOr<std::string> RunCommand(const std::string& command, const RetryPo
   // If the host reaps children itself this fails, and the output alone tells how it went.
   int outcome = 0;
   while (waitpid(pid, &outcome, WNOHANG) == 0) {
-    const bool halted = !retry.cancellation.SleepUntil(Deadline::After(absl::Milliseconds(10)));
+    const bool cancelled = !retry.cancellation.SleepUntil(Deadline::After(absl::Milliseconds(10)));
     const bool overflows = Overflows(out) || Overflows(errors);
-    if (!halted && !overflows && !retry.deadline.passed()) continue;
+    if (!cancelled && !overflows && !retry.deadline.passed()) continue;
     kill(-pid, SIGKILL);
     while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
     }
-    if (halted) return absl::CancelledError("it was given up");
+    if (cancelled) return absl::CancelledError("it was given up");
     return absl::UnavailableError(overflows ? "it prints too much" : "it did not end in time");
   }
   if (outcome == 0) return out.Read(0, kMaxOutputBytes);
-  std::string complaint = errors.Read(0, kMaxOutputBytes).value_or("");
-  absl::StripAsciiWhitespace(&complaint);
+  std::string error_text = errors.Read(0, kMaxOutputBytes).value_or("");
+  absl::StripAsciiWhitespace(&error_text);
   return absl::FailedPreconditionError(
       WIFEXITED(outcome)
-          ? fmt::format("it exited with {}: {}", WEXITSTATUS(outcome), Quote(complaint))
+          ? fmt::format("it exited with {}: {}", WEXITSTATUS(outcome), Quote(error_text))
           : fmt::format("signal {} killed it", WTERMSIG(outcome)));
 }
 

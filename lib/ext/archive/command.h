@@ -9,7 +9,7 @@
 namespace qs::internal {
 
 // Runs `command` by /bin/sh and returns its standard output, of 64 KiB at most. An error quotes its
-// standard error only. When patience ends, the command is killed with all that it has started.
+// standard error only. On cancellation or at the deadline, its process group is killed.
 absl::StatusOr<std::string> RunCommand(const std::string& command, const RetryPolicy& retry);
 
 }  // namespace qs::internal

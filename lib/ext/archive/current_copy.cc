@@ -1,13 +1,9 @@
 #include "lib/ext/archive/current_copy.h"
 
-#include <fcntl.h>
-
 #include <utility>
-#include <vector>
 
-#include "lib/ext/archive/files.h"
+#include "lib/util/files.h"
 #include "lib/util/hash.h"
-#include "lib/util/runtime.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -57,8 +53,8 @@ absl::Status CurrentCopy::Refresh() {
       changed = copy_->bytes != object->bytes;
     }
   }
-  // First, so that a restart takes back nothing that was served. A failing disk stops no serving.
-  // Comparing with the file itself also mends one that has been damaged.
+  // Saves the copy before serving it, so that a restart never goes back to an older one. It is
+  // served even if saving fails. Comparing with the file itself also repairs a damaged file.
   absl::Status saved =
       ReadSaved() == object->bytes ? absl::OkStatus() : ReplaceFile(folder_, name_, object->bytes);
   {
@@ -70,8 +66,7 @@ absl::Status CurrentCopy::Refresh() {
 }
 
 std::string CurrentCopy::ReadSaved() const {
-  const absl::StatusOr<File> file = File::Open(folder_ + name_, O_RDONLY);
-  return file.ok() ? file->Read(0, uint64_t{16} << 20).value_or("") : "";
+  return ReadFilePrefix(folder_ + name_, uint64_t{16} << 20).value_or("");
 }
 
 absl::StatusOr<ArchiveCache::Current> CurrentCopy::Answer() const {

@@ -1,7 +1,6 @@
 // The read cache's copy of one database's CURRENT, and the long polls that wait for it to change.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -34,7 +33,8 @@ class CurrentCopy {
   struct Copy {
     std::string bytes;
     Manifest manifest;
-    // Uptimes.
+    // Uptimes: when the bucket last showed this copy, and the earliest that it can have been
+    // written.
     absl::Duration confirmed_at;
     absl::Duration written_after;
   };

@@ -31,9 +31,10 @@ absl::StatusOr<bool> IsOurs(const ObjectId& id, std::string_view contents, const
   return follows;
 }
 
-// Whoever deletes CURRENT may mean to give the archive to another history, but a root that has been
-// replaced must not be the one to take it.
-bool OutlastsDeletion(const Manifest& known, const LogPosition& ours) {
+// Whether the last CURRENT seen still applies after it has been deleted. An operator may delete it
+// to give the archive to another history, so it lapses if it conflicts with ours. But it stays if
+// it is of a later generation, since a deposed root must not take the archive over.
+bool StillBindsAfterDeletion(const Manifest& known, const LogPosition& ours) {
   return CompareHistories({known.lineage, known.index}, ours, /*parent_is_root=*/false).ok() ||
          (known.lineage.database == ours.lineage.database &&
           known.lineage.generation() > ours.lineage.generation());
@@ -43,7 +44,7 @@ bool OutlastsDeletion(const Manifest& known, const LogPosition& ours) {
 
 absl::StatusOr<std::optional<Bucket::Object>> CurrentTracker::Fetch(const RetryPolicy& retry) {
   absl::StatusOr<Bucket::Object> stored = bucket_.Get(kCurrent, std::nullopt, retry);
-  // The damage may have been done on the way.
+  // Reads it again, since the damage may have happened in transit.
   if (stored.ok() && !CheckObject(kCurrent, stored->bytes).ok()) {
     stored = bucket_.Get(kCurrent, std::nullopt, retry);
   }
@@ -70,7 +71,7 @@ absl::StatusOr<CurrentTracker::Basis> CurrentTracker::BasisFor(
           fmt::format("CURRENT has been put back to an older copy, of index {}", found->index));
     }
   } else {
-    if (newest_ && !OutlastsDeletion(*newest_, ours)) newest_.reset();
+    if (newest_ && !StillBindsAfterDeletion(*newest_, ours)) newest_.reset();
     if (!newest_) return Basis{};
   }
   const absl::Status allowed = CheckSuccession(ours, database, retry);
@@ -81,7 +82,8 @@ absl::StatusOr<CurrentTracker::Basis> CurrentTracker::BasisFor(
                .damage = damage};
 }
 
-// The lost CURRENT may have been newer than any that this node has seen.
+// Checks the other objects before this node replaces a lost CURRENT, which may have been newer than
+// any that this node has seen.
 absl::Status CurrentTracker::CheckSuccession(const LogPosition& ours, Database& database,
                                              const RetryPolicy& retry) {
   const auto refuse = [](const std::string& reason) {
@@ -91,15 +93,9 @@ absl::Status CurrentTracker::CheckSuccession(const LogPosition& ours, Database& 
   const auto rank = [](const ObjectId& id) {
     return std::tuple(id.generation, id.index, id.kind == ObjectKind::kLog);
   };
-  std::optional<ObjectId> last;
-  for (const char* prefix : {"log-", "snapshot-"}) {
-    QS_ASSIGN_OR_RETURN(const auto listed, bucket_.List({prefix}, retry));
-    for (const Bucket::Listed& object : listed) {
-      const std::optional<ObjectId> id = ObjectId::Parse(object.name);
-      if (id && (!last || rank(*id) > rank(*last))) last = id;
-    }
-  }
-  if (!last) return absl::OkStatus();
+  QS_ASSIGN_OR_RETURN(const std::vector<ObjectId> ids, ListSegmentsAndSnapshots(bucket_, retry));
+  if (ids.empty()) return absl::OkStatus();
+  const auto last = std::ranges::max_element(ids, {}, rank);
   if (rank(*last) > std::tuple(ours.lineage.generation(), ours.index, true)) {
     return refuse(fmt::format("the archive reaches index {} of generation {}, beyond this node",
                               last->index, last->generation));

@@ -37,7 +37,8 @@ class CurrentTracker {
                                const RetryPolicy& retry);
 
   Bucket& bucket_;
-  // Also if it refused this node, so that a deposed root gains nothing by the damage.
+  // The newest CURRENT seen, even one that refused this node as its publisher. Otherwise a deposed
+  // root could take the archive over once CURRENT was damaged.
   std::optional<Manifest> newest_;
 };
 

@@ -1,20 +1,27 @@
 #include <fcntl.h>
 
-#include "absl/functional/function_ref.h"
+#include <algorithm>
+#include <type_traits>
 #include "absl/time/clock.h"
 #include "lib/ext/archive/bucket.h"
-#include "lib/ext/archive/files.h"
+#include "lib/util/files.h"
 #include "lib/util/hash.h"
-#include "lib/util/retry_policy.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
 
-bool MayPass(const absl::Status& status) { return absl::IsUnavailable(status); }
-template <typename T>
-bool MayPass(const absl::StatusOr<T>& result) {
-  return MayPass(result.status());
+absl::Status StatusOf(const absl::Status& status) { return status; }
+absl::Status StatusOf(const auto& result) { return result.status(); }
+
+// Calls `attempt`, which returns a Status or a StatusOr, until it is no longer Unavailable.
+template <typename Attempt, typename Result = std::invoke_result_t<Attempt>>
+Result Retry(const RetryPolicy& retry, Attempt attempt) {
+  if (retry.cancellation.reached()) return absl::CancelledError("the request was given up");
+  for (Retries retries(retry);;) {
+    Result result = attempt();
+    if (!absl::IsUnavailable(StatusOf(result)) || !retries.Pause()) return result;
+  }
 }
 
 class FileBucket final : public Bucket {
@@ -23,40 +30,30 @@ class FileBucket final : public Bucket {
 
   absl::StatusOr<Object> Get(const std::string& name, std::optional<Range> range,
                              const RetryPolicy& retry) override {
-    return Retry<absl::StatusOr<Object>>(retry, [&] { return Read(name, range); });
+    return Retry(retry, [&] { return Read(name, range); });
   }
 
   absl::Status Put(const std::string& name, std::string_view bytes,
                    const std::optional<std::string>& replaces, const RetryPolicy& retry) override {
-    return Retry<absl::Status>(retry, [&] { return Write(name, bytes, replaces); });
+    return Retry(retry, [&] { return Write(name, bytes, replaces); });
   }
 
   absl::Status Delete(const std::string& name, const RetryPolicy& retry) override {
-    return Retry<absl::Status>(retry, [&] { return RemoveFile(folder_ + name); });
+    return Retry(retry, [&] { return RemoveFile(folder_ + name); });
   }
 
   absl::StatusOr<std::vector<Listed>> List(const Names& names, const RetryPolicy& retry) override {
-    const auto files = Retry<absl::StatusOr<std::vector<FileInfo>>>(
-        retry, [&] { return (names.nested ? ListFilesBelow : ListFiles)(folder_, names.prefix); });
+    QS_ASSIGN_OR_RETURN(const std::vector<FileInfo> files, Retry(retry, [&] {
+                          return ListFiles(folder_, names.prefix, names.nested);
+                        }));
     std::vector<Listed> all;
-    if (absl::IsNotFound(files.status())) return all;
-    QS_RETURN_IF_ERROR(files.status());
-    for (const FileInfo& file : *files) {
+    for (const FileInfo& file : files) {
       if (file.name > names.after) all.push_back({file.name, file.modified, file.size});
     }
     return all;
   }
 
  private:
-  template <typename Result>
-  static Result Retry(const RetryPolicy& retry, absl::FunctionRef<Result()> attempt) {
-    if (retry.cancellation.reached()) return absl::CancelledError("the request was given up");
-    for (Retries retries(retry);;) {
-      Result result = attempt();
-      if (!MayPass(result) || !retries.Pause()) return result;
-    }
-  }
-
   absl::StatusOr<Object> Read(const std::string& name, std::optional<Range> range) const {
     constexpr Range kSmallObject{0, uint64_t{16} << 20};
     QS_ASSIGN_OR_RETURN(const File file, File::Open(folder_ + name, O_RDONLY));

@@ -9,7 +9,6 @@
 #include "lib/util/coding.h"
 #include "lib/util/compression.h"
 #include "lib/util/hash.h"
-#include "lib/util/runtime.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -23,7 +22,8 @@ constexpr size_t kHeaderBytes = kChecksumBytes + sizeof(kFormatVersion) + sizeof
 constexpr size_t kMaxObjectBytes = size_t{512} << 20;  // As for a chunk.
 constexpr int kLevel = 3;
 
-// All of an object but its checksum, which covers the name, which tells the size.
+// Encodes all of an object but its checksum. That comes last, because it covers the object's name,
+// and the name includes the size of these bytes.
 std::string Pack(std::string_view contents) {
   const std::optional<std::string> frame = Compress(contents, kLevel);
   std::string packed;
@@ -223,9 +223,9 @@ absl::StatusOr<std::string> UnsealObject(const std::string& name, std::string_vi
 }
 
 absl::StatusOr<ObjectId> WriteObject(Bucket& bucket, ObjectId id, std::string_view contents,
-                                     const RetryPolicy& retry) {
+                                     const RetryPolicy& retry, Runtime& runtime) {
   const std::string packed = Pack(contents);
-  id.nonce = Runtime::System().RandomId();
+  id.nonce = runtime.RandomId();
   id.size = kChecksumBytes + packed.size();
   const std::string name = id.Name();
   QS_RETURN_IF_ERROR(bucket.Put(name, WithChecksum(name, packed), std::nullopt, retry));
@@ -241,9 +241,21 @@ absl::StatusOr<std::string> ReadObject(Bucket& bucket, const ObjectId& id,
     return UnsealObject(name, object->bytes);
   };
   absl::StatusOr<std::string> contents = read();
-  // The damage may have been done on the way.
+  // Reads it again, since the damage may have happened in transit.
   if (absl::IsDataLoss(contents.status())) return read();
   return contents;
+}
+
+absl::StatusOr<std::vector<ObjectId>> ListSegmentsAndSnapshots(Bucket& bucket,
+                                                               const RetryPolicy& retry) {
+  std::vector<ObjectId> ids;
+  for (const char* prefix : {"log-", "snapshot-"}) {
+    QS_ASSIGN_OR_RETURN(const auto listed, bucket.List({prefix}, retry));
+    for (const Bucket::Listed& object : listed) {
+      if (const std::optional<ObjectId> id = ObjectId::Parse(object.name)) ids.push_back(*id);
+    }
+  }
+  return ids;
 }
 
 }  // namespace qs::internal

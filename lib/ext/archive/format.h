@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include <utility>
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -37,22 +38,26 @@ struct ObjectId {
   std::string Name() const;
   // How the names of its kind and generation begin. They sort by index.
   std::string SeriesPrefix() const;
+  // Orders objects by how far into the database's history they reach.
+  auto position() const { return std::pair(generation, index); }
 };
 
-// What CURRENT holds, and each page, which is an earlier CURRENT.
+// The contents of CURRENT. A page is an earlier manifest, kept as an immutable object; pages form a
+// linked list back through the log.
 struct Manifest {
   uint64_t sequence = 0;  // Rises with each write.
   Lineage lineage;
   Index index = 0;
   uint64_t hash = 0;  // Of the entry at `index`.
-  // By publishers' wall clocks: when `index` last had every acknowledged write, and this write.
+  // By the publisher's wall clock: when `index` was last known to include every acknowledged write,
+  // and when this manifest was written.
   absl::Time fresh_at = absl::InfinitePast();
   absl::Time written_at;
 
   ObjectId snapshot;  // The newest.
   absl::Time snapshot_at;
   uint64_t snapshot_bytes = 0;
-  uint64_t log_cost = 0;  // Of reading every segment ever published, in bytes.
+  uint64_t log_cost = 0;  // The cost of reading every segment ever published, in bytes.
   uint64_t log_cost_at_snapshot = 0;
 
   Index after = 0;  // `log` has the entries beyond this one.
@@ -70,7 +75,7 @@ struct Manifest {
   absl::Duration AgeWhenWritten() const {
     return std::max(written_at - fresh_at, absl::ZeroDuration());
   }
-  // It never falls.
+  // Each CURRENT that is written compares greater than those before it.
   auto order() const { return std::tuple(lineage.generation(), index, sequence); }
 };
 
@@ -95,7 +100,7 @@ struct SnapshotIndex {
   std::string Encode() const;
 };
 
-// Between a chunk of snapshot records and the contents of a part's two objects.
+// A snapshot stores keys and values in separate objects, so that a proxy can read only the keys.
 struct SplitRecords {
   std::string keys;
   std::string values;
@@ -115,8 +120,13 @@ inline bool IsLost(const absl::Status& status) {
 
 // `id` gets its nonce and size here.
 absl::StatusOr<ObjectId> WriteObject(Bucket& bucket, ObjectId id, std::string_view contents,
-                                     const RetryPolicy& retry);
+                                     const RetryPolicy& retry,
+                                     Runtime& runtime = Runtime::System());
 absl::StatusOr<std::string> ReadObject(Bucket& bucket, const ObjectId& id,
                                        const RetryPolicy& retry);
+
+// Lists every log segment and snapshot, whether or not CURRENT leads to it.
+absl::StatusOr<std::vector<ObjectId>> ListSegmentsAndSnapshots(Bucket& bucket,
+                                                               const RetryPolicy& retry);
 
 }  // namespace qs::internal

@@ -35,32 +35,26 @@ absl::Status Continue(const ObjectId& id, std::string_view segment, Manifest& ma
   return absl::OkStatus();
 }
 
-// Returns the newest object that the manifest then still does not reach, if there is one.
+// Extends the manifest with the segments in the bucket that continue it. Returns the newest object
+// that it still does not reach, if there is one.
 absl::StatusOr<std::optional<ObjectId>> AddLaterLog(ArchiveSource& source, Manifest& manifest,
                                                     const CancellationToken& cancellation) {
   const uint64_t generation = manifest.lineage.generation();
-  const auto rank = [](const ObjectId& id) { return std::pair(id.generation, id.index); };
   const auto is_later = [&](const ObjectId& id) {
-    return rank(id) > std::pair(generation, manifest.index);
+    return id.position() > std::pair(generation, manifest.index);
   };
-  std::vector<ObjectId> later;
-  for (const char* prefix : {"log-", "snapshot-"}) {
-    QS_ASSIGN_OR_RETURN(const auto listed, source.bucket()->List({prefix}, {cancellation, 8}));
-    for (const Bucket::Listed& object : listed) {
-      const std::optional<ObjectId> id = ObjectId::Parse(object.name);
-      if (id && is_later(*id)) later.push_back(*id);
-    }
-  }
-  std::ranges::sort(later, {}, rank);
-  for (const ObjectId& id : later) {
+  QS_ASSIGN_OR_RETURN(std::vector<ObjectId> ids,
+                      ListSegmentsAndSnapshots(*source.bucket(), {cancellation, 8}));
+  std::ranges::sort(ids, {}, &ObjectId::position);
+  for (const ObjectId& id : ids) {
     if (id.kind != ObjectKind::kLog || id.generation != generation || !is_later(id)) continue;
     const absl::StatusOr<std::string> segment = source.Read(id, cancellation);
     if (IsLost(segment.status())) continue;  // Another publisher's may have the same entries.
     QS_RETURN_IF_ERROR(segment.status());
     QS_RETURN_IF_ERROR(Continue(id, *segment, manifest));
   }
-  if (later.empty() || !is_later(later.back())) return std::nullopt;
-  return later.back();
+  if (ids.empty() || !is_later(ids.back())) return std::nullopt;
+  return ids.back();
 }
 
 }  // namespace
@@ -68,15 +62,16 @@ absl::StatusOr<std::optional<ObjectId>> AddLaterLog(ArchiveSource& source, Manif
 absl::StatusOr<ArchiveSource::Current> PollWithLaterLog(ArchiveSource& source,
                                                         std::optional<Index> until,
                                                         const CancellationToken& cancellation) {
-  // A running publisher soon names what it has just uploaded.
-  constexpr int kMostPolls = 3;
+  // Polls again before failing, since a running publisher soon adds what it has uploaded to
+  // CURRENT.
+  constexpr int kMaxPolls = 3;
   QS_ASSIGN_OR_RETURN(ArchiveSource::Current current, source.Poll(nullptr, 0, cancellation));
   if (until && *until <= current.manifest.index) return current;
   for (int polls = 1;; ++polls) {
     QS_ASSIGN_OR_RETURN(const std::optional<ObjectId> beyond,
                         AddLaterLog(source, current.manifest, cancellation));
     if (until || !beyond) return current;
-    if (polls == kMostPolls) {
+    if (polls == kMaxPolls) {
       return absl::FailedPreconditionError(fmt::format(
           "the archive has index {0} of generation {1}, but CURRENT leads only to index {2} of "
           "generation {3}, as when it was put back; bring back the newest CURRENT, or restore "

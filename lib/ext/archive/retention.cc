@@ -5,15 +5,13 @@
 #include <utility>
 
 #include "absl/strings/strip.h"
-#include "lib/util/hash.h"
-#include "lib/util/runtime.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
 
 // The pin of a reader that was killed lapses after this.
-constexpr absl::Duration kPinTerm = absl::Minutes(5);
+constexpr absl::Duration kPinTtl = absl::Minutes(5);
 constexpr absl::Duration kPinCheckPeriod = absl::Seconds(1);
 // A reader with a cache must not be held up for long by a bucket that hangs.
 constexpr absl::Duration kFirstPinWait = absl::Seconds(2);
@@ -30,14 +28,14 @@ absl::StatusOr<std::optional<ObjectId>> FindFloor(Bucket& bucket, Manifest page,
     if (found != written.end() && found->second <= cutoff) return page.snapshot;
     if (!page.previous || !written.contains(page.previous->Name())) return std::nullopt;
     const absl::StatusOr<std::string> contents = ReadObject(bucket, *page.previous, retry);
-    // What lies beyond a lost page goes when a snapshot on this side of it is old enough.
+    // The walk ends at a lost page. Older objects expire once a newer snapshot is old enough.
     if (IsLost(contents.status())) return std::nullopt;
     QS_RETURN_IF_ERROR(contents.status());
     QS_ASSIGN_OR_RETURN(page, Manifest::Decode(*contents));
   }
 }
 
-// Also of the draft that a killed publisher left in a directory.
+// Also accepts the temporary file that a killed publisher has left in a directory.
 std::optional<ObjectId> IdOf(const std::string& name) {
   return ObjectId::Parse(std::string(absl::StripSuffix(name, ".tmp")));
 }
@@ -47,7 +45,7 @@ absl::StatusOr<Index> LowestPin(Bucket& bucket, absl::Time now, const RetryPolic
   Index lowest = UINT64_MAX;
   for (const auto& [name, modified, size] : pins) {
     const std::optional<ObjectId> id = IdOf(name);
-    if (id && now - modified < kPinTerm) lowest = std::min(lowest, id->index);
+    if (id && now - modified < kPinTtl) lowest = std::min(lowest, id->index);
   }
   return lowest;
 }
@@ -55,11 +53,11 @@ absl::StatusOr<Index> LowestPin(Bucket& bucket, absl::Time now, const RetryPolic
 }  // namespace
 
 absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
-                                       const RetryPolicy& retry) {
+                                       const RetryPolicy& retry, const Runtime& runtime) {
   const absl::StatusOr<Bucket::Object> current = bucket.Get(kCurrent, std::nullopt, retry);
   absl::StatusOr<Manifest> manifest =
       current.ok() ? Manifest::Unseal(current->bytes) : current.status();
-  if (IsLost(manifest.status())) return 0;  // Publishing reports and mends that.
+  if (IsLost(manifest.status())) return 0;  // Publishing reports and repairs that.
   QS_RETURN_IF_ERROR(manifest.status());
   QS_ASSIGN_OR_RETURN(const std::vector<Bucket::Listed> listed, bucket.List({}, retry));
   Times written;
@@ -73,11 +71,8 @@ absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
     const std::optional<ObjectId> id = IdOf(name);
     if (!id) continue;
     if (id->kind != ObjectKind::kPin) {
-      if (floor &&
-          std::pair(id->generation, id->index) < std::pair(floor->generation, floor->index)) {
-        expired.emplace_back(id->index, name);
-      }
-    } else if (now - modified >= kPinTerm) {
+      if (floor && id->position() < floor->position()) expired.emplace_back(id->index, name);
+    } else if (now - modified >= kPinTtl) {
       QS_RETURN_IF_ERROR(bucket.Delete(name, retry));
     }
   }
@@ -86,12 +81,12 @@ absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
   std::ranges::sort(expired);
   uint64_t deleted = 0;
   Index pinned = 0;
-  Deadline check_at = Deadline::Now();
+  absl::Duration check_at = runtime.Uptime();
   for (const auto& [index, name] : expired) {
-    // The deletes can take minutes, during which readers arrive.
-    if (check_at.passed()) {
+    // Deleting can take minutes, and a new reader may write a pin meanwhile.
+    if (runtime.Uptime() >= check_at) {
       QS_ASSIGN_OR_RETURN(pinned, LowestPin(bucket, now, retry));
-      check_at = Deadline::After(kPinCheckPeriod);
+      check_at = runtime.Uptime() + kPinCheckPeriod;
     }
     if (index >= pinned) break;
     QS_RETURN_IF_ERROR(bucket.Delete(name, retry));
@@ -103,7 +98,7 @@ absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
 Pin::Pin(std::shared_ptr<Bucket> bucket, Index index)
     : bucket_(std::move(bucket)),
       name_(ObjectId{ObjectKind::kPin, 0, index, Runtime::System().RandomId(), 0}.Name()),
-      renewal_(Runtime::System(), kPinTerm / 5, [this] {
+      renewal_(Runtime::System(), kPinTtl / 5, [this] {
         written_ |= bucket_->Put(name_, "", std::nullopt, {cancellation_}).ok();
         tried_.Now();
       }) {
@@ -112,7 +107,8 @@ Pin::Pin(std::shared_ptr<Bucket> bucket, Index index)
 }
 
 Pin::~Pin() {
-  // A write that was cut off might still arrive, and then hold objects for a whole term.
+  // Gives a write in progress a moment to finish. One that was cut off might still arrive, and
+  // would then pin objects until it lapsed.
   cancellation_.At(Deadline::After(absl::Seconds(1)));
   renewal_.Stop();
   if (written_) bucket_->Delete(name_, {cancellation_}).IgnoreError();

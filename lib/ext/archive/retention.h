@@ -12,10 +12,11 @@ namespace qs::internal {
 // Deletes all that precedes the newest snapshot older than `retention`, unless it is pinned, and
 // returns how many objects that was. Only the bucket's own clock is used.
 absl::StatusOr<uint64_t> ExpireObjects(Bucket& bucket, absl::Duration retention,
-                                       const RetryPolicy& retry);
+                                       const RetryPolicy& retry,
+                                       const Runtime& runtime = Runtime::System());
 
-// While it lives, no object that holds `index` or a later one expires. It reports nothing: a
-// reader that may not write to the bucket relies on the retention alone.
+// A lease, stored in the bucket: while it lives, no object that holds `index` or a later one
+// expires. It reports no errors, since a reader that may not write relies on the retention alone.
 class Pin {
  public:
   // Waits a short while for the pin to be written, and renews it in the background.
@@ -27,7 +28,7 @@ class Pin {
   const std::string name_;
   CancellationToken cancellation_;
   CancellationToken tried_;  // Reached once the first write has ended.
-  bool written_ = false;     // Only the job touches it, until that has stopped.
+  bool written_ = false;     // Only `renewal_` touches it, until that has stopped.
   PeriodicTask renewal_;
 };
 

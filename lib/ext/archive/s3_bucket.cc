@@ -5,13 +5,13 @@
 #include <atomic>
 #include <initializer_list>
 
+#include <pugixml.hpp>
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "lib/ext/archive/aws_credentials.h"
 #include "lib/ext/archive/bucket.h"
-#include "lib/util/retry_policy.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -93,9 +93,9 @@ class S3Bucket final : public Bucket {
       return absl::DataLossError("the bucket sent another range than was asked for");
     }
     const std::string version = reply.Header("x-amz-version-id");
-    return Object{std::move(reply.body),  size,
-                  reply.Header("etag"),   reply.UnchangedFor(),
-                  UnchangedAtMost(reply), version == "null" ? "" : version};
+    return Object{std::move(reply.body),   size,
+                  reply.Header("etag"),    reply.UnchangedFor(),
+                  reply.UnchangedAtMost(), version == "null" ? "" : version};
   }
 
   absl::Status Put(const std::string& name, std::string_view bytes,
@@ -138,17 +138,18 @@ class S3Bucket final : public Bucket {
           names.nested ? "" : "delimiter=%2F&", UrlEscape(folder_ + names.prefix),
           names.after.empty() ? "" : "&start-after=" + UrlEscape(folder_ + names.after));
       QS_ASSIGN_OR_RETURN(const HttpReply reply, Send({.url = url}, "s3:ListBucket", retry));
-      const std::vector<absl::string_view> items = absl::StrSplit(reply.body, "<Contents>");
-      bool intact = absl::StrContains(reply.body, "</ListBucketResult>");
-      for (size_t i = 1; i < items.size(); ++i) {
-        const std::string key = XmlElement(items[i], "Key");
-        Listed& listed = all.emplace_back(Listed{NameOf(key), {}});
-        intact &= absl::ParseTime(absl::RFC3339_full, XmlElement(items[i], "LastModified"),
+      pugi::xml_document document;
+      bool intact = document.load_buffer(reply.body.data(), reply.body.size(),
+                                         pugi::parse_default | pugi::parse_trim_pcdata);
+      const pugi::xml_node page = document.child("ListBucketResult");
+      for (const pugi::xml_node item : page.children("Contents")) {
+        Listed& listed = all.emplace_back(Listed{NameOf(item.child_value("Key")), {}});
+        intact &= absl::ParseTime(absl::RFC3339_full, item.child_value("LastModified"),
                                   &listed.modified, nullptr) &&
-                  absl::SimpleAtoi(XmlElement(items[i], "Size"), &listed.size);
+                  absl::SimpleAtoi(item.child_value("Size"), &listed.size);
       }
-      if (intact && XmlElement(reply.body, "IsTruncated") == "false") return all;
-      const std::string next = XmlElement(reply.body, "NextContinuationToken");
+      if (intact && page.child_value("IsTruncated") == std::string_view("false")) return all;
+      const std::string next = page.child_value("NextContinuationToken");
       if (!intact || next.empty() || std::exchange(token, next) == next) {
         return absl::DataLossError("the bucket sent a damaged listing");
       }
@@ -156,7 +157,7 @@ class S3Bucket final : public Bucket {
   }
 
  private:
-  // By counting slashes, since XML's escapes change the length of the folder's name.
+  // Strips the folder by counting slashes, since not every character of its name survives in XML.
   std::string NameOf(const std::string& key) const {
     const int depth = static_cast<int>(std::ranges::count(folder_, '/'));
     const std::vector<std::string> parts = absl::StrSplit(key, absl::MaxSplits('/', depth));
@@ -176,9 +177,9 @@ class S3Bucket final : public Bucket {
       absl::StatusOr<HttpReply> reply = SignAndSend(call, {retry.cancellation, 1, retry.deadline});
       const absl::Status status = reply.ok() ? ToStatus(*reply, permission) : reply.status();
       if (status.ok()) return reply;
-      const bool may_pass = absl::IsUnavailable(status) ||
-                            (reply.ok() && RefusesKeys(*reply) && credentials_.NoteRefused());
-      if (!may_pass || !retries.Pause()) return status;
+      const bool transient = absl::IsUnavailable(status) ||
+                             (reply.ok() && RefusesKeys(*reply) && credentials_.NoteRefused());
+      if (!transient || !retries.Pause()) return status;
     }
   }
 
@@ -202,12 +203,6 @@ class S3Bucket final : public Bucket {
 };
 
 }  // namespace
-
-// Both dates are cut to whole seconds, so the truth is within a second of their difference.
-absl::Duration UnchangedAtMost(const HttpReply& reply) {
-  const bool same_second = reply.Header("date") == reply.Header("last-modified");
-  return reply.UnchangedFor() + absl::Seconds(same_second ? 1 : 2);
-}
 
 absl::StatusOr<std::shared_ptr<Bucket>> OpenS3Bucket(const std::string& bucket,
                                                      std::string folder) {

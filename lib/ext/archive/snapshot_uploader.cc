@@ -14,8 +14,8 @@ namespace qs::internal {
 void FailureReporter::Note(const absl::Status& status) {
   if (absl::IsCancelled(status)) return;
   failures_ += status.ok() ? 0 : 1;
-  // Not by the message, which may name an object and so differ each time.
-  if (last_.exchange(status.code()) == status.code()) return;
+  failing_ = !status.ok();
+  if (!changes_.IsNew(status)) return;
   core_.Log(status.ok() ? LogLevel::kInfo : LogLevel::kWarning,
             status.ok() ? activity_ + " works again" : Message(Annotate(status, activity_)));
 }
@@ -26,19 +26,20 @@ void FailureReporter::Report(NodeStats& stats) const {
 }
 
 SnapshotUploader::SnapshotUploader(Core& core, std::shared_ptr<Bucket> bucket,
-                                   const ArchiveOptions& options, std::function<void()> on_news)
+                                   const ArchiveOptions& options,
+                                   std::function<void()> wake_archiver)
     : core_(core),
       bucket_(std::move(bucket)),
       options_(options),
-      on_news_(std::move(on_news)),
-      upload_trouble_(core, "uploading a snapshot to " + options.url),
-      audit_trouble_(core, "checking " + options.url),
-      expiry_trouble_(core, "expiring objects in " + options.url),
-      auditor_(*bucket_) {}
+      wake_archiver_(std::move(wake_archiver)),
+      upload_failures_(core, "uploading a snapshot to " + options.url),
+      audit_failures_(core, "checking " + options.url),
+      expiry_failures_(core, "expiring objects in " + options.url),
+      auditor_(*bucket_, core.runtime()) {}
 
 absl::Status SnapshotUploader::Start() {
   if (thread_.joinable()) return absl::OkStatus();
-  QS_ASSIGN_OR_RETURN(thread_, StartArchiveThread("qs-upkeep", [this] { Run(); }));
+  QS_ASSIGN_OR_RETURN(thread_, StartArchiveThread("qs-uploader", [this] { Run(); }));
   return absl::OkStatus();
 }
 
@@ -52,14 +53,14 @@ void SnapshotUploader::Report(NodeStats& stats) const {
   stats.archive_bytes += bytes_;
   stats.archive_snapshots = snapshots_;
   stats.archive_expired_objects = expired_;
-  upload_trouble_.Report(stats);
-  audit_trouble_.Report(stats);
-  expiry_trouble_.Report(stats);
+  upload_failures_.Report(stats);
+  audit_failures_.Report(stats);
+  expiry_failures_.Report(stats);
 }
 
-void SnapshotUploader::Order(const SnapshotOrder& order) {
+void SnapshotUploader::RequestUpload(const UploadRequest& request) {
   MutexLock lock(mu_);
-  if (!order_ && !uploaded_) order_ = order;
+  if (!request_ && !uploaded_) request_ = request;
   changed_.NotifyAll();
 }
 
@@ -75,7 +76,7 @@ void SnapshotUploader::DropUploaded() {
 
 bool SnapshotUploader::AwaitUploaded(Deadline deadline) const {
   MutexLock lock(mu_);
-  while (order_ && changed_.Wait(mu_, deadline)) {
+  while (request_ && changed_.Wait(mu_, deadline)) {
   }
   return uploaded_.has_value();
 }
@@ -92,75 +93,77 @@ std::optional<Damage> SnapshotUploader::TakeDamage() {
 }
 
 void SnapshotUploader::Run() {
-  // The many requests of one job must all succeed, so each is tried for longer.
+  // One failed request wastes a whole upload or check, so each gets more attempts than usual.
   const RetryPolicy retry{cancellation_, 8};
   Deadline upload_at = Deadline::Now();
   Deadline audit_at = Deadline::Now();
   Deadline expire_at = Deadline::Now();
   while (true) {
-    std::optional<SnapshotOrder> order;
+    std::optional<UploadRequest> request;
     std::optional<Manifest> published;
     {
       MutexLock lock(mu_);
-      const Deadline chore_at = published_ ? std::min(audit_at, expire_at) : Deadline::Never();
-      const Deadline due = order_ ? std::min(upload_at, chore_at) : chore_at;
+      const Deadline maintenance_at =
+          published_ ? std::min(audit_at, expire_at) : Deadline::Never();
+      const Deadline due = request_ ? std::min(upload_at, maintenance_at) : maintenance_at;
       if (cancellation_.reached()) return;
       if (!due.passed()) {
         changed_.Wait(mu_, due);
         continue;
       }
-      if (upload_at <= chore_at) order = order_;
+      if (upload_at <= maintenance_at) request = request_;
       published = published_;
     }
-    if (order) {
-      upload_at = Deadline::After(Fulfil(*order, retry));
+    if (request) {
+      upload_at = Deadline::After(RunUpload(*request, retry));
     } else if (published && audit_at <= expire_at) {
-      audit_at = Deadline::After(Audit(*published, retry));
+      audit_at = Deadline::After(RunAudit(*published, retry));
     } else {
-      expire_at = Deadline::After(Expire(retry));
+      expire_at = Deadline::After(RunExpiry(retry));
     }
   }
 }
 
-absl::Duration SnapshotUploader::Fulfil(const SnapshotOrder& order, const RetryPolicy& retry) {
+absl::Duration SnapshotUploader::RunUpload(const UploadRequest& request, const RetryPolicy& retry) {
   const Deadline start = Deadline::Now();
-  const absl::StatusOr<UploadedSnapshot> snapshot = Upload(order, retry);
-  upload_trouble_.Note(snapshot.status());
+  const absl::StatusOr<UploadedSnapshot> snapshot = Upload(request, retry);
+  upload_failures_.Note(snapshot.status());
   {
     MutexLock lock(mu_);
-    order_.reset();
+    request_.reset();
     if (snapshot.ok()) uploaded_ = *snapshot;
     changed_.NotifyAll();
   }
-  // A fault that takes long to reach must not keep the disk and the network busy.
+  // Pauses for as long as the failed upload took, so that it does not keep disk and network busy.
   if (!snapshot.ok()) return start.elapsed();
-  on_news_();
+  wake_archiver_();
   return absl::ZeroDuration();
 }
 
-absl::Duration SnapshotUploader::Audit(const Manifest& manifest, const RetryPolicy& retry) {
+absl::Duration SnapshotUploader::RunAudit(const Manifest& manifest, const RetryPolicy& retry) {
   constexpr int kRoundsPerAudit = 60;
   const absl::StatusOr<std::optional<Damage>> damage = auditor_.Check(manifest, retry);
-  audit_trouble_.Note(damage.status());
+  audit_failures_.Note(damage.status());
   if (damage.ok() && *damage) {
     {
       MutexLock lock(mu_);
       damage_ = *damage;
     }
-    on_news_();
+    wake_archiver_();
   }
   return std::min({kRoundsPerAudit * options_.interval, options_.retention / 4,
                    damage.ok() ? absl::InfiniteDuration() : absl::Minutes(1)});
 }
 
-absl::Duration SnapshotUploader::Expire(const RetryPolicy& retry) {
-  const absl::StatusOr<uint64_t> deleted = ExpireObjects(*bucket_, options_.retention, retry);
-  expiry_trouble_.Note(deleted.status());
+absl::Duration SnapshotUploader::RunExpiry(const RetryPolicy& retry) {
+  const absl::StatusOr<uint64_t> deleted =
+      ExpireObjects(*bucket_, options_.retention, retry, core_.runtime());
+  expiry_failures_.Note(deleted.status());
   expired_ += deleted.value_or(0);
   return std::min(options_.retention / 4, deleted.ok() ? absl::Hours(1) : absl::Minutes(1));
 }
 
-absl::StatusOr<UploadedSnapshot> SnapshotUploader::Upload(const SnapshotOrder& order,
+absl::StatusOr<UploadedSnapshot> SnapshotUploader::Upload(const UploadRequest& request,
                                                           const RetryPolicy& retry) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   QS_ASSIGN_OR_RETURN(View view, View::Of(database));
@@ -168,11 +171,11 @@ absl::StatusOr<UploadedSnapshot> SnapshotUploader::Upload(const SnapshotOrder& o
   QS_ASSIGN_OR_RETURN(const std::unique_ptr<SnapshotReader> reader,
                       SnapshotReader::Open(std::move(view), core_.runtime().Wall(), {}, head));
   const std::shared_ptr<const Lineage> lineage = database->lineage();
-  UploadedSnapshot snapshot{order, {}, lineage->EpochAt(head.index()), head.hash()};
+  UploadedSnapshot snapshot{request, {}, lineage->EpochAt(head.index()), head.hash()};
   const auto write = [&](ObjectKind kind, std::string_view contents) -> absl::StatusOr<ObjectId> {
-    QS_ASSIGN_OR_RETURN(
-        const ObjectId id,
-        WriteObject(*bucket_, {kind, lineage->generation(), head.index()}, contents, retry));
+    QS_ASSIGN_OR_RETURN(const ObjectId id,
+                        WriteObject(*bucket_, {kind, lineage->generation(), head.index()}, contents,
+                                    retry, core_.runtime()));
     snapshot.bytes += id.size;
     bytes_ += id.size;
     return id;

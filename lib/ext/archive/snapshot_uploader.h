@@ -1,5 +1,5 @@
-// A publisher's long jobs, which must not hold up its log: uploading snapshots, checking
-// the archive for damage and expiring objects.
+// A publisher's slow work, on a thread of its own so that it does not delay the log: uploading
+// snapshots, checking the archive for damage, and expiring objects.
 #pragma once
 
 #include <atomic>
@@ -12,6 +12,7 @@
 
 #include "lib/db/core.h"
 #include "lib/ext/archive/audit.h"
+#include "lib/util/logging.h"
 #include "qs/archive.h"
 
 namespace qs::internal {
@@ -23,26 +24,28 @@ class FailureReporter {
       : core_(core), activity_(std::move(activity)) {}
 
   void Note(const absl::Status& status);
-  bool failing() const { return last_ != absl::StatusCode::kOk; }
+  bool failing() const { return failing_; }
   void Report(NodeStats& stats) const;
 
  private:
   const Core& core_;
   const std::string activity_;
-  std::atomic<absl::StatusCode> last_ = absl::StatusCode::kOk;
+  // Only a new code is logged, since the messages name objects and so differ each time.
+  StatusChanges changes_{absl::InfiniteDuration()};
+  std::atomic<bool> failing_ = false;
   std::atomic<uint64_t> failures_ = 0;
 };
 
-struct SnapshotOrder {
+struct UploadRequest {
   // For an archive that the log cannot continue: empty, too far behind, or of a history that a
   // promote has cut off. Otherwise the snapshot only shortens the way through the log.
   bool base = false;
   uint64_t generation = 0;
-  uint64_t log_cost = 0;  // The manifest's, at the time.
+  uint64_t log_cost = 0;  // Manifest::log_cost when it was requested.
 };
 
 struct UploadedSnapshot {
-  SnapshotOrder order;
+  UploadRequest request;
   ObjectId id = {};
   uint64_t epoch = 0;
   uint64_t hash = 0;
@@ -52,9 +55,9 @@ struct UploadedSnapshot {
 // Thread-safe.
 class SnapshotUploader {
  public:
-  // `on_news` is called when a snapshot has been uploaded or damage has been found.
+  // `wake_archiver` is called when a snapshot has been uploaded or damage has been found.
   SnapshotUploader(Core& core, std::shared_ptr<Bucket> bucket, const ArchiveOptions& options,
-                   std::function<void()> on_news);
+                   std::function<void()> wake_archiver);
 
   // Does nothing once it has succeeded. Not at the same time as Stop.
   absl::Status Start();
@@ -62,34 +65,34 @@ class SnapshotUploader {
   void Report(NodeStats& stats) const;
 
   // Does nothing while a snapshot is under way or waits in uploaded().
-  void Order(const SnapshotOrder& order);
+  void RequestUpload(const UploadRequest& request);
   std::optional<UploadedSnapshot> uploaded() const;
   void DropUploaded();
-  // Whether there is one, once the order in progress has ended.
+  // Waits for the upload in progress to end, and returns whether uploaded() has a snapshot.
   bool AwaitUploaded(Deadline deadline) const;
 
-  // The newest CURRENT, or nothing unless the archive accepts this node as its publisher. Only then
-  // are objects checked and expired.
+  // Passes on the newest CURRENT, or nothing if the archive does not accept this node as its
+  // publisher. Objects are checked and expired only while there is one.
   void SetPublished(std::optional<Manifest> manifest);
   // What a check has found since the last call.
   std::optional<Damage> TakeDamage();
 
  private:
   void Run();
-  // Each does one job, and returns the pause before the next of its kind.
-  absl::Duration Fulfil(const SnapshotOrder& order, const RetryPolicy& retry);
-  absl::Duration Audit(const Manifest& manifest, const RetryPolicy& retry);
-  absl::Duration Expire(const RetryPolicy& retry);
-  absl::StatusOr<UploadedSnapshot> Upload(const SnapshotOrder& order, const RetryPolicy& retry);
+  // Each runs once, and returns the pause before its next run.
+  absl::Duration RunUpload(const UploadRequest& request, const RetryPolicy& retry);
+  absl::Duration RunAudit(const Manifest& manifest, const RetryPolicy& retry);
+  absl::Duration RunExpiry(const RetryPolicy& retry);
+  absl::StatusOr<UploadedSnapshot> Upload(const UploadRequest& request, const RetryPolicy& retry);
 
   Core& core_;
   const std::shared_ptr<Bucket> bucket_;
   const ArchiveOptions options_;
-  const std::function<void()> on_news_;
+  const std::function<void()> wake_archiver_;
   CancellationToken cancellation_;
-  FailureReporter upload_trouble_;
-  FailureReporter audit_trouble_;
-  FailureReporter expiry_trouble_;
+  FailureReporter upload_failures_;
+  FailureReporter audit_failures_;
+  FailureReporter expiry_failures_;
   Auditor auditor_;  // Only the thread touches it.
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> snapshots_ = 0;
@@ -99,7 +102,7 @@ class SnapshotUploader {
   mutable CondVar changed_;
   std::optional<Manifest> published_ ABSL_GUARDED_BY(mu_);
   std::optional<Damage> damage_ ABSL_GUARDED_BY(mu_);
-  std::optional<SnapshotOrder> order_ ABSL_GUARDED_BY(mu_);
+  std::optional<UploadRequest> request_ ABSL_GUARDED_BY(mu_);
   std::optional<UploadedSnapshot> uploaded_ ABSL_GUARDED_BY(mu_);
   std::thread thread_;
 };

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "absl/time/clock.h"
 #include "lib/ext/http/http_client.h"
 #include "lib/rpc/server/token_file.h"
 #include "lib/util/address.h"
@@ -19,20 +18,23 @@ namespace {
 constexpr absl::Duration kPollInterval = absl::Milliseconds(500);
 constexpr absl::Duration kLongPoll = absl::Seconds(2);
 constexpr absl::Duration kOldestCachedCurrent = absl::Seconds(5);
-// For a CURRENT that can also be had elsewhere. Two of these fit in a follower's silence timeout.
+// The timeout for CURRENT when it can also be had elsewhere. Two of these fit in a follower's
+// silence timeout.
 constexpr absl::Duration kShortWait = absl::Seconds(1);
-// For the bucket's CURRENT, when a cache has a poor one.
+// The timeout for the bucket's CURRENT when the cache's copy is stale or behind.
 constexpr absl::Duration kLongWait = absl::Seconds(10);
 constexpr absl::Duration kFaultyCachePause = absl::Seconds(5);
 
-// The two wall clocks may disagree, so the age is also no less than the bucket's clock allows.
+// The publisher's clock may disagree with ours, so the time since CURRENT was written is the
+// greater of what our clock and the bucket's say.
 absl::StatusOr<ArchiveSource::Current> ToCurrent(std::string_view object,
                                                  absl::Duration unchanged_at_most) {
   QS_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Unseal(object));
   const absl::Duration uptime = Runtime::System().Uptime();
   const absl::Duration age =
       manifest.AgeWhenWritten() +
-      std::max(absl::AbsDuration(absl::Now() - manifest.written_at), unchanged_at_most);
+      std::max(absl::AbsDuration(Runtime::System().Wall() - manifest.written_at),
+               unchanged_at_most);
   return ArchiveSource::Current{std::move(manifest), uptime - age};
 }
 
@@ -67,7 +69,8 @@ class ArchiveSource::Cache {
         tokens_(std::move(tokens)),
         http_(std::move(http)) {}
 
-  // The cache with the highest score serves a name, so losing one moves only its own share.
+  // Rendezvous hashing: the cache with the highest score serves a name, so losing a cache moves
+  // only its own share of the names.
   uint64_t Score(const std::string& name) const { return Hash(name, Hash(address_)); }
 
   bool usable() const {
@@ -81,7 +84,7 @@ class ArchiveSource::Cache {
     const absl::Duration timeout =
         absl::Seconds(5 + static_cast<int64_t>(id.size) / kSlowestBytesPerSecond);
     const absl::StatusOr<HttpReply> reply = Get(name, "", id.size, timeout, cancellation);
-    return Judged(reply.ok() ? UnsealObject(name, reply->body) : reply.status());
+    return NoteOutcome(reply.ok() ? UnsealObject(name, reply->body) : reply.status());
   }
 
   absl::StatusOr<Current> Poll(uint64_t known, const CancellationToken& cancellation) {
@@ -90,7 +93,7 @@ class ArchiveSource::Cache {
         Get(kCurrent, fmt::format("&known={}&timeout={}", known, absl::FormatDuration(wait)),
             HttpCall().max_reply_bytes, wait + kShortWait, cancellation);
     absl::StatusOr<Current> current =
-        Judged(reply.ok() ? ToCurrent(reply->body, UnchangedAtMost(*reply)) : reply.status());
+        NoteOutcome(reply.ok() ? ToCurrent(reply->body, reply->UnchangedAtMost()) : reply.status());
     int64_t age_millis = 0;
     if (current.ok() && absl::SimpleAtoi(reply->Header("qs-age-ms"), &age_millis) &&
         absl::Milliseconds(age_millis) <= kOldestCachedCurrent &&
@@ -119,13 +122,12 @@ class ArchiveSource::Cache {
 
   // After a fault the cache is left alone for a while, so that one that hangs costs little.
   template <typename T>
-  absl::StatusOr<T> Judged(absl::StatusOr<T> result) {
+  absl::StatusOr<T> NoteOutcome(absl::StatusOr<T> result) {
     const absl::Status& status = result.status();
     if (absl::IsCancelled(status)) return result;
     MutexLock lock(mu_);
     if (!status.ok() && !absl::IsNotFound(status)) usable_at_ = Deadline::After(kFaultyCachePause);
-    if (!status.ok() && quiet_until_.passed()) {
-      quiet_until_ = Deadline::After(absl::Minutes(1));
+    if (!status.ok() && warnings_.Allow()) {
       Log(log_, LogLevel::kWarning,
           Message(Annotate(status, "going round the archive cache " + address_)));
     }
@@ -134,13 +136,14 @@ class ArchiveSource::Cache {
 
   const std::string address_;
   const std::string root_;
-  const std::string subject_;  // Of every request, so that a cache of another archive says 404.
+  // Sent with every request, so that a cache of another archive answers 404.
+  const std::string subject_;
   const Logger log_;
   const std::unique_ptr<TokenFile> tokens_;
   HttpClient http_;
   mutable Mutex mu_;
   Deadline usable_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
-  Deadline quiet_until_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
+  Throttle warnings_ ABSL_GUARDED_BY(mu_){absl::Minutes(1)};
 };
 
 ArchiveSource::ArchiveSource(std::string database, std::shared_ptr<Bucket> bucket)
@@ -211,7 +214,8 @@ absl::StatusOr<ArchiveSource::Current> ArchiveSource::Poll(const Current* last, 
     cached->asked_at = asked_at;
     const Manifest& offer = cached->manifest;
     MutexLock lock(mu_);
-    // The bucket is asked once in any case, since a cache may have the same URL at another server.
+    // The first poll always asks the bucket too. A cache may serve the same URL from another S3
+    // server, and so hold another database.
     const bool first = !std::exchange(asked_bucket_, true);
     if (bucket_is_empty_ ||
         (from_bucket_ && offer.lineage.database != from_bucket_->lineage.database)) {

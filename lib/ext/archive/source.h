@@ -20,7 +20,7 @@ class ArchiveSource {
  public:
   struct Current {
     Manifest manifest;
-    // The Uptime at which its index last had every acknowledged write.
+    // The Uptime at which its index was last known to include every acknowledged write.
     absl::Duration fresh_at;
     // For the next poll.
     uint64_t cached_version = 0;  // 0 unless a cache's copy was good.
@@ -54,7 +54,7 @@ class ArchiveSource {
   Mutex mu_;
   bool asked_bucket_ ABSL_GUARDED_BY(mu_) = false;
   bool bucket_is_empty_ ABSL_GUARDED_BY(mu_) = false;         // When it last answered.
-  std::optional<Manifest> from_bucket_ ABSL_GUARDED_BY(mu_);  // The last.
+  std::optional<Manifest> from_bucket_ ABSL_GUARDED_BY(mu_);  // The last that it gave.
 };
 
 }  // namespace qs::internal

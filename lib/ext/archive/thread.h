@@ -1,26 +1,16 @@
-// Starting a thread in a process that may have none to spare.
 #pragma once
 
-#include <pthread.h>
-
-#include <system_error>
-#include <thread>
 #include <utility>
 
-#include "lib/util/status.h"
 #include "lib/util/tasks.h"
+#include "lib/util/thread.h"
 
 namespace qs::internal {
 
+// As StartThread, but a failure is Unavailable, which the archive's callers retry.
 inline absl::StatusOr<std::thread> StartArchiveThread(const char* name, Task body) {
-  try {
-    return std::thread([name, body = std::move(body)] {
-      pthread_setname_np(pthread_self(), name);
-      body();
-    });
-  } catch (const std::system_error& error) {
-    return absl::UnavailableError(fmt::format("cannot start a thread: {}", error.what()));
-  }
+  absl::StatusOr<std::thread> thread = StartThread(name, std::move(body));
+  return thread.ok() ? std::move(thread) : absl::UnavailableError(thread.status().message());
 }
 
 }  // namespace qs::internal

@@ -5,8 +5,8 @@
 #include <array>
 #include <memory>
 
+#include <algorithm>
 #include "absl/strings/ascii.h"
-#include "lib/util/retry_policy.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -67,7 +67,7 @@ void Configure(CURL* easy, const HttpOptions& options, const HttpCall& call) {
   curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, OnHeader);
 }
 
-// The multi interface, because a blocking transfer could not be halted promptly.
+// Uses the multi interface, because a blocking transfer could not be cancelled promptly.
 absl::StatusOr<CURLcode> Transfer(CURLM* multi, const RetryPolicy& retry) {
   constexpr int kPollMillis = 25;
   for (int running = 0; curl_multi_perform(multi, &running) == CURLM_OK;) {
@@ -77,10 +77,6 @@ absl::StatusOr<CURLcode> Transfer(CURLM* multi, const RetryPolicy& retry) {
     curl_multi_poll(multi, nullptr, 0, kPollMillis, nullptr);
   }
   return absl::InternalError("libcurl failed");
-}
-
-bool MayPass(const absl::StatusOr<HttpReply>& reply) {
-  return reply.ok() ? reply->transient() : absl::IsUnavailable(reply.status());
 }
 
 }  // namespace
@@ -93,7 +89,6 @@ std::string HttpReply::Header(const std::string& lowercase_name) const {
 absl::Duration HttpReply::UnchangedFor() const {
   const time_t now = curl_getdate(Header("date").c_str(), nullptr);
   const time_t modified = curl_getdate(Header("last-modified").c_str(), nullptr);
-  // Both are cut to whole seconds.
   return absl::Seconds(modified < 0 ? 0 : std::max<time_t>(now - modified - 1, 0));
 }
 
@@ -104,7 +99,8 @@ HttpClient::~HttpClient() {
 absl::StatusOr<HttpReply> HttpClient::Send(const HttpCall& call, const RetryPolicy& retry) {
   for (Retries retries(retry);;) {
     absl::StatusOr<HttpReply> reply = SendOnce(call, retry);
-    if (!MayPass(reply) || !retries.Pause()) return reply;
+    const bool transient = reply.ok() ? reply->transient() : absl::IsUnavailable(reply.status());
+    if (!transient || !retries.Pause()) return reply;
   }
 }
 

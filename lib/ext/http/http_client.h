@@ -39,8 +39,12 @@ struct HttpCall {
 struct HttpReply {
   // Empty if there is none.
   std::string Header(const std::string& lowercase_name) const;
-  // The least that can have passed since Last-Modified, by the server's own clock.
+  // Lower and upper bounds on the time since Last-Modified, by the server's own clock. Its dates
+  // are cut to whole seconds, so the truth is within a second of their difference.
   absl::Duration UnchangedFor() const;
+  absl::Duration UnchangedAtMost() const {
+    return UnchangedFor() + absl::Seconds(Header("date") == Header("last-modified") ? 1 : 2);
+  }
   // Another try may succeed.
   bool transient() const { return status >= 500 || status == 429 || status == 408; }
 

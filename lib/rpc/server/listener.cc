@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
@@ -15,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include <optional>
 #include "absl/time/clock.h"
 #include "lib/rpc/server/connection_limit.h"
 #include "lib/rpc/server/throttled_log.h"
@@ -70,7 +70,7 @@ absl::StatusOr<std::vector<Descriptor>> ListenOnTcp(Address& address, bool tls) 
       sockets.push_back(std::move(bound));
       continue;
     }
-    // Two servers must not share a name, with one address each.
+    // Fails outright, or two servers could each hold one of the addresses of a host name.
     if (errno == EADDRINUSE && !any_port) return absl::FailedPreconditionError(LastError());
     failure = absl::FailedPreconditionError(LastError());
   }
@@ -88,7 +88,7 @@ std::string PeerName(const sockaddr_storage& peer, socklen_t size) {
   return host.data();
 }
 
-// False also if nothing has come yet.
+// Peeks at the first byte. Returns false also if none has arrived yet.
 bool SentPlainText(const Descriptor& connection, int wait_milliseconds) {
   constexpr unsigned char kTlsHandshake = 22;
   pollfd readable = {connection.get(), POLLIN, 0};
@@ -106,8 +106,7 @@ class SocketListener final : public Listener {
   absl::Status Bind(Address address) {
     MutexLock lock(mu_);
     if (address.is_unix()) {
-      QS_ASSIGN_OR_RETURN(unix_name_, UnixSocket::Prepare(address.path));
-      QS_ASSIGN_OR_RETURN(Descriptor socket, unix_name_->Listen());
+      QS_ASSIGN_OR_RETURN(Descriptor socket, unix_file_.emplace().Listen(address.path));
       sockets_.push_back(std::move(socket));
     } else {
       QS_ASSIGN_OR_RETURN(sockets_, ListenOnTcp(address, tls_));
@@ -128,18 +127,14 @@ class SocketListener final : public Listener {
     sockets.reserve(sockets_.size());
     for (const Descriptor& socket : sockets_) sockets.push_back({socket.get(), POLLIN, 0});
     handler_ = std::move(handler);
-    try {
-      thread_ = std::thread(&SocketListener::Run, this, std::move(sockets));
-    } catch (const std::system_error& error) {
-      return ThreadError(error);
-    }
+    QS_ASSIGN_OR_RETURN(thread_, StartThread("qs-listener", [this, sockets] { Run(sockets); }));
     return absl::OkStatus();
   }
 
   void Stop() override {
     MutexLock lock(mu_);
     stopped_ = true;
-    unix_name_.reset();
+    unix_file_.reset();
     for (const Descriptor& socket : sockets_) shutdown(socket.get(), SHUT_RDWR);  // It ends a poll.
     if (thread_.joinable()) thread_.join();
     sockets_.clear();
@@ -163,7 +158,6 @@ class SocketListener final : public Listener {
 
  private:
   void Run(std::vector<pollfd> sockets) {
-    pthread_setname_np(pthread_self(), "qs-listener");
     while (!stopped_) {
       const int timeout = KeepSpare() ? -1 : kRetryMilliseconds;
       bool working = poll(sockets.data(), sockets.size(), timeout) >= 0;
@@ -205,7 +199,8 @@ class SocketListener final : public Listener {
       log_.Warn(Message(room), address_ + " is refusing connections: " + Message(room));
       return;
     }
-    // A unix socket cannot defer a connection, but only its owner can keep this waiting.
+    // A unix socket has no TCP_DEFER_ACCEPT, so this waits briefly for the first byte. That is safe
+    // because only the socket's owner can connect.
     if (tls_ && SentPlainText(connection, is_unix ? kRetryMilliseconds : 0)) {
       return ReportRefusedCredentials(peer, "it sent plain text, and this address speaks TLS");
     }
@@ -220,13 +215,13 @@ class SocketListener final : public Listener {
   std::atomic<uint64_t> refused_connections_ = 0;
   std::atomic<uint64_t> refused_credentials_ = 0;
   Mutex mu_;
-  std::unique_ptr<UnixSocket> unix_name_ ABSL_GUARDED_BY(mu_);
+  std::optional<UnixSocketFile> unix_file_ ABSL_GUARDED_BY(mu_);
   std::vector<Descriptor> sockets_ ABSL_GUARDED_BY(mu_);
   std::thread thread_ ABSL_GUARDED_BY(mu_);
   // While the thread runs, it alone uses these two.
   Handler handler_;
-  // Given up when no other descriptor is free, so that a probe is still answered, and any other
-  // caller is refused at once and can turn to another server.
+  // A descriptor in reserve, closed when the process has no other. Then a health probe can still be
+  // answered, and other callers are refused at once and can turn to another server.
   Descriptor spare_;
 };
 

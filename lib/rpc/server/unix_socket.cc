@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -40,7 +41,7 @@ bool IsAbandoned(const std::string& path) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<UnixSocket>> UnixSocket::Prepare(const std::string& path) {
+absl::StatusOr<Descriptor> UnixSocketFile::Listen(const std::string& path) {
   if (struct stat existing{}; lstat(path.c_str(), &existing) == 0) {
     if (!S_ISSOCK(existing.st_mode)) {
       return absl::FailedPreconditionError("the name is in use by something that is not a socket");
@@ -51,14 +52,14 @@ absl::StatusOr<std::unique_ptr<UnixSocket>> UnixSocket::Prepare(const std::strin
     unlink(path.c_str());
   }
   std::error_code ignored;
-  const std::string absolute = std::filesystem::absolute(path, ignored);
-  std::string staging = absolute + ".XXXXXX";
+  path_ = std::filesystem::absolute(path, ignored);
+  std::string staging = path_ + ".XXXXXX";
   if (mkdtemp(staging.data()) == nullptr) return Failure();
-  return std::unique_ptr<UnixSocket>(new UnixSocket(absolute, staging));
-}
-
-absl::StatusOr<Descriptor> UnixSocket::Listen() {
-  const Descriptor directory(open(staging_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const absl::Cleanup remove_staging = [&staging] {
+    unlink((staging + "/s").c_str());
+    rmdir(staging.c_str());
+  };
+  const Descriptor directory(open(staging.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!directory.is_open()) return Failure();
   // Through the descriptor, since the real path could be too long for a socket.
   const std::string staged = fmt::format("/proc/self/fd/{}/s", directory.get());
@@ -70,20 +71,13 @@ absl::StatusOr<Descriptor> UnixSocket::Listen() {
       stat(staged.c_str(), &bound) != 0 || link(staged.c_str(), path_.c_str()) != 0) {
     return Failure();
   }
-  published_inode_ = bound.st_ino;
-  unlink(staged.c_str());
-  rmdir(staging_.c_str());
+  inode_ = bound.st_ino;
   return socket;
 }
 
-UnixSocket::~UnixSocket() {
-  if (struct stat now{}; lstat(path_.c_str(), &now) == 0 && now.st_ino == published_inode_) {
-    unlink(path_.c_str());
-  }
-  if (published_inode_ == 0) {
-    unlink((staging_ + "/s").c_str());
-    rmdir(staging_.c_str());
-  }
+UnixSocketFile::~UnixSocketFile() {
+  struct stat now {};
+  if (lstat(path_.c_str(), &now) == 0 && now.st_ino == inode_) unlink(path_.c_str());
 }
 
 }  // namespace qs::internal

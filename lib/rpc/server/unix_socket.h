@@ -3,7 +3,6 @@
 
 #include <sys/types.h>
 
-#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -12,24 +11,21 @@
 namespace qs::internal {
 
 // A socket that is bound but not yet listening looks abandoned to another server, and has the
-// host's umask. So it is made inside a private directory, and moved out once it is ready.
-class UnixSocket {
+// host's umask. So it is made inside a private directory, and linked to its path once it is ready.
+class UnixSocketFile {
  public:
-  // Fails if a server is listening at `path`, or if something other than a socket is there.
-  static absl::StatusOr<std::unique_ptr<UnixSocket>> Prepare(const std::string& path);
-  // Removes the socket, unless another server has replaced it.
-  ~UnixSocket();
+  UnixSocketFile() = default;
+  UnixSocketFile(const UnixSocketFile&) = delete;
+  // Removes the file, unless another server has replaced it.
+  ~UnixSocketFile();
 
-  // Call it once. The socket does not block, and only its owner can connect.
-  absl::StatusOr<Descriptor> Listen();
+  // Call it once. Fails if a server is listening at `path`, or if something other than a socket is
+  // there. The socket does not block, and only its owner can connect.
+  absl::StatusOr<Descriptor> Listen(const std::string& path);
 
  private:
-  UnixSocket(std::string path, std::string staging)
-      : path_(std::move(path)), staging_(std::move(staging)) {}
-
-  const std::string path_;
-  const std::string staging_;
-  ino_t published_inode_ = 0;
+  std::string path_;  // Absolute, since the host may change its working directory.
+  ino_t inode_ = 0;
 };
 
 }  // namespace qs::internal
