@@ -1,4 +1,4 @@
-// The only file that includes Asio and Beast, which compile slowly.
+// The only file that includes Beast, which compiles slowly.
 #include "http/server.h"
 
 #include <unistd.h>

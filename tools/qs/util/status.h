@@ -10,27 +10,14 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "fmt/core.h"
+#include "lib/util/status.h"
 
-#define RETURN_IF_ERROR(expression)                                            \
-  do {                                                                         \
-    if (absl::Status returned = (expression); !returned.ok()) return returned; \
-  } while (false)
-
-// ASSIGN_OR_RETURN(const auto value, FunctionThatReturnsStatusOr());
-#define ASSIGN_OR_RETURN(target, expression) \
-  QS_ASSIGN_VIA(QS_JOIN(status_or_, __LINE__), target, expression)
-#define QS_JOIN(a, b) QS_JOIN_EXPANDED(a, b)
-#define QS_JOIN_EXPANDED(a, b) a##b
-// NOLINTBEGIN(bugprone-macro-parentheses): `target` is a declaration.
-#define QS_ASSIGN_VIA(temporary, target, expression) \
-  auto temporary = (expression);                     \
-  if (!temporary.ok()) return temporary.status();    \
-  target = *std::move(temporary)
-// NOLINTEND(bugprone-macro-parentheses)
+#define RETURN_IF_ERROR QS_RETURN_IF_ERROR
+#define ASSIGN_OR_RETURN QS_ASSIGN_OR_RETURN
 
 namespace qs::program {
 
-inline std::string Message(const absl::Status& status) { return std::string(status.message()); }
+using internal::Message;
 
 template <typename... Args>
 absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
@@ -39,8 +26,7 @@ absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
 
 // Puts "`context`: " before an error's message.
 inline absl::Status Within(std::string_view context, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), fmt::format("{}: {}", context, Message(status))};
+  return internal::Annotate(status, context);
 }
 
 // The error that errno stands for, as "`context`: No such file or directory".

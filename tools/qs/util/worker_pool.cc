@@ -1,48 +1,30 @@
 #include "util/worker_pool.h"
 
 #include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
 #include <utility>
 
 namespace qs::program {
 
+WorkerPool::WorkerPool(size_t max_threads)
+    : max_threads_(max_threads), queue_(std::make_unique<boost::asio::io_context>()) {
+  queue_->get_executor().on_work_started();  // Keeps idle threads from returning.
+}
+
 WorkerPool::~WorkerPool() {
-  {
-    const std::lock_guard lock(mu_);
-    stopping_ = true;
-  }
-  changed_.notify_all();
+  queue_->get_executor().on_work_finished();
   for (std::thread& thread : threads_) thread.join();
 }
 
 void WorkerPool::Run(std::function<void()> task) {
-  {
-    const std::lock_guard lock(mu_);
-    queue_.push_back(std::move(task));
-    ++unfinished_;
-    if (threads_.size() < std::min(unfinished_, max_threads_)) {
-      threads_.emplace_back([this] { Work(); });
-    }
-  }
-  changed_.notify_one();
-}
-
-bool WorkerPool::full() {
-  const std::lock_guard lock(mu_);
-  return unfinished_ >= max_threads_;
-}
-
-void WorkerPool::Work() {
-  std::unique_lock lock(mu_);
-  while (true) {
-    changed_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
-    if (queue_.empty()) return;
-    const std::function<void()> task = std::move(queue_.front());
-    queue_.pop_front();
-    lock.unlock();
+  const size_t wanted_threads = std::min(++unfinished_, max_threads_);
+  boost::asio::post(*queue_, [this, task = std::move(task)] {
     task();
-    lock.lock();
     --unfinished_;
-  }
+  });
+  const std::lock_guard lock(mu_);
+  while (threads_.size() < wanted_threads) threads_.emplace_back([this] { queue_->run(); });
 }
 
 }  // namespace qs::program

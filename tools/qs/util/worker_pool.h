@@ -1,40 +1,39 @@
 // Threads for work that may block.
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <cstddef>
-#include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+namespace boost::asio {
+class io_context;
+}
+
 namespace qs::program {
 
-// Starts threads as they are needed. Callers bound the queue: the HTTP server has one request in
-// progress per connection. Thread-safe.
+// Runs an Asio queue on threads that start as they are needed; asio::thread_pool would start them
+// all at once. Callers bound the queue: the HTTP server has one request in progress per connection.
+// Thread-safe.
 class WorkerPool {
  public:
-  explicit WorkerPool(size_t max_threads) : max_threads_(max_threads) {}
-  WorkerPool(const WorkerPool&) = delete;
-  WorkerPool& operator=(const WorkerPool&) = delete;
+  explicit WorkerPool(size_t max_threads);
   // Runs what is queued first.
   ~WorkerPool();
 
   void Run(std::function<void()> task);
 
   // Whether a new task would have to wait for a thread.
-  bool full();
+  bool full() const { return unfinished_ >= max_threads_; }
 
  private:
-  void Work();
-
   const size_t max_threads_;
-  std::mutex mu_;
-  std::condition_variable changed_;
-  std::deque<std::function<void()>> queue_;
-  size_t unfinished_ = 0;
-  bool stopping_ = false;
+  const std::unique_ptr<boost::asio::io_context> queue_;
+  std::atomic<size_t> unfinished_ = 0;
+  std::mutex mu_;  // Guards `threads_`.
   std::vector<std::thread> threads_;
 };
 
