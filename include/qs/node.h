@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,8 @@ struct NodeAccess;
 }  // namespace internal
 
 // Memory for hot tables, RocksDB's block cache and its write buffers. Copies share one budget.
+// RocksDB keeps 128 MiB of it or a sixteenth, whichever is more, but no more than half. It also has
+// whatever the hot tables are not using.
 // The key filter, about 2.5 bytes a key, and a proxy's recency tracker come on top.
 class MemoryBudget {
  public:
@@ -34,9 +37,10 @@ class MemoryBudget {
 };
 
 struct NodeOptions {
-  // Memory for often-read values; 0 for none. Hot tables may take up to half of the budget.
-  size_t hot_table_bytes = size_t{64} << 20;
-  // Without one, the node has its hot table and 448 MiB to itself.
+  // Memory for values; 0 for none. A node whose values fit holds them all, and otherwise those that
+  // are read most. By default the table grows into all of the budget that RocksDB does not need.
+  std::optional<size_t> hot_table_bytes = {};
+  // Without one, the node has 512 MiB to itself, or 448 MiB beside a `hot_table_bytes` that is set.
   std::optional<MemoryBudget> memory = {};
   // Without one, the library is silent.
   Logger log = {};
@@ -49,7 +53,7 @@ struct NodeOptions {
   // The ReadOptions::max_age of reads that set none.
   absl::Duration max_age = absl::InfiniteDuration();
   // Opens a directory that exists only to read it: no file changes, nothing expires, nothing is
-  // followed, and writes fail. It works on a read-only mount.
+  // followed, no value is loaded ahead, and writes fail. It works on a read-only mount.
   bool read_only = false;
 };
 
@@ -92,6 +96,13 @@ class Node : public Reader {
   StoredResult GetStored(std::string_view key, const ReadOptions& options = {}) final;
   absl::StatusOr<Entries> MultiGet(const std::vector<std::string>& keys,
                                    const ReadOptions& options = {}) final;
+  absl::StatusOr<std::optional<Index>> GetInto(std::string_view key, std::string& value,
+                                               const ReadOptions& options = {}) final;
+  absl::Status MultiGetInto(std::span<const std::string_view> keys, Entries& out,
+                            const ReadOptions& options = {}) final;
+  absl::StatusOr<std::optional<Match>> GetFirst(std::span<const std::string_view> keys,
+                                                std::string& value,
+                                                const ReadOptions& options = {}) final;
   absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options = {}) final;
   absl::StatusOr<std::unique_ptr<Snapshot>> GetSnapshot(const ReadOptions& options = {}) final;
   absl::StatusOr<std::unique_ptr<Watcher>> Watch(const WatchOptions& options = {}) final;
@@ -111,7 +122,7 @@ class Node : public Reader {
   absl::Status Backup(const std::string& dir);
 
   // Does now what the node otherwise does by itself over time: expires, evicts, compacts every
-  // file and rebuilds the key filter. Blocks until that is done.
+  // file, rebuilds the key filter and loads the hot table. Blocks until that is done.
   absl::Status Compact();
 
  protected:

@@ -12,7 +12,8 @@ CommonParts::CommonParts(Core& core, const RetentionOptions& options)
       self_repair(core.options().read_only ? nullptr : std::make_unique<SelfRepair>(core)),
       filter_builder(core),
       retention(core.options().read_only ? nullptr
-                                         : std::make_unique<RetentionTask>(core, options)) {}
+                                         : std::make_unique<RetentionTask>(core, options)),
+      table_keeper(core) {}
 
 void CommonParts::Describe(TreeNode& self) const {
   if (follower != nullptr) follower->Describe(self);

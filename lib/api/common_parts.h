@@ -16,6 +16,7 @@
 #include "lib/db/node_access.h"
 #include "lib/db/retention_task.h"
 #include "lib/db/self_repair.h"
+#include "lib/db/table_keeper.h"
 #include "lib/replication/follower.h"
 #include "lib/util/thread.h"
 
@@ -35,7 +36,8 @@ struct CommonParts : RoleParts {
   const std::unique_ptr<SelfRepair> self_repair;  // Null if the node only reads.
   FilterBuilder filter_builder;
   const std::unique_ptr<RetentionTask> retention;  // Null if the node only reads.
-  std::unique_ptr<Follower> follower;              // Null on a store.
+  TableKeeper table_keeper;
+  std::unique_ptr<Follower> follower;  // Null on a store.
 };
 
 absl::Status Validate(const RetentionOptions& retention);

@@ -27,14 +27,6 @@ Node::~Node() {
   internal::LeakIfAbandoned(core_);
 }
 
-std::optional<Result> Node::TryGet(std::string_view key, const ReadOptions& options) {
-  QS_RETURN_IF_ERROR(CheckProcess());
-  std::optional<StoredResult> answer =
-      internal::ReadFromMemory(*core_, key, internal::Hash(key), options);
-  if (!answer) return std::nullopt;
-  return DecoderFor(*core_)(*std::move(answer));
-}
-
 void Node::GetAsync(std::string_view key, const ReadOptions& options,
                     std::function<void(Result)> done) {
   if (std::optional<Result> answer = TryGet(key, options)) return done(*std::move(answer));
@@ -49,7 +41,20 @@ StoredResult Node::GetStored(std::string_view key, const ReadOptions& options) {
 absl::StatusOr<Entries> Node::MultiGet(const std::vector<std::string>& keys,
                                        const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return DecoderFor(*core_)(internal::ReadMany(*core_, keys, options));
+  return internal::ReadManyDecoded(*core_, keys, options);
+}
+
+absl::Status Node::MultiGetInto(std::span<const std::string_view> keys, Entries& out,
+                                const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
+  return internal::ReadManyInto(*core_, keys, options, out);
+}
+
+absl::StatusOr<std::optional<Match>> Node::GetFirst(std::span<const std::string_view> keys,
+                                                    std::string& value,
+                                                    const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckProcess());
+  return internal::ReadFirstInto(*core_, keys, options, value);
 }
 
 absl::StatusOr<std::unique_ptr<Scanner>> Node::Scan(const ScanOptions& options) {
@@ -59,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Scanner>> Node::Scan(const ScanOptions& options) 
 
 absl::StatusOr<std::unique_ptr<Snapshot>> Node::GetSnapshot(const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return DecoderFor(*core_).Wrap(internal::OpenSnapshot(core_, options));
+  return internal::OpenDecodedSnapshot(*core_, options);
 }
 
 absl::StatusOr<std::unique_ptr<Watcher>> Node::Watch(const WatchOptions& options) {
@@ -82,7 +87,7 @@ absl::StatusOr<NodeStats> Node::Stats() {
 
 Result Node::GetAt(std::string_view key, Index index) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return DecoderFor(*core_)(internal::ReadAt(*core_, key, index));
+  return internal::ReadDecodedAt(*core_, key, index);
 }
 
 absl::StatusOr<KeyHistory> Node::History(std::string_view key, size_t limit) {

@@ -39,6 +39,13 @@ ProxyParts::ProxyParts(Core& core, const ProxyOptions& options, ProxyPeers peers
       relay_server(values),
       prefetcher(options.prefetch ? std::make_unique<Prefetcher>(core, values) : nullptr) {
   core.set_value_source(&values);
+  if (!options.cache.pinned_prefixes.empty()) {
+    table_keeper.set_holds_pinned([this] {
+      NodeStats stats;
+      values.Report(stats);
+      return stats.pinned_incomplete == 0;
+    });
+  }
   follower = std::make_unique<Follower>(
       core, std::move(peers.upstreams), options.follow,
       Follower::Window{options.cache.window, options.cache.hard_limit_bytes});

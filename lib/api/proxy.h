@@ -26,8 +26,8 @@ struct ProxyParts final : CommonParts {
 
   // The relay and the prefetcher stop after the cache, which ends the fetches that they wait for.
   std::vector<Component*> components() override {
-    return {self_repair.get(), &filter_builder,  retention.get(), &evictor,
-            &relay_server,     prefetcher.get(), &values,         follower.get()};
+    return {self_repair.get(), &filter_builder, retention.get(), &evictor,     &relay_server,
+            prefetcher.get(),  &values,         follower.get(),  &table_keeper};
   }
   FetchServer* relay() override { return &relay_server; }
 

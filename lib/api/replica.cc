@@ -22,8 +22,8 @@ struct ReplicaParts final : CommonParts {
 
   // The archiver stops after all that commit, so that it can publish the last entries.
   std::vector<Component*> components() override {
-    return {self_repair.get(), &filter_builder, retention.get(), archiver.get(),
-            follower.get(),    &root_writer,    &parent_notifier};
+    return {self_repair.get(), &filter_builder, retention.get(),  archiver.get(),
+            follower.get(),    &root_writer,    &parent_notifier, &table_keeper};
   }
   RootWriter* writer() override { return on_etcd() ? nullptr : &root_writer; }
 

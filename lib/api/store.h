@@ -18,8 +18,8 @@ struct StoreParts final : CommonParts {
 
   // The archiver stops after all that commit, so that it can publish the last entries.
   std::vector<Component*> components() override {
-    return {self_repair.get(), &filter_builder, retention.get(),      archiver.get(),
-            shared_log.get(),  &root_writer,    parent_notifier.get()};
+    return {self_repair.get(), &filter_builder, retention.get(),       archiver.get(),
+            shared_log.get(),  &root_writer,    parent_notifier.get(), &table_keeper};
   }
   RootWriter* writer() override { return &root_writer; }
   void OnServed(const std::string& address, const std::string& database,

@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "lib/storage/memory_pool.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -13,28 +12,34 @@ namespace {
 constexpr const char* kFollowerRemedy =
     "the node copies the data again by itself, once it is running and reaches an upstream";
 
+// Gives the node a pool of its own if it shares none.
+absl::StatusOr<std::unique_ptr<MemoryPool::Share>> ShareMemory(CoreOptions& options) {
+  constexpr size_t kBudgetBytes = size_t{512} << 20;
+  constexpr size_t kBesideFixedTableBytes = size_t{448} << 20;
+  const std::optional<size_t> fixed = options.node.hot_table_bytes;
+  if (options.engine.memory != nullptr) return options.engine.memory->NewShare(fixed);
+  options.engine.memory =
+      std::make_shared<MemoryPool>(fixed ? kBesideFixedTableBytes : kBudgetBytes);
+  if (fixed) return options.engine.memory->NewShareOnTop(*fixed);
+  return options.engine.memory->NewShare(std::nullopt);
+}
+
 }  // namespace
 
-Core::Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared_ptr<void> memory)
-    : NodeContext(std::move(options)),
-      cache_(std::move(hot_table)),
-      hot_table_memory_(std::move(memory)) {}
+Core::Core(CoreOptions options, std::unique_ptr<HotTable> hot_table,
+           std::unique_ptr<MemoryPool::Share> memory)
+    : NodeContext(std::move(options)), memory_(std::move(memory)), cache_(std::move(hot_table)) {}
 
 absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
-  constexpr size_t kPrivateCacheBytes = size_t{448} << 20;
-  std::shared_ptr<void> memory;
-  if (options.engine.memory == nullptr) {
-    options.engine.memory = std::make_shared<MemoryPool>(kPrivateCacheBytes);
-  } else {
-    QS_ASSIGN_OR_RETURN(memory, options.engine.memory->Reserve(options.node.hot_table_bytes));
-  }
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<MemoryPool::Share> memory, ShareMemory(options));
   options.engine.layout = &Layout::Of(options.role);
   options.engine.remedy =
       options.role == Role::kRoot && !options.on_etcd ? kRootRemedy : kFollowerRemedy;
   if (utsname host{}; options.node.name.empty() && uname(&host) == 0)
     options.node.name = host.nodename;
+  const auto budget = [share = memory.get()](size_t used) { return share->Report(used); };
   QS_ASSIGN_OR_RETURN(std::unique_ptr<HotTable> hot_table,
-                      HotTable::Create(options.node.hot_table_bytes));
+                      HotTable::Create(memory->capacity(), budget));
   std::shared_ptr<Core> core(new Core(std::move(options), std::move(hot_table), std::move(memory)));
   if (const absl::Status status = core->db_.Open(); !status.ok()) {
     core->Close();
@@ -58,11 +63,12 @@ void Core::Close() {
   for (auto it = components_.rbegin(); it != components_.rend(); ++it) (*it)->Stop();
   db_.Close();
   handles_.RevokeAll();
-  hot_table_memory_.reset();
+  memory_->Leave();
   db_.AwaitReleased();
 }
 
 absl::Status Core::Work(MaintenanceMode mode) {
+  cache_.DropSharedView();  // It would keep evicted values through a compaction.
   for (Component* component : components_) {
     if (closed()) return ClosedError();
     QS_RETURN_IF_ERROR(component->Work(mode));
@@ -115,6 +121,8 @@ NodeStats Core::Stats() {
   stats.tree = Tree();
   if (const KeyFilter::Draft filter = cache_.filter().contents().filter)
     stats.filter_bits = filter->bits();
+  stats.memory_keys = cache_.table().size();
+  stats.memory_bytes = cache_.table().used_bytes();
   db_.Report(stats);
   for (Component* component : components_) component->Report(stats);
   return stats;

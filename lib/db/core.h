@@ -16,6 +16,7 @@
 #include "lib/db/read_cache.h"
 #include "lib/db/topology.h"
 #include "lib/db/value_source.h"
+#include "lib/storage/memory_pool.h"
 #include "lib/util/per_thread.h"
 
 namespace qs::internal {
@@ -31,7 +32,7 @@ enum class Counter : uint8_t {
 };
 
 // Thread-safe once started.
-class Core : public NodeContext {
+class Core : public NodeContext, public std::enable_shared_from_this<Core> {
  public:
   static absl::StatusOr<std::shared_ptr<Core>> Open(CoreOptions options);
 
@@ -44,6 +45,7 @@ class Core : public NodeContext {
   RoleParts& parts() const { return *parts_; }
   LocalDb& db() const { return db_; }
   ReadCache& cache() const { return cache_; }
+  MemoryPool::Share& memory() const { return *memory_; }
   CommitNotifier& notifier() const { return notifier_; }
   Freshness& freshness() const { return freshness_; }
   Topology& topology() const { return topology_; }
@@ -65,8 +67,10 @@ class Core : public NodeContext {
   std::vector<TreeNode> Tree() const;
 
  private:
-  Core(CoreOptions options, std::unique_ptr<HotTable> hot_table, std::shared_ptr<void> memory);
+  Core(CoreOptions options, std::unique_ptr<HotTable> hot_table,
+       std::unique_ptr<MemoryPool::Share> memory);
 
+  const std::unique_ptr<MemoryPool::Share> memory_;
   // Each part guards its own state, so even a const core hands it out.
   mutable ReadCache cache_;
   const bool has_default_max_age_ = options().max_age != absl::InfiniteDuration();
@@ -77,7 +81,6 @@ class Core : public NodeContext {
   mutable LocalDb db_{*this, cache_, notifier_, freshness_, topology_};
   HandleRegistry handles_{runtime()};
   LogHolds log_holds_{runtime()};
-  std::shared_ptr<void> hot_table_memory_;
 
   Mutex close_mu_;
   std::unique_ptr<RoleParts> parts_;

@@ -99,7 +99,8 @@ absl::Status FilterBuilder::Rebuild(const std::shared_ptr<Database>& database,
     if (&current != database.get()) return absl::OkStatus();  // A resync brought its own filter.
     QS_ASSIGN_OR_RETURN(view, View::Of(database));
     QS_ASSIGN_OR_RETURN(draft, saved ? saved->contents.filter : cache.NewFilter(view->head.keys));
-    cache.BeginFilterRebuild(draft, std::max(view->head.keys, saved ? saved->contents.keys : 0));
+    cache.BeginFilterRebuild(draft, std::max(view->head.keys, saved ? saved->contents.keys : 0),
+                             view->head.index);
     return absl::OkStatus();
   }));
   if (!view) return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "lib/db/read_path.h"
 #include "lib/storage/log_entry.h"
 #include "lib/storage/verify.h"
 #include "lib/util/status.h"
@@ -68,11 +69,41 @@ absl::StatusOr<bool> SupersededAfter(const Database& database, std::string_view 
   return it.valid();
 }
 
-}  // namespace
+// Leaves to the disk every case in which the answer is an error.
+Recalled RecallAt(Core& core, std::string_view key, Index index, Form form, std::string& bytes,
+                  ValueId& id) {
+  const ReadPoint point{index, core.cache().era()};
+  const Index newest = core.index();
+  if (index > newest || core.role() == Role::kProxy) return Recalled::kUnknown;
+  const Recalled recalled = Recall(core, point, key, Hash(key), form, true, bytes, id);
+  if (recalled != Recalled::kAbsent || index == newest) return recalled;
+  const absl::StatusOr<std::shared_ptr<Database>> database = core.db().Current();
+  return database.ok() && index >= (*database)->history_start() ? recalled : Recalled::kUnknown;
+}
 
-StoredResult ReadAt(const Core& core, std::string_view key, Index index) {
+StoredResult ReadFromDiskAt(const Core& core, std::string_view key, Index index) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, DatabaseWithHistory(core));
   return database->FindAt(key, index);
+}
+
+}  // namespace
+
+StoredResult ReadAt(Core& core, std::string_view key, Index index) {
+  std::string bytes;
+  ValueId id;
+  const Recalled recalled = RecallAt(core, key, index, Form::kStored, bytes, id);
+  if (recalled == Recalled::kFound) return ToStoredEntry(std::move(bytes), id);
+  if (recalled == Recalled::kAbsent) return std::nullopt;
+  return ReadFromDiskAt(core, key, index);
+}
+
+Result ReadDecodedAt(Core& core, std::string_view key, Index index) {
+  std::string value;
+  ValueId id;
+  const Recalled recalled = RecallAt(core, key, index, Form::kDecoded, value, id);
+  if (recalled == Recalled::kFound) return Entry{std::move(value), id.index};
+  if (recalled == Recalled::kAbsent) return std::nullopt;
+  return DecoderFor(core)(ReadFromDiskAt(core, key, index));
 }
 
 absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, size_t limit) {

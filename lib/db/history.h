@@ -12,7 +12,8 @@
 
 namespace qs::internal {
 
-StoredResult ReadAt(const Core& core, std::string_view key, Index index);
+StoredResult ReadAt(Core& core, std::string_view key, Index index);
+Result ReadDecodedAt(Core& core, std::string_view key, Index index);
 absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, size_t limit);
 // Stops at the first error that `visit` returns.
 absl::Status Diff(const Core& core, Index from, Index to,

@@ -136,17 +136,17 @@ absl::Status LocalDb::Commit(absl::FunctionRef<absl::Status(Transaction&)> build
   if (node_.closed()) return ClosedError();
   if (node_.sole_root()) QS_RETURN_IF_ERROR(node_.CheckLeads());
   const std::shared_ptr<Database> db = database_.Load();
-  Transaction transaction(*db, {[this](uint64_t hash) { return !cache_.Excludes(hash); },
-                                [this](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
-                                  return node_.value_source()->Admit(key, bytes, used_bytes);
-                                }});
+  Transaction transaction(
+      *db, {[this](uint64_t hash) { return !cache_.Excludes(hash); },
+            [this](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
+              return node_.value_source()->Admit(key, bytes, used_bytes);
+            },
+            [this](uint64_t hash, bool stored) { return cache_.WantsNewValue(hash, stored); }});
   QS_RETURN_IF_ERROR(build(transaction));
-  return cache_.Commit(
-      transaction.hashes(), [&] { return transaction.Commit(node_.runtime().Wall()); },
-      [&, &directory = *directory_] {
-        if (db->index() != notifier_.index()) ++commits_;
-        Announce(directory, *db);
-      });
+  return cache_.Commit(transaction, node_.runtime().Wall(), [&, &directory = *directory_] {
+    if (db->index() != notifier_.index()) ++commits_;
+    Announce(directory, *db);
+  });
 }
 
 absl::Status LocalDb::MarkReady() {
@@ -262,7 +262,7 @@ void LocalDb::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
     }
     database_.Store(database);
   };
-  cache_.Switch(std::move(filter), database->head().keys, swap,
+  cache_.Switch(std::move(filter), database->head(), swap,
                 [&, &directory = *directory_] { Announce(directory, *database); });
   old.engine().Interrupt();
 }

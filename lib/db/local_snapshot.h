@@ -8,7 +8,10 @@
 
 namespace qs::internal {
 
+// For a server, which passes values on as they are stored.
 absl::StatusOr<std::unique_ptr<SnapshotSource>> OpenSnapshot(const std::shared_ptr<Core>& core,
                                                              const ReadOptions& options);
+absl::StatusOr<std::unique_ptr<Snapshot>> OpenDecodedSnapshot(Core& core,
+                                                              const ReadOptions& options);
 
 }  // namespace qs::internal

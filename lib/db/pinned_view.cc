@@ -25,6 +25,7 @@ absl::StatusOr<std::shared_ptr<View>> PinnedView::Use() {
 }
 
 bool PinnedView::Expire(const Database& database) {
+  if (touched_.exchange(false)) used_at_seconds_ = UptimeSeconds();
   if (absl::Seconds(UptimeSeconds() - used_at_seconds_) < kLongestPause) return false;
   const absl::StatusOr<std::shared_ptr<Database>> current = core_->db().Current();
   if (!current.ok()) return false;

@@ -23,6 +23,12 @@ class PinnedView {
   Index index() const { return index_; }
   // OutOfRange once the view has ended. Hold the result only for the length of one call.
   absl::StatusOr<std::shared_ptr<View>> Use();
+  // Counts as a use, for a read that needs no disk and cannot afford a look at the clock. False
+  // once the view has expired.
+  bool Touch() {
+    if (!touched_.load(std::memory_order_relaxed)) touched_.store(true, std::memory_order_relaxed);
+    return !expired_.load(std::memory_order_relaxed);
+  }
 
  private:
   // Whether it has ended now.
@@ -33,6 +39,7 @@ class PinnedView {
   const Index index_;
   const uint64_t replaced_before_;
   std::atomic<int64_t> used_at_seconds_;
+  std::atomic<bool> touched_ = false;  // Since Expire last looked.
   std::atomic<bool> expired_ = false;
   HandleRegistry::Handle<View> view_;  // Last, since Expire may be called for as long as it lives.
 };

@@ -1,62 +1,108 @@
 #include "lib/db/read_cache.h"
 
+#include <span>
+
+#include "lib/storage/transaction.h"
 #include "lib/util/check.h"
 
 namespace qs::internal {
 
-absl::Status ReadCache::Commit(std::span<const uint64_t> hashes,
-                               absl::FunctionRef<absl::Status()> write,
-                               absl::FunctionRef<void()> announce) {
+std::shared_ptr<SharedView> ReadCache::shared_view() const {
+  MutexLock lock(view_mu_);
+  return view_;
+}
+
+void ReadCache::ShareView(std::shared_ptr<SharedView> view, uint64_t sequence) {
+  MutexLock lock(view_mu_);
+  if (sequence % 2 == 0 && commit_sequence_ == sequence) view_.swap(view);
+}
+
+void ReadCache::DropSharedView() {
+  std::shared_ptr<SharedView> dropped;  // Destroyed outside the lock.
+  MutexLock lock(view_mu_);
+  dropped.swap(view_);
+}
+
+// Reads of the present take no more than a look at the table, so it must stay empty for as long as
+// the node may not answer.
+bool ReadCache::WantsNewValue(uint64_t hash, bool stored) const {
+  return serving_ && table_->enabled() &&
+         ((stored && !table_->overfull(hash)) || values_.MayHold(hash));
+}
+
+void ReadCache::BeginCommit() {
   QS_DCHECK(!committing());
-  // Memory must stop contradicting the new data before any reader can see that data on disk.
   ++commit_sequence_;
+  DropSharedView();
+}
+
+absl::Status ReadCache::Commit(Transaction& transaction, absl::Time now,
+                               absl::FunctionRef<void()> announce) {
+  constexpr size_t kLookAhead = 8;
+  const std::span<const uint64_t> hashes = transaction.hashes();
+  // Memory must stop contradicting the new data before any reader can see that data on disk.
+  BeginCommit();
   filter_.Add(hashes);
-  table_->Invalidate(hashes);
-  absl::Status status = write();
+  const HotTable::Heats heats = table_->Invalidate(hashes);
+  const auto update = [&](size_t i, std::string_view key, const Record& record) {
+    if (i + kLookAhead < hashes.size()) values_.PrefetchBucket(hashes[i + kLookAhead]);
+    table_->Update(key, hashes[i], HotValue::Stored(record.id, *record.bytes), heats[i]);
+  };
+  absl::Status status = transaction.Commit(now);
+  if (status.ok()) transaction.VisitNewValues(update);
   table_->EndCommit();
   announce();
   ++commit_sequence_;
   return status;
 }
 
-void ReadCache::Switch(KeyFilter::Draft filter, uint64_t keys, absl::FunctionRef<void()> swap,
+void ReadCache::Switch(KeyFilter::Draft filter, const Head& head, absl::FunctionRef<void()> swap,
                        absl::FunctionRef<void()> announce) {
-  QS_DCHECK(!committing());
   // While neither filter nor hot table answers, switching the database switches every read.
-  ++commit_sequence_;
-  filter_.Install(nullptr, 0);
-  filter_.Serve(ready_);
+  BeginCommit();
+  ++switch_sequence_;
+  filter_.Install(nullptr, 0, 0);
+  Serve(ready_);
   table_->InvalidateAll();
   swap();
   table_->EndCommit();
-  filter_.Install(std::move(filter), keys);
+  filter_.Install(std::move(filter), head.keys, head.index);
   announce();
+  ++switch_sequence_;
   ++commit_sequence_;
+}
+
+void ReadCache::Serve(bool serve) {
+  serving_ = serve;
+  filter_.Serve(serve);
 }
 
 void ReadCache::MarkReady() {
   ready_ = true;
-  filter_.Serve(true);
+  Serve(true);
 }
 
 void ReadCache::Distrust() {
-  filter_.Serve(false);
+  Serve(false);
   DropValues();
 }
 
 void ReadCache::DropValues() {
-  QS_DCHECK(!committing());
+  BeginCommit();
   table_->InvalidateAll();
   table_->EndCommit();
+  ++commit_sequence_;
 }
 
+// This commit never ends, so no value is taken and no view is shared again.
 void ReadCache::Close() {
-  filter_.Install(nullptr, 0);
-  table_->InvalidateAll();  // This commit never ends, so nothing is inserted again.
+  BeginCommit();
+  filter_.Install(nullptr, 0, 0);
+  table_->InvalidateAll();
 }
 
-void ReadCache::BeginFilterRebuild(KeyFilter::Draft draft, uint64_t keys) {
-  filter_.BeginRebuild(std::move(draft), keys);
+void ReadCache::BeginFilterRebuild(KeyFilter::Draft draft, uint64_t keys, Index at) {
+  filter_.BeginRebuild(std::move(draft), keys, at);
 }
 
 bool ReadCache::EndFilterRebuild(const KeyFilter::Draft& draft, bool complete) {

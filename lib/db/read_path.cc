@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/db/pending_items.h"
+#include "lib/util/compression.h"
 #include "lib/util/hash.h"
 #include "lib/util/shared_threads.h"
 #include "lib/util/status.h"
@@ -11,26 +12,27 @@
 namespace qs::internal {
 namespace {
 
-void NoteFound(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options) {
-  if (core.value_source() != nullptr && options.fill_cache) core.value_source()->NoteRead(hash);
-  const NodeOptions& node = core.options();
-  if (node.on_access && static_cast<double>(hash >> 32) < node.access_sample * 0x1p32) {
-    node.on_access(key);
-  }
+Result ToDecoded(StoredResult delivered) {
+  QS_RETURN_IF_ERROR(delivered.status());
+  if (!delivered->has_value()) return std::nullopt;
+  return Entry{std::move((*delivered)->bytes), (*delivered)->index};
 }
 
-// Looks a key up on disk. A fetch, if one is needed, is counted when it ends.
-absl::StatusOr<Lookup> FindOnDisk(Core& core, const Database& database, const View* view,
-                                  std::string_view key, uint64_t hash, const ReadOptions& options) {
-  absl::StatusOr<Lookup> found = database.Find(key, view);
-  if (!found.ok()) return found;
-  if (found->absent()) {
-    core.counters().Increment(Counter::kAbsentByDisk);
-    return found;
+StoredResult ReadFromDatabase(Core& core, const Database& database, const View* view,
+                              HotTable::Ticket ticket, std::string_view key, uint64_t hash,
+                              const ReadOptions& options, Form form) {
+  QS_ASSIGN_OR_RETURN(Lookup found, FindOnDisk(core, database, view, key, hash, options));
+  if (found.absent()) return std::nullopt;
+  if (found.reference() != nullptr) {
+    PendingItems pending;
+    pending.Add(std::string(key), std::move(found));
+    QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items,
+                        pending.Complete(core, database, FetchContext::Of(options),
+                                         Deadline::After(options.timeout)));
+    found = Lookup(*std::move(items.front().entry));
   }
-  NoteFound(core, key, hash, options);
-  if (found->value() != nullptr) core.counters().Increment(Counter::kDiskHits);
-  return found;
+  QS_RETURN_IF_ERROR(Deliver(core, key, hash, form, options.fill_cache, ticket, *found.value()));
+  return found.TakeEntry();
 }
 
 // One GetAsync. It holds the database until its callback has run, which makes Close wait for that.
@@ -77,10 +79,12 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
   }
 
   void Finish(StoredResult result) {
-    if (options_.fill_cache && result.ok() && result->has_value()) {
-      core_.cache().Insert(key_, hash_, **result, ticket_);
+    if (result.ok() && result->has_value()) {
+      const absl::Status status =
+          Deliver(core_, key_, hash_, Form::kDecoded, options_.fill_cache, ticket_, **result);
+      if (!status.ok()) result = status;
     }
-    Result decoded = DecoderFor(core_)(std::move(result));
+    Result decoded = ToDecoded(std::move(result));
     RunHostCallback([&] { std::exchange(done_, nullptr)(std::move(decoded)); });
     database_.reset();
   }
@@ -108,30 +112,75 @@ absl::Status CheckMaxAge(const Core& core, const ReadOptions& options, absl::Dur
       absl::FormatDuration(options.max_age), core.topology().ErrorSuffix()));
 }
 
-bool FindHot(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
-             StoredEntry& entry) {
-  if (core.value_source() != nullptr) core.value_source()->Prefetch(hash);
-  if (!core.cache().Find(key, hash, entry)) return false;
-  core.counters().Increment(Counter::kHotHits);
-  NoteFound(core, key, hash, options);
+bool DecodeFromTable(Core& core, std::string_view key, uint64_t hash, bool fill, std::string& value,
+                     ValueId& id) {
+  const HotTable::Ticket ticket = core.cache().ticket();
+  const HotReader& values = core.cache().values();
+  std::string frame;
+  if (values.Find(key, hash, Form::kStored, frame, id) != HotReader::Held::kYes) {
+    // Another thread may have decoded it just now.
+    return values.Find(key, hash, Form::kDecoded, value, id) == HotReader::Held::kYes;
+  }
+  StoredEntry entry = ToStoredEntry(std::move(frame), id);
+  // The read from disk that follows a failure meets it again, and reports it.
+  if (!Deliver(core, key, hash, Form::kDecoded, fill, ticket, entry).ok()) return false;
+  value = std::move(entry.bytes);
   return true;
 }
 
-StoredResult ReadCold(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options) {
+Recalled Recall(Core& core, const ReadPoint& point, std::string_view key, uint64_t hash, Form form,
+                bool fill, std::string& bytes, ValueId& id) {
+  const bool absent = core.cache().filter().Excludes(hash, point.index);
+  if (!absent && !FindInTableAt(core, point, key, hash, form, fill, bytes, id)) {
+    return Recalled::kUnknown;
+  }
+  if (!core.cache().StillIs(point.era)) return Recalled::kUnknown;
+  core.counters().Increment(absent ? Counter::kAbsentByFilter : Counter::kHotHits);
+  return absent ? Recalled::kAbsent : Recalled::kFound;
+}
+
+absl::StatusOr<Lookup> FindOnDisk(Core& core, const Database& database, const View* view,
+                                  std::string_view key, uint64_t hash, const ReadOptions& options) {
+  absl::StatusOr<Lookup> found = database.Find(key, view);
+  if (!found.ok()) return found;
+  if (found->absent()) {
+    core.counters().Increment(Counter::kAbsentByDisk);
+    return found;
+  }
+  NoteFound(core, key, hash, options);
+  if (found->value() != nullptr) core.counters().Increment(Counter::kDiskHits);
+  return found;
+}
+
+absl::Status Deliver(Core& core, std::string_view key, uint64_t hash, Form form, bool fill,
+                     HotTable::Ticket ticket, StoredEntry& entry) {
+  HotValue value = HotValue::Stored(ValueId::Of(entry), entry.bytes);
+  std::optional<std::string> decoded;
+  if (form == Form::kDecoded && entry.encoding != Encoding::kRaw) {
+    core.counters().Increment(Counter::kDecodes);
+    QS_ASSIGN_OR_RETURN(decoded, Decompress(entry.bytes, entry.length));
+    if (core.cache().table().CanHold(key.size() + entry.length)) value = {value.id, *decoded, {}};
+  }
+  if (fill) core.cache().Offer(key, hash, value, ticket, Demand::kRead);
+  if (decoded) entry.bytes = *std::move(decoded);
+  return absl::OkStatus();
+}
+
+StoredResult ReadCold(Core& core, SharedView* view, std::string_view key, uint64_t hash,
+                      const ReadOptions& options, Form form) {
+  if (view != nullptr) {
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> pinned, view->pinned().Use());
+    return ReadFromDatabase(core, *pinned->database, pinned.get(), view->ticket(), key, hash,
+                            options, form);
+  }
   const HotTable::Ticket ticket = core.cache().ticket();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.db().Readable());
-  QS_ASSIGN_OR_RETURN(Lookup found, FindOnDisk(core, *database, nullptr, key, hash, options));
-  if (found.absent()) return std::nullopt;
-  if (found.reference() != nullptr) {
-    PendingItems pending;
-    pending.Add(std::string(key), std::move(found));
-    QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items,
-                        pending.Complete(core, *database, FetchContext::Of(options),
-                                         Deadline::After(options.timeout)));
-    found = Lookup(*std::move(items.front().entry));
-  }
-  if (options.fill_cache) core.cache().Insert(key, hash, *found.value(), ticket);
-  return found.TakeEntry();
+  return ReadFromDatabase(core, *database, nullptr, ticket, key, hash, options, form);
+}
+
+Result ReadColdDecoded(Core& core, SharedView* view, std::string_view key, uint64_t hash,
+                       const ReadOptions& options) {
+  return ToDecoded(ReadCold(core, view, key, hash, options, Form::kDecoded));
 }
 
 void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
@@ -145,109 +194,15 @@ void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOp
                                                 options, std::move(done))] { read->Run(); });
 }
 
-std::optional<StoredResult> ReadFromMemory(Core& core, std::string_view key, uint64_t hash,
-                                           const ReadOptions& options) {
-  if (absl::Status status = CheckAge(core, options); !status.ok()) return status;
-  if (IsFilteredOut(core, hash)) return StoredResult(std::nullopt);
-  if (StoredEntry entry; FindHot(core, key, hash, options, entry)) return entry;
-  if (!core.ready() || core.closed()) {
-    if (absl::Status status = core.db().Readable().status(); !status.ok()) return status;
-  }
-  return std::nullopt;
-}
-
 StoredResult Read(Core& core, std::string_view key, const ReadOptions& options) {
+  QS_RETURN_IF_ERROR(CheckAge(core, options));
   const uint64_t hash = Hash(key);
-  std::optional<StoredResult> answer = ReadFromMemory(core, key, hash, options);
-  return answer ? *std::move(answer) : ReadCold(core, key, hash, options);
-}
-
-absl::StatusOr<StoredItems> ReadManyAt(Core& core, const View& view,
-                                       const std::vector<std::string>& keys,
-                                       const ReadOptions& options, AnswerSize size) {
-  PendingItems pending;
-  pending.Reserve(keys.size());
-  for (const std::string& key : keys) {
-    QS_ASSIGN_OR_RETURN(Lookup found,
-                        FindOnDisk(core, *view.database, &view, key, Hash(key), options));
-    QS_RETURN_IF_ERROR(size.Add(found.id().value_or(ValueId()).length));
-    QS_RETURN_IF_ERROR(CheckStillWanted());
-    pending.Add(key, std::move(found));
+  if (IsFilteredOut(core, hash)) return std::nullopt;
+  std::string bytes;
+  if (ValueId id; FindHot(core, key, hash, options, Form::kStored, bytes, id)) {
+    return ToStoredEntry(std::move(bytes), id);
   }
-  QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items,
-                      pending.Complete(core, *view.database, FetchContext::Of(options),
-                                       Deadline::After(options.timeout)));
-  return StoredItems{std::move(items), view.head.index};
-}
-
-absl::StatusOr<StoredItems> ReadMany(Core& core, const std::vector<std::string>& keys,
-                                     const ReadOptions& options) {
-  QS_RETURN_IF_ERROR(CheckAge(core, options));
-  const uint64_t sequence = core.cache().commit_sequence();
-  const HotTable::Ticket ticket = core.cache().ticket();
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.db().Readable());
-
-  StoredItems answer{std::vector<StoredItem>(keys.size()), core.index()};
-  std::vector<size_t> cold;
-  AnswerSize size;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    answer.items[i].key = keys[i];
-    const uint64_t hash = Hash(keys[i]);
-    if (core.cache().Excludes(hash)) continue;
-    if (core.cache().Find(keys[i], hash, answer.items[i].entry.emplace())) {
-      QS_RETURN_IF_ERROR(size.Add(answer.items[i].entry));
-    } else {
-      cold.push_back(i);
-    }
-  }
-  // Answers from memory belong to one index only if no commit overlapped them.
-  const auto undisturbed = [&] {
-    return sequence % 2 == 0 && core.cache().commit_sequence() == sequence;
-  };
-  std::optional<View> view;
-  if (!cold.empty() || !undisturbed()) {
-    QS_ASSIGN_OR_RETURN(view, View::Of(std::move(database)));
-    if (!undisturbed()) {
-      size = {};
-      cold.resize(keys.size());
-      for (size_t i = 0; i < keys.size(); ++i) cold[i] = i;
-    }
-  }
-
-  std::vector<std::string> cold_keys;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (cold_keys.size() < cold.size() && cold[cold_keys.size()] == i) {
-      cold_keys.push_back(keys[i]);
-    } else if (answer.items[i].entry) {
-      core.counters().Increment(Counter::kHotHits);
-      NoteFound(core, keys[i], Hash(keys[i]), options);
-    } else {
-      core.counters().Increment(Counter::kAbsentByFilter);
-    }
-  }
-  if (!view) return answer;
-
-  QS_ASSIGN_OR_RETURN(StoredItems read, ReadManyAt(core, *view, cold_keys, options, size));
-  answer.index = read.index;
-  for (size_t i = 0; i < cold.size(); ++i) {
-    const StoredItem& item = answer.items[cold[i]] = std::move(read.items[i]);
-    if (options.fill_cache && item.entry) {
-      core.cache().Insert(item.key, Hash(item.key), *item.entry, ticket);
-    }
-  }
-  return answer;
-}
-
-absl::StatusOr<StoredFirst> ReadFirst(Core& core, const std::vector<std::string>& keys,
-                                      const ReadOptions& options) {
-  QS_RETURN_IF_ERROR(CheckAge(core, options));
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.db().Readable());
-  QS_ASSIGN_OR_RETURN(const View view, View::Of(std::move(database)));
-  for (size_t i = 0; i < keys.size(); ++i) {
-    QS_ASSIGN_OR_RETURN(StoredItems read, ReadManyAt(core, view, {keys[i]}, options));
-    if (read.items[0].entry) return StoredFirst{i, *std::move(read.items[0].entry), read.index};
-  }
-  return StoredFirst{std::nullopt, {}, view.head.index};
+  return ReadCold(core, nullptr, key, hash, options, Form::kStored);
 }
 
 }  // namespace qs::internal

@@ -38,4 +38,13 @@ class AtomicWords {
   size_t count_ = 0;
 };
 
+inline constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+// These act on whole pages of an AtomicWords. The first is Zero for a part.
+void ZeroPages(void* start, size_t bytes);
+// Chooses the size of the pages that are touched from now on.
+void UseHugePages(void* start, size_t bytes, bool huge);
+// Merges small pages that are in use into huge ones, if the kernel can.
+void CollapsePages(void* start, size_t bytes);
+
 }  // namespace qs::internal

@@ -2,216 +2,126 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <utility>
 
-#include "lib/util/hash.h"
-#include "lib/util/read_meter.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
 
-using Word = AtomicWords::Word;
-constexpr auto kRelaxed = std::memory_order_relaxed;
-
-// A bucket is seven slots, then the number of the last commit that invalidated one of its keys.
-constexpr size_t kSlots = 7;
-constexpr size_t kBucketWords = 8;
-
-// A slot is a tag from the hash and a ring position, or 0. Positions never wrap in practice.
-constexpr int kPositionBits = 52;
-uint64_t Tag(uint64_t hash) { return (hash >> 4 & 0xfff) | 1; }
-bool HasTag(uint64_t slot, uint64_t hash) { return slot >> kPositionBits == Tag(hash); }
-uint64_t PositionOf(uint64_t slot) { return slot & ((uint64_t{1} << kPositionBits) - 1); }
-
-// An item is three words (sizes and encoding, index, length and checksum), the key and the value.
-constexpr size_t kHeaderWords = 3;
-size_t WordsFor(size_t bytes) { return (bytes + 7) / 8; }
-size_t ItemWords(size_t key_bytes, size_t value_bytes) {
-  return kHeaderWords + WordsFor(key_bytes) + WordsFor(value_bytes);
-}
-
-// Calls `visit(i, word)` for each word of `bytes`. The last overlaps the one before it, or is
-// padded if there is none, so that nothing needs a copy of variable length.
-template <typename Visit>
-void ForEachWord(std::string_view bytes, Visit visit) {
-  uint64_t word = 0;
-  if (bytes.size() < 8) {
-    for (size_t i = 0; i < bytes.size(); ++i) {
-      word |= uint64_t{static_cast<uint8_t>(bytes[i])} << 8 * i;
-    }
-    if (!bytes.empty()) visit(0, word);
-    return;
-  }
-  for (size_t i = 0; i < WordsFor(bytes.size()); ++i) {
-    std::memcpy(&word, bytes.data() + std::min(8 * i, bytes.size() - 8), 8);
-    visit(i, word);
-  }
-}
-
-void StoreBytes(Word* to, std::string_view bytes) {
-  ForEachWord(bytes, [to](size_t i, uint64_t word) { to[i].store(word, kRelaxed); });
-}
-
-bool HoldsBytes(const Word* words, std::string_view bytes) {
-  uint64_t difference = 0;
-  ForEachWord(bytes,
-              [&](size_t i, uint64_t word) { difference |= word ^ words[i].load(kRelaxed); });
-  return difference == 0;
-}
-
-void LoadBytes(const Word* from, size_t size, std::string& bytes) {
-  bytes.resize(size);
-  char* to = bytes.data();
-  if (size < 8) {
-    for (size_t i = 0; i < size; ++i) to[i] = static_cast<char>(from->load(kRelaxed) >> 8 * i);
-    return;
-  }
-  const size_t last = WordsFor(size) - 1;
-  for (size_t i = 0; i < last; ++i) {
-    const uint64_t word = from[i].load(kRelaxed);
-    std::memcpy(to + 8 * i, &word, 8);
-  }
-  const uint64_t word = from[last].load(kRelaxed);
-  std::memcpy(to + size - 8, &word, 8);
-}
+// Enough that a shard holds the largest values, and wastes little on the huge pages at its ends.
+constexpr size_t kSmallestShardBytes = size_t{128} << 20;
+constexpr size_t kLargestShardBytes = size_t{3} << 30;  // A slot's offset must reach all of it.
+constexpr size_t kMostShards = 256;
+constexpr size_t kSmallestTableBytes = 4096;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HotTable>> HotTable::Create(size_t bytes) {
-  constexpr size_t kSmallestShardBytes = size_t{4} << 20;
-  QS_ASSIGN_OR_RETURN(AtomicWords memory, AtomicWords::Allocate(bytes / sizeof(Word)));
-  const size_t shards = std::clamp<size_t>(bytes / kSmallestShardBytes, 1, kMaxShards);
-  return std::unique_ptr<HotTable>(new HotTable(std::move(memory), std::bit_floor(shards)));
+absl::StatusOr<std::unique_ptr<HotTable>> HotTable::Create(size_t capacity, Budget budget) {
+  if (capacity < kSmallestTableBytes) capacity = 0;
+  capacity = std::min(capacity, kMostShards * kLargestShardBytes);
+  const size_t shards =
+      std::bit_floor(std::clamp<size_t>(capacity / kSmallestShardBytes, 1, kMostShards));
+  const hot::Geometry geometry = hot::Shard::Plan(shards, capacity / shards);
+  const size_t bytes = geometry.first_shard + shards * geometry.shard_bytes;
+  QS_ASSIGN_OR_RETURN(AtomicWords memory, AtomicWords::Allocate(bytes / sizeof(uint64_t)));
+  UseHugePages(memory.data(), bytes, false);  // Each part asks for them once it is large.
+  return std::unique_ptr<HotTable>(
+      new HotTable(std::move(memory), geometry, capacity, std::move(budget)));
 }
 
-// A sixteenth of the memory is buckets. They lie together, so a table that is only ever
-// invalidated leaves the rest untouched.
-HotTable::HotTable(AtomicWords memory, size_t shards)
-    : memory_(std::move(memory)),
-      shard_mask_(shards - 1),
-      bucket_count_(memory_.size() / shards / 16 / kBucketWords),
-      ring_words_(memory_.size() / shards - bucket_count_ * kBucketWords) {
-  const size_t bucket_words = bucket_count_ * kBucketWords;
-  for (size_t i = 0; i < shards; ++i) {
-    shards_[i].buckets = memory_.data() + i * bucket_words;
-    shards_[i].ring = memory_.data() + shards * bucket_words + i * ring_words_;
+HotTable::HotTable(AtomicWords memory, const hot::Geometry& geometry, size_t capacity,
+                   Budget budget)
+    : reader_(reinterpret_cast<char*>(memory.data()), geometry),
+      memory_(std::move(memory)),
+      capacity_(capacity),
+      budget_(std::move(budget)),
+      limit_(capacity) {
+  for (size_t i = 0; i < geometry.shards; ++i) {
+    shards_.push_back(std::make_unique<hot::Shard>(reinterpret_cast<char*>(memory_.data()),
+                                                   geometry, i, capacity / geometry.shards));
   }
+  ConsultBudget();
 }
 
-Word* HotTable::BucketOf(const Shard& shard, uint64_t hash) const {
-  return shard.buckets + Spread(hash, bucket_count_) * kBucketWords;
+Offered HotTable::Offer(std::string_view key, uint64_t hash, const HotValue& value, Ticket ticket,
+                        Demand demand) {
+  hot::Shard& shard = ShardOf(hash);
+  const size_t before = shard.touched_bytes();
+  const Offered offered = shard.Offer(key, hash, value, static_cast<uint64_t>(ticket), demand);
+  if (shard.touched_bytes() != before) ConsultBudget();
+  return offered;
 }
 
-bool HotTable::Read(const Shard& shard, uint64_t position, std::string_view key,
-                    StoredEntry& entry) const {
-  const size_t offset = position % ring_words_;
-  const Word* item = shard.ring + offset;
-  // Most items span several lines, and their size is not known until the first has arrived.
-  for (size_t line = 1; line <= 5; ++line) __builtin_prefetch(item + 8 * line);
-  const uint64_t sizes = item[0].load(kRelaxed);
-  const size_t value_bytes = sizes >> 32;
-  // The words may be torn; this keeps the copy inside the ring.
-  if ((sizes & 0xffff) != key.size() || ItemWords(key.size(), value_bytes) > ring_words_ - offset ||
-      !HoldsBytes(item + kHeaderWords, key)) {
-    return false;
+HotTable::Heats HotTable::Invalidate(std::span<const uint64_t> hashes) {
+  constexpr size_t kLookAhead = 8;
+  if (!enabled()) return {};
+  Heats heats(hashes.size());
+  const uint64_t commit = commits_ended_.load(std::memory_order_relaxed) + 1;
+  for (size_t i = 0; i < hashes.size(); ++i) {
+    if (i + kLookAhead < hashes.size()) reader_.PrefetchBucket(hashes[i + kLookAhead]);
+    heats[i] = ShardOf(hashes[i]).Invalidate(hashes[i], commit);
   }
-  const uint64_t identity = item[2].load(kRelaxed);
-  entry.index = item[1].load(kRelaxed);
-  entry.encoding = static_cast<Encoding>(sizes >> 16 & 0xff);
-  entry.length = identity >> 32;
-  entry.checksum = static_cast<uint32_t>(identity);
-  LoadBytes(item + kHeaderWords + WordsFor(key.size()), value_bytes, entry.bytes);
-  return true;
-}
-
-bool HotTable::Find(std::string_view key, uint64_t hash, StoredEntry& entry) {
-  if (bucket_count_ == 0) return false;
-  Shard& shard = ShardOf(hash);
-  Word* bucket = BucketOf(shard, hash);
-  // Finds the slot without a branch: which one it is cannot be predicted. Tags are unique in a
-  // bucket.
-  size_t found = kSlots;
-  for (size_t i = 0; i < kSlots; ++i) found = HasTag(bucket[i].load(kRelaxed), hash) ? i : found;
-  if (found == kSlots) return false;
-
-  const uint64_t slot = bucket[found].load(std::memory_order_acquire);
-  if (!HasTag(slot, hash) || !Read(shard, PositionOf(slot), key, entry)) return false;
-  std::atomic_thread_fence(std::memory_order_acquire);
-  const uint64_t distance = shard.head.load(kRelaxed) - PositionOf(slot);
-  if (distance > ring_words_) return false;
-
-  if (distance > ring_words_ - ring_words_ / 4 && shard.mu.TryLock()) {
-    if (bucket[found].load(kRelaxed) == slot &&
-        shard.head.load(kRelaxed) - PositionOf(slot) <= ring_words_) {
-      bucket[found].store(Append(shard, key, hash, entry), std::memory_order_release);
-    }
-    shard.mu.Unlock();
-  }
-  // Small values are not worth the look at the thread's meter.
-  if (entry.length > 1024) ReadMeter::ChargeAnswer(entry.length);
-  return true;
-}
-
-uint64_t HotTable::Append(Shard& shard, std::string_view key, uint64_t hash,
-                          const StoredEntry& entry) const {
-  const size_t words = ItemWords(key.size(), entry.bytes.size());
-  uint64_t position = shard.head.load(kRelaxed);
-  const size_t left = ring_words_ - position % ring_words_;
-  if (words > left) position += left;  // Items do not wrap.
-  // Readers of the items about to be overwritten must see the new head if they see a new word.
-  shard.head.store(position + words, kRelaxed);
-  std::atomic_thread_fence(std::memory_order_release);
-
-  Word* item = shard.ring + position % ring_words_;
-  item[0].store(uint64_t{entry.bytes.size()} << 32 |
-                    uint64_t{static_cast<uint8_t>(entry.encoding)} << 16 | key.size(),
-                kRelaxed);
-  item[1].store(entry.index, kRelaxed);
-  item[2].store(uint64_t{entry.length} << 32 | entry.checksum, kRelaxed);
-  StoreBytes(item + kHeaderWords, key);
-  StoreBytes(item + kHeaderWords + WordsFor(key.size()), entry.bytes);
-  return Tag(hash) << kPositionBits | position;
-}
-
-void HotTable::Insert(std::string_view key, uint64_t hash, const StoredEntry& entry,
-                      Ticket ticket) {
-  if (bucket_count_ == 0 || ItemWords(key.size(), entry.bytes.size()) > ring_words_ / 4) return;
-  Shard& shard = ShardOf(hash);
-  Word* bucket = BucketOf(shard, hash);
-  MutexLock lock(shard.mu);
-  if (std::max(shard.cleared_by, bucket[kSlots].load(kRelaxed)) > static_cast<uint64_t>(ticket)) {
-    return;
-  }
-  Word* victim = std::min_element(bucket, bucket + kSlots, [hash](const Word& a, const Word& b) {
-    const auto order = [hash](uint64_t slot) {
-      return std::pair(!HasTag(slot, hash), PositionOf(slot));
-    };
-    return order(a.load(kRelaxed)) < order(b.load(kRelaxed));
-  });
-  victim->store(Append(shard, key, hash, entry), std::memory_order_release);
-}
-
-void HotTable::Invalidate(std::span<const uint64_t> hashes) {
-  if (bucket_count_ == 0) return;
-  const uint64_t commit = commits_ended_.load(kRelaxed) + 1;
-  for (const uint64_t hash : hashes) {
-    Shard& shard = ShardOf(hash);
-    Word* bucket = BucketOf(shard, hash);
-    MutexLock lock(shard.mu);
-    bucket[kSlots].store(commit, kRelaxed);
-    for (size_t i = 0; i < kSlots; ++i) {
-      if (HasTag(bucket[i].load(kRelaxed), hash)) bucket[i].store(0, kRelaxed);
-    }
-  }
+  return heats;
 }
 
 void HotTable::InvalidateAll() {
-  for (Shard& shard : shards_) {
-    MutexLock lock(shard.mu);
-    shard.cleared_by = commits_ended_.load(kRelaxed) + 1;
-    shard.head.fetch_add(ring_words_, kRelaxed);  // As if every item had been overwritten.
+  const uint64_t commit = commits_ended_.load(std::memory_order_relaxed) + 1;
+  for (const auto& shard : shards_) shard->Clear(commit);
+  ConsultBudget();
+}
+
+void HotTable::Update(std::string_view key, uint64_t hash, const HotValue& value,
+                      std::optional<uint8_t> heat) {
+  hot::Shard& shard = ShardOf(hash);
+  const size_t before = shard.touched_bytes();
+  shard.Update(key, hash, value, heat);
+  if (shard.touched_bytes() != before) ConsultBudget();
+}
+
+void HotTable::Tidy(Deadline deadline) {
+  ConsultBudget();
+  for (bool more = true; more;) {
+    more = false;
+    for (const auto& shard : shards_) more |= shard->Tidy();
+    if (deadline.passed() && used_bytes() <= limit_bytes()) break;
   }
+  ConsultBudget();
+}
+
+bool HotTable::NextHotKeys(KeyCursor& cursor,
+                           absl::FunctionRef<void(std::string_view)> visit) const {
+  if (cursor.heat == 0) return false;
+  cursor.bucket = shards_[cursor.shard]->VisitKeys(cursor.heat, cursor.bucket, visit);
+  if (cursor.bucket == 0 && ++cursor.shard == shards_.size()) {
+    cursor.shard = 0;
+    --cursor.heat;
+  }
+  return true;
+}
+
+bool HotTable::overfull() const {
+  return std::ranges::any_of(shards_, [](const auto& shard) { return shard->overfull(); });
+}
+
+size_t HotTable::size() const {
+  size_t size = 0;
+  for (const auto& shard : shards_) size += shard->size();
+  return size;
+}
+
+size_t HotTable::used_bytes() const {
+  size_t bytes = 0;
+  for (const auto& shard : shards_) bytes += shard->touched_bytes();
+  return bytes;
+}
+
+void HotTable::ConsultBudget() {
+  if (!budget_) return;
+  MutexLock lock(budget_mu_);
+  const size_t limit = std::min(capacity_, budget_(used_bytes()));
+  if (limit_.exchange(limit, std::memory_order_relaxed) == limit) return;
+  for (const auto& shard : shards_) shard->set_limit(limit / shards_.size());
 }
 
 }  // namespace qs::internal

@@ -1,74 +1,90 @@
-// Often-read values in memory, under a byte budget.
+// Values in memory, under a byte budget: all of a node's if they fit, else those read most.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lib/memory/atomic_words.h"
-#include "lib/util/mutex.h"
-#include "qs/types.h"
+#include "lib/memory/hot_reader.h"
+#include "lib/memory/hot_shard.h"
+#include "lib/util/deadline.h"
 
 namespace qs::internal {
 
-// Each shard appends items to a ring, overwriting the oldest, and finds them through buckets of
-// one cache line. A reader copies an item out and then checks that the ring has not come round to
-// it, so a hit takes no lock and writes nothing. An item that is read near the end of its life is
-// appended again, which approximates LRU.
+// A cache in which every item is the current version of its key. The table reserves addresses for
+// its whole capacity, and takes memory only as it fills. An item takes its key and value, 20 to 27
+// bytes beside them, and 13 to 20 in the index.
 //
 // Thread-safe, except that only one commit may be open at a time. `hash` is Hash(key).
 class HotTable {
  public:
   // Marks when a read began. Take it before looking at the disk.
   enum class Ticket : uint64_t {};
-
-  static absl::StatusOr<std::unique_ptr<HotTable>> Create(size_t bytes);
-
-  // On a miss, `entry` may have been overwritten.
-  bool Find(std::string_view key, uint64_t hash, StoredEntry& entry);
-
-  Ticket ticket() const { return Ticket{commits_ended_.load(std::memory_order_acquire)}; }
-
-  // Does nothing if the key may have changed since `ticket`, or if the value is too large.
-  void Insert(std::string_view key, uint64_t hash, const StoredEntry& entry, Ticket ticket);
-
-  // Before a commit: removes keys, and bars every read begun before EndCommit from inserting them.
-  void Invalidate(std::span<const uint64_t> hashes);
-  void InvalidateAll();
-  void EndCommit() { commits_ended_.fetch_add(1, std::memory_order_release); }
-
- private:
-  using Word = AtomicWords::Word;
-  static constexpr size_t kMaxShards = 16;
-
-  struct alignas(128) Shard {
-    Word* buckets = nullptr;
-    Word* ring = nullptr;
-    // Words ever appended. The item at position p is whole while head - p <= the ring's size.
-    std::atomic<uint64_t> head = 0;
-    Mutex mu;
-    uint64_t cleared_by ABSL_GUARDED_BY(mu) = 0;  // The last commit that invalidated everything.
+  // Is told how much memory the table is using, and returns how much it may use.
+  using Budget = std::function<size_t(size_t used_bytes)>;
+  // For each key of a commit: how often it had been read, or none if it was not held.
+  using Heats = std::vector<std::optional<uint8_t>>;
+  struct KeyCursor {
+    uint8_t heat = hot::Bucket::kMostHeat;
+    size_t shard = 0;
+    size_t bucket = 0;
   };
 
-  HotTable(AtomicWords memory, size_t shards);
+  static absl::StatusOr<std::unique_ptr<HotTable>> Create(size_t capacity, Budget budget = nullptr);
 
-  Shard& ShardOf(uint64_t hash) { return shards_[hash & shard_mask_]; }
-  Word* BucketOf(const Shard& shard, uint64_t hash) const;
-  bool Read(const Shard& shard, uint64_t position, std::string_view key, StoredEntry& entry) const;
-  // Returns the slot value that points to the new item.
-  uint64_t Append(Shard& shard, std::string_view key, uint64_t hash, const StoredEntry& entry) const
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mu);
+  const HotReader& reader() const { return reader_; }
 
-  AtomicWords memory_;
-  const size_t shard_mask_;
-  const size_t bucket_count_;  // In each shard; 0 if the table is off.
-  const size_t ring_words_;
-  std::array<Shard, kMaxShards> shards_;
+  Ticket ticket() const { return Ticket{commits_ended_.load(std::memory_order_acquire)}; }
+  // Refuses the value as outdated if the key may have changed since `ticket`.
+  Offered Offer(std::string_view key, uint64_t hash, const HotValue& value, Ticket ticket,
+                Demand demand);
+
+  // Before a commit: removes keys, and bars every read begun before EndCommit from offering them.
+  Heats Invalidate(std::span<const uint64_t> hashes);
+  void InvalidateAll();
+  // Once the commit is durable, and at most once for each key: gives the table its new value.
+  void Update(std::string_view key, uint64_t hash, const HotValue& value,
+              std::optional<uint8_t> heat);
+  void EndCommit() { commits_ended_.fetch_add(1, std::memory_order_release); }
+
+  // Gives back the memory of replaced items, until `deadline`, and all that exceeds the budget.
+  void Tidy(Deadline deadline);
+  // Visits the next few of the keys that are being read, the most read first. False after the last.
+  bool NextHotKeys(KeyCursor& cursor, absl::FunctionRef<void(std::string_view)> visit) const;
+
+  bool enabled() const { return capacity_ != 0; }
+  bool CanHold(size_t key_and_value_bytes) const {
+    return shards_.front()->CanHold(key_and_value_bytes);
+  }
+  // Whether values that nobody has asked for are being turned away: any, or that of one key.
+  bool overfull() const;
+  bool overfull(uint64_t hash) const { return ShardOf(hash).overfull(); }
+  size_t size() const;
+  size_t used_bytes() const;
+  size_t limit_bytes() const { return limit_.load(std::memory_order_relaxed); }
+
+ private:
+  HotTable(AtomicWords memory, const hot::Geometry& geometry, size_t capacity, Budget budget);
+
+  hot::Shard& ShardOf(uint64_t hash) const { return *shards_[hash & (shards_.size() - 1)]; }
+  void ConsultBudget();
+
+  const HotReader reader_;
+  const AtomicWords memory_;
+  const size_t capacity_;
+  const Budget budget_;
+  std::vector<std::unique_ptr<hot::Shard>> shards_;
   alignas(128) std::atomic<uint64_t> commits_ended_ = 0;
+  std::atomic<size_t> limit_;
+  Mutex budget_mu_;  // Keeps an older report from overtaking a newer one.
 };
 
 }  // namespace qs::internal

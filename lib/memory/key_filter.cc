@@ -52,15 +52,16 @@ void KeyFilter::Add(std::span<const uint64_t> hashes) {
 }
 
 void KeyFilter::InstallLocked(Contents contents) {
+  built_at_.store(contents.built_at, std::memory_order_relaxed);  // Published with the filter.
   served_.store(serve_ ? contents.filter.get() : nullptr, std::memory_order_release);
   version_.fetch_add(1);  // Before the old filter is emptied.
   current_ = std::move(contents);
 }
 
-void KeyFilter::Install(Draft draft, uint64_t keys) {
+void KeyFilter::Install(Draft draft, uint64_t keys, Index at) {
   MutexLock lock(mu_);
   next_ = {};
-  InstallLocked({std::move(draft), keys});
+  InstallLocked({std::move(draft), keys, at});
 }
 
 void KeyFilter::Serve(bool serve) {
@@ -69,9 +70,9 @@ void KeyFilter::Serve(bool serve) {
   InstallLocked(current_);
 }
 
-void KeyFilter::BeginRebuild(Draft draft, uint64_t keys) {
+void KeyFilter::BeginRebuild(Draft draft, uint64_t keys, Index at) {
   MutexLock lock(mu_);
-  next_ = {std::move(draft), keys};
+  next_ = {std::move(draft), keys, at};
 }
 
 bool KeyFilter::EndRebuild(const Draft& draft, bool complete) {

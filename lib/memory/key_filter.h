@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "lib/memory/bloom.h"
 #include "lib/util/mutex.h"
+#include "qs/types.h"
 
 namespace qs::internal {
 
@@ -23,13 +24,20 @@ class KeyFilter {
   // An empty filter, to be filled and installed. It is recycled when its last owner lets go.
   using Draft = std::shared_ptr<BloomFilter>;
 
-  // True only if no key with this hash exists. False whenever no filter is being served.
-  bool Excludes(uint64_t hash) const {
+  static constexpr Index kNow = UINT64_MAX;
+
+  // True only if no key with this hash exists, or existed at index `at`. False whenever no filter
+  // is being served, and if it was built after `at`, since it then lacks the keys deleted between.
+  bool Excludes(uint64_t hash, Index at = kNow) const {
     const uint64_t version = version_.load(std::memory_order_acquire);
     const BloomFilter* filter = served_.load(std::memory_order_acquire);
     if (filter == nullptr || filter->MayContain(hash)) return false;
+    if (at != kNow && built_at_.load(std::memory_order_relaxed) > at) return false;
     std::atomic_thread_fence(std::memory_order_acquire);
     return version_.load(std::memory_order_relaxed) == version;
+  }
+  void Prefetch(uint64_t hash) const {
+    if (const BloomFilter* filter = served_.load(std::memory_order_acquire)) filter->Prefetch(hash);
   }
 
   absl::StatusOr<Draft> Allocate(uint64_t keys);
@@ -38,13 +46,14 @@ class KeyFilter {
   // Enters keys that are about to be committed, into a rebuild in progress as well.
   void Add(std::span<const uint64_t> hashes);
 
-  // Makes `draft`, which holds `keys` keys, the filter, and cancels any rebuild. Null leaves none.
-  void Install(Draft draft, uint64_t keys);
+  // Makes `draft`, which holds the `keys` keys of index `at`, the filter, and cancels any rebuild.
+  // Null leaves none.
+  void Install(Draft draft, uint64_t keys, Index at);
   // Whether Excludes consults the filter. A node that is not ready must not say "absent".
   void Serve(bool serve);
 
-  // The caller adds the `keys` keys that exist now, while Add supplies the later ones.
-  void BeginRebuild(Draft draft, uint64_t keys);
+  // The caller adds the `keys` keys that exist now, at index `at`. Add supplies the later ones.
+  void BeginRebuild(Draft draft, uint64_t keys, Index at);
   // Installs `draft` if it is `complete` and was not cancelled. Returns whether it did.
   bool EndRebuild(const Draft& draft, bool complete);
 
@@ -54,7 +63,8 @@ class KeyFilter {
 
   struct Contents {
     Draft filter;
-    uint64_t keys = 0;  // Entered, deleted ones included.
+    uint64_t keys = 0;   // Entered, deleted ones included.
+    Index built_at = 0;  // It has every key that has existed at this index or since.
   };
   Contents contents() const;
 
@@ -63,6 +73,7 @@ class KeyFilter {
 
   alignas(128) std::atomic<uint64_t> version_ = 0;
   std::atomic<const BloomFilter*> served_ = nullptr;
+  std::atomic<Index> built_at_ = 0;
 
   alignas(128) Mutex spare_mu_;  // Taken inside mu_.
   std::vector<std::unique_ptr<BloomFilter>> spares_ ABSL_GUARDED_BY(spare_mu_);

@@ -19,6 +19,16 @@ namespace {
 
 constexpr size_t kFewestWriteBufferBytes = size_t{8} << 20;
 
+// What RocksDB keeps of a budget whatever the hot tables want: room for write buffers, for indexes,
+// and for the blocks that scans and compactions are working on.
+size_t LeastForRocksDb(size_t budget) {
+  return std::min(budget / 2, std::max(size_t{128} << 20, budget / 16));
+}
+
+size_t WriteBufferBytes(size_t budget, size_t rocksdb_bytes) {
+  return std::max(std::min(budget / 4, rocksdb_bytes / 8 * 7), kFewestWriteBufferBytes);
+}
+
 // A sixteenth is left for freed memory that is waiting to be used again or given back.
 size_t CacheBytes(size_t unreserved) { return unreserved - unreserved / 16; }
 
@@ -58,24 +68,81 @@ std::shared_ptr<rocksdb::Cache> NewBlockCache(size_t bytes) {
 MemoryPool::MemoryPool(size_t bytes)
     : bytes_(bytes),
       block_cache_(NewBlockCache(bytes)),
-      write_buffers_(std::make_shared<rocksdb::WriteBufferManager>(
-          std::max(bytes / 4, kFewestWriteBufferBytes), block_cache_)) {}
+      write_buffers_(std::make_shared<rocksdb::WriteBufferManager>(WriteBufferBytes(bytes, bytes),
+                                                                   block_cache_)),
+      rocksdb_bytes_(bytes) {}
 
-absl::StatusOr<std::shared_ptr<void>> MemoryPool::Reserve(size_t bytes) {
+absl::StatusOr<std::unique_ptr<MemoryPool::Share>> MemoryPool::NewShare(
+    std::optional<size_t> fixed_bytes) {
+  const size_t most = bytes_ - LeastForRocksDb(bytes_);
   MutexLock lock(mu_);
-  if (bytes > bytes_ / 2 - reserved_) {
+  if (fixed_bytes && *fixed_bytes > most - FixedBytes()) {
     return absl::ResourceExhaustedError(fmt::format(
-        "hot tables may take half of the memory budget of {} bytes; they have {} and this one asks "
+        "hot tables may take {} of the memory budget of {} bytes; they have {} and this one asks "
         "for {}; lower hot_table_bytes or raise the budget",
-        bytes_, reserved_, bytes));
+        most, bytes_, FixedBytes(), *fixed_bytes));
   }
-  reserved_ += bytes;
-  block_cache_->SetCapacity(CacheBytes(bytes_ - reserved_));
-  return std::shared_ptr<void>(this, [self = shared_from_this(), bytes](void*) {
-    MutexLock lock(self->mu_);
-    self->reserved_ -= bytes;
-    self->block_cache_->SetCapacity(CacheBytes(self->bytes_ - self->reserved_));
-  });
+  std::unique_ptr<Share> share(
+      new Share(shared_from_this(), fixed_bytes.value_or(most), fixed_bytes.has_value()));
+  shares_.push_back(share.get());
+  ResizeRocksDb();
+  return share;
+}
+
+size_t MemoryPool::FixedBytes() const {
+  size_t bytes = 0;
+  for (const Share* share : shares_) bytes += share->fixed_ ? share->capacity_ : 0;
+  return bytes;
+}
+
+// Max-min fairness: a table may have all that the others leave, and at least an equal part of what
+// the smaller ones leave.
+size_t MemoryPool::LimitOf(const Share& share) const {
+  constexpr uint64_t kDiskBytesPerIndexByte = 64;
+  uint64_t disk_bytes = 0;
+  std::vector<size_t> others;
+  for (const Share* other : shares_) {
+    disk_bytes += other->disk_bytes_;
+    if (other != &share && !other->fixed_) others.push_back(other->used_bytes_);
+  }
+  const size_t needed = std::clamp<uint64_t>(disk_bytes / kDiskBytesPerIndexByte,
+                                             LeastForRocksDb(bytes_), bytes_ / 2);
+  size_t left = bytes_ - std::min(bytes_, needed + FixedBytes());
+  std::ranges::sort(others);
+  size_t tables = others.size() + 1;
+  for (const size_t used : others) left -= std::min(used, left / tables--);
+  return left;
+}
+
+void MemoryPool::ResizeRocksDb() {
+  size_t left = bytes_;
+  for (const Share* share : shares_) {
+    left -= std::min(left, share->fixed_ ? share->capacity_ : share->used_bytes_);
+  }
+  // A table that is in use grows and shrinks by a page all the time, which is not worth passing on.
+  if (std::max(left, rocksdb_bytes_) - std::min(left, rocksdb_bytes_) <= bytes_ / 128) return;
+  rocksdb_bytes_ = left;
+  block_cache_->SetCapacity(CacheBytes(left));
+  write_buffers_->SetBufferSize(WriteBufferBytes(bytes_, left));
+}
+
+size_t MemoryPool::Share::Report(size_t used_bytes) {
+  if (fixed_) return capacity_;
+  MutexLock lock(pool_->mu_);
+  used_bytes_ = used_bytes;
+  pool_->ResizeRocksDb();
+  return pool_->LimitOf(*this);
+}
+
+void MemoryPool::Share::set_disk_bytes(uint64_t bytes) {
+  MutexLock lock(pool_->mu_);
+  disk_bytes_ = bytes;
+}
+
+void MemoryPool::Share::Leave() {
+  MutexLock lock(pool_->mu_);
+  std::erase(pool_->shares_, this);
+  pool_->ResizeRocksDb();
 }
 
 }  // namespace qs::internal

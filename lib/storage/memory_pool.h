@@ -2,7 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "lib/util/mutex.h"
@@ -14,14 +18,48 @@ class WriteBufferManager;
 
 namespace qs::internal {
 
-// The block cache has nearly all that is not reserved, and write buffers are charged to it.
-// Thread-safe.
+// RocksDB has all that hot tables are not using, and never less than it needs. Write buffers are
+// charged to its block cache. Thread-safe.
 class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
+  // One hot table's part of the budget. Thread-safe.
+  class Share {
+   public:
+    Share(const Share&) = delete;
+    Share& operator=(const Share&) = delete;
+    ~Share() { Leave(); }
+
+    // The most that the table can ever be allowed.
+    size_t capacity() const { return capacity_; }
+    // Takes the table's size, and returns the size that it may have now. That falls when another
+    // table, which has less than this one, needs room.
+    size_t Report(size_t used_bytes);
+    // The size of the database's files, whose indexes and filters RocksDB needs room for.
+    void set_disk_bytes(uint64_t bytes);
+    // Gives the share back for good.
+    void Leave();
+
+   private:
+    friend class MemoryPool;
+    Share(std::shared_ptr<MemoryPool> pool, size_t capacity, bool fixed)
+        : pool_(std::move(pool)), capacity_(capacity), fixed_(fixed) {}
+
+    const std::shared_ptr<MemoryPool> pool_;
+    const size_t capacity_;
+    const bool fixed_;
+    // Guarded by the pool's lock.
+    size_t used_bytes_ = 0;
+    uint64_t disk_bytes_ = 0;
+  };
+
   explicit MemoryPool(size_t bytes);
 
-  // Takes `bytes` out of the budget for as long as the result lives.
-  absl::StatusOr<std::shared_ptr<void>> Reserve(size_t bytes);
+  // With `fixed_bytes`, exactly that much is set aside. Other tables divide what is left.
+  absl::StatusOr<std::unique_ptr<Share>> NewShare(std::optional<size_t> fixed_bytes);
+  // For a table whose memory comes on top of the budget.
+  std::unique_ptr<Share> NewShareOnTop(size_t bytes) {
+    return std::unique_ptr<Share>(new Share(shared_from_this(), bytes, /*fixed=*/true));
+  }
 
   const std::shared_ptr<rocksdb::Cache>& block_cache() const { return block_cache_; }
   const std::shared_ptr<rocksdb::WriteBufferManager>& write_buffers() const {
@@ -29,11 +67,16 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   }
 
  private:
+  size_t FixedBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  size_t LimitOf(const Share& share) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void ResizeRocksDb() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
   const size_t bytes_;
   const std::shared_ptr<rocksdb::Cache> block_cache_;
   const std::shared_ptr<rocksdb::WriteBufferManager> write_buffers_;
   Mutex mu_;
-  size_t reserved_ ABSL_GUARDED_BY(mu_) = 0;
+  std::vector<const Share*> shares_ ABSL_GUARDED_BY(mu_);
+  size_t rocksdb_bytes_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace qs::internal

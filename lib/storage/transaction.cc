@@ -58,6 +58,7 @@ absl::Status Transaction::Log(const LogEntry& entry, size_t mutations, std::stri
   // Growing step by step would hold old and new copies at once. Unused room is never touched.
   writes_.Reserve(3 * encoded.size());
   if (has_large_entry_) hashes_.reserve(hashes_.size() + mutations);
+  logged_bytes_ += encoded.size();
 
   QS_DCHECK(entry.index == head_.index + 1);
   head_.index = entry.index;
@@ -72,7 +73,17 @@ absl::Status Transaction::Log(const LogEntry& entry, size_t mutations, std::stri
 
 void Transaction::Apply(const Mutation& mutation) {
   hashes_.push_back(Hash(mutation.key));
+  const uint64_t value_bytes = writes_.value_bytes();
   database_.layout().Apply(*this, mutation);
+  const bool stored = !database_.layout().separated() || writes_.value_bytes() != value_bytes;
+  if (mutation.record && hooks_.wants_value && hooks_.wants_value(hashes_.back(), stored)) {
+    const std::string_view bytes = *mutation.record->bytes;
+    if (new_bytes_.capacity() < logged_bytes_) new_bytes_.reserve(logged_bytes_);
+    new_bytes_.append(mutation.key).append(bytes);
+    new_values_.push_back({mutation.record->id, hashes_.size() - 1,
+                           static_cast<uint32_t>(mutation.key.size()),
+                           static_cast<uint32_t>(bytes.size())});
+  }
   if (has_large_entry_) return;
   known_[mutation.key] = mutation.record;
 }
@@ -99,6 +110,22 @@ absl::Status Transaction::Commit(absl::Time now) {
   database_.CountReplaced(replaced_bytes_);
   NoteTurnover(writes_.size_bytes());
   return database_.Write(writes_, head_);
+}
+
+void Transaction::VisitNewValues(
+    absl::FunctionRef<void(size_t, std::string_view, const Record&)> visit) const {
+  absl::flat_hash_map<uint64_t, size_t> last_change;  // One entry changes a key only once.
+  if (head_.index > before_.index + 1 && !new_values_.empty()) {
+    last_change.reserve(hashes_.size());
+    for (size_t i = 0; i < hashes_.size(); ++i) last_change[hashes_[i]] = i;
+  }
+  std::string_view rest = new_bytes_;
+  for (const auto& [id, position, key_bytes, stored_bytes] : new_values_) {
+    if (last_change.empty() || last_change[hashes_[position]] == position) {
+      visit(position, rest.substr(0, key_bytes), {id, rest.substr(key_bytes, stored_bytes)});
+    }
+    rest.remove_prefix(size_t{key_bytes} + stored_bytes);
+  }
 }
 
 }  // namespace qs::internal

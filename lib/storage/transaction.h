@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lib/storage/database.h"
 #include "lib/storage/log_entry.h"
@@ -20,6 +21,9 @@ struct TransactionHooks {
   // False only if no key with this hash exists, which saves a read.
   std::function<bool(uint64_t hash)> may_exist;
   AdmitValue keep_value;
+  // Whether VisitNewValues should give this key's value, which is `stored` on this node's disk or
+  // not. Null for no key's.
+  std::function<bool(uint64_t hash, bool stored)> wants_value = nullptr;
 };
 
 // Only one may exist for a database at a time. The keys and values that it applies must last
@@ -53,10 +57,22 @@ class Transaction {
   // Of each key that changes.
   std::span<const uint64_t> hashes() const { return hashes_; }
   absl::Status Commit(absl::Time now);
+  // Visits the wanted keys that end the transaction with a value, and none that a later entry
+  // changed again. `position` is the key's in hashes().
+  void VisitNewValues(
+      absl::FunctionRef<void(size_t position, std::string_view key, const Record&)> visit) const;
 
  private:
   friend class FullLayout;
   friend class SeparatedLayout;
+
+  // Its key and stored bytes are the next in `new_bytes_`.
+  struct NewValue {
+    ValueId id;
+    size_t position;
+    uint32_t key_bytes;
+    uint32_t stored_bytes;
+  };
 
   void Put(Column column, std::string_view key, const Record& record);
 
@@ -66,6 +82,10 @@ class Transaction {
   Head head_;
   Engine::WriteSet writes_;
   std::vector<uint64_t> hashes_;
+  // Copies, because the caller may free a large batch before it is written.
+  std::vector<NewValue> new_values_;
+  std::string new_bytes_;
+  size_t logged_bytes_ = 0;
   // The keys that were changed. Each entry sees those before it through this. A large entry is the
   // last, so that its keys need no room here.
   absl::flat_hash_map<std::string_view, std::optional<Record>> known_;

@@ -25,18 +25,18 @@ inline bool OwnsThreadSlot() { return static_cast<unsigned>(thread_slot) < kShar
 template <typename Name>
 class PerThreadCounters {
  public:
-  void Increment(Name name) {
+  void Increment(Name name, uint64_t by = 1) {
     if (ThreadSlot() != kSharedSlot) [[likely]] {
-      IncrementOwn(name);
+      IncrementOwn(name, by);
     } else {
-      rows_[kSharedSlot].counts[static_cast<size_t>(name)].fetch_add(1, std::memory_order_relaxed);
+      rows_[kSharedSlot].counts[static_cast<size_t>(name)].fetch_add(by, std::memory_order_relaxed);
     }
   }
 
   // Only if OwnsThreadSlot().
-  void IncrementOwn(Name name) {
+  void IncrementOwn(Name name, uint64_t by = 1) {
     std::atomic<uint64_t>& count = rows_[thread_slot].counts[static_cast<size_t>(name)];
-    count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    count.store(count.load(std::memory_order_relaxed) + by, std::memory_order_relaxed);
   }
 
   uint64_t Sum(Name name) const {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <future>
@@ -11,6 +12,7 @@
 #include "lib/db/pinned_view.h"
 #include "lib/util/block_pool.h"
 #include "lib/util/read_limiter.h"
+#include "tests/internal/blocked.h"
 #include "tests/internal/rig.h"
 
 namespace qs::test {
@@ -23,32 +25,31 @@ using ::testing::HasSubstr;
 
 constexpr size_t kMiB = size_t{1} << 20;
 
-template <typename T>
-bool IsBlocked(const std::future<T>& future) {
-  return future.wait_for(absl::ToChronoMilliseconds(kChance)) == std::future_status::timeout;
-}
-
 // A read on a thread of its own, which holds its memory until it is destroyed.
 class HeldRead {
  public:
   HeldRead(ReadLimiter& limiter, const std::function<void()>& read,
            ReadLimiter::Caller* caller = nullptr,
            ReadLimiter::Replies replies = ReadLimiter::Replies::kOne)
-      : running_(std::async(std::launch::async, [this, &limiter, read, caller, replies] {
+      : running_([this, &limiter, read, caller, replies] {
           const ReadLimiter::Claim claim(limiter, caller, replies);
           read();
           done_.set_value();
           release_.get_future().wait();
-        })) {}
+        }) {}
   ~HeldRead() { release_.set_value(); }
 
   const std::future<void>& done() const { return is_done_; }
+  bool IsBlocked() const {
+    running_.AwaitRest();
+    return is_done_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout;
+  }
 
  private:
   std::promise<void> done_;
   std::future<void> is_done_ = done_.get_future();
   std::promise<void> release_;
-  std::future<void> running_;
+  Background running_;
 };
 
 struct TestCaller final : ReadLimiter::Caller {
@@ -75,7 +76,7 @@ TEST(ReadLimiterTest, AdmitsWhatFitsAndOneReadMoreAndNeverDelaysASmallOne) {
   const HeldRead outside(limiter, [] { ReadMeter::ChargeAnswer(100 * kMiB); });
   outside.done().wait();
   const HeldRead next(limiter, ReadAMebibyte);
-  EXPECT_TRUE(IsBlocked(next.done()));
+  EXPECT_TRUE(next.IsBlocked());
   HeldRead(limiter, [] { ReadMeter::ChargeAnswer(1000); }).done().wait();
   inside.reset();
   next.done().wait();
@@ -128,13 +129,13 @@ TEST(ReadLimiterTest, ReadsWhoseCallersLeftStopWaitingOneAtATime) {
     EXPECT_TRUE(ReadMeter::CallerLeft());
   };
   std::optional<HeldRead> first(std::in_place, limiter, read, &caller);
-  EXPECT_TRUE(IsBlocked(first->done()));
+  EXPECT_TRUE(first->IsBlocked());
   caller.left = true;
-  EXPECT_TRUE(Eventually([&] { return !IsBlocked(first->done()); }));
+  first->done().wait();
   const HeldRead second(limiter, read, &caller);
-  EXPECT_TRUE(IsBlocked(second.done()));
+  EXPECT_TRUE(second.IsBlocked());
   first.reset();
-  EXPECT_TRUE(Eventually([&] { return !IsBlocked(second.done()); }));
+  second.done().wait();
   outside.reset();
 }
 
@@ -213,7 +214,7 @@ TEST_F(Memory, EveryWayToReadALargeValueWaitsItsTurn) {
     std::optional<HeldRead> other(std::in_place, limiter, ReadAMebibyte);
     other->done().wait();
     const HeldRead read(limiter, c.read);
-    EXPECT_TRUE(IsBlocked(read.done()));
+    EXPECT_TRUE(read.IsBlocked());
     other.reset();
     read.done().wait();
   }
@@ -235,9 +236,10 @@ TEST_F(Memory, AMissDoesNotWaitForMemoryOnceOthersCanJoinItsFetch) {
 TEST_F(Memory, APausedScanEndsOnlyPastBothLimitsAndAPausedWatcherIsReset) {
   Store& root = OpenRoot();
   Fill(root, 600, 0);
-  const Contents before = Must(ScanAll(root));
   const auto paused = Must(root.Scan());
   const auto snapshot = Must(root.GetSnapshot());
+  Put(root, "other", "");  // Snapshots at one index would keep each other alive.
+  const Contents later = Must(ScanAll(root));
   const auto in_use = Must(root.GetSnapshot());
   const auto watcher = Must(root.Watch({}));
   Must(paused->Next());
@@ -260,7 +262,7 @@ TEST_F(Memory, APausedScanEndsOnlyPastBothLimitsAndAPausedWatcherIsReset) {
   EXPECT_THAT(ended.ToString(), HasSubstr("left unused for 30s"));
   EXPECT_EQ(snapshot->Get("k").status(), ended);
   EXPECT_EQ(Must(watcher->Next(kPatience)).kind, WatchEvent::Kind::kReset);
-  EXPECT_EQ(Must(Drain(*Must(in_use->Scan()))), before);
+  EXPECT_EQ(Must(Drain(*Must(in_use->Scan()))), later);
   EXPECT_EQ(Must(Drain(*pinning_little)), after);
 }
 

@@ -1,12 +1,20 @@
 // The rules that keep one node's answers right, each with its race forced. scripts/break-rules.sh
 // shows that every one of these suites can fail.
-#include <algorithm>
+#include <array>
+#include <atomic>
 #include <future>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "lib/db/read_path.h"
+#include "lib/db/table_loader.h"
 #include "lib/util/hash.h"
+#include "lib/util/read_meter.h"
+#include "qs/v1/replication.pb.h"
+#include "tests/internal/blocked.h"
 #include "tests/internal/rig.h"
 
 namespace qs::test {
@@ -35,6 +43,25 @@ void WhileUnannounced(Store& root, const Batch& batch, const Hook::Step& inner) 
   Must(write.get());
 }
 
+// Runs `outer`, and `inner` just after that has taken its first value of over a kibibyte from the
+// hot table.
+void AfterLargeHit(const Hook::Step& outer, const Hook::Step& inner) {
+  struct Meter final : internal::ReadMeter {
+    void AddToAnswer(size_t /*bytes*/) override { hook.Reach(); }
+    void NeedBlock(size_t /*bytes*/) override {}
+    void Release() override {}
+
+    Hook hook;
+  } meter;
+  meter.hook.Interrupt(outer, inner);
+}
+
+std::string Large(char fill) { return std::string(2000, fill); }
+
+Result ViaMultiGet(auto& reader, const std::string& key) {
+  return Must(reader.MultiGet({key})).entries[0];
+}
+
 // The ways of reading one key that may fill the hot table.
 struct Way {
   const char* name;
@@ -48,10 +75,16 @@ constexpr Way kWays[] = {
        node.GetAsync(key, {}, [answer](Result result) { answer->set_value(std::move(result)); });
        return answer->get_future().get();
      }},
-    {"MultiGet",
+    {"MultiGet", [](Node& node, const std::string& key) { return ViaMultiGet(node, key); }},
+    {"GetFirst",
      [](Node& node, const std::string& key) -> Result {
-       return Must(node.MultiGet({key})).entries[0];
+       std::string value;
+       const std::optional<Match> match =
+           Must(node.GetFirst(std::array<std::string_view, 2>{"none", key}, value));
+       return Entry{value, match.value().index};
      }},
+    {"snapshot",
+     [](Node& node, const std::string& key) { return Must(node.GetSnapshot())->Get(key); }},
 };
 
 // A batch's keys enter the filter before its commit.
@@ -79,15 +112,13 @@ using Rule2 = Rig;
 TEST_F(Rule2, RebuildAskedForDuringACommitKeepsItsKey) {
   Store& root = OpenRoot();
   Put(root, "a", "1");
-  // Nothing shows that a rebuild is waiting, so a busy machine gets several chances to start one.
+  // The thread may also rest behind the node's own work on the filter, so there are several rounds.
   for (const char* key : {"k", "l", "m", "n"}) {
-    std::future<void> rebuild;
-    const auto ask = [&] {
-      rebuild = std::async(std::launch::async, [&] { RebuildFilter(root); });
-      rebuild.wait_for(absl::ToChronoMilliseconds(kChance));
-    };
-    host("root").disk.sync.Interrupt([&] { Put(root, key, "2"); }, ask);
-    rebuild.get();
+    std::optional<Background> rebuild;
+    host("root").disk.sync.Interrupt(
+        [&] { Put(root, key, "2"); },
+        [&] { rebuild.emplace([&] { RebuildFilter(root); }).AwaitRest(); });
+    rebuild->Join();
     EXPECT_THAT(root.Get(key), Holds("2"));
   }
 }
@@ -105,44 +136,6 @@ TEST_F(Rule2, KeyCommittedDuringARebuildEntersBothFilters) {
                                          });
   EXPECT_GT(Must(root.Stats()).filter_rebuilds, rebuilds);
   EXPECT_THAT(root.Get("k"), Holds("3"));
-}
-
-// Snapshots and GetAt use neither filter nor hot table. A snapshot reads its index from its own
-// meta record.
-using Rule3 = Rig;
-
-TEST_F(Rule3, ThePastKeepsAKeyThatTheFilterHasShed) {
-  Store& root = OpenRoot();
-  Put(root, "a", "1");
-  const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
-  Delete(root, "a");
-  RebuildFilter(root);
-  ASSERT_TRUE(CoreOf(root).cache().Excludes(internal::Hash("a")));
-  EXPECT_THAT(snapshot->Get("a"), Holds("1", 1));
-  EXPECT_THAT(root.GetAt("a", 1), Holds("1", 1));
-}
-
-TEST_F(Rule3, ThePastNeitherFillsNorReadsTheHotTable) {
-  Store& root = OpenRoot();
-  Put(root, "a", "1");
-  const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
-  Put(root, "a", "2");
-  for (const bool hot : {false, true}) {
-    ASSERT_EQ(IsHot(root, "a"), hot);
-    EXPECT_THAT(snapshot->Get("a"), Holds("1", 1));
-    EXPECT_THAT(root.GetAt("a", 1), Holds("1", 1));
-    EXPECT_THAT(root.Get("a"), Holds("2", 2));
-  }
-}
-
-TEST_F(Rule3, SnapshotOfAnUnannouncedCommitHasItsIndex) {
-  Store& root = OpenRoot();
-  WhileUnannounced(root, Batch().Put("a", "1"), [&] {
-    const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
-    EXPECT_THAT(snapshot->Get("a"), Holds("1", 1));
-    EXPECT_EQ(snapshot->index(), 1);
-    EXPECT_THAT(root.GetAt("a", 1), Holds("1", 1));
-  });
 }
 
 // MultiGet and Scan show one index.
@@ -167,6 +160,7 @@ TEST_F(Rule4, ScanThatHasEndedDoesNotStartOverWhileItsNodeCloses) {
 TEST_F(Rule4, CommitBetweenTheKeysOfAMultiGetIsUnseen) {
   Store& root = OpenRoot();
   Must(root.Write(Batch().Put("a", "1").Put("b", "1")));
+  Chill(root);
   Entries read;
   host("root").access.Interrupt(
       [&] {
@@ -177,23 +171,17 @@ TEST_F(Rule4, CommitBetweenTheKeysOfAMultiGetIsUnseen) {
   EXPECT_THAT(read.entries, ElementsAre(Entry{"1", 1}, Entry{"1", 1}));
 }
 
-// Nothing calls out between two looks at the hot table, so this race is made wide, not forced.
-TEST_F(Rule4, CommitsAmongTheHotKeysOfAMultiGetAreUnseen) {
+TEST_F(Rule4, CommitAmongTheHotKeysOfAMultiGetIsSeenWholeOrNotAtAll) {
   Store& root = OpenRoot();
-  Put(root, "a", "0");
-  std::future<void> writer = std::async(std::launch::async, [&] {
-    for (int i = 1; i <= 2000; ++i) {
-      Put(root, "a", std::to_string(i));
-      Must(root.Get("a"));
-    }
-  });
-  const std::vector<std::string> keys(500, "a");
-  do {
-    const Entries read = Must(root.MultiGet(keys));
-    const Entry expected{std::to_string(read.index - 1), read.index};
-    ASSERT_EQ(std::count(read.entries.begin(), read.entries.end(), expected), keys.size());
-  } while (writer.wait_for(std::chrono::seconds(0)) != std::future_status::ready);
-  writer.get();
+  Must(root.Write(Batch().Put("a", Large('1')).Put("b", "1")));
+  Entries read;
+  AfterLargeHit(
+      [&] {
+        read = Must(root.MultiGet({"a", "b"}));
+      },
+      [&] { Must(root.Write(Batch().Put("a", "2").Put("b", "2"))); });
+  EXPECT_EQ(read.index, 2);
+  EXPECT_THAT(read.entries, ElementsAre(Entry{"2", 2}, Entry{"2", 2}));
 }
 
 TEST_F(Rule4, CommitDuringAScanIsUnseenEvenByItsFetches) {
@@ -236,10 +224,12 @@ TEST_F(Rule5, ReadAroundACommitPutsNothingBack) {
   for (const Way& way : kWays) {
     SCOPED_TRACE(way.name);
     Put(root, way.name, "old");
+    Chill(root);
     host("root").access.InterruptAnyThread(
         [&] { EXPECT_THAT(way.read(root, way.name), Holds("old")); },
-        [&] { Put(root, way.name, "new"); });
-    EXPECT_THAT(root.Get(way.name), Holds("new"));
+        [&] { Delete(root, way.name); });  // A new value in the table would keep the old one out.
+    EXPECT_THAT(root.Get(way.name), IsAbsent());
+    EXPECT_EQ(Must(root.Stats()).memory_keys, 0);
   }
 }
 
@@ -248,9 +238,11 @@ TEST_F(Rule5, ReadInsideACommitPutsNothingBack) {
   for (const Way& way : kWays) {
     SCOPED_TRACE(way.name);
     Put(root, way.name, "old");
-    host("root").disk.sync.Interrupt([&] { Put(root, way.name, "new"); },
+    Chill(root);
+    host("root").disk.sync.Interrupt([&] { Delete(root, way.name); },
                                      [&] { EXPECT_THAT(way.read(root, way.name), Holds("old")); });
-    EXPECT_THAT(root.Get(way.name), Holds("new"));
+    EXPECT_THAT(root.Get(way.name), IsAbsent());
+    EXPECT_EQ(Must(root.Stats()).memory_keys, 0);
   }
 }
 
@@ -308,6 +300,8 @@ TEST_F(Rule9, CurrentVersionBelowTheHorizonCanBeReadAndFetched) {
   Put(root, "other", "2");
   Expire(root);
   ASSERT_EQ(Must(root.Stats()).history_horizon, 2);
+  EXPECT_THAT(root.GetAt("k", 1), Holds("1", 1));
+  Chill(root);
   EXPECT_THAT(root.GetAt("k", 1), Holds("1", 1));
   EXPECT_THAT(OpenProxy().Get("k", kPatient), Holds("1", 1));
 }
@@ -390,8 +384,18 @@ TEST_F(Rule11, EntryWhoseSyncFailsIsNeverSeenOrSent) {
   Store& root = OpenRoot();
   Put(root, "k", "1");
   Replica& replica = OpenReplica();
+  const auto frames = std::make_shared<std::atomic<int>>(0);
+  host("replica").EditFrames([frames](const v1::FollowRequest& /*request*/, v1::Frame& /*frame*/) {
+    ++*frames;
+    return absl::OkStatus();
+  });
   const auto expect_unseen = [&] {
-    EXPECT_THAT(replica.WaitFor(2, kChance), StatusIs(StatusCode::kDeadlineExceeded));
+    // One frame may be on its way. The next is made after now, and is applied before the third.
+    EXPECT_TRUE(Eventually([&, enough = *frames + 3] {
+      CoreOf(root).notifier().RequestHeartbeat();
+      return *frames >= enough;
+    }));
+    EXPECT_EQ(replica.index(), 1);
     EXPECT_THAT(root.Get("k"), Holds("1", 1));
     EXPECT_EQ(Must(root.GetSnapshot())->index(), 1);
     EXPECT_EQ(root.index(), 1);
@@ -405,6 +409,184 @@ TEST_F(Rule11, EntryWhoseSyncFailsIsNeverSeenOrSent) {
   expect_unseen();
   Reach(replica, Put(OpenRoot(), "k", "2"));
   EXPECT_THAT(replica.Get("k"), Holds("2", 2));
+}
+
+// A commit gives the hot table the last value of each key, once that is durable and before the next
+// commit starts. Loading ahead is a read like any other.
+using Rule17 = Rig;
+
+TEST_F(Rule17, ValueIsInMemoryOnceItIsDurableAndNoSooner) {
+  Store& root = OpenRoot();
+  Put(root, "k", "1");
+  host("root").disk.sync.Interrupt([&] { Put(root, "k", "2"); },
+                                   [&] { EXPECT_THAT(root.Get("k"), Holds("1", 1)); });
+  EXPECT_THAT(root.TryGet("k"), ::testing::Optional(Holds("2", 2)));
+}
+
+TEST_F(Rule17, ValueWhoseSyncFailsNeverEntersMemory) {
+  Store& root = OpenRoot();
+  Put(root, "k", "1");
+  host("root").disk.powered = false;
+  EXPECT_THAT(root.Write(Batch().Put("k", "lost")), FailsWith(HasSubstr("power")));
+  EXPECT_THAT(root.Get("k"), Holds("1", 1));
+}
+
+TEST_F(Rule17, ValueIsInMemoryBeforeItsCommitEnds) {
+  Store& root = OpenRoot();
+  Put(root, "k", "1");
+  bool held = false;
+  const internal::CommitNotifier::Subscription subscription(
+      CoreOf(root).notifier(), internal::CommitNotifier::kChange,
+      [&] { held = CoreOf(root).cache().table().size() == 1; });
+  Put(root, "k", "2");
+  EXPECT_TRUE(held);
+}
+
+TEST_F(Rule17, OnlyTheLastChangeInACommitReachesMemory) {
+  Store& root = OpenRoot();
+  Replica& replica = OpenReplica();
+  network_.SetHold("replica", 0);
+  Put(root, "k", "1");
+  Delete(root, "k");
+  network_.SetHold("replica", 2);
+  Reach(replica, 2);
+  ASSERT_EQ(Must(replica.Stats()).commits, 1);
+  EXPECT_THAT(replica.Get("k"), IsAbsent());
+  EXPECT_EQ(Must(replica.Stats()).memory_keys, 0);
+}
+
+TEST_F(Rule17, LoaderThatACommitOvertakesPutsNothingBack) {
+  Store& root = OpenRoot();
+  Must(root.Write(Batch().Put("changed", "1").Put("deleted", "1").Put("kept", "1")));
+  Must(root.Compact());
+  Chill(root);
+  host("root").disk.table_read.Interrupt(
+      [&] { Must(internal::TableLoader(CoreOf(root)).LoadPrefix("", internal::Demand::kNone)); },
+      [&] {
+        Must(root.Write(Batch().Put("changed", "2").Delete("deleted")));
+        Chill(root);
+      });
+  EXPECT_EQ(Must(root.Stats()).memory_keys, 2);
+  EXPECT_THAT(root.Get("changed"), Holds("2", 2));
+  EXPECT_THAT(root.Get("deleted"), IsAbsent());
+}
+
+TEST_F(Rule17, CommitFillsNoTableThatMustNotAnswer) {
+  Store& root = OpenRoot();
+  Must(CoreOf(root).db().BetweenCommits([&](internal::Database& /*database*/) {
+    CoreOf(root).cache().Distrust();
+    return absl::OkStatus();
+  }));
+  Put(root, "k", "1");
+  EXPECT_FALSE(IsHot(root, "k"));
+}
+
+// A read at an index takes an item only if that is no newer, and "absent" only from a filter that
+// is no newer, both of the same data. A snapshot reads its index from its own meta record.
+using Rule18 = Rig;
+
+TEST_F(Rule18, ThePastKeepsAKeyThatTheFilterHasShed) {
+  Store& root = OpenRoot();
+  Put(root, "a", "1");
+  const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
+  Delete(root, "a");
+  RebuildFilter(root);
+  ASSERT_TRUE(CoreOf(root).cache().Excludes(internal::Hash("a")));
+  EXPECT_THAT(snapshot->Get("a"), Holds("1", 1));
+  EXPECT_THAT(ViaMultiGet(*snapshot, "a"), Holds("1", 1));
+  EXPECT_THAT(root.GetAt("a", 1), Holds("1", 1));
+}
+
+TEST_F(Rule18, ThePastTakesNoLaterValueAndLeavesNoEarlierOne) {
+  Store& root = OpenRoot();
+  Put(root, "a", "1");
+  const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
+  Must(root.Write(Batch().Put("a", "2").Put("b", "2")));
+  for (const bool hot : {true, false}) {
+    if (!hot) Chill(root);
+    ASSERT_EQ(IsHot(root, "a"), hot);
+    EXPECT_THAT(snapshot->Get("a"), Holds("1", 1));
+    EXPECT_THAT(ViaMultiGet(*snapshot, "a"), Holds("1", 1));
+    EXPECT_THAT(root.GetAt("a", 1), Holds("1", 1));
+    EXPECT_THAT(snapshot->Get("b"), IsAbsent());
+    EXPECT_THAT(root.GetAt("b", 1), IsAbsent());
+    EXPECT_THAT(root.Get("a"), Holds("2", 2));
+  }
+}
+
+TEST_F(Rule18, SnapshotOfAnUnannouncedCommitHasItsIndex) {
+  Store& root = OpenRoot();
+  WhileUnannounced(root, Batch().Put("a", "1"), [&] {
+    const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
+    EXPECT_THAT(snapshot->Get("a"), Holds("1", 1));
+    EXPECT_EQ(snapshot->index(), 1);
+    EXPECT_THAT(root.GetAt("a", 1), Holds("1", 1));
+  });
+}
+
+// A replica with a write at index 2 that the next generation lacks. That one has its own.
+class Rule18AfterAPromote : public Rig {
+ protected:
+  Rule18AfterAPromote() {
+    Store& root = OpenRoot();
+    Reach(OpenReplica("heir"), Must(root.Write(Batch().Put("first", Large('1')))));
+    network_.SetHold("heir", 1);
+    replica_ = &OpenReplica();
+    Reach(*replica_, Must(root.Write(Batch().Put("changed", "old").Put("lost", "old"))));
+    network_.SetConnected("replica", false);
+    Must(Promote("heir").Write(Batch().Put("changed", "new").Put("first", "new")));
+  }
+
+  void Resync() {
+    network_.SetConnected("replica", true);
+    EXPECT_TRUE(host("replica").Logs("loaded a snapshot at index 2"));
+    AwaitLoaded(*replica_);
+    ASSERT_THAT(replica_->TryGet("changed"), ::testing::Optional(Holds("new", 2)));
+  }
+
+  Replica* replica_ = nullptr;
+};
+
+TEST_F(Rule18AfterAPromote, SnapshotTakesNothingFromTheMemoryOfOtherData) {
+  const std::unique_ptr<Snapshot> snapshot = Must(replica_->GetSnapshot());
+  Resync();
+  for (const char* key : {"changed", "lost"}) {
+    EXPECT_THAT(snapshot->Get(key), Holds("old", 2));
+    EXPECT_THAT(ViaMultiGet(*snapshot, key), Holds("old", 2));
+  }
+  EXPECT_THAT(replica_->Get("lost"), IsAbsent());
+}
+
+TEST_F(Rule18AfterAPromote, MultiGetThatAResyncOverlapsShowsOneHistory) {
+  Entries read;
+  AfterLargeHit([&] { read = Must(replica_->MultiGet({"first", "changed"})); }, [&] { Resync(); });
+  EXPECT_THAT(read.entries, ElementsAre(Entry{"new", 2}, Entry{"new", 2}));
+}
+
+// The index that an answer reports is never below one that an earlier answer showed.
+using Rule19 = Rig;
+
+TEST_F(Rule19, AnswersFromMemoryReportACommitThatTheDiskHasShown) {
+  Store& root = OpenRoot();
+  Put(root, "a", "1");
+  Must(root.GetSnapshot());
+  WhileUnannounced(root, Batch().Put("b", "2"), [&] {
+    EXPECT_THAT(root.Get("b"), Holds("2", 2));
+    EXPECT_EQ(Must(root.MultiGet({"a", "none"})).index, 2);
+    EXPECT_EQ(Must(internal::ReadFirst(CoreOf(root), {"none", "a"}, {})).index, 2);
+    EXPECT_EQ(Must(root.GetSnapshot())->index(), 2);
+  });
+}
+
+TEST_F(Rule19, ViewTakenDuringACommitIsNotSharedAfterIt) {
+  Store& root = OpenRoot();
+  Put(root, "a", "1");
+  host("root").disk.sync.Interrupt([&] { Put(root, "b", "2"); },
+                                   [&] {
+                                     EXPECT_EQ(Must(root.GetSnapshot())->index(), 1);
+                                     EXPECT_EQ(Must(root.MultiGet({"a"})).index, 1);
+                                   });
+  EXPECT_EQ(Must(root.GetSnapshot())->index(), 2);
 }
 
 }  // namespace

@@ -119,6 +119,7 @@ class Stranded : public Rig {
     network_.SetHold("replica", 2);
     Reach(replica_, 2);
     EXPECT_TRUE(host("replica").Logs("loaded a snapshot at index 2"));
+    AwaitLoaded(replica_);
   }
 
   void ExpectNewState() {
@@ -155,8 +156,10 @@ TEST_F(Rule12, HistoryStartsAtTheSnapshot) {
 }
 
 TEST_F(Rule12, EarlierReadDoesNotFillTheHotTable) {
-  host("replica").access.Interrupt([&] { EXPECT_THAT(replica_.Get("changed"), Holds("1")); },
+  Chill(replica_);
+  host("replica").access.Interrupt([&] { EXPECT_THAT(replica_.Get("deleted"), Holds("1")); },
                                    [&] { Resync(); });
+  EXPECT_EQ(Must(replica_.Stats()).memory_keys, 2);  // The filter would hide a third from Get.
   ExpectNewState();
 }
 

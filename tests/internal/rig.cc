@@ -116,6 +116,7 @@ T& Rig::Open(const std::string& name, Options options,
   on.node_ = Must(open(options, {&clock_, on.disk.env(), dialer}));
   network_.Serve(name, *on.node_);
   Reach(*on.node_, 0);
+  AwaitLoaded(*on.node_);  // Or the loader might trip a hook.
   return static_cast<T&>(*on.node_);
 }
 
@@ -162,11 +163,24 @@ void StoreFetched(Proxy& proxy) { internal::ProxyParts::Of(proxy).values.Synchro
 void EvictAll(Proxy& proxy) {
   StoreFetched(proxy);
   Must(internal::ProxyParts::Of(proxy).evictor.EvictAll());
+  Chill(proxy);
 }
 
 bool IsHot(Node& node, std::string_view key) {
   const std::optional<Result> answer = node.TryGet(key);
   return answer && answer->ok() && (*answer)->has_value();
+}
+
+void AwaitLoaded(Node& node) {
+  Must(internal::CommonParts::Of(node).table_keeper.Work(internal::MaintenanceMode::kDue));
+}
+
+void Chill(Node& node) {
+  AwaitLoaded(node);
+  Must(CoreOf(node).db().BetweenCommits([&](internal::Database& /*database*/) {
+    CoreOf(node).cache().DropValues();
+    return absl::OkStatus();
+  }));
 }
 
 }  // namespace qs::test

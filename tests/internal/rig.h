@@ -98,10 +98,14 @@ void Reach(Node& node, Index index);
 void RebuildFilter(Node& node);
 // Finishes storing the values that the proxy has fetched.
 void StoreFetched(Proxy& proxy);
-// Drops every value from the proxy's disk.
+// Drops every value from the proxy's disk and memory.
 void EvictAll(Proxy& proxy);
 
 // Whether `key` is answered from the hot table.
 bool IsHot(Node& node, std::string_view key);
+// Waits until the node has loaded its hot table.
+void AwaitLoaded(Node& node);
+// Does that, and then empties the table, so that the next reads go to disk.
+void Chill(Node& node);
 
 }  // namespace qs::test

@@ -1,6 +1,9 @@
 // The tables that readers use without a lock.
 #include <atomic>
 #include <functional>
+#include <map>
+#include <optional>
+#include <random>
 #include <string>
 #include <thread>
 #include <vector>
@@ -104,7 +107,7 @@ TEST(BloomFilter, ConcurrentAddsLoseNoBit) {
 class KeyFilterTest : public ::testing::Test {
  protected:
   KeyFilterTest() {
-    filter_.Install(DraftOf(0), 0);
+    filter_.Install(DraftOf(0), 0, 0);
     filter_.Serve(true);
   }
 
@@ -126,7 +129,7 @@ TEST_F(KeyFilterTest, ExcludesOnlyWhileAFilterIsServed) {
   EXPECT_FALSE(Excludes(1));
   filter_.Serve(true);
   EXPECT_TRUE(Excludes(1));
-  filter_.Install(nullptr, 0);
+  filter_.Install(nullptr, 0, 0);
   EXPECT_FALSE(Excludes(1));
   EXPECT_TRUE(filter_.NeedsRebuild(0, /*being_written=*/true));
 }
@@ -134,7 +137,7 @@ TEST_F(KeyFilterTest, ExcludesOnlyWhileAFilterIsServed) {
 TEST_F(KeyFilterTest, RebuildShedsOldKeysAndKeepsThoseAddedMeanwhile) {
   Add(100);
   const KeyFilter::Draft draft = DraftOf(1);
-  filter_.BeginRebuild(draft, 1);
+  filter_.BeginRebuild(draft, 1, 0);
   Add(200);
   EXPECT_FALSE(Excludes(100) || Excludes(200));
   EXPECT_TRUE(filter_.EndRebuild(draft, /*complete=*/true));
@@ -145,17 +148,17 @@ TEST_F(KeyFilterTest, RebuildShedsOldKeysAndKeepsThoseAddedMeanwhile) {
 TEST_F(KeyFilterTest, FailedOrCancelledRebuildIsNotInstalled) {
   Add(0);
   const KeyFilter::Draft empty = DraftOf(0);
-  filter_.BeginRebuild(empty, 0);
+  filter_.BeginRebuild(empty, 0, 0);
   EXPECT_FALSE(filter_.EndRebuild(empty, /*complete=*/false));
   EXPECT_FALSE(Excludes(0));
-  filter_.BeginRebuild(empty, 0);
-  filter_.Install(DraftOf(1), 1);
+  filter_.BeginRebuild(empty, 0, 0);
+  filter_.Install(DraftOf(1), 1, 0);
   EXPECT_FALSE(filter_.EndRebuild(empty, /*complete=*/true));
   EXPECT_FALSE(Excludes(0));
 }
 
 TEST_F(KeyFilterTest, AsksForARebuildWhenFullOrStale) {
-  filter_.Install(DraftOf(1000), 1000);
+  filter_.Install(DraftOf(1000), 1000, 0);
   EXPECT_LE(filter_.contents().filter->bits(), 20 * 1000);
   EXPECT_FALSE(filter_.NeedsRebuild(1000, /*being_written=*/true));
   EXPECT_FALSE(filter_.NeedsRebuild(1400, /*being_written=*/true));
@@ -167,9 +170,9 @@ TEST_F(KeyFilterTest, AsksForARebuildWhenFullOrStale) {
 }
 
 TEST_F(KeyFilterTest, ReplacedFilterComesBackEmpty) {
-  filter_.Install(DraftOf(1000), 1000);
+  filter_.Install(DraftOf(1000), 1000, 0);
   const BloomFilter* replaced = filter_.contents().filter.get();
-  filter_.Install(nullptr, 0);
+  filter_.Install(nullptr, 0, 0);
   const KeyFilter::Draft reused = filter_.Allocate(1000).value();
   EXPECT_EQ(reused.get(), replaced);
   EXPECT_FALSE(reused->MayContain(HashOf(0)));
@@ -183,7 +186,7 @@ TEST_F(KeyFilterTest, ReadersNeverMissAKeyWhileFiltersAreRecycled) {
       [&] {
         for (uint64_t keys = 1; keys <= kRounds; ++keys) {
           const KeyFilter::Draft draft = DraftOf(keys);
-          filter_.BeginRebuild(draft, keys);
+          filter_.BeginRebuild(draft, keys, 0);
           Add(keys);
           ++committed;
           EXPECT_TRUE(filter_.EndRebuild(draft, /*complete=*/true));
@@ -192,34 +195,89 @@ TEST_F(KeyFilterTest, ReadersNeverMissAKeyWhileFiltersAreRecycled) {
       [&](uint64_t i) { EXPECT_FALSE(Excludes(i % committed)); });
 }
 
+TEST_F(KeyFilterTest, SaysNothingOfTheTimeBeforeItWasBuilt) {
+  const KeyFilter::Draft draft = DraftOf(0);
+  filter_.BeginRebuild(draft, 0, 5);
+  EXPECT_TRUE(filter_.Excludes(HashOf(1), 4));
+  ASSERT_TRUE(filter_.EndRebuild(draft, /*complete=*/true));
+  EXPECT_FALSE(filter_.Excludes(HashOf(1), 4));
+  EXPECT_TRUE(filter_.Excludes(HashOf(1), 5));
+}
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kMiB = 1024 * kKiB;
+
 class HotTableTest : public ::testing::Test {
  protected:
-  // Every field follows from the key and the index, so a torn or misplaced item shows.
-  static StoredEntry Version(uint64_t key, Index index) {
+  using Held = HotReader::Held;
+
+  // Everything follows from the key and the index, so a torn or misplaced item shows.
+  std::string ValueOf(uint64_t key, Index index) const {
     const uint64_t mix = Hash(Key(key), index);
-    return {std::string(mix % 200, static_cast<char>(mix >> 8)), index,
-            static_cast<Encoding>(mix >> 16 & 1), static_cast<uint32_t>(mix >> 24),
-            static_cast<uint32_t>(mix >> 32)};
+    return std::string(least_value_bytes_ + mix % value_spread_, static_cast<char>(mix >> 32));
+  }
+  static ValueId IdOf(Index index, std::string_view value) {
+    return {index, static_cast<uint32_t>(value.size()), static_cast<uint32_t>(index * 7)};
   }
 
-  void Insert(uint64_t key, Index index, HotTable::Ticket ticket) {
-    table_->Insert(Key(key), HashOf(key), Version(key, index), ticket);
+  void Create(size_t bytes) { table_ = HotTable::Create(bytes).value(); }
+
+  Offered Offer(std::string_view key, const HotValue& value, Demand demand = Demand::kRead) {
+    return table_->Offer(key, Hash(key), value, table_->ticket(), demand);
   }
-  void Insert(uint64_t key, Index index) { Insert(key, index, table_->ticket()); }
-  void Invalidate(uint64_t key) { table_->Invalidate(std::vector{HashOf(key)}); }
+  Offered Offer(uint64_t key, Index index, HotTable::Ticket ticket, Demand demand = Demand::kRead) {
+    const std::string value = ValueOf(key, index);
+    return table_->Offer(Key(key), HashOf(key), HotValue::Stored(IdOf(index, value), value), ticket,
+                         demand);
+  }
+  Offered Offer(uint64_t key, Index index, Demand demand = Demand::kRead) {
+    return Offer(key, index, table_->ticket(), demand);
+  }
+  std::optional<uint8_t> Invalidate(uint64_t key) {
+    const HotTable::Heats heats = table_->Invalidate(std::vector{HashOf(key)});
+    return heats.empty() ? std::nullopt : heats.front();
+  }
+  void Update(uint64_t key, Index index, std::optional<uint8_t> heat) {
+    const std::string value = ValueOf(key, index);
+    table_->Update(Key(key), HashOf(key), HotValue::Stored(IdOf(index, value), value), heat);
+  }
+  void Commit(uint64_t key, Index index) {
+    Update(key, index, Invalidate(key));
+    table_->EndCommit();
+  }
 
   // The index of the version held, which must be whole; 0 for a miss.
   Index Find(uint64_t key) {
-    StoredEntry got;
-    if (!table_->Find(Key(key), HashOf(key), got)) return 0;
-    const StoredEntry want = Version(key, got.index);
-    EXPECT_TRUE(got.bytes == want.bytes && got.encoding == want.encoding &&
-                got.length == want.length && got.checksum == want.checksum)
-        << "key " << key << " at " << got.index;
-    return got.index;
+    std::string value;
+    ValueId id;
+    if (table_->reader().Find(Key(key), HashOf(key), Form::kDecoded, value, id) != Held::kYes) {
+      return 0;
+    }
+    EXPECT_TRUE(value == ValueOf(key, id.index) && id == IdOf(id.index, value))
+        << "key " << key << " at " << id.index;
+    return id.index;
+  }
+  // As a node reads. Returns whether that was a hit.
+  bool Read(uint64_t key) {
+    if (Find(key) != 0) return true;
+    Offer(key, 1);
+    return false;
+  }
+  uint64_t ReadRange(uint64_t first, uint64_t count) {
+    uint64_t hits = 0;
+    for (uint64_t key = first; key < first + count; ++key) hits += Read(key) ? 1 : 0;
+    return hits;
+  }
+  // Returns how many keys there was room for.
+  uint64_t LoadUntilFull() {
+    uint64_t keys = 0;
+    while (Offer(keys, 1, Demand::kNone) == Offered::kHeld) ++keys;
+    return keys;
   }
 
-  std::unique_ptr<HotTable> table_ = HotTable::Create(16 << 10).value();
+  size_t least_value_bytes_ = 0;
+  size_t value_spread_ = 200;
+  std::unique_ptr<HotTable> table_ = HotTable::Create(16 * kKiB).value();
 };
 
 TEST_F(HotTableTest, KeepsKeysAndValuesOfEveryShortLength) {
@@ -227,71 +285,231 @@ TEST_F(HotTableTest, KeepsKeysAndValuesOfEveryShortLength) {
   for (size_t key_bytes = 1; key_bytes <= bytes.size(); ++key_bytes) {
     for (size_t value_bytes = 0; value_bytes <= bytes.size(); ++value_bytes) {
       const std::string key = bytes.substr(0, key_bytes);
-      table_->Insert(key, Hash(key), {bytes.substr(0, value_bytes), 1}, table_->ticket());
-      StoredEntry entry{"left over"};
-      ASSERT_TRUE(table_->Find(key, Hash(key), entry));
-      ASSERT_EQ(entry.bytes, bytes.substr(0, value_bytes));
+      const std::string value = bytes.substr(0, value_bytes);
+      table_->Invalidate(std::vector{Hash(key)});
+      table_->EndCommit();
+      ASSERT_EQ(Offer(key, HotValue::Stored(IdOf(1, value), value)), Offered::kHeld);
+      std::string found = "left over";
+      ValueId id;
+      ASSERT_EQ(table_->reader().Find(key, Hash(key), Form::kStored, found, id), Held::kYes);
+      ASSERT_EQ(found, value);
     }
   }
 }
 
-TEST_F(HotTableTest, TellsKeysOfOneHashApart) {
-  constexpr uint64_t kHash = 42;
-  StoredEntry entry;
-  table_->Insert("a", kHash, {"1", 1}, table_->ticket());
-  EXPECT_FALSE(table_->Find("b", kHash, entry));
-  EXPECT_FALSE(table_->Find(std::string("a\0", 2), kHash, entry));
-  table_->Insert("0123456789", kHash, {"2", 2}, table_->ticket());
-  EXPECT_FALSE(table_->Find("012345678x", kHash, entry));
-  EXPECT_TRUE(table_->Find("0123456789", kHash, entry));
+TEST_F(HotTableTest, TellsKeysOfOneTagApart) {
+  std::map<uint64_t, uint64_t> by_tag;
+  uint64_t second = 0;
+  while (by_tag.try_emplace(hot::TagOf(HashOf(second)), second).second) ++second;
+  const uint64_t first = by_tag[hot::TagOf(HashOf(second))];
+  Offer(first, 1);
+  EXPECT_EQ(Find(second), 0);
+  Offer(second, 2);
+  Commit(first, 3);
+  EXPECT_EQ(Find(first), 3);
+  EXPECT_EQ(Find(second), 2);
+}
+
+TEST_F(HotTableTest, HoldsACompressedValueInTheFormsThatWereAskedFor) {
+  const std::string decoded(1000, 'x');
+  const ValueId id{1, 1000, 7, Encoding::kZstd};
+  const auto find = [&](Form form) -> std::string {
+    std::string bytes;
+    ValueId found;
+    const Held held = table_->reader().Find("k", Hash("k"), form, bytes, found);
+    EXPECT_TRUE(held == Held::kInOtherForm || (held == Held::kYes && found == id));
+    return held == Held::kYes ? bytes : "";
+  };
+  const struct {
+    HotValue offered;
+    std::string decoded;
+    std::string stored;
+  } steps[] = {{HotValue::Stored(id, "frame"), "", "frame"},
+               {{id, decoded, {}}, decoded, ""},
+               {HotValue::Stored(id, "frame"), decoded, "frame"},
+               {{id, decoded, {}}, decoded, "frame"}};
+  for (const auto& step : steps) {
+    Offer("k", step.offered);
+    EXPECT_EQ(find(Form::kDecoded), step.decoded);
+    EXPECT_EQ(find(Form::kStored), step.stored);
+  }
 }
 
 TEST_F(HotTableTest, OnlyReadsBegunAfterACommitMayInsert) {
   for (const bool all : {false, true}) {
     SCOPED_TRACE(all);
-    Insert(1, 1);
+    Offer(1, 1);
     const HotTable::Ticket before = table_->ticket();
-    all ? table_->InvalidateAll() : Invalidate(1);
+    all ? table_->InvalidateAll() : static_cast<void>(Invalidate(1));
     EXPECT_EQ(Find(1), 0);
     const HotTable::Ticket during = table_->ticket();
-    Insert(1, 1, during);
+    Offer(1, 1, during);
     table_->EndCommit();
-    Insert(1, 1, before);
-    Insert(1, 1, during);
+    EXPECT_EQ(Offer(1, 1, before), Offered::kOutdated);
+    EXPECT_EQ(Offer(1, 1, during), Offered::kOutdated);
     EXPECT_EQ(Find(1), 0);
-    Insert(1, 2);
+    Offer(1, 2);
     EXPECT_EQ(Find(1), 2);
   }
 }
 
-TEST_F(HotTableTest, KeyThatIsReadOutlastsAFloodOfOthers) {
-  table_ = HotTable::Create(64 << 10).value();
-  Insert(0, 1);
-  Insert(1, 1);
-  int misses = 0;
-  for (uint64_t key = 2; key < 5000; ++key) {  // Ten times round the ring.
-    table_->Insert(Key(key), HashOf(key), {std::string(300, 'x'), 1}, table_->ticket());
-    if (Find(0) != 0) continue;
-    ++misses;  // Its bucket overflowed.
-    Insert(0, 1);
-  }
-  EXPECT_LE(misses, 2);
-  EXPECT_EQ(Find(1), 0);
-}
-
 TEST_F(HotTableTest, IgnoresWhatItHasNoRoomFor) {
-  StoredEntry entry;
-  Insert(1, 1);
-  table_->Insert("large", Hash("large"), {std::string(16 << 10, 'x'), 1}, table_->ticket());
-  EXPECT_FALSE(table_->Find("large", Hash("large"), entry));
+  const std::string large(16 * kKiB, 'x');
+  Offer(1, 1);
+  EXPECT_EQ(Offer("large", HotValue::Stored(IdOf(1, large), large)), Offered::kTooLarge);
   EXPECT_EQ(Find(1), 1);
   for (const size_t bytes : {0, 1, 1000}) {
-    table_ = HotTable::Create(bytes).value();
-    Insert(1, 1);
+    Create(bytes);
+    Offer(1, 1);
+    Commit(1, 2);
     EXPECT_EQ(Find(1), 0);
-    Invalidate(1);
     table_->InvalidateAll();
+    table_->Tidy(Deadline::Never());
+    EXPECT_EQ(table_->used_bytes(), 0);
   }
+}
+
+TEST_F(HotTableTest, TakesLittleBesideItsRecordsAndGivesItBack) {
+  constexpr uint64_t kKeys = 15'000;
+  Create(1024 * kMiB);
+  EXPECT_EQ(table_->used_bytes(), 0);
+  size_t bytes = 0;
+  for (uint64_t key = 0; key < kKeys; ++key) {
+    Commit(key, 1);
+    bytes += Key(key).size() + ValueOf(key, 1).size();
+  }
+  constexpr size_t kEnds = 8 * 256 * kKiB;  // The pages at both ends of eight rings.
+  EXPECT_EQ(table_->size(), kKeys);
+  EXPECT_LE(table_->used_bytes(), bytes + 48 * kKeys + kEnds / 2);
+  for (uint64_t key = 0; key < kKeys; ++key) Invalidate(key);
+  table_->Tidy(Deadline::Never());
+  EXPECT_LE(table_->used_bytes(), kEnds + 8 * kKiB);
+}
+
+TEST_F(HotTableTest, SetThatFitsStaysWhollyInMemoryUnderOverwrites) {
+  const struct {
+    size_t capacity;
+    size_t least_value_bytes;
+    size_t value_spread;
+  } cases[] = {{256 * kKiB, 0, 200}, {2 * kMiB, 8 * kKiB, 4 * kKiB}, {32 * kMiB, kMiB / 4, 1000}};
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.capacity);
+    least_value_bytes_ = c.least_value_bytes;
+    value_spread_ = c.value_spread;
+    Create(c.capacity);
+    std::vector<Index> latest(LoadUntilFull() * 9 / 10, 1);
+    Create(c.capacity);
+    for (uint64_t key = 0; key < latest.size(); ++key) Offer(key, 1, Demand::kNone);
+    for (Index index = 2; index < 2 * latest.size(); ++index) {
+      const uint64_t key = HashOf(index) % latest.size();
+      Commit(key, latest[key] = index);
+      ASSERT_LE(table_->used_bytes(), c.capacity);
+    }
+    for (uint64_t key = 0; key < latest.size(); ++key) ASSERT_EQ(Find(key), latest[key]);
+  }
+}
+
+TEST_F(HotTableTest, KeysThatAreReadOutlastAPassOverColdOnes) {
+  Create(512 * kKiB);
+  const uint64_t room = LoadUntilFull();
+  const uint64_t hot = room / 2;
+  // The table learns them at once, since it holds nothing that anybody has asked for.
+  ReadRange(room, hot);
+  EXPECT_GE(ReadRange(room, hot), hot * 95 / 100);
+  ReadRange(1'000'000, 10 * room);
+  EXPECT_GE(ReadRange(room, hot), hot * 95 / 100);
+}
+
+TEST_F(HotTableTest, KeysThatAreReadOftenReplaceThoseThatWereOnce) {
+  Create(512 * kKiB);
+  const uint64_t room = LoadUntilFull();
+  for (int round = 0; round < 3; ++round) ReadRange(0, 2 * room);
+  const uint64_t hot = room / 4;
+  for (int round = 0; round < 10; ++round) ReadRange(1'000'000, hot);
+  EXPECT_GE(ReadRange(1'000'000, hot), hot * 95 / 100);
+}
+
+TEST_F(HotTableTest, FullTableKeepsAKeyThatIsOverwrittenAndTakesNoNewOne) {
+  const uint64_t room = LoadUntilFull();
+  least_value_bytes_ = 1000;
+  Commit(0, 2);
+  Commit(room + 1, 3);
+  EXPECT_EQ(Find(0), 2);
+  EXPECT_EQ(Find(room + 1), 0);
+}
+
+TEST_F(HotTableTest, ShrinksWithItsBudget) {
+  size_t limit = kMiB;
+  size_t reported = 0;
+  table_ = HotTable::Create(kMiB, [&](size_t used) {
+             reported = used;
+             return limit;
+           }).value();
+  LoadUntilFull();
+  EXPECT_GT(reported, kMiB * 7 / 8);
+  limit = kMiB / 4;
+  table_->Tidy(Deadline::Now());
+  EXPECT_LE(reported, limit);
+  EXPECT_GT(reported, limit / 2);
+}
+
+TEST_F(HotTableTest, ListsTheKeysThatAreReadMostFirst) {
+  for (uint64_t key = 0; key <= 3; ++key) {
+    Offer(key, 1);
+    for (uint64_t reads = 0; reads < key; ++reads) Find(key);
+  }
+  std::vector<std::string> keys;
+  HotTable::KeyCursor cursor;
+  while (table_->NextHotKeys(cursor, [&](std::string_view key) { keys.emplace_back(key); })) {
+  }
+  EXPECT_EQ(keys, (std::vector<std::string>{"3", "2", "1"}));
+}
+
+TEST_F(HotTableTest, RandomHistoryNeverShowsAnOldVersion) {
+  for (const size_t spread : {20, 600, 5000}) {
+    value_spread_ = spread;
+    Create(32 * kKiB);
+    std::mt19937_64 random(spread);
+    std::vector<Index> disk(200'000 / (spread + 100));
+    for (Index index = 1; index < 30'000; ++index) {
+      const uint64_t key = random() % disk.size();
+      const uint64_t choice = random() % 1000;
+      if (choice == 0) {
+        table_->Tidy(Deadline::Never());
+      } else if (choice < 200) {
+        Commit(key, disk[key] = index);
+      } else if (choice < 300) {
+        disk[key] = 0;
+        Invalidate(key);
+        table_->EndCommit();
+      } else if (const Index found = Find(key); found != 0) {
+        ASSERT_EQ(found, disk[key]);
+      } else if (disk[key] != 0) {
+        Offer(key, disk[key], static_cast<Demand>(choice % 3));
+      }
+    }
+  }
+}
+
+// Items move, their memory is reused, and the index grows and shrinks, all under the readers.
+TEST_F(HotTableTest, KeysThatNobodyChangesAreAlwaysFound) {
+  constexpr uint64_t kKeys = 100;
+  Create(512 * kKiB);
+  for (uint64_t key = 0; key < kKeys; ++key) Commit(key, 1);
+  std::atomic<uint64_t> reads = 0;
+  Race(
+      [&] {
+        for (int round = 0; round < 10 || reads < 10'000; ++round) {
+          for (uint64_t key = kKeys; key < 2000; ++key) Commit(key, 1);
+          for (uint64_t key = kKeys; key < 2000; ++key) Invalidate(key);
+          table_->EndCommit();
+          table_->Tidy(Deadline::Never());
+        }
+      },
+      [&](uint64_t i) {
+        EXPECT_EQ(Find(i % kKeys), 1);
+        reads.fetch_add(1, std::memory_order_relaxed);
+      });
 }
 
 // The ring holds fewer keys than are in use, so items are overwritten under their readers.
@@ -304,8 +522,11 @@ TEST_F(HotTableTest, HitsAreWholeAndCurrentUnderCommits) {
   Race(
       [&] {
         for (Index index = 2; index < 30'000 || (hits < 10'000 && !HasFailure()); ++index) {
-          index % 1000 == 0 ? table_->InvalidateAll() : Invalidate(index % kBusyKeys);
-          disk[index % kBusyKeys] = index;
+          const uint64_t key = index % kBusyKeys;
+          if (index % 1000 == 0) table_->InvalidateAll();
+          const std::optional<uint8_t> heat = Invalidate(key);
+          disk[key] = index;
+          if (index % 3 == 0) Update(key, index, heat);
           table_->EndCommit();
         }
       },
@@ -317,7 +538,7 @@ TEST_F(HotTableTest, HitsAreWholeAndCurrentUnderCommits) {
           hits.fetch_add(1, std::memory_order_relaxed);
         } else {
           const HotTable::Ticket ticket = table_->ticket();
-          Insert(key, disk[key], ticket);
+          Offer(key, disk[key], ticket);
         }
       });
 }

@@ -92,7 +92,7 @@ std::vector<Setting> MakeTable() {
        "Allow TCP without authentication, and plain text off loopback."},
 
       {"memory", Size{&S::memory_bytes, uint64_t{16} << 20}, kProcess,
-       "For the caches and write buffers of all databases together."},
+       "For the values, caches and write buffers of all databases together."},
       {"cache-soft-limit", Size{&S::cache_soft_limit_bytes}, "proxy",
        "Disk for values, above which cold ones are evicted. Half the hard limit if only that is "
        "set."},

@@ -1,0 +1,323 @@
+// Reads of several keys at one index. Each tries memory first, at an index for which it needs no
+// view. Only if memory lacks an answer does it take a view, and start again if that is at another.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "lib/db/pending_items.h"
+#include "lib/db/read_path.h"
+#include "lib/db/spare_buffers.h"
+#include "lib/util/inline_hash.h"
+#include "lib/util/status.h"
+
+namespace qs::internal {
+namespace {
+
+// Keys are looked up in groups, one step for all before the next, so that their cache misses
+// overlap. A larger group would push its first lines out of the cache again.
+constexpr size_t kGroupKeys = 32;
+using GroupHashes = std::array<uint64_t, kGroupKeys>;
+
+// An Output takes the answers of a MultiGet. A value is first put into Buffer(i), in kForm, and
+// becomes the answer through SetFound.
+class StoredOutput {
+ public:
+  static constexpr Form kForm = Form::kStored;
+
+  explicit StoredOutput(std::vector<StoredItem>& items) : items_(items) {}
+
+  std::string& Buffer(size_t i) { return items_[i].entry.emplace().bytes; }
+  void SetFound(size_t i, const ValueId& id) {
+    items_[i].entry = ToStoredEntry(std::move(items_[i].entry->bytes), id);
+  }
+  void Set(size_t i, StoredEntry entry) { items_[i].entry = std::move(entry); }
+  void SetAbsent(size_t i) { items_[i].entry.reset(); }
+  bool found(size_t i) const { return items_[i].entry.has_value(); }
+
+ private:
+  std::vector<StoredItem>& items_;
+};
+
+class DecodedOutput {
+ public:
+  static constexpr Form kForm = Form::kDecoded;
+
+  // If the caller is going to `reuse` the entries, no buffer of theirs is freed.
+  DecodedOutput(std::vector<std::optional<Entry>>& entries, size_t count, bool reuse)
+      : entries_(entries), reuse_(reuse) {
+    for (size_t i = count; i < entries.size(); ++i) SetAbsent(i);
+    entries.resize(count);
+  }
+
+  std::string& Buffer(size_t i) {
+    if (!entries_[i]) {
+      entries_[i].emplace();
+      if (reuse_) entries_[i]->value = TakeSpareBuffer();
+    }
+    return entries_[i]->value;
+  }
+  void SetFound(size_t i, const ValueId& id) { entries_[i]->index = id.index; }
+  void Set(size_t i, StoredEntry entry) {
+    entries_[i] = Entry{std::move(entry.bytes), entry.index};
+  }
+  void SetAbsent(size_t i) {
+    if (entries_[i] && reuse_) KeepSpareBuffer(std::move(entries_[i]->value));
+    entries_[i].reset();
+  }
+  bool found(size_t i) const { return entries_[i].has_value(); }
+
+ private:
+  std::vector<std::optional<Entry>>& entries_;
+  const bool reuse_;
+};
+
+template <typename Key>
+[[gnu::flatten]] void HashGroup(const KeyFilter& filter, std::span<const Key> group,
+                                GroupHashes& hashes) {
+  for (size_t i = 0; i < group.size(); ++i) {
+    const std::string_view key = group[i];
+    hashes[i] = key.size() <= kMaxInlineHashBytes ? InlineHash(key) : Hash(key);
+    filter.Prefetch(hashes[i]);
+  }
+}
+
+void PrefetchBucket(Core& core, uint64_t hash) {
+  core.cache().values().PrefetchBucket(hash);
+  if (core.value_source() != nullptr) core.value_source()->Prefetch(hash);
+}
+
+// What memory made of the keys of a MultiGet.
+struct Tally {
+  uint64_t absent = 0;
+  uint64_t found = 0;
+  uint64_t value_bytes = 0;
+  std::vector<size_t> cold;  // The positions of the others, ascending.
+};
+
+// Gives up once the answer is too large.
+template <typename Key, typename Output>
+Tally RecallAll(Core& core, const ReadPoint& point, std::span<const Key> keys,
+                const ReadOptions& options, Output& out) {
+  const ReadCache& cache = core.cache();
+  Tally tally;
+  GroupHashes hashes;
+  std::array<size_t, kGroupKeys> candidates;
+  for (size_t first = 0; first < keys.size(); first += kGroupKeys) {
+    const std::span<const Key> group =
+        keys.subspan(first, std::min(kGroupKeys, keys.size() - first));
+    HashGroup(cache.filter(), group, hashes);
+    size_t count = 0;
+    for (size_t i = 0; i < group.size(); ++i) {
+      if (cache.filter().Excludes(hashes[i], point.index)) {
+        out.SetAbsent(first + i);
+      } else {
+        PrefetchBucket(core, hashes[i]);
+        candidates[count++] = i;
+      }
+    }
+    tally.absent += group.size() - count;
+    for (size_t n = 0; n < count; ++n) cache.values().PrefetchItem(hashes[candidates[n]]);
+    for (size_t n = 0; n < count; ++n) {
+      const size_t i = candidates[n];
+      ValueId id;
+      if (!FindInTableAt(core, point, group[i], hashes[i], Output::kForm, options.fill_cache,
+                         out.Buffer(first + i), id)) {
+        out.SetAbsent(first + i);
+        tally.cold.push_back(first + i);
+        continue;
+      }
+      out.SetFound(first + i, id);
+      NoteUse(core, hashes[i], options);
+      ++tally.found;
+      if ((tally.value_bytes += id.length) > kMaxAnswerBytes) return tally;
+    }
+  }
+  if (cache.StillIs(point.era)) return tally;
+  tally = {};
+  for (size_t i = 0; i < keys.size(); ++i) {
+    out.SetAbsent(i);
+    tally.cold.push_back(i);
+  }
+  return tally;
+}
+
+template <typename Key, typename Output>
+absl::Status ReadColdKeys(Core& core, SharedView& shared, const View& view,
+                          std::span<const Key> keys, const Tally& tally, const ReadOptions& options,
+                          Output& out) {
+  AnswerSize size;
+  QS_RETURN_IF_ERROR(size.Add(tally.value_bytes));
+  PendingItems pending;
+  pending.Reserve(tally.cold.size());
+  for (const size_t i : tally.cold) {
+    QS_ASSIGN_OR_RETURN(Lookup found,
+                        FindOnDisk(core, *view.database, &view, keys[i], Hash(keys[i]), options));
+    QS_RETURN_IF_ERROR(size.Add(found.id().value_or(ValueId()).length));
+    QS_RETURN_IF_ERROR(CheckStillWanted());
+    pending.Add(std::string(keys[i]), std::move(found));
+  }
+  QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items,
+                      pending.Complete(core, *view.database, FetchContext::Of(options),
+                                       Deadline::After(options.timeout)));
+  for (size_t n = 0; n < items.size(); ++n) {
+    auto& [key, entry] = items[n];
+    if (!entry) continue;
+    QS_RETURN_IF_ERROR(
+        Deliver(core, key, Hash(key), Output::kForm, options.fill_cache, shared.ticket(), *entry));
+    out.Set(tally.cold[n], *std::move(entry));
+  }
+  return absl::OkStatus();
+}
+
+// Returns the index of the answers.
+template <typename Key, typename Output>
+absl::StatusOr<Index> ReadAll(Core& core, SharedView* view, std::span<const Key> keys,
+                              const ReadOptions& options, Output out) {
+  if (view == nullptr) QS_RETURN_IF_ERROR(CheckAge(core, options));
+  QS_ASSIGN_OR_RETURN(ReadPoint point, view != nullptr ? view->point() : CurrentPoint(core));
+  Tally tally = RecallAll(core, point, keys, options, out);
+  std::shared_ptr<SharedView> current;
+  if (!tally.cold.empty() && view == nullptr) {
+    QS_ASSIGN_OR_RETURN(current, SharedView::Current(core));
+    view = current.get();
+    if (std::exchange(point, view->point()) != view->point()) {
+      tally = RecallAll(core, point, keys, options, out);
+    }
+  }
+  if (tally.value_bytes > kMaxAnswerBytes) return AnswerSize().Add(tally.value_bytes);
+
+  core.counters().Increment(Counter::kAbsentByFilter, tally.absent);
+  core.counters().Increment(Counter::kHotHits, tally.found);
+  if (core.options().on_access) {
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (out.found(i)) NoteAccess(core, keys[i], Hash(keys[i]));
+    }
+  }
+  if (tally.cold.empty()) return point.index;
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<View> pinned, view->pinned().Use());
+  QS_RETURN_IF_ERROR(ReadColdKeys(core, *view, *pinned, keys, tally, options, out));
+  return point.index;
+}
+
+// The answer of a GetFirst, but for the value.
+struct First {
+  std::optional<size_t> position = {};
+  ValueId id = {};
+  bool fetched = false;
+  Index index = 0;
+};
+
+// The position of the first key that the filter does not exclude, or the number of keys.
+template <typename Key>
+size_t FirstCandidate(Core& core, const ReadPoint& point, std::span<const Key> keys,
+                      uint64_t& hash) {
+  constexpr size_t kFewKeys = 8;
+  const KeyFilter& filter = core.cache().filter();
+  GroupHashes hashes;
+  for (size_t first = 0; first < keys.size(); first += kGroupKeys) {
+    const size_t count = std::min(kGroupKeys, keys.size() - first);
+    HashGroup(filter, keys.subspan(first, count), hashes);
+    // Fetching a few buckets in vain costs less than waiting for the filter to name the right one.
+    if (count <= kFewKeys) {
+      for (size_t i = 0; i < count; ++i) core.cache().values().PrefetchBucket(hashes[i]);
+    }
+    for (size_t i = 0; i < count; ++i) {
+      hash = hashes[i];
+      if (!filter.Excludes(hash, point.index)) return first + i;
+    }
+  }
+  return keys.size();
+}
+
+template <typename Key>
+absl::StatusOr<First> FindFirstAtView(Core& core, std::span<const Key> keys,
+                                      const ReadOptions& options, Form form, std::string& bytes) {
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<SharedView> view, SharedView::Current(core));
+  const ReadPoint& point = view->point();
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const uint64_t hash = Hash(keys[i]);
+    ValueId id;
+    const Recalled recalled =
+        Recall(core, point, keys[i], hash, form, options.fill_cache, bytes, id);
+    if (recalled == Recalled::kAbsent) continue;
+    if (recalled == Recalled::kFound) {
+      NoteFound(core, keys[i], hash, options);
+      return First{i, id, false, point.index};
+    }
+    QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
+                        ReadCold(core, view.get(), keys[i], hash, options, form));
+    if (!entry) continue;
+    bytes = std::move(entry->bytes);
+    return First{i, ValueId::Of(*entry), entry->fetched, point.index};
+  }
+  return First{.index = point.index};
+}
+
+template <typename Key>
+absl::StatusOr<First> FindFirst(Core& core, std::span<const Key> keys, const ReadOptions& options,
+                                Form form, std::string& bytes) {
+  QS_RETURN_IF_ERROR(CheckAge(core, options));
+  QS_ASSIGN_OR_RETURN(const ReadPoint point, CurrentPoint(core));
+  uint64_t hash = 0;
+  const size_t position = FirstCandidate(core, point, keys, hash);
+  const bool none = position == keys.size();
+  if (!none) PrefetchBucket(core, hash);
+  ValueId id;
+  const bool known =
+      none || FindInTableAt(core, point, keys[position], hash, form, options.fill_cache, bytes, id);
+  if (!known || !core.cache().StillIs(point.era)) [[unlikely]] {
+    return FindFirstAtView(core, keys, options, form, bytes);
+  }
+  core.counters().Increment(Counter::kAbsentByFilter, position);
+  if (none) return First{.index = point.index};
+  core.counters().Increment(Counter::kHotHits);
+  NoteFound(core, keys[position], hash, options);
+  return First{position, id, false, point.index};
+}
+
+}  // namespace
+
+absl::StatusOr<StoredItems> ReadMany(Core& core, const std::vector<std::string>& keys,
+                                     const ReadOptions& options, SharedView* view) {
+  StoredItems answer{std::vector<StoredItem>(keys.size())};
+  for (size_t i = 0; i < keys.size(); ++i) answer.items[i].key = keys[i];
+  QS_ASSIGN_OR_RETURN(answer.index,
+                      ReadAll(core, view, std::span(keys), options, StoredOutput(answer.items)));
+  return answer;
+}
+
+absl::StatusOr<Entries> ReadManyDecoded(Core& core, const std::vector<std::string>& keys,
+                                        const ReadOptions& options, SharedView* view) {
+  Entries answer;
+  const DecodedOutput out(answer.entries, keys.size(), /*reuse=*/false);
+  QS_ASSIGN_OR_RETURN(answer.index, ReadAll(core, view, std::span(keys), options, out));
+  return answer;
+}
+
+absl::Status ReadManyInto(Core& core, std::span<const std::string_view> keys,
+                          const ReadOptions& options, Entries& out) {
+  const DecodedOutput output(out.entries, keys.size(), /*reuse=*/true);
+  QS_ASSIGN_OR_RETURN(out.index, ReadAll(core, nullptr, keys, options, output));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StoredFirst> ReadFirst(Core& core, const std::vector<std::string>& keys,
+                                      const ReadOptions& options) {
+  std::string bytes;
+  QS_ASSIGN_OR_RETURN(const First first,
+                      FindFirst(core, std::span(keys), options, Form::kStored, bytes));
+  StoredFirst answer{first.position, {}, first.index};
+  if (first.position) answer.entry = ToStoredEntry(std::move(bytes), first.id);
+  answer.entry.fetched = first.fetched;
+  return answer;
+}
+
+absl::StatusOr<std::optional<Match>> ReadFirstInto(Core& core,
+                                                   std::span<const std::string_view> keys,
+                                                   const ReadOptions& options, std::string& value) {
+  QS_ASSIGN_OR_RETURN(const First first, FindFirst(core, keys, options, Form::kDecoded, value));
+  if (!first.position) return std::nullopt;
+  return Match{*first.position, first.id.index};
+}
+
+}  // namespace qs::internal
