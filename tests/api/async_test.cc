@@ -29,7 +29,7 @@ TEST(GetAsync, BlockedCallbacksHoldUpNoOtherReadUntilTheLimit) {
   constexpr int kLimit = 1024;
   Barrier barrier;
   Answers answers;
-  Deployment deployment;
+  Deployment deployment({.node = {.hot_table_bytes = 0}});
   Store& root = *deployment.root();
   Put(root, "k", "v");
   const auto client = deployment.Connect(deployment.root().address());

@@ -65,7 +65,7 @@ TEST(Compression, SettingsMayChangeOverADatabasesLife) {
   }
 }
 
-TEST(Compression, OneEncodeInAllAndOneDecodePerRead) {
+TEST(Compression, OneEncodeInAllAndOneDecodeOnEachNode) {
   Deployment deployment;
   RootHost& root = deployment.root();
   Forwarder log_link(root.port());
@@ -84,8 +84,9 @@ TEST(Compression, OneEncodeInAllAndOneDecodePerRead) {
     EXPECT_TRUE(Stored(*node, "k").bytes == encoded.bytes);
     EXPECT_EQ(StatsOf(*node).encodes, node == &*root ? 1U : 0U);
     EXPECT_EQ(StatsOf(*node).decodes, 0U);
-    EXPECT_THAT(node->Get("k"), Holds(value));
-    EXPECT_EQ(StatsOf(*node).decodes, 1U);
+    for (int i = 0; i < 3; ++i) EXPECT_THAT(node->Get("k"), Holds(value));
+    // A node that has loaded the value ahead has decoded it already, and not for a caller.
+    EXPECT_LE(StatsOf(*node).decodes, 1U);
   }
   EXPECT_EQ(root.stats().encode_input_bytes, value.size());
   EXPECT_EQ(root.stats().encode_output_bytes, encoded.bytes.size());

@@ -285,7 +285,8 @@ TEST(Options, BadOnesAreRefusedByNameBeforeAnythingIsCreated) {
 
 TEST_F(StoreTest, ReadsAreCountedByTier) {
   Put(*store_, "k", "v");
-  ASSERT_OK(store_->Compact());
+  options_.node.read_only = true;  // So that the value is not loaded ahead.
+  Reopen();
   EXPECT_THAT(store_->Get("k", {.fill_cache = false}), Holds("v"));
   EXPECT_EQ(store_->TryGet("k"), std::nullopt);
   for (int i = 0; i < 10; ++i) EXPECT_THAT(store_->Get("k"), Holds("v"));

@@ -425,7 +425,7 @@ TEST_F(HotTableTest, KeysThatAreReadOftenReplaceThoseThatWereOnce) {
   const uint64_t room = LoadUntilFull();
   for (int round = 0; round < 3; ++round) ReadRange(0, 2 * room);
   const uint64_t hot = room / 4;
-  for (int round = 0; round < 10; ++round) ReadRange(1'000'000, hot);
+  for (int round = 0; round < 20; ++round) ReadRange(1'000'000, hot);
   EXPECT_GE(ReadRange(1'000'000, hot), hot * 95 / 100);
 }
 
