@@ -111,11 +111,12 @@ uint64_t& Shard::LastCommitOf(uint64_t hash) {
 // out the next one's for ever.
 bool Shard::MissedBefore(uint64_t hash) {
   std::atomic<uint64_t>& note = missed_[Spread(hash, missed_.size())];
-  const uint64_t word = note.load(kRelaxed);
-  auto fingerprints = std::bit_cast<std::array<uint16_t, 4>>(word);
+  auto fingerprints = std::bit_cast<std::array<uint16_t, 4>>(note.load(kRelaxed));
   const auto fingerprint = static_cast<uint16_t>(hash >> 8);
   if (std::ranges::count(fingerprints, fingerprint) != 0) return true;
-  fingerprints[(word ^ hash) * 0x9e3779b97f4a7c15 >> 62] = fingerprint;
+  static constinit thread_local uint64_t random = 0;
+  random = random * 6364136223846793005 + 1442695040888963407;
+  fingerprints[random >> 62] = fingerprint;
   note.store(std::bit_cast<uint64_t>(fingerprints), kRelaxed);
   return false;
 }
