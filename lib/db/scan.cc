@@ -1,7 +1,11 @@
 #include "lib/db/scan.h"
 
 #include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lib/db/pending_items.h"
 #include "lib/db/range_cursor.h"
@@ -25,11 +29,25 @@ size_t FirstPageItems(const ScanOptions& options) {
   return small ? options.limit : kPageGrowth;
 }
 
+// The era of the hot table that describes the view's data. None if that data has been replaced, or
+// if the node is no proxy, since then its records have their values with them.
+std::optional<uint64_t> EraOf(PinnedView& pinned) {
+  Core& core = pinned.core();
+  if (core.value_source() == nullptr) return std::nullopt;
+  const uint64_t era = core.cache().era();
+  const auto view = pinned.Use();
+  const auto current = core.db().Current();
+  if (!view.ok() || !current.ok() || (*view)->database != *current) return std::nullopt;
+  return era;
+}
+
 class LocalScan final : public ItemSource {
  public:
-  LocalScan(std::shared_ptr<PinnedView> view, const ScanOptions& options, size_t first_page_items)
+  LocalScan(std::shared_ptr<PinnedView> view, std::optional<uint64_t> era,
+            const ScanOptions& options, size_t first_page_items)
       : view_(std::move(view)),
         core_(view_->core()),
+        era_(era),
         keys_only_(options.keys_only),
         fetch_context_(FetchContext::Of(options.read)),
         cursor_(*view_, options),
@@ -38,11 +56,13 @@ class LocalScan final : public ItemSource {
   ~LocalScan() override { cursor_.Pause(); }
 
   void TryNext(std::optional<Item>& item) override {
-    if (core_.closed() || !failure_.ok() || !page_.empty() || all_read()) return;
+    if (core_.closed() || !failure_.ok() || !page_.empty()) return;
+    if (era_ && !keys_only_) return TryNextFromMemory(item);
+    if (all_read()) return;
     absl::Status status = cursor_.Step([&](std::string_view key, const Record& record) {
-      std::optional<std::string> value = ValueWithoutFetch(record);
-      if (!value) return false;
-      item.emplace(Item{std::string(key), {*std::move(value), record.id.index}});
+      std::string value;
+      if (!keys_only_ && !DecodeValue(record, value)) return false;
+      item.emplace(Item{std::string(key), {std::move(value), record.id.index}});
       --left_;
       return true;
     });
@@ -51,6 +71,7 @@ class LocalScan final : public ItemSource {
 
   absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
     if (core_.closed()) return ClosedError();
+    UnreadKeysAhead();
     if (finished()) return std::vector<StoredItem>();
     QS_ASSIGN_OR_RETURN(const auto view, view_->Use());
     if (failure_.ok() && page_.empty()) failure_ = ReadPage(*view);
@@ -58,10 +79,15 @@ class LocalScan final : public ItemSource {
     return page_.Complete(core_, *view->database, fetch_context_, deadline);
   }
 
-  bool finished() const override { return all_read() && page_.empty() && failure_.ok(); }
+  bool finished() const override {
+    return all_read() && keys_ahead() == 0 && page_.empty() && failure_.ok();
+  }
 
   absl::Status Seek(std::string_view key, size_t unread) override {
     if (core_.closed()) return ClosedError();
+    UnreadKeysAhead();
+    ahead_.clear();
+    next_ahead_ = 0;
     left_ += unread + page_.size();
     page_ = PendingItems();
     page_items_ = kPageGrowth;
@@ -72,22 +98,91 @@ class LocalScan final : public ItemSource {
   Index index() const override { return view_->index(); }
 
  private:
-  bool all_read() const { return left_ == 0 || cursor_.at_end(); }
+  // A key that a proxy has read, and whose value it has yet to look for.
+  struct KeyAhead {
+    std::string key;
+    uint64_t hash;
+    ValueId id;
+  };
 
-  // None if the record must go through a page, which fetches values and reports damaged ones.
-  std::optional<std::string> ValueWithoutFetch(const Record& record) {
-    if (keys_only_) return std::string();
-    if (!record.bytes) return std::nullopt;
+  bool all_read() const { return left_ == 0 || cursor_.at_end(); }
+  size_t keys_ahead() const { return ahead_.size() - next_ahead_; }
+
+  // Finding a value in memory is mostly cache misses. A proxy therefore reads a few keys at a time,
+  // more as the scan goes on, so that the misses for their values overlap.
+  void ReadKeysAhead() {
+    constexpr size_t kMostKeysAhead = 16;
+    const size_t count = std::clamp(std::max(page_items_ / kPageGrowth, 2 * ahead_.size()),
+                                    size_t{1}, kMostKeysAhead);
+    ahead_.clear();
+    ahead_.reserve(count);
+    next_ahead_ = 0;
+    const HotReader& table = core_.cache().values();
+    const auto add = [&](std::string_view key, const Record& record) {
+      const uint64_t hash = Hash(key);
+      table.PrefetchBucket(hash);
+      if (fetch_context_.store) core_.value_source()->Prefetch(hash);
+      ahead_.push_back({std::string(key), hash, record.id});
+      --left_;
+      return true;
+    };
+    do {
+      failure_ = cursor_.Step(add);
+    } while (failure_.ok() && !all_read() && ahead_.size() < count);
+    for (const KeyAhead& ahead : ahead_) table.PrefetchItem(ahead.hash);
+  }
+
+  // Moves the cursor back to the first key that has been read ahead and not returned.
+  void UnreadKeysAhead() {
+    if (keys_ahead() == 0) return;
+    cursor_.Seek(ahead_[next_ahead_].key);
+    left_ += keys_ahead();
+    ahead_.clear();
+    next_ahead_ = 0;
+  }
+
+  void TryNextFromMemory(std::optional<Item>& item) {
+    if (keys_ahead() == 0 && !all_read()) ReadKeysAhead();
+    if (keys_ahead() == 0) return;
+    auto& [key, hash, id] = ahead_[next_ahead_];
+    std::string value;
+    if (!FindInMemory(key, hash, id, Form::kDecoded, value)) return;
+    item.emplace(Item{std::move(key), {std::move(value), id.index}});
+    ++next_ahead_;
+  }
+
+  // A proxy keeps its values apart from its keys, and memory is the cheapest place to find one.
+  bool FindInMemory(std::string_view key, uint64_t hash, const ValueId& wanted, Form form,
+                    std::string& bytes) {
+    ValueId id;
+    if (!FindInTable(core_, key, hash, form, fetch_context_.store, bytes, id) ||
+        id.index != wanted.index || !core_.cache().StillIs(*era_)) {
+      return false;
+    }
+    if (fetch_context_.store) core_.value_source()->NoteRead(hash);
+    return true;
+  }
+
+  // False if the record must go through a page, which fetches values and reports damaged ones.
+  bool DecodeValue(const Record& record, std::string& value) {
+    if (!record.bytes) return false;
     ReadMeter::ChargeAnswer(record.id.length);
-    if (record.id.encoding == Encoding::kRaw) return std::string(*record.bytes);
-    absl::StatusOr<std::string> value = Decompress(*record.bytes, record.id.length);
-    if (!value.ok()) return std::nullopt;
+    if (record.id.encoding == Encoding::kRaw) {
+      value = std::string(*record.bytes);
+      return true;
+    }
+    absl::StatusOr<std::string> decoded = Decompress(*record.bytes, record.id.length);
+    if (!decoded.ok()) return false;
     core_.counters().Increment(Counter::kDecodes);
-    return *std::move(value);
+    value = *std::move(decoded);
+    return true;
   }
 
   absl::StatusOr<Lookup> Resolve(const View& view, std::string_view key, const Record& record) {
     if (keys_only_) return Lookup(StoredEntry{.bytes = {}, .index = record.id.index});
+    if (std::string bytes; era_ && FindInMemory(key, Hash(key), record.id, Form::kStored, bytes)) {
+      return Lookup(ToStoredEntry(std::move(bytes), record.id));
+    }
     if (fetch_context_.store && core_.value_source() != nullptr) {
       core_.value_source()->NoteRead(Hash(key));
     }
@@ -117,37 +212,38 @@ class LocalScan final : public ItemSource {
   }
 
   const std::shared_ptr<PinnedView> view_;
-  Core& core_;  // Kept alive by the view.
+  Core& core_;                         // Kept alive by the view.
+  const std::optional<uint64_t> era_;  // None if the hot table is not to be used.
   const bool keys_only_;
   const FetchContext fetch_context_;
   RangeCursor cursor_;
-  uint64_t left_;         // How many more records the limit allows to be read.
-  size_t page_items_;     // The most in the next page.
-  PendingItems page_;     // Read, and waiting for its values.
-  absl::Status failure_;  // Of reading the disk, which is not tried again.
+  std::vector<KeyAhead> ahead_;
+  size_t next_ahead_ = 0;  // Those before it have been returned.
+  uint64_t left_;          // How many more records the limit allows to be read.
+  size_t page_items_;      // The most in the next page.
+  PendingItems page_;      // Read, and waiting for its values.
+  absl::Status failure_;   // Of reading the disk, which is not tried again.
 };
 
 }  // namespace
 
-absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options) {
-  QS_RETURN_IF_ERROR(CheckAge(core, options));
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core.db().Readable());
-  return View::Of(std::move(database));
-}
-
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<PinnedView> view, const ScanOptions& options) {
-  return std::make_unique<LocalScan>(std::move(view), options, FirstPageItems(options));
+  const std::optional<uint64_t> era = EraOf(*view);
+  return std::make_unique<LocalScan>(std::move(view), era, options, FirstPageItems(options));
 }
 
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
                                      const ScanOptions& options) {
-  return std::make_unique<LocalScan>(std::make_shared<PinnedView>(std::move(core), std::move(view)),
-                                     options, ItemSource::kPageItems);
+  auto pinned = std::make_shared<PinnedView>(std::move(core), std::move(view));
+  const std::optional<uint64_t> era = EraOf(*pinned);
+  return std::make_unique<LocalScan>(std::move(pinned), era, options, ItemSource::kPageItems);
 }
 
 absl::StatusOr<std::unique_ptr<ItemSource>> OpenScan(const std::shared_ptr<Core>& core,
                                                      const ScanOptions& options) {
-  QS_ASSIGN_OR_RETURN(View view, CurrentView(*core, options.read));
+  QS_RETURN_IF_ERROR(CheckAge(*core, options.read));
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core->db().Readable());
+  QS_ASSIGN_OR_RETURN(View view, View::Of(std::move(database)));
   return ScanView(std::make_shared<PinnedView>(core, std::move(view)), options);
 }
 

@@ -17,6 +17,4 @@ std::unique_ptr<ItemSource> ScanView(std::shared_ptr<PinnedView> view, const Sca
 std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
                                      const ScanOptions& options);
 
-absl::StatusOr<View> CurrentView(const Core& core, const ReadOptions& options);
-
 }  // namespace qs::internal

@@ -215,9 +215,7 @@ TEST_P(Contract, GetFirstAndTheStartOfAScanFetchLittle) {
   const std::string second = Key("k", 2);
   std::string value;
   EXPECT_EQ(Must(reader().GetFirst(Keys{"none", first, second}, value)), (Match{1, 1}));
-  if (GetParam().remote) {
-    EXPECT_EQ(fetched(), GetParam().valueless ? 1U : 0U);
-  }
+  EXPECT_EQ(fetched(), GetParam().valueless ? 1U : 0U);
   for (const bool reverse : {false, true}) {
     const uint64_t before = fetched();
     const auto scanner = Must(reader().Scan({.reverse = reverse}));

@@ -61,6 +61,23 @@ TEST_F(ScanIterators, AReusedIteratorTakesTheBoundsAndIndexOfItsNewScan) {
   EXPECT_EQ(count(200, 202, true), 1);
 }
 
+using ProxyScan = Rig;
+
+TEST_F(ProxyScan, TakesAValueFromMemoryOnlyIfItIsTheVersionOfTheScan) {
+  Store& root = OpenRoot();
+  Must(root.Write(Batch().Put("changed", "old").Put("same", "old")));
+  Proxy& proxy = OpenProxy();
+  const auto snapshot = Must(proxy.GetSnapshot());
+  Reach(proxy, Must(root.Write(Batch().Put("changed", "new"))));
+  ASSERT_TRUE(Eventually([&] {
+    Must(proxy.MultiGet({"changed", "same"}, kPatient));
+    return IsHot(proxy, "changed") && IsHot(proxy, "same");
+  }));
+  EXPECT_EQ(Must(Drain(*Must(snapshot->Scan({.read = kPatient})))),
+            (Contents{{"changed", {"old", 1}}, {"same", {"old", 1}}}));
+  EXPECT_EQ(Must(ScanAll(proxy)), (Contents{{"changed", {"new", 2}}, {"same", {"old", 1}}}));
+}
+
 // A server from before GetFirst, OpenScanner and reverse scans, which holds the keys a and b.
 class OldServer : public ::testing::Test, public v1::Data::Service {
  protected:

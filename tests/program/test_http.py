@@ -195,6 +195,7 @@ def test_first_fetches_only_the_match(qs, root):
     reply = proxy.get(f"/v1/first?key12=k2&key11=k1&{absent}")
     assert (reply.status, reply.body) == (200, b"v" * 500)
     assert (reply.headers["Qs-Match"], reply.headers["Qs-Write-Index"]) == ("11", "1")
+    assert json.loads(qs("status", *proxy.target, "--json"))["fetched_keys"] == 1
     assert proxy.get(f"/v1/first?{absent}").status == 404
     for malformed in ("", "key1=k1", "key0=a&key2=k1", "key=k1"):
         assert proxy.get(f"/v1/first?{malformed}").status == 400
