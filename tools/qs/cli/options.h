@@ -81,6 +81,11 @@ class HelpFormatter : public CLI::Formatter {
   std::string make_option_opts(const CLI::Option* option) const override {
     return option->get_positional() ? "" : " " + option->get_type_name();
   }
+  // CLI11 would show the count that AddWords gives it.
+  std::string make_option_usage(const CLI::Option* option) const override {
+    if (option->get_expected_min() <= 1) return CLI::Formatter::make_option_usage(option);
+    return make_option_name(option, /*is_positional=*/true) + "...";
+  }
 };
 
 }  // namespace qs::program
