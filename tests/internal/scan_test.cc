@@ -20,9 +20,10 @@ using ::testing::HasSubstr;
 
 std::string NextKey(Scanner& scanner) { return Must(scanner.Next()).value_or(Item{"end", {}}).key; }
 
-using ScanIterators = Rig;
+// A scan shows one index.
+using Rule4 = Rig;
 
-TEST_F(ScanIterators, AScanKeepsItsPlaceAndIndexWhenItsIteratorIsTakenBack) {
+TEST_F(Rule4, ScanKeepsItsPlaceAndIndexWhenItsIteratorIsTakenBack) {
   Store& root = OpenRoot();
   Must(root.Write(Batch().Put("a", "1").Put("b", "1").Put("c", "1")));
   const auto up = Must(root.Scan());
@@ -36,6 +37,8 @@ TEST_F(ScanIterators, AScanKeepsItsPlaceAndIndexWhenItsIteratorIsTakenBack) {
   }
   EXPECT_EQ(keys, "a c b b c a end end ");
 }
+
+using ScanIterators = Rig;
 
 TEST_F(ScanIterators, AReusedIteratorTakesTheBoundsAndIndexOfItsNewScan) {
   Store& root = OpenRoot();
