@@ -38,6 +38,12 @@ class AtomicWords {
   size_t count_ = 0;
 };
 
+// Starts to load the cache line at `address`.
+inline void PrefetchLine(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
+}
+
 inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 // These act on whole pages of an AtomicWords. The first is Zero for a part.

@@ -38,7 +38,7 @@ class BloomFilter {
     return MayContainPortable(hash);
   }
   bool MayContainPortable(uint64_t hash) const;
-  void Prefetch(uint64_t hash) const { __builtin_prefetch(Block(hash)); }
+  void Prefetch(uint64_t hash) const { PrefetchLine(Block(hash)); }
 
   // Empties the filter and frees its pages. Probes stay safe meanwhile, though not right.
   void Clear() { memory_.Zero(); }

@@ -41,11 +41,13 @@ bool Place(std::span<Bucket> buckets, uint64_t slot, uint8_t heat) {
 
 }  // namespace
 
-// Leaves room for half as many keys again.
+// Leaves room for a quarter more keys. A large index is a whole number of huge pages.
 size_t HashIndex::BytesFor(size_t keys) {
-  const size_t bytes = (keys * 3 / 2 / kMostKeysPerBucket + 4) * sizeof(Bucket);
+  const size_t bytes = (keys * 5 / MostKeysIn(4) + 4) * sizeof(Bucket);
   if (bytes < kHugePageBytes * 3 / 4) return bytes;
-  return (bytes + kHugePageBytes / 2) / kHugePageBytes * kHugePageBytes;
+  const size_t pages = bytes / kHugePageBytes;
+  const bool enough = MostKeysIn(pages * kHugePageBytes / sizeof(Bucket)) > keys + keys / 8;
+  return (enough ? pages : pages + 1) * kHugePageBytes;
 }
 
 bool HashIndex::Add(uint64_t slot, uint8_t heat) {

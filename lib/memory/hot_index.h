@@ -60,9 +60,8 @@ class HashIndex {
   void AdvanceVersion() { Publish(state_.place(), state_.buckets()); }
 
  private:
-  static constexpr size_t kMostKeysPerBucket = 5;
-
-  bool full() const { return size_ >= state_.buckets() * kMostKeysPerBucket; }
+  static size_t MostKeysIn(size_t buckets) { return buckets * Bucket::kSlots * 3 / 4; }
+  bool full() const { return size_ >= MostKeysIn(state_.buckets()); }
   Bucket* PlaceAt(uint64_t place) const {
     return reinterpret_cast<Bucket*>(places_ + place * place_bytes_);
   }

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "absl/base/config.h"
+#include "lib/memory/atomic_words.h"
 #include "lib/storage/record.h"
 #include "lib/util/hash.h"
 
@@ -50,7 +51,7 @@ struct State {
 
 // A slot is 0, or has the upper half of a key's hash, the number of further cache lines that the
 // item reaches into (at most 7), and the item's offset in the ring.
-inline constexpr size_t kItemAlignment = 8;
+inline constexpr size_t kItemAlignment = 4;
 inline constexpr int kOffsetBits = 29;
 inline constexpr size_t kLineBytes = 64;
 inline constexpr size_t kMostLines = 7;
@@ -157,7 +158,7 @@ class HotReader {
 
   // Finding a key takes two cache misses, one after the other. To overlap those of several keys,
   // call the first of these for all of them, then the second, and then Find.
-  void PrefetchBucket(uint64_t hash) const { __builtin_prefetch(&HomeBucket(hash)); }
+  void PrefetchBucket(uint64_t hash) const { PrefetchLine(&HomeBucket(hash)); }
   void PrefetchItem(uint64_t hash) const {
     const hot::Bucket* bucket = &HomeBucket(hash);
     unsigned matches = bucket->Matches(hash);
@@ -200,7 +201,7 @@ class HotReader {
     const size_t last = (slot >> hot::kOffsetBits & hot::kMostLines) * hot::kLineBytes;
 #pragma GCC unroll 8
     for (size_t line = 0; line <= hot::kMostLines; ++line) {
-      __builtin_prefetch(item + std::min(line * hot::kLineBytes, last));
+      PrefetchLine(item + std::min(line * hot::kLineBytes, last));
     }
     return item;
   }
@@ -210,6 +211,7 @@ class HotReader {
               ValueId& id) const {
     hot::Bucket* const index = IndexOf(hash, state);
     size_t at = hot::HomeOf(hash, state.buckets());
+    PrefetchLine(&index[at + 1]);  // About one key in twelve has had to move on to it.
     for (size_t probes = 0; probes < hot::Bucket::kMostProbes; ++probes) {
       hot::Bucket& bucket = index[at];
       for (unsigned matches = bucket.Matches(hash); matches != 0; matches &= matches - 1) {

@@ -11,7 +11,7 @@ namespace {
 
 // Enough that a shard holds the largest values, and wastes little on the huge pages at its ends.
 constexpr size_t kSmallestShardBytes = size_t{128} << 20;
-constexpr size_t kLargestShardBytes = size_t{3} << 30;  // A slot's offset must reach all of it.
+constexpr size_t kLargestShardBytes = size_t{3} << 29;  // A slot's offset must reach all of it.
 constexpr size_t kMostShards = 256;
 constexpr size_t kSmallestTableBytes = 4096;
 

@@ -20,8 +20,8 @@
 namespace qs::internal {
 
 // A cache in which every item is the current version of its key. The table reserves addresses for
-// its whole capacity, and takes memory only as it fills. An item takes its key and value, 20 to 27
-// bytes beside them, and 13 to 20 in the index.
+// its whole capacity, and takes memory only as it fills. An item takes its key and value, 20 to 23
+// bytes beside them, and about 14 in the index.
 //
 // Thread-safe, except that only one commit may be open at a time. `hash` is Hash(key).
 class HotTable {
