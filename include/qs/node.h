@@ -24,8 +24,8 @@ struct NodeAccess;
 }  // namespace internal
 
 // Memory for hot tables, RocksDB's block cache and its write buffers. Copies share one budget.
-// RocksDB keeps 128 MiB of it or a sixteenth, whichever is more, but no more than half. It also has
-// whatever the hot tables are not using.
+// RocksDB keeps a quarter of a budget of up to 512 MiB, and of a larger one 128 MiB or a sixteenth,
+// whichever is more. It also has whatever the hot tables are not using.
 // The key filter, about 2.5 bytes a key, and a proxy's recency tracker come on top.
 class MemoryBudget {
  public:

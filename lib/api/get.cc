@@ -25,8 +25,9 @@ struct GetCall {
   using Answer = Result;
   static Answer Absent() { return std::nullopt; }
 
-  [[gnu::noinline]] static Answer PastFilter(Core& core, std::string_view key,
-                                             const ReadOptions& options, uint64_t hash) {
+  [[gnu::noinline, gnu::flatten]] static Answer PastFilter(Core& core, std::string_view key,
+                                                           const ReadOptions& options,
+                                                           uint64_t hash) {
     Result result = Entry();
     if (ValueId id; FindHot(core, key, hash, options, Form::kDecoded, (*result)->value, id)) {
       (*result)->index = id.index;
@@ -41,8 +42,9 @@ struct TryGetCall {
   using Answer = std::optional<Result>;
   static Answer Absent() { return Answer(std::in_place, std::nullopt); }
 
-  [[gnu::noinline]] static Answer PastFilter(Core& core, std::string_view key,
-                                             const ReadOptions& options, uint64_t hash) {
+  [[gnu::noinline, gnu::flatten]] static Answer PastFilter(Core& core, std::string_view key,
+                                                           const ReadOptions& options,
+                                                           uint64_t hash) {
     std::string value;
     if (ValueId id; FindHot(core, key, hash, options, Form::kDecoded, value, id)) {
       return Answer(std::in_place, Entry{std::move(value), id.index});
@@ -56,9 +58,9 @@ struct GetIntoCall {
   using Answer = absl::StatusOr<std::optional<Index>>;
   static Answer Absent() { return std::nullopt; }
 
-  [[gnu::noinline]] static Answer PastFilter(Core& core, std::string_view key,
-                                             const ReadOptions& options, uint64_t hash,
-                                             std::string& value) {
+  [[gnu::noinline, gnu::flatten]] static Answer PastFilter(Core& core, std::string_view key,
+                                                           const ReadOptions& options,
+                                                           uint64_t hash, std::string& value) {
     if (ValueId id; FindHot(core, key, hash, options, Form::kDecoded, value, id)) return id.index;
     QS_ASSIGN_OR_RETURN(std::optional<Entry> entry,
                         ReadColdDecoded(core, nullptr, key, hash, options));

@@ -71,13 +71,19 @@ class DecodedOutput {
   const bool reuse_;
 };
 
+uint64_t HashOf(std::string_view key) {
+  return key.size() <= kMaxInlineHashBytes ? InlineHash(key) : Hash(key);
+}
+
 template <typename Key>
-[[gnu::flatten]] void HashGroup(const KeyFilter& filter, std::span<const Key> group,
+[[gnu::flatten]] void HashGroup(const ReadCache& cache, std::span<const Key> group,
                                 GroupHashes& hashes) {
+  // Fetching a few buckets in vain costs less than waiting for the filter to name the right ones.
+  constexpr size_t kFewKeys = 8;
   for (size_t i = 0; i < group.size(); ++i) {
-    const std::string_view key = group[i];
-    hashes[i] = key.size() <= kMaxInlineHashBytes ? InlineHash(key) : Hash(key);
-    filter.Prefetch(hashes[i]);
+    hashes[i] = HashOf(group[i]);
+    cache.filter().Prefetch(hashes[i]);
+    if (group.size() <= kFewKeys) cache.values().PrefetchBucket(hashes[i]);
   }
 }
 
@@ -105,7 +111,7 @@ Tally RecallAll(Core& core, const ReadPoint& point, std::span<const Key> keys,
   for (size_t first = 0; first < keys.size(); first += kGroupKeys) {
     const std::span<const Key> group =
         keys.subspan(first, std::min(kGroupKeys, keys.size() - first));
-    HashGroup(cache.filter(), group, hashes);
+    HashGroup(cache, group, hashes);
     size_t count = 0;
     for (size_t i = 0; i < group.size(); ++i) {
       if (cache.filter().Excludes(hashes[i], point.index)) {
@@ -211,16 +217,11 @@ struct First {
 template <typename Key>
 size_t FirstCandidate(Core& core, const ReadPoint& point, std::span<const Key> keys,
                       uint64_t& hash) {
-  constexpr size_t kFewKeys = 8;
   const KeyFilter& filter = core.cache().filter();
   GroupHashes hashes;
   for (size_t first = 0; first < keys.size(); first += kGroupKeys) {
     const size_t count = std::min(kGroupKeys, keys.size() - first);
-    HashGroup(filter, keys.subspan(first, count), hashes);
-    // Fetching a few buckets in vain costs less than waiting for the filter to name the right one.
-    if (count <= kFewKeys) {
-      for (size_t i = 0; i < count; ++i) core.cache().values().PrefetchBucket(hashes[i]);
-    }
+    HashGroup(core.cache(), keys.subspan(first, count), hashes);
     for (size_t i = 0; i < count; ++i) {
       hash = hashes[i];
       if (!filter.Excludes(hash, point.index)) return first + i;
@@ -230,8 +231,9 @@ size_t FirstCandidate(Core& core, const ReadPoint& point, std::span<const Key> k
 }
 
 template <typename Key>
-absl::StatusOr<First> FindFirstAtView(Core& core, std::span<const Key> keys,
-                                      const ReadOptions& options, Form form, std::string& bytes) {
+[[gnu::noinline]] absl::StatusOr<First> FindFirstAtView(Core& core, std::span<const Key> keys,
+                                                        const ReadOptions& options, Form form,
+                                                        std::string& bytes) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<SharedView> view, SharedView::Current(core));
   const ReadPoint& point = view->point();
   for (size_t i = 0; i < keys.size(); ++i) {
@@ -261,7 +263,10 @@ absl::StatusOr<First> FindFirst(Core& core, std::span<const Key> keys, const Rea
   uint64_t hash = 0;
   const size_t position = FirstCandidate(core, point, keys, hash);
   const bool none = position == keys.size();
-  if (!none) PrefetchBucket(core, hash);
+  if (!none) {
+    core.cache().values().PrefetchBucket(hash);
+    NoteLastHit(core);
+  }
   ValueId id;
   const bool known =
       none || FindInTableAt(core, point, keys[position], hash, form, options.fill_cache, bytes, id);
@@ -271,7 +276,7 @@ absl::StatusOr<First> FindFirst(Core& core, std::span<const Key> keys, const Rea
   core.counters().Increment(Counter::kAbsentByFilter, position);
   if (none) return First{.index = point.index};
   core.counters().Increment(Counter::kHotHits);
-  NoteFound(core, keys[position], hash, options);
+  NoteHit(core, keys[position], hash, options);
   return First{position, id, false, point.index};
 }
 
@@ -312,9 +317,9 @@ absl::StatusOr<StoredFirst> ReadFirst(Core& core, const std::vector<std::string>
   return answer;
 }
 
-absl::StatusOr<std::optional<Match>> ReadFirstInto(Core& core,
-                                                   std::span<const std::string_view> keys,
-                                                   const ReadOptions& options, std::string& value) {
+[[gnu::flatten]] absl::StatusOr<std::optional<Match>> ReadFirstInto(
+    Core& core, std::span<const std::string_view> keys, const ReadOptions& options,
+    std::string& value) {
   QS_ASSIGN_OR_RETURN(const First first, FindFirst(core, keys, options, Form::kDecoded, value));
   if (!first.position) return std::nullopt;
   return Match{*first.position, first.id.index};

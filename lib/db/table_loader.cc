@@ -54,7 +54,8 @@ absl::StatusOr<std::string> TableLoader::LoadPage(const std::string& first, cons
   return it.valid() ? std::string(it.key()) : std::string();
 }
 
-// The file is a run of keys, each after its length. A piece holds whole keys.
+// The first piece is the memory that a key took on average. The others hold whole keys, each after
+// its length.
 absl::Status TableLoader::LoadHotKeys() {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> saved_in, core_.db().Readable());
   const auto load_piece = [&](ByteReader reader) -> absl::Status {
@@ -67,10 +68,17 @@ absl::Status TableLoader::LoadHotKeys() {
     }
     return absl::OkStatus();
   };
+  // If all the values fit now, reading them in order is quicker and leaves the block cache alone.
+  const auto is_needed = [&](ByteReader header) {
+    return header.Varint() * saved_in->head().keys > core_.cache().table().limit_bytes() / 8 * 7;
+  };
   absl::Status status;
+  bool first = true;
   full_ = false;
   saved_in->directory().LoadHintInPieces(saved_in->HintPath(kHintName),
                                          [&](std::string_view piece) {
+                                           if (std::exchange(first, false))
+                                             return is_needed(ByteReader(piece));
                                            status = load_piece(ByteReader(piece));
                                            return status.ok() && !full_;
                                          });
@@ -118,8 +126,11 @@ absl::Status SaveHotKeys(Core& core) {
   constexpr size_t kPieceBytes = size_t{64} << 10;
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.db().Current());
   const HotTable& table = core.cache().table();
+  std::string header;
+  PutVarint(header, table.used_bytes() / (table.size() + 1));
   HotTable::KeyCursor cursor;
   return database->directory().SaveHintInPieces(database->HintPath(kHintName), [&] {
+    if (!header.empty()) return std::exchange(header, {});
     std::string piece;
     while (piece.size() < kPieceBytes &&
            table.NextHotKeys(cursor, [&](std::string_view key) { PutBytes(piece, key); })) {

@@ -22,7 +22,7 @@ constexpr size_t kFewestWriteBufferBytes = size_t{8} << 20;
 // What RocksDB keeps of a budget whatever the hot tables want: room for write buffers, for indexes,
 // and for the blocks that scans and compactions are working on.
 size_t LeastForRocksDb(size_t budget) {
-  return std::min(budget / 2, std::max(size_t{128} << 20, budget / 16));
+  return std::min(budget / 4, std::max(size_t{128} << 20, budget / 16));
 }
 
 size_t WriteBufferBytes(size_t budget, size_t rocksdb_bytes) {

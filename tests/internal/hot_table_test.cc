@@ -219,13 +219,13 @@ TEST(MemoryPoolTest, TablesDivideWhatRocksDbDoesNotNeed) {
 TEST_F(InMemory, LargeDatabaseMakesRoomForASmallOneOnTheSameBudget) {
   const NodeOptions node{.memory = MemoryBudget(8 * kMiB)};
   const auto large = Must(Store::Open({.dir = dir("large"), .node = node}));
-  Fill(*large, "k", 5000);
-  EXPECT_GT(Must(large->Stats()).memory_bytes, 3 * kMiB);
+  Fill(*large, "k", 8000);
+  EXPECT_GT(Must(large->Stats()).memory_bytes, 5 * kMiB);
   const auto small = Must(Store::Open({.dir = dir("small"), .node = node}));
   Fill(*small, "k", 1500);
   EXPECT_EQ(Must(small->Stats()).memory_share(), 1);
   EXPECT_TRUE(Eventually([&] {
-    return Must(large->Stats()).memory_bytes + Must(small->Stats()).memory_bytes <= 4 * kMiB;
+    return Must(large->Stats()).memory_bytes + Must(small->Stats()).memory_bytes <= 6 * kMiB;
   }));
 }
 
