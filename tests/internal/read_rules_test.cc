@@ -569,13 +569,17 @@ using Rule19 = Rig;
 TEST_F(Rule19, AnswersFromMemoryReportACommitThatTheDiskHasShown) {
   Store& root = OpenRoot();
   Put(root, "a", "1");
-  Must(root.GetSnapshot());
-  WhileUnannounced(root, Batch().Put("b", "2"), [&] {
-    EXPECT_THAT(root.Get("b"), Holds("2", 2));
-    EXPECT_EQ(Must(root.MultiGet({"a", "none"})).index, 2);
-    EXPECT_EQ(Must(internal::ReadFirst(CoreOf(root), {"none", "a"}, {})).index, 2);
-    EXPECT_EQ(Must(root.GetSnapshot())->index(), 2);
-  });
+  // The node also drops its shared view twice a second, which could hide a fault from one round.
+  for (Index index = 2; index < 6; ++index) {
+    const std::string value = std::to_string(index);
+    Must(root.GetSnapshot());
+    WhileUnannounced(root, Batch().Put("b", value), [&] {
+      EXPECT_THAT(root.Get("b"), Holds(value, index));
+      EXPECT_EQ(Must(root.MultiGet({"a", "none"})).index, index);
+      EXPECT_EQ(Must(internal::ReadFirst(CoreOf(root), {"none", "a"}, {})).index, index);
+      EXPECT_EQ(Must(root.GetSnapshot())->index(), index);
+    });
+  }
 }
 
 TEST_F(Rule19, ViewTakenDuringACommitIsNotSharedAfterIt) {
