@@ -67,13 +67,7 @@ void Core::Close() {
   db_.AwaitReleased();
 }
 
-void Core::NoteLastHits() {
-  if (value_source() == nullptr) return;
-  last_hits_.TakeAll([this](uint64_t hash) { value_source()->NoteRead(hash); });
-}
-
 absl::Status Core::Work(MaintenanceMode mode) {
-  NoteLastHits();
   cache_.DropSharedView();  // It would keep evicted values through a compaction.
   for (Component* component : components_) {
     if (closed()) return ClosedError();

@@ -52,9 +52,6 @@ class Core : public NodeContext, public std::enable_shared_from_this<Core> {
   HandleRegistry& handles() { return handles_; }
   LogHolds& log_holds() { return log_holds_; }
   PerThreadCounters<Counter>& counters() { return counters_; }
-  // The hashes of hits that a proxy's eviction has yet to be told of, which NoteLastHits does.
-  PerThreadWords& last_hits() { return last_hits_; }
-  void NoteLastHits();
 
   Index index() const { return notifier_.index(); }
   bool ready() const { return notifier_.ready(); }
@@ -88,7 +85,6 @@ class Core : public NodeContext, public std::enable_shared_from_this<Core> {
   Mutex close_mu_;
   std::unique_ptr<RoleParts> parts_;
   std::vector<Component*> components_;  // Those of `parts_`.
-  PerThreadWords last_hits_;
 };
 
 }  // namespace qs::internal

@@ -263,10 +263,7 @@ absl::StatusOr<First> FindFirst(Core& core, std::span<const Key> keys, const Rea
   uint64_t hash = 0;
   const size_t position = FirstCandidate(core, point, keys, hash);
   const bool none = position == keys.size();
-  if (!none) {
-    core.cache().values().PrefetchBucket(hash);
-    NoteLastHit(core);
-  }
+  if (!none) PrefetchBucket(core, hash);
   ValueId id;
   const bool known =
       none || FindInTableAt(core, point, keys[position], hash, form, options.fill_cache, bytes, id);
@@ -276,7 +273,7 @@ absl::StatusOr<First> FindFirst(Core& core, std::span<const Key> keys, const Rea
   core.counters().Increment(Counter::kAbsentByFilter, position);
   if (none) return First{.index = point.index};
   core.counters().Increment(Counter::kHotHits);
-  NoteHit(core, keys[position], hash, options);
+  NoteFound(core, keys[position], hash, options);
   return First{position, id, false, point.index};
 }
 

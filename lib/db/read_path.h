@@ -91,22 +91,6 @@ inline void NoteFound(Core& core, std::string_view key, uint64_t hash, const Rea
   NoteAccess(core, key, hash);
 }
 
-// A hit of a single key is told to a proxy's eviction during the thread's next one, when that is
-// waiting for memory anyway. Call NoteLastHit before looking in the table, and NoteHit after.
-inline void NoteLastHit(Core& core) {
-  if (core.value_source() == nullptr || !OwnsThreadSlot()) return;
-  if (const uint64_t hash = core.last_hits().TakeOwn()) core.value_source()->NoteRead(hash);
-}
-inline void NoteHit(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options) {
-  if (core.value_source() == nullptr || !OwnsThreadSlot())
-    return NoteFound(core, key, hash, options);
-  if (options.fill_cache) {
-    core.value_source()->Prefetch(hash);
-    core.last_hits().PutOwn(hash);
-  }
-  NoteAccess(core, key, hash);
-}
-
 // The two steps of a read of the present, each of which counts and notes its answer.
 inline bool IsFilteredOut(Core& core, uint64_t hash) {
   if (!core.cache().Excludes(hash)) return false;
@@ -115,10 +99,10 @@ inline bool IsFilteredOut(Core& core, uint64_t hash) {
 }
 inline bool FindHot(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
                     Form form, std::string& bytes, ValueId& id) {
-  NoteLastHit(core);
+  if (core.value_source() != nullptr) core.value_source()->Prefetch(hash);
   if (!FindInTable(core, key, hash, form, options.fill_cache, bytes, id)) return false;
   core.counters().Increment(Counter::kHotHits);
-  NoteHit(core, key, hash, options);
+  NoteFound(core, key, hash, options);
   return true;
 }
 

@@ -44,7 +44,6 @@ void TableKeeper::Stop() {
   on_change_.reset();
   loading_.Stop();
   tidying_.Stop();
-  core_.NoteLastHits();
   // Without the file, the next start only takes longer to reach full speed.
   if (loaded()) Save().IgnoreError();
 }
@@ -93,7 +92,6 @@ absl::Status TableKeeper::Load(bool only_pinned) {
 absl::Status TableKeeper::Tidy(MaintenanceMode mode) {
   constexpr absl::Duration kPace = absl::Milliseconds(25);  // A twentieth of a core.
   core_.cache().DropSharedView();
-  core_.NoteLastHits();
   if (!core_.cache().table().enabled()) return absl::OkStatus();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   const Engine& engine = database->engine();

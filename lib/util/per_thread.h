@@ -55,32 +55,6 @@ class PerThreadCounters {
   std::array<Row, kSharedSlot + 1> rows_;
 };
 
-// A word that each thread leaves for itself, and that another may take instead. A race between the
-// two may have both take it. 0 stands for none.
-class PerThreadWords {
- public:
-  // These two only if OwnsThreadSlot().
-  void PutOwn(uint64_t word) { rows_[thread_slot].word.store(word, std::memory_order_relaxed); }
-  uint64_t TakeOwn() {
-    const uint64_t word = rows_[thread_slot].word.load(std::memory_order_relaxed);
-    PutOwn(0);
-    return word;
-  }
-
-  template <typename Visit>
-  void TakeAll(const Visit& visit) {
-    for (Row& row : rows_) {
-      if (const uint64_t word = row.word.exchange(0, std::memory_order_relaxed)) visit(word);
-    }
-  }
-
- private:
-  struct alignas(128) Row {
-    std::atomic<uint64_t> word = 0;
-  };
-  std::array<Row, kSharedSlot> rows_;
-};
-
 // A replaceable shared_ptr whose readers do not contend on one reference count.
 template <typename T>
 class StripedPointer {

@@ -113,6 +113,20 @@ TEST_F(InMemory, RestartBringsTheHotSetBack) {
   EXPECT_GT(Must(restarted.Stats()).memory_keys, 800);
 }
 
+TEST_F(InMemory, NodeThatIsGivenRoomForAllLoadsAllAndForgetsItsHotSet) {
+  Store& root = OpenRoot();
+  Fill(root, "k", 3000);
+  Must(root.Get(Key("k", 0)));
+  Close("root");
+  const std::string hint = dir("root") + "/data.1/hot.hint";
+  ASSERT_TRUE(std::filesystem::exists(hint));
+  const auto larger = Must(Store::Open({.dir = dir("root")}));
+  ASSERT_TRUE(BecomesLoaded(*larger));
+  EXPECT_EQ(Must(larger->Stats()).memory_share(), 1);
+  larger->Close();
+  EXPECT_FALSE(std::filesystem::exists(hint));
+}
+
 TEST_F(InMemory, ProxyLoadsPinnedValuesFirst) {
   Store& root = OpenRoot();
   Fill(root, "pinned", 300);
