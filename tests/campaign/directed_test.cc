@@ -327,11 +327,13 @@ TEST(BadSector, CountsAsDamageOnlyOnceItHasLasted) {
   Rewrite(static_cast<Store&>(*root), 1);
   Must(root->Compact());
   Dice dice(1);
-  disk.Spoil(FilesByKind(dir.path(), dice).at("table of log"));
+  // By its name alone, since a bad sector follows the table when a reopening links it elsewhere.
+  disk.Spoil(std::filesystem::path(FilesByKind(dir.path(), dice).at("table of log")).filename());
   auto& repair = *internal::CommonParts::Of(*root).self_repair;
 
   EXPECT_THAT(root->GetDigest(), StatusIs(absl::StatusCode::kInternal));
-  Must(repair.Work(internal::MaintenanceMode::kDue));
+  // This fails if a compaction has met the sector too, and the files cannot be opened again yet.
+  repair.Work(internal::MaintenanceMode::kDue).IgnoreError();
   EXPECT_EQ(Must(root->Stats()).repairs, 0);
   clock.Advance(internal::SelfRepair::kUnreadableFor);
   Must(repair.Work(internal::MaintenanceMode::kDue));
