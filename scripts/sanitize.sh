@@ -16,7 +16,7 @@ fi
 
 # sanitized DIR SANITIZERS. Optimising would cost more time than these short runs could win back.
 sanitized() {
-  local flags="-O0 -gline-tables-only -DNDEBUG -D_GLIBCXX_ASSERTIONS"
+  local flags="-O0 -gline-tables-only -DNDEBUG -DQS_ASSERTIONS -D_GLIBCXX_ASSERTIONS"
   configure "$1" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None \
     -DCMAKE_CXX_FLAGS="$flags -fsanitize=$2 -fno-sanitize-recover=all" \
     -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DQS_WERROR=ON \
