@@ -1,4 +1,4 @@
-// The followers that a node is feeding, and what they last said of the tree below them.
+// The followers that a node sends its log to, and their latest reports of the tree below them.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 
 namespace qs::internal {
 
-// Thread-safe, and must outlive the places that it gives.
+// Thread-safe. It must outlive the results of Admit.
 class Children {
  public:
   static constexpr absl::Duration kLostAfter = absl::Seconds(5);
@@ -26,7 +26,7 @@ class Children {
   // The child counts for as long as the result lives. Refused if it would be a replica beyond
   // `max_replicas`, unless that is 0.
   absl::StatusOr<std::shared_ptr<void>> Admit(uint64_t id, bool replica, uint32_t max_replicas);
-  // `subtree` starts with a child. Ignored if that is not one.
+  // `subtree` starts with the node that reports. It is ignored unless that node is a child.
   void NoteReport(std::vector<TreeNode> subtree);
   // The names of the children that have become lost since the last call.
   std::vector<std::string> TakeLost();
@@ -41,11 +41,11 @@ class Children {
     uint64_t id = 0;
     bool replica = false;
   };
-  // It outlasts the child's stream.
+  // Kept after the child's stream ends, so that the child can be listed as lost.
   struct Report {
     std::vector<TreeNode> subtree;
     absl::Duration received;  // By uptime.
-    bool taken = false;
+    bool taken = false;       // TakeLost has returned it.
   };
 
   uint32_t ReplicasBut(uint64_t id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);

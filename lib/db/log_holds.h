@@ -23,7 +23,7 @@ class LogHolds {
     // Keeps the entries after `index`. A hold that is not renewed lapses, so a stalled reader
     // costs nothing for long.
     void Renew(Index index);
-    // Renews it where it stands, unless it has lapsed.
+    // Renews the hold at the same index, unless it has lapsed.
     void Prolong();
 
    private:

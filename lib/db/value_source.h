@@ -50,14 +50,16 @@ class ValueSource {
   virtual void Fetch(const Database& database, std::vector<ValueRef> wanted,
                      const FetchContext& fetch_context, FetchCallback arrived) = 0;
 
-  // NoteRead is about to be called, if the key exists.
+  // Starts loading the CPU cache line that NoteRead will need if the key exists.
   virtual void Prefetch(uint64_t hash) const = 0;
+  // Records a read of the key, for LRU eviction.
   virtual void NoteRead(uint64_t hash) = 0;
 
   // The prefixes whose values the proxy always holds.
   virtual const std::vector<std::string>& pinned_prefixes() const = 0;
 
-  // The newest index that a replica has reported. Later values could not be fetched again.
+  // The newest index that a replica has reported. The sliding window never moves past it, since
+  // later values could not be fetched again.
   virtual Index newest_fetchable_index() const = 0;
 
   // Whether a value of `bytes` may be stored while values take `used_bytes`.
