@@ -89,7 +89,8 @@ EtcdFleet::EtcdFleet(History& history)
                   .etcd = {.insecure = true,
                            .peer_security = security,
                            .timeout = Milliseconds(300),
-                           .max_log_bytes = 128 << 10}};
+                           .max_log_bytes = 128 << 10,
+                           .create_database = true}};
     auto sockets = std::make_unique<Sockets>();
     for (size_t member = i; member < i + kMembers; ++member) {
       spec.etcd.endpoints.push_back(
