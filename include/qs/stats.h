@@ -52,6 +52,8 @@ struct Position {
   absl::Duration age = absl::InfiniteDuration();
   // Its data is damaged, so some or all reads fail with DataLoss. A follower mends itself.
   bool damaged = false;
+  // Differs between two restores or promotes that got the same generation. 0 if unknown.
+  uint64_t generation_id = 0;
 };
 
 // Counters start at zero when the node opens. StatFields() describes each number.

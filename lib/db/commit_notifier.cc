@@ -23,6 +23,7 @@ void CommitNotifier::Announce(Announced position) {
   MutexLock lock(mu_);
   QS_DCHECK(position.generation != generation_ || position.index >= index());
   generation_ = position.generation;
+  generation_id_ = position.generation_id;
   index_.store(position.index, std::memory_order_release);
   if (position.ready && !ready_.exchange(true)) Notify(kReady);
   ++changes_;
@@ -48,7 +49,7 @@ void CommitNotifier::Close() {
 
 CommitNotifier::Announced CommitNotifier::position() const {
   MutexLock lock(mu_);
-  return {ready(), generation_, index()};
+  return {ready(), generation_, index(), generation_id_};
 }
 
 void CommitNotifier::Notify(Events event) {

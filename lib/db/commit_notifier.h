@@ -44,6 +44,7 @@ class CommitNotifier {
     bool ready = false;
     uint64_t generation = 0;
     Index index = 0;
+    uint64_t generation_id = 0;
   };
 
   void Announce(Announced position);
@@ -73,6 +74,7 @@ class CommitNotifier {
 
   mutable Mutex mu_;  // Taken inside the commit lock; never held across I/O.
   uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t generation_id_ ABSL_GUARDED_BY(mu_) = 0;
   std::list<const Subscription*> subscriptions_ ABSL_GUARDED_BY(mu_);
 };
 

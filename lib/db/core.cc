@@ -81,7 +81,7 @@ Position Core::position() const {
   // The age is read first, because the index is then at least as new as the age says.
   const absl::Duration age = freshness_.age();
   const CommitNotifier::Announced at = notifier_.position();
-  return {role(), at.ready && !closed(), at.generation, at.index, age, damaged};
+  return {role(), at.ready && !closed(), at.generation, at.index, age, damaged, at.generation_id};
 }
 
 absl::Status Core::WaitFor(Index index, Deadline deadline) const {

@@ -128,7 +128,7 @@ void LocalDb::Announce(Directory& directory, const Database& database) {
   const Head head = database.head();
   const uint64_t generation = database.lineage()->generation();
   NoteRejoined(node_, directory, generation);
-  notifier_.Announce({head.ready, generation, head.index});
+  notifier_.Announce({head.ready, generation, head.index, database.lineage()->generation_id()});
 }
 
 absl::Status LocalDb::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {

@@ -165,6 +165,7 @@ void ToMessage(const NodeStats& stats, v1::StatsReply& message) {
   message.set_role(static_cast<v1::StatsReply::Role>(position.role));
   message.set_ready(position.ready);
   message.set_generation(position.generation);
+  message.set_generation_id(position.generation_id);
   message.set_index(position.index);
   SetAge(message, position.age);
   message.set_database_id(stats.database_id);
@@ -196,6 +197,7 @@ NodeStats FromMessage(const v1::StatsReply& message) {
   stats.position = {static_cast<Role>(message.role()), message.ready(), message.generation(),
                     message.index()};
   stats.position.age = AgeOf(message);
+  stats.position.generation_id = message.generation_id();
   stats.database_id = message.database_id();
   stats.upstream = message.upstream();
   stats.tree = FromMessage(message.tree());

@@ -32,3 +32,20 @@ def test_a_root_is_replaced_and_rejoins(qs):
     heir.stop()
     flags = ("--dir", "replica", "--listen", "unix:qs.sock", "--token-file", "tokens")
     assert "promoted" in qs.error("serve", *flags, "--role", "replica", "--upstream", old.address)
+
+
+def test_a_long_poll_tells_two_restores_apart(qs):
+    qs("put", "--dir", "data", "k", "v")
+    qs("backup", "--dir", "data", "copy")
+    for name in ("one", "two"):
+        qs("restore", "copy", "--dir", name)
+    other = qs.status("--dir", "one")["generation_id"]
+    two = qs.serve("two").wait_until_ready()
+    own = qs.status(*two.target)["generation_id"]
+    assert own != other
+
+    held = two.begin_get(f"/v1/current?after=1&generation={own}")
+    eventually(lambda: two.metric("qs_http_long_polls") == 1)
+    assert two.get(f"/v1/current?after=1&generation={other}").json()["generation_id"] == own
+    assert two.metric("qs_http_long_polls") == 1
+    held.close()

@@ -35,8 +35,10 @@ def test_two_restores_of_one_backup_are_told_apart(qs):
     assert cursor.startswith("2:2:")
 
     assert events(qs, "--dir", "one", "--after", cursor) == []
+    by_id = qs.status("--dir", "one")["generation_id"] + ":2"
+    assert events(qs, "--dir", "one", "--after", by_id) == []
     reset = [["reset"], ["put", "kept"], ["put", "two"], ["synced"]]
-    for place in (cursor, "2:2", "2:2:0", "2"):
+    for place in (cursor, by_id, "2:2", "2:2:0", "2"):
         assert events(qs, "--dir", "two", "--after", place) == reset
 
 

@@ -206,7 +206,7 @@ class CommandLine {
     WatchArgs& watch_args = Bind(watch, RunWatch);
     AddText(watch, "PREFIX", watch_args.prefix, "", "Only keys that start with this");
     AddText(watch, "--after", watch_args.after, "PLACE",
-            "Only changes after INDEX, GENERATION:INDEX, a cursor that watch printed, or now");
+            "Only changes after INDEX, GENERATION_ID:INDEX, a cursor that watch printed, or now");
     watch.add_flag("--keys-only", watch_args.keys_only, "Leave out the values");
     watch.add_flag("--json", watch_args.json, kJsonLines);
   }

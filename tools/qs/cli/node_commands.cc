@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "formats/json.h"
 #include "qs/recovery.h"
+#include "util/generation.h"
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -46,6 +47,7 @@ std::string StatusText(const Target& target, const NodeStats& stats) {
   add("ready", position.ready ? "yes" : "no");
   add("index", position.index);
   add("generation", position.generation);
+  add("generation id", Generation::Of(position).ToString());
   if (stats.deposed_by != 0) {
     add("deposed", fmt::format("by generation {}; it takes no writes", stats.deposed_by));
   }

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "formats/change_line.h"
 #include "formats/json.h"
+#include "util/generation.h"
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -21,6 +22,12 @@ std::string CursorText(const Cursor& cursor) {
 
 absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now) {
   if (text == "now") return Cursor{.generation = now.generation, .index = now.index};
+  // No history contains an empty cursor, so a watch from that one starts with a reset.
+  if (const size_t colon = text.find(':'); colon != std::string::npos && text.find('-') < colon) {
+    ASSIGN_OR_RETURN(const Generation generation, Generation::Parse(text.substr(0, colon)));
+    ASSIGN_OR_RETURN(const Index index, ParseCount(text.substr(colon + 1)));
+    return generation.id != 0 && generation.Matches(now) ? Cursor{now.generation, index} : Cursor();
+  }
   std::vector<uint64_t> numbers;
   for (const std::string& part : std::vector<std::string>(absl::StrSplit(text, ':'))) {
     ASSIGN_OR_RETURN(numbers.emplace_back(), ParseCount(part));
@@ -30,8 +37,7 @@ absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now)
   // seen. As a place in the first generation, it resets the watch wherever the two may differ.
   if (numbers.size() == 1) return Cursor{.generation = 1, .index = numbers[0]};
   numbers.resize(3);
-  // Two restores of one source get the same generation, and only the epoch tells them apart. No
-  // history contains an empty cursor, so that one starts with a reset.
+  // Two restores of one source get the same generation, and only the epoch tells them apart.
   if (numbers[0] > 1 && numbers[2] == 0) {
     Note(
         "qs: resetting, since two restores can share a generation; pass the cursor that watch "

@@ -7,6 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "nlohmann/json.hpp"
+#include "util/generation.h"
 #include "util/status.h"
 #include "util/text.h"
 
@@ -203,6 +204,7 @@ JsonObject PositionJson(const Position& position) {
       .Text("role", RoleName(position.role))
       .Number("index", position.index)
       .Number("generation", position.generation)
+      .Text("generation_id", Generation::Of(position).ToString())
       .Bool("ready", position.ready)
       .Real("age_seconds", absl::ToDoubleSeconds(position.age));
 }

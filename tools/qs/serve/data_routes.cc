@@ -7,6 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "formats/json.h"
+#include "util/generation.h"
 #include "util/status.h"
 #include "util/text.h"
 
@@ -44,6 +45,7 @@ bool Switch(const HttpRequest& request, const std::string& name) {
 void Describe(const Position& position, HttpResponse& response) {
   response.Set("Qs-Index", std::to_string(position.index))
       .Set("Qs-Generation", std::to_string(position.generation))
+      .Set("Qs-Generation-Id", Generation::Of(position).ToString())
       .Set("Cache-Control", "no-cache")
       .SetAge(position.age);
 }
@@ -239,8 +241,8 @@ absl::Status Current(Node& node, LongPolls& polls, const HttpRequest& request,
                      const HttpResponder& respond) {
   RETURN_IF_ERROR(request.AllowParameters({"db", "after", "generation", "timeout"}));
   ASSIGN_OR_RETURN(const Index after, Parameter(request, "after", ParseCount, Index{0}));
-  ASSIGN_OR_RETURN(const uint64_t generation,
-                   Parameter(request, "generation", ParseCount, node.position().generation));
+  ASSIGN_OR_RETURN(const Generation generation, Parameter(request, "generation", Generation::Parse,
+                                                          Generation::Of(node.position())));
   ASSIGN_OR_RETURN(absl::Duration timeout,
                    Parameter(request, "timeout", ParseDuration, kLongestPoll));
   if (request.Parameter("after").empty()) timeout = absl::ZeroDuration();

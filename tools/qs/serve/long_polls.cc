@@ -14,7 +14,7 @@ constexpr absl::Duration kTick = absl::Milliseconds(100);
 
 bool LongPolls::Poll::IsOver(const Position& position, Clock::time_point now) const {
   return now >= deadline ||
-         (position.ready && (position.index > after || position.generation != generation));
+         (position.ready && (position.index > after || !generation.Matches(position)));
 }
 
 LongPolls::~LongPolls() {
@@ -22,7 +22,7 @@ LongPolls::~LongPolls() {
   thread_.join();
 }
 
-void LongPolls::Add(Index after, uint64_t generation, absl::Duration timeout, Done done) {
+void LongPolls::Add(Index after, Generation generation, absl::Duration timeout, Done done) {
   const Clock::time_point now = Clock::now();
   Poll poll = {after, generation, now + absl::ToChronoMilliseconds(timeout), std::move(done)};
   std::unique_lock lock(mu_);

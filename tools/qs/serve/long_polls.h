@@ -12,6 +12,7 @@
 
 #include "absl/time/time.h"
 #include "qs/node.h"
+#include "util/generation.h"
 
 namespace qs::program {
 
@@ -27,7 +28,7 @@ class LongPolls {
 
   // Calls `done` once the node is ready and past `after` or in another generation, or after
   // `timeout`. Never blocks.
-  void Add(Index after, uint64_t generation, absl::Duration timeout, Done done);
+  void Add(Index after, Generation generation, absl::Duration timeout, Done done);
 
   // Ends the polls that are held, and later ones at once.
   void Release();
@@ -40,7 +41,7 @@ class LongPolls {
     bool IsOver(const Position& position, Clock::time_point now) const;
 
     Index after;
-    uint64_t generation;
+    Generation generation;
     Clock::time_point deadline;
     Done done;
   };
