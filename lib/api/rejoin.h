@@ -6,7 +6,7 @@
 namespace qs::internal {
 
 // Changes the role of such a directory, and refuses that of any other root if there are upstreams.
-// All other directories are left for the opening to judge.
+// It leaves all other directories untouched, for Open to validate.
 absl::Status RejoinIfReplaced(const ReplicaOptions& options, const NodeEnvironment& environment);
 
 }  // namespace qs::internal

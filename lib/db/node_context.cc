@@ -11,7 +11,7 @@ NodeContext::NodeContext(CoreOptions options)
     : options_(std::move(options)), id_(runtime().RandomId()), role_(options_.role) {}
 
 void NodeContext::Log(LogLevel level, std::string line) const {
-  // By then the host may have destroyed what its logger writes to.
+  // Nothing is logged during exit, when the host may have destroyed what its logger writes to.
   if (!Exiting()) internal::Log(options().log, level, std::move(line));
 }
 

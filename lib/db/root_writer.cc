@@ -120,10 +120,11 @@ class Effect {
 }  // namespace
 
 struct RootWriter::Request {
-  Request(PreparedBatch batch, Ticket ticket) : batch(std::move(batch)), ticket(ticket) {}
+  Request(PreparedBatch batch, RequestId request_id)
+      : batch(std::move(batch)), request_id(request_id) {}
 
   PreparedBatch batch;
-  const Ticket ticket;
+  const RequestId request_id;
   absl::StatusOr<Index> result;
 };
 
@@ -138,26 +139,26 @@ absl::StatusOr<RootWriter*> RootWriter::Of(const Core& core) {
   return absl::FailedPreconditionError("this root was opened as a replica, only to be read");
 }
 
-absl::StatusOr<Index> RootWriter::Write(const Batch& batch, Ticket ticket) {
+absl::StatusOr<Index> RootWriter::Write(const Batch& batch, RequestId request_id) {
   QS_RETURN_IF_ERROR(batch.Validate());  // Before any time goes into compressing it.
   PreparedBatch prepared = NewBatch();
   for (const auto& [key, index] : batch.conditions()) {
     QS_RETURN_IF_ERROR(prepared.Require(key, index));
   }
   for (const auto& [key, value] : batch.operations()) QS_RETURN_IF_ERROR(prepared.Add(key, value));
-  return Write(std::move(prepared), ticket);
+  return Write(std::move(prepared), request_id);
 }
 
-absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, Ticket ticket) {
+absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, RequestId request_id) {
   QS_RETURN_IF_ERROR(core_.CheckLeads());
-  if (ticket.nonce != 0 && shared_ == nullptr) {
+  if (request_id.nonce != 0 && shared_ == nullptr) {
     return absl::FailedPreconditionError("this root is not on etcd, so it cannot honour a ticket");
   }
   batch.Sort();
   encodes_ += batch.encodes().count;
   encode_input_bytes_ += batch.encodes().input_bytes;
   encode_output_bytes_ += batch.encodes().output_bytes;
-  Request request(std::move(batch), ticket);
+  Request request(std::move(batch), request_id);
   Submit(request);
   return std::move(request.result);
 }
@@ -220,11 +221,11 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
 }
 
 void RootWriter::CommitShared(const std::vector<Request*>& group) {
-  std::vector<Ticket> tickets;
-  tickets.reserve(group.size());
-  for (const Request* request : group) tickets.push_back(request->ticket);
+  std::vector<RequestId> request_ids;
+  request_ids.reserve(group.size());
+  for (const Request* request : group) request_ids.push_back(request->request_id);
   std::vector<absl::StatusOr<Index>> results =
-      shared_->Commit(std::move(tickets),
+      shared_->Commit(std::move(request_ids),
                       [&](size_t i, Transaction& transaction, uint64_t epoch,
                           std::string& entries) -> absl::StatusOr<Index> {
                         QS_RETURN_IF_ERROR(Append(transaction, *group[i], epoch, &entries));
@@ -252,13 +253,13 @@ absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint
   return absl::OkStatus();
 }
 
-absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, Ticket ticket) {
+absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, RequestId request_id) {
   // Another root may have acknowledged `last` a moment ago. If not, PlanRevert says so.
   if (shared_) core_.WaitFor(last, Deadline::After(absl::Seconds(1))).IgnoreError();
   const absl::StatusOr<Batch> plan = PlanRevert(core_, first, last);
-  if (!plan.ok() && (ticket.nonce == 0 || shared_ == nullptr)) return plan.status();
+  if (!plan.ok() && (request_id.nonce == 0 || shared_ == nullptr)) return plan.status();
   // Planning may have failed because an earlier try of this same revert has been committed.
-  absl::StatusOr<Index> index = plan.ok() ? Write(*plan, ticket) : shared_->Recall(ticket);
+  absl::StatusOr<Index> index = plan.ok() ? Write(*plan, request_id) : shared_->Recall(request_id);
   if (absl::IsNotFound(index.status())) return plan.status();
   if (!absl::IsAborted(index.status())) return index;
   return Annotate(index.status(), fmt::format("a key has changed since index {}", last));

@@ -27,14 +27,18 @@ class RootWriter final : public Component, public Writer {
   absl::StatusOr<Index> Write(const Batch& batch) override { return Write(batch, {}); }
   absl::StatusOr<Index> Revert(Index first, Index last) override { return Revert(first, last, {}); }
 
-  // A sole root remembers no tickets, and gives out empty ones.
-  absl::StatusOr<Ticket> NewTicket() { return shared_ ? shared_->NewTicket() : Ticket(); }
-  absl::StatusOr<Index> Write(const Batch& batch, Ticket ticket);
-  absl::StatusOr<Index> Revert(Index first, Index last, Ticket ticket);
+  absl::Status RecordDeposal() { return shared_ ? shared_->RecordDeposal() : absl::OkStatus(); }
+
+  // A sole root remembers no request ids, and gives out empty ones.
+  absl::StatusOr<RequestId> NewRequestId() {
+    return shared_ ? shared_->NewRequestId() : RequestId();
+  }
+  absl::StatusOr<Index> Write(const Batch& batch, RequestId request_id);
+  absl::StatusOr<Index> Revert(Index first, Index last, RequestId request_id);
 
   // For a batch that arrives in parts, and so need never be held as a Batch.
   PreparedBatch NewBatch() const { return PreparedBatch(compression_); }
-  absl::StatusOr<Index> Write(PreparedBatch batch, Ticket ticket);
+  absl::StatusOr<Index> Write(PreparedBatch batch, RequestId request_id);
 
   void Report(NodeStats& stats) override;
 

@@ -17,11 +17,11 @@ namespace qs::internal {
 class Transaction;
 
 // An idempotency key: it names one write, however often and to whichever roots it is sent.
-struct Ticket {
-  uint64_t nonce = 0;  // 0 for no ticket.
+struct RequestId {
+  uint64_t nonce = 0;  // 0 for no request id.
   Index after = 0;     // The log's logical time when it was issued, by which it expires.
 
-  auto operator<=>(const Ticket&) const = default;
+  auto operator<=>(const RequestId&) const = default;
 };
 
 class SharedLog : public Component {
@@ -36,13 +36,17 @@ class SharedLog : public Component {
   // Tells the other roots where they can copy this one from.
   virtual void Advertise(const std::string& address, const std::string& database) = 0;
 
+  // If this root has been deposed, records that where the other roots will see it. Thread-safe.
+  virtual absl::Status RecordDeposal() = 0;
+
   // Unavailable if a write is unlikely to succeed now. Thread-safe.
-  virtual absl::StatusOr<Ticket> NewTicket() = 0;
-  // The outcome that the ticket has had, or NotFound. Thread-safe.
-  virtual absl::StatusOr<Index> Recall(Ticket ticket) = 0;
-  // Returns the outcome of each write; for a ticket that was decided before, the one it had then.
-  // One call at a time.
-  virtual std::vector<absl::StatusOr<Index>> Commit(std::vector<Ticket> tickets, Append append) = 0;
+  virtual absl::StatusOr<RequestId> NewRequestId() = 0;
+  // The outcome that the request id has had, or NotFound. Thread-safe.
+  virtual absl::StatusOr<Index> Recall(RequestId request_id) = 0;
+  // Returns the outcome of each write; for a request id that was decided before, the one it had
+  // then. One call at a time.
+  virtual std::vector<absl::StatusOr<Index>> Commit(std::vector<RequestId> request_ids,
+                                                    Append append) = 0;
 };
 
 }  // namespace qs::internal

@@ -5,7 +5,7 @@
 
 #include "lib/db/core.h"
 #include "lib/storage/generation_step.h"
-#include "lib/storage/succession.h"
+#include "lib/storage/generations.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {

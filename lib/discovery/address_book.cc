@@ -132,7 +132,7 @@ void AddressBook::Start(const Core* node, std::function<absl::Status()> changed)
 }
 
 void AddressBook::Stop() {
-  cancellation_.Now();
+  cancellation_.Cancel();
   first_answer_.Open();
   for (Source& source : sources_) {
     if (source.job != nullptr) source.job->Stop();
@@ -207,7 +207,7 @@ std::vector<Listing> AddressBook::listings() const {
   return listings;
 }
 
-std::string AddressBook::trouble() const {
+std::string AddressBook::last_error() const {
   MutexLock lock(mu_);
   for (const Source& source : sources_) {
     if (!source.endpoints.empty()) continue;

@@ -59,7 +59,7 @@ class AddressBook {
   // Each endpoint once.
   std::vector<Listing> listings() const;
   // Why some name has no endpoints; empty if all have.
-  std::string trouble() const;
+  std::string last_error() const;
 
  private:
   using LookUp = std::function<absl::StatusOr<std::vector<Endpoint>>(const CancellationToken&)>;

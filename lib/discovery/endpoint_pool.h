@@ -83,7 +83,7 @@ class EndpointPool {
     const absl::Status dialled = Update();
     if (closed_) return ClosedError();
     if (std::shared_ptr<const Peers> all = peers(); !all->empty()) return all;
-    return dialled.ok() ? absl::UnavailableError(book_->trouble()) : dialled;
+    return dialled.ok() ? absl::UnavailableError(book_->last_error()) : dialled;
   }
 
   void MoveToBack(const LinkType& link) {
@@ -98,9 +98,9 @@ class EndpointPool {
   bool configured() const { return configured_; }
   bool closed() const { return closed_; }
   // Why peers may be missing; empty if none is.
-  std::string trouble() const {
+  std::string last_error() const {
     MutexLock lock(mu_);
-    return dial_failure_.ok() ? book_->trouble() : Message(dial_failure_);
+    return dial_failure_.ok() ? book_->last_error() : Message(dial_failure_);
   }
 
  private:

@@ -58,7 +58,7 @@ void ReplicaPool::Fetch(FetchCall fetch, uint64_t relay, absl::Duration timeout,
   const ReplicaPoolState::Actions actions = state_.Start(call->state, relay, started_.elapsed());
   if (actions.ask == nullptr) {
     call->state.fetch.NoteFailure(absl::UnavailableError(
-        replicas_->configured() ? replicas_->trouble() : "this proxy has no replicas"));
+        replicas_->configured() ? replicas_->last_error() : "this proxy has no replicas"));
   }
   Perform(call, actions);
 }

@@ -207,7 +207,7 @@ absl::Status Follower::Follow(StreamPump& pump, const std::shared_ptr<Peer>& ups
 
 void Follower::PublishFailures(absl::StatusCode code) {
   constexpr size_t kMostReported = 8;
-  std::vector<std::string> reasons = {upstreams_->trouble()};
+  std::vector<std::string> reasons = {upstreams_->last_error()};
   {
     MutexLock lock(mu_);
     for (const auto& [address, reason] : state_.failures()) reasons.push_back(reason);

@@ -41,7 +41,8 @@ absl::Status FrameApplier::Accept(const v1::Frame& frame, const ClockReading& pr
   if (frame.age_micros() < 0) return absl::DataLossError("the upstream reports a negative age");
   // One address may lead to several nodes, each with a clock of its own.
   if (!frame.path().empty() && *frame.path().rbegin() == probed.node) {
-    send_clock_.Tie(probed.asked_at, probed.shown - absl::Microseconds(frame.requested_micros()));
+    send_clock_.Calibrate(probed.asked_at,
+                          probed.shown - absl::Microseconds(frame.requested_micros()));
   }
   const absl::Duration sent_at =
       send_clock_.SentAt(absl::Microseconds(frame.elapsed_micros()), core_.runtime().Uptime());

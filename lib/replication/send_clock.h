@@ -26,7 +26,7 @@ class SendClock {
   explicit SendClock(absl::Duration requested_at) : origin_(requested_at) {}
 
   // The parent's clock reached `elapsed` no earlier than `asked_at`.
-  void Tie(absl::Duration asked_at, absl::Duration elapsed) {
+  void Calibrate(absl::Duration asked_at, absl::Duration elapsed) {
     constexpr int kSecondsPerSecondOfDrift = 2000;
     if (elapsed < tied_at_) return;
     // Both are lower bounds on the origin: this probe, and the last estimate less the most that the

@@ -17,7 +17,7 @@ class CancellationToken {
     at_ = std::min(at_, deadline);
     changed_.NotifyAll();
   }
-  void Now() { At(Deadline::Now()); }
+  void Cancel() { At(Deadline::Now()); }
 
   bool reached() const {
     MutexLock lock(mu_);

@@ -238,8 +238,8 @@ auto Patiently(Call call) {
 }
 
 // A root gives none while etcd is slow to answer.
-internal::Ticket TicketFrom(Store& root) {
-  return Patiently([&] { return WriterOf(root).NewTicket(); });
+internal::RequestId RequestIdFrom(Store& root) {
+  return Patiently([&] { return WriterOf(root).NewRequestId(); });
 }
 
 TEST_F(Roots, AnswerATicketAlikeEverywhereUntilItExpires) {
@@ -250,8 +250,8 @@ TEST_F(Roots, AnswerATicketAlikeEverywhereUntilItExpires) {
   const Batch put = Batch().Put("k", "v");
   const Batch guarded = Batch().RequireAbsent("k").Put("guarded", "v");
   RootHost& b = AddRoot(etcd.options());
-  const internal::Ticket accepted = TicketFrom(*b);
-  const internal::Ticket refused = TicketFrom(*b);
+  const internal::RequestId accepted = RequestIdFrom(*b);
+  const internal::RequestId refused = RequestIdFrom(*b);
   EXPECT_THAT(WriterOf(*a).Write(put, accepted), IsOkAndHolds(2));
   const absl::Status refusal = WriterOf(*a).Write(guarded, refused).status();
   EXPECT_THAT(refusal, StatusIs(kAborted, HasSubstr("\"k\"")));
@@ -263,7 +263,7 @@ TEST_F(Roots, AnswerATicketAlikeEverywhereUntilItExpires) {
 
   ASSERT_TRUE(Eventually([&] {
     clock.Advance(absl::Minutes(3));
-    return etcd.State().oldest_ticket > accepted.after;
+    return etcd.State().oldest_request > accepted.after;
   }));
   EXPECT_THAT(WriterOf(*b).Write(put, accepted), StatusIs(kOutOfRange, HasSubstr("expired")));
   EXPECT_EQ(Put(*b, "k", "v"), 4);
@@ -275,12 +275,12 @@ TEST_F(Roots, AnswerARevertThatIsSentAgainAsTheFirstTime) {
   Put(*root, "k", "right");
   const Index wrong = Put(*root, "k", "wrong");
   internal::RootWriter& writer = WriterOf(*root);
-  const internal::Ticket ticket = TicketFrom(*root);
+  const internal::RequestId ticket = RequestIdFrom(*root);
   for (int call = 0; call < 2; ++call) {
     EXPECT_EQ(Patiently([&] { return writer.Revert(wrong, wrong, ticket); }), wrong + 1);
   }
   EXPECT_TRUE(Eventually(
-      [&] { return absl::IsAborted(writer.Revert(wrong, wrong, TicketFrom(*root)).status()); }));
+      [&] { return absl::IsAborted(writer.Revert(wrong, wrong, RequestIdFrom(*root)).status()); }));
   EXPECT_EQ(root->index(), wrong + 1);
 }
 
@@ -289,7 +289,7 @@ TEST_F(Roots, RefuseAWriteBeyondALimitAlone) {
   RootHost& root = AddRoot(etcd.options());
   Put(*root, "k", "v");
   internal::SharedLog& log = *internal::StoreParts::Of(*root).shared_log;
-  const std::vector tickets = {TicketFrom(*root), TicketFrom(*root)};
+  const std::vector tickets = {RequestIdFrom(*root), RequestIdFrom(*root)};
   bool decided = false;
   const auto refuse = [&](size_t i, internal::Transaction&, uint64_t,
                           std::string&) -> absl::StatusOr<Index> {
@@ -306,7 +306,7 @@ TEST_F(Roots, RefuseAWriteBeyondALimitAlone) {
 TEST_F(Roots, ReadTheLogFromInsideARoundAndWriteToNoOtherLog) {
   const EtcdCluster etcd(1);
   const auto etcd_log = Must(internal::EtcdLog::Open(etcd.options()));
-  Patiently([&] { return etcd_log->Found(internal::Lineage{7, {}}.Branch(0, 1), {}); });
+  Patiently([&] { return etcd_log->CreateLog(internal::Lineage{7, {}}.Branch(0, 1), {}); });
   const auto read = [&] { return Patiently([&] { return etcd_log->Read(); }); };
   const auto append = [&](const internal::EtcdLog::State& state, const char* entries, Index last) {
     Patiently([&] { return etcd_log->Append(state, entries, last, 0, {}, 0); });
@@ -335,7 +335,7 @@ TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
   const auto root = Must(internal::OpenStore({.dir = NewPath(), .etcd = etcd.options()}, {&clock}));
   Put(*root, "lock", "held");
   const Batch take = Batch().RequireAbsent("lock").Put("lock", "mine");
-  const internal::Ticket ticket = TicketFrom(*root);
+  const internal::RequestId ticket = RequestIdFrom(*root);
   EXPECT_THAT(WriterOf(*root).Write(take, ticket), StatusIs(kAborted));
   const auto etcd_log = Must(internal::EtcdLog::Open(etcd.options()));
   ASSERT_EQ(Patiently([&] { return etcd_log->Read({ticket}); }).outcomes.size(), 1);
@@ -348,7 +348,7 @@ TEST_F(Roots, ForgetRefusalsWhileTheIndexStandsStill) {
     clock.Advance(absl::Minutes(3));
     return Patiently([&] { return etcd_log->Read({ticket}); }).outcomes.empty();
   }));
-  for (const internal::Ticket& bad : {ticket, internal::Ticket{1, UINT64_MAX}}) {
+  for (const internal::RequestId& bad : {ticket, internal::RequestId{1, UINT64_MAX}}) {
     EXPECT_THAT(WriterOf(*root).Write(take, bad), StatusIs(kOutOfRange));
   }
   EXPECT_THAT(root->Write(take), StatusIs(kAborted));

@@ -7,7 +7,7 @@
 
 #include <chrono>
 #include <utility>
-#include "lib/proxy/eviction_policy.h"
+#include "lib/proxy/lru_eviction.h"
 #include "lib/replication/send_clock.h"
 #include "lib/storage/lineage.h"
 #include "lib/storage/meta.h"
@@ -185,7 +185,7 @@ TEST(SendClock, ErrsALittleOnTheOldSideWhileClocksDriftAndTheLinkSlows) {
     for (int second = 0; second < 86'400; ++second) {
       const absl::Duration elapsed = Seconds(second);
       const absl::Duration probe_delay = second % 3 == 1 ? Milliseconds(900) : kOneWay;
-      clock.Tie(kArrived + elapsed - probe_delay, elapsed * rate);
+      clock.Calibrate(kArrived + elapsed - probe_delay, elapsed * rate);
       const absl::Duration later = elapsed + Milliseconds(999);
       const absl::Duration sent = kArrived + later;
       const absl::Duration estimate = clock.SentAt(later * rate, sent + kOneWay + elapsed / 1000);
@@ -198,7 +198,7 @@ TEST(SendClock, ErrsALittleOnTheOldSideWhileClocksDriftAndTheLinkSlows) {
 TEST(SendClock, ProbeMakesUpForARequestThatWasSlowToArrive) {
   SendClock clock(Seconds(100));
   EXPECT_EQ(clock.SentAt(Seconds(0), Seconds(130)), Seconds(100));
-  clock.Tie(Seconds(131), Seconds(1));
+  clock.Calibrate(Seconds(131), Seconds(1));
   EXPECT_EQ(clock.SentAt(Seconds(2), Seconds(133)), Seconds(132));
 }
 

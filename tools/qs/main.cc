@@ -99,7 +99,7 @@ class CommandLine {
     if (!words.empty() && words.size() <= 2 && words.back() == "-h") words.back() = "--help";
     for (const auto& [command, action] : actions_) {
       if (!words.empty() && command->get_name() == words[0]) {
-        RETURN_IF_ERROR(SeparateValues(*command, words));
+        QS_RETURN_IF_ERROR(SeparateValues(*command, words));
       }
     }
     try {
@@ -124,7 +124,7 @@ class CommandLine {
       return Invalid("name a command");
     }
     CLI::App& command = *app_.get_subcommands()[0];
-    RETURN_IF_ERROR(variables_.Apply(command));
+    QS_RETURN_IF_ERROR(variables_.Apply(command));
     // A variable that is set for everyday reads must not choose the next root.
     if (command.get_name() == "promote" && variables_.Supplied(command.get_option("--server"))) {
       return Invalid("promote does not take QS_SERVER; name the node with --server or --dir");
@@ -143,7 +143,7 @@ class CommandLine {
     AddTarget(command, target_, variables_);
     const auto args = std::make_shared<Args>();
     actions_[&command] = [this, &command, run, args]() -> Outcome {
-      RETURN_IF_ERROR(CompleteTarget(command, target_));
+      QS_RETURN_IF_ERROR(CompleteTarget(command, target_));
       return run(target_, *args);
     };
     return *args;
@@ -155,7 +155,7 @@ class CommandLine {
     variables_.Add(AddText(init, "--dir", target_.dir, "DIR", "Where to keep it"), "QS_DIR");
     AddDatabaseName(init, target_, variables_);
     actions_[&init] = [this, &init]() -> Outcome {
-      RETURN_IF_ERROR(CompleteTarget(init, target_));
+      QS_RETURN_IF_ERROR(CompleteTarget(init, target_));
       return RunInit(target_);
     };
   }
@@ -373,9 +373,9 @@ class CommandLine {
 
 Outcome Main(int argc, char** argv) {
   try {
-    ASSIGN_OR_RETURN(const Exit exit,
-                     CommandLine().Run(std::vector<std::string>(argv + 1, argv + argc)));
-    RETURN_IF_ERROR(Flush());
+    QS_ASSIGN_OR_RETURN(const Exit exit,
+                        CommandLine().Run(std::vector<std::string>(argv + 1, argv + argc)));
+    QS_RETURN_IF_ERROR(Flush());
     return exit;
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());

@@ -78,7 +78,7 @@ class ArchiveStream final : public FrameStream {
   }
 
   ~ArchiveStream() override {
-    cancellation_->Now();
+    cancellation_->Cancel();
     {
       MutexLock lock(mu_);
       changed_.NotifyAll();
@@ -298,7 +298,7 @@ class ArchiveLink final : public Link {
   std::unique_ptr<FrameStream> Follow(const v1::FollowRequest& request) override {
     const auto cancellation = std::make_shared<CancellationToken>();
     MutexLock lock(mu_);
-    if (closed_) cancellation->Now();
+    if (closed_) cancellation->Cancel();
     std::erase_if(cancellations_,
                   [](const std::weak_ptr<CancellationToken>& old) { return old.expired(); });
     cancellations_.push_back(cancellation);
@@ -316,7 +316,8 @@ class ArchiveLink final : public Link {
     MutexLock lock(mu_);
     closed_ = true;
     for (const std::weak_ptr<CancellationToken>& weak : cancellations_) {
-      if (const std::shared_ptr<CancellationToken> cancellation = weak.lock()) cancellation->Now();
+      if (const std::shared_ptr<CancellationToken> cancellation = weak.lock())
+        cancellation->Cancel();
     }
   }
 

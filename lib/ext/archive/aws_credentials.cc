@@ -16,7 +16,7 @@ constexpr absl::Duration kMinRenewalInterval = absl::Seconds(1);
 }  // namespace
 
 AwsCredentials::~AwsCredentials() {
-  cancellation_.Now();
+  cancellation_.Cancel();
   if (thread_.joinable()) thread_.join();
 }
 

@@ -96,7 +96,7 @@ class DiskCache final : public ArchiveCache {
   }
 
   ~DiskCache() override {
-    cancellation_.Now();
+    cancellation_.Cancel();
     {
       MutexLock lock(mu_);
       while (workers_ > 0) idle_.Wait(mu_);

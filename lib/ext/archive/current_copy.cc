@@ -28,7 +28,7 @@ CurrentCopy::CurrentCopy(std::shared_ptr<Bucket> bucket, std::string folder, std
 }
 
 CurrentCopy::~CurrentCopy() {
-  cancellation_.Now();
+  cancellation_.Cancel();
   poll_.Stop();
   ReleaseLongPolls();
   guard_.Close();

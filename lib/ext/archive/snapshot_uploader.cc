@@ -44,7 +44,7 @@ absl::Status SnapshotUploader::Start() {
 }
 
 void SnapshotUploader::Stop() {
-  cancellation_.Now();
+  cancellation_.Cancel();
   SetPublished(std::nullopt);  // Wakes the thread.
   if (thread_.joinable()) thread_.join();
 }

@@ -191,7 +191,7 @@ void EtcdClient::MoveOn() {
 }
 
 void EtcdClient::Close() {
-  cancellation_.Now();
+  cancellation_.Cancel();
   members_->Close();
 }
 

@@ -108,14 +108,16 @@ std::string EtcdLog::Key(std::string_view kind, Numbers... numbers) const {
   return (fmt::format("{}:{}", prefix_, kind) + ... + fmt::format("/{:016x}", numbers));
 }
 
-absl::StatusOr<EtcdLog::State> EtcdLog::Read(const std::vector<Ticket>& tickets, uint64_t writer) {
+absl::StatusOr<EtcdLog::State> EtcdLog::Read(const std::vector<RequestId>& request_ids,
+                                             uint64_t writer) {
   enum Answer { kLineage, kHead, kTrimmed, kBehind, kDeposed, kQueue, kRoots, kOutcomes };
   Txn txn;
   if (writer != 0) txn.Put(Key("turn", writer), EncodeNumber(writer));
   const int first = txn.message.operations_size();
   for (const char* kind : {"lineage", "head", "trimmed", "behind", "deposed"}) txn.Get(Key(kind));
   for (const char* kind : {"turn", "root"}) txn.Get(Key(kind), EndOf(Key(kind)));
-  for (const Ticket& ticket : tickets) txn.Get(Key("receipt", ticket.after, ticket.nonce));
+  for (const RequestId& request_id : request_ids)
+    txn.Get(Key("receipt", request_id.after, request_id.nonce));
   QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, etcd_->Run(txn.message));
   if (reply.answers_size() != txn.message.operations_size()) {
     return absl::DataLossError("etcd sent the wrong number of answers");
@@ -133,7 +135,7 @@ absl::StatusOr<EtcdLog::State> EtcdLog::Read(const std::vector<Ticket>& tickets,
         state.head_revision = found.mod_revision();
       } else if (answer == kTrimmed) {
         state.trimmed = ReadPoint(in);
-        state.oldest_ticket = in.Varint();
+        state.oldest_request = in.Varint();
         state.trimmed_revision = found.mod_revision();
       } else if (answer == kBehind) {
         state.behind = true;
@@ -145,7 +147,7 @@ absl::StatusOr<EtcdLog::State> EtcdLog::Read(const std::vector<Ticket>& tickets,
         state.roots.push_back(
             {in.Varint(), ReadPoint(in), std::string(in.Bytes()), std::string(in.Bytes())});
       } else {
-        state.outcomes[tickets[answer - kOutcomes]] = ReadWriteOutcome(in);
+        state.outcomes[request_ids[answer - kOutcomes]] = ReadWriteOutcome(in);
       }
       if (!in.finished()) return absl::DataLossError("etcd holds a damaged " + Quote(found.key()));
     }
@@ -223,7 +225,7 @@ absl::StatusOr<bool> EtcdLog::IsAnnounced(const Lineage& lineage, const Point& h
   return !reply.answers().empty() && !reply.answers(0).found().keys().empty();
 }
 
-absl::Status EtcdLog::Found(const Lineage& lineage, const Point& head) {
+absl::Status EtcdLog::CreateLog(const Lineage& lineage, const Point& head) {
   Txn txn;
   txn.If(Key("lineage"), 0);
   for (const char* kind : {"founder", "log", "receipt", "root"}) {
@@ -260,8 +262,8 @@ absl::StatusOr<bool> EtcdLog::Append(const State& state, std::string_view entrie
     if (last) {
       txn.Erase(Key("log", first, pieces), EndOf(Key("log")));  // Pieces of earlier attempts.
       txn.Erase(Key("turn", writer));
-      for (const auto& [ticket, outcome] : recorded) {
-        txn.Put(Key("receipt", ticket.after, ticket.nonce), EncodeWriteOutcome(outcome));
+      for (const auto& [request_id, outcome] : recorded) {
+        txn.Put(Key("receipt", request_id.after, request_id.nonce), EncodeWriteOutcome(outcome));
       }
     }
     const absl::Duration timeout =
@@ -291,14 +293,14 @@ absl::Status EtcdLog::Withdraw(uint64_t name) {
 }
 
 absl::StatusOr<int64_t> EtcdLog::Trim(const State& state, const Point& point,
-                                      uint64_t oldest_ticket) {
+                                      uint64_t oldest_request) {
   constexpr int kMaxOperations = 100;  // etcd takes 128.
   QS_DCHECK(point.bytes >= state.trimmed.bytes);
   Txn txn;
   txn.If(Key("trimmed"), state.trimmed_revision).IfSameLog(Key("lineage"), state);
-  txn.Put(Key("trimmed"), Encode(point) + EncodeNumber(oldest_ticket));
+  txn.Put(Key("trimmed"), Encode(point) + EncodeNumber(oldest_request));
   txn.Erase(Key("log"), Key("log", point.index + 1));
-  txn.Erase(Key("receipt"), Key("receipt", oldest_ticket));
+  txn.Erase(Key("receipt"), Key("receipt", oldest_request));
   for (const Root& root : state.roots) {
     if (root.held.bytes < point.bytes && txn.message.operations_size() < kMaxOperations) {
       txn.Erase(Key("root", root.name));

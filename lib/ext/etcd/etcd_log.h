@@ -35,8 +35,8 @@ class EtcdLog {
     uint64_t hash = 0;
     uint64_t bytes = 0;  // The size of all the rounds before it, trimmed ones included.
 
-    // The clock by which tickets expire. Unlike the index, it also advances with a round that only
-    // refuses writes.
+    // The clock by which request ids expire. Unlike the index, it also advances with a round that
+    // only refuses writes.
     uint64_t logical_time() const { return index + bytes; }
     bool operator==(const Point&) const = default;
   };
@@ -56,7 +56,7 @@ class EtcdLog {
     bool operator==(const Root&) const = default;
   };
   // An index, or a refusal.
-  using WriteOutcomes = std::map<Ticket, absl::StatusOr<Index>>;
+  using WriteOutcomes = std::map<RequestId, absl::StatusOr<Index>>;
 
   // The outcome of one linearizable read.
   struct State {
@@ -64,11 +64,11 @@ class EtcdLog {
     Point head;
     int64_t head_revision = 0;
     Point trimmed;
-    uint64_t oldest_ticket = 0;  // Tickets with a lower `after` may have lost their outcomes.
+    uint64_t oldest_request = 0;  // Request ids with a lower `after` may have lost their outcomes.
     int64_t trimmed_revision = 0;
     std::vector<QueuedWriter> writer_queue;  // The first is the next to write.
     std::vector<Root> roots;                 // The one that holds most comes first.
-    WriteOutcomes outcomes;                  // Only of the tickets asked for.
+    WriteOutcomes outcomes;                  // Only of the request ids asked for.
     bool behind = false;      // A root has found that the log lacks entries that it once had.
     uint64_t deposed_by = 0;  // A later generation that some root has been told of.
   };
@@ -78,7 +78,7 @@ class EtcdLog {
   EtcdClient& client() const { return *etcd_; }
 
   // With `writer`, first joins the writer queue under that id.
-  absl::StatusOr<State> Read(const std::vector<Ticket>& tickets = {}, uint64_t writer = 0);
+  absl::StatusOr<State> Read(const std::vector<RequestId>& request_ids = {}, uint64_t writer = 0);
   // Some entries that follow `after`, which must be below the head, up to the end of a round.
   // OutOfRange if they have been trimmed.
   absl::StatusOr<std::string> ReadLog(const State& state, Index after);
@@ -89,7 +89,7 @@ class EtcdLog {
   absl::Status Announce(const Lineage& lineage, const Point& head);
   absl::StatusOr<bool> IsAnnounced(const Lineage& lineage, const Point& head);
   // Starts the log at `head`, unless it has been started.
-  absl::Status Found(const Lineage& lineage, const Point& head);
+  absl::Status CreateLog(const Lineage& lineage, const Point& head);
   // Commits a round that ends at `index` and `hash`, and leaves the queue. False, and never
   // committed, if another root has written or begun to write since `state`.
   absl::StatusOr<bool> Append(const State& state, std::string_view entries, Index index,
@@ -102,7 +102,7 @@ class EtcdLog {
   absl::Status Withdraw(uint64_t name);
   // Drops the log up to `point`, the roots that are behind it, and old outcomes. Returns the
   // revision of that change, or 0, having done nothing, if another root has trimmed since `state`.
-  absl::StatusOr<int64_t> Trim(const State& state, const Point& point, uint64_t oldest_ticket);
+  absl::StatusOr<int64_t> Trim(const State& state, const Point& point, uint64_t oldest_request);
   // Sets State::behind for good, unless the head has been written since `state`.
   absl::Status MarkBehind(const State& state);
   // Sets State::deposed_by, after which every Append fails.

@@ -25,7 +25,7 @@ constexpr absl::Duration kMaintenancePeriod = absl::Milliseconds(300);
 constexpr absl::Duration kQueueEntryTimeout = absl::Milliseconds(1500);
 constexpr int kQueueRenewals = 200;
 constexpr absl::Duration kTrimPeriod = absl::Seconds(10);
-constexpr absl::Duration kTicketLife = absl::Minutes(2);
+constexpr absl::Duration kRequestIdLife = absl::Minutes(2);
 
 void Pause(const Core& core, absl::Duration pause) {
   Waiter(core.notifier()).SleepUntil(Deadline::After(pause));
@@ -59,7 +59,7 @@ std::string TrimmedAway(const Core& core) {
 
 // The state of one group commit, across its attempts.
 struct EtcdRoot::Round {
-  std::vector<Ticket> tickets;
+  std::vector<RequestId> request_ids;
   std::vector<std::optional<absl::StatusOr<Index>>> outcomes;
   bool proposed = false;   // An attempt may have committed.
   bool contended = false;  // Another root got in first, so this one should join the writer queue.
@@ -70,8 +70,9 @@ struct EtcdRoot::Round {
 
   // Returns whether every write has its outcome now.
   bool Settle(const EtcdLog::WriteOutcomes& recorded) {
-    for (size_t i = 0; i < tickets.size(); ++i) {
-      if (const auto it = recorded.find(tickets[i]); it != recorded.end()) outcomes[i] = it->second;
+    for (size_t i = 0; i < request_ids.size(); ++i) {
+      if (const auto it = recorded.find(request_ids[i]); it != recorded.end())
+        outcomes[i] = it->second;
     }
     return settled();
   }
@@ -89,7 +90,8 @@ EtcdRoot::EtcdRoot(Core& core, std::unique_ptr<EtcdLog> etcd_log, EtcdOptions op
 void EtcdRoot::Start() {
   if (const auto database = core_.db().Current(); database.ok()) {
     const bool empty = core_.position().generation == 0;
-    may_found_ = empty ? options_.create_database : (*database)->directory().marker().etcd == 0;
+    may_create_log_ =
+        empty ? options_.create_database : (*database)->directory().marker().etcd == 0;
   }
   core_.topology().set_upstream({.error = "etcd has not answered yet"});
   etcd_log_->client().Discover(core_);
@@ -134,24 +136,35 @@ absl::Status EtcdRoot::CheckInStep() const {
                                 core_.topology().upstream().error);
 }
 
-absl::StatusOr<Ticket> EtcdRoot::NewTicket() {
+absl::Status EtcdRoot::RecordDeposal() {
+  const uint64_t later = core_.deposed_by();
+  if (later == 0) return absl::OkStatus();
+  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read());
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
+  const bool news = state.lineage && state.lineage->database == database->lineage()->database &&
+                    later > std::max(state.deposed_by, state.lineage->generation());
+  return news ? etcd_log_->MarkDeposed(state, later) : absl::OkStatus();
+}
+
+absl::StatusOr<RequestId> EtcdRoot::NewRequestId() {
   QS_RETURN_IF_ERROR(CheckInStep());
   if (const std::string error = core_.topology().upstream().error; !error.empty()) {
     return absl::UnavailableError("this root cannot write: " + error);
   }
-  return Ticket{core_.runtime().RandomId(), head_time_};
+  return RequestId{core_.runtime().RandomId(), head_time_};
 }
 
-absl::StatusOr<Index> EtcdRoot::Recall(Ticket ticket) {
-  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read({ticket}));
-  const auto found = state.outcomes.find(ticket);
+absl::StatusOr<Index> EtcdRoot::Recall(RequestId request_id) {
+  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read({request_id}));
+  const auto found = state.outcomes.find(request_id);
   return found != state.outcomes.end() ? found->second : absl::NotFoundError("no receipt");
 }
 
-std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets, Append append) {
-  QS_DCHECK(tickets.size() <= kMaxWrites);
-  Round round{std::move(tickets), {}};
-  round.outcomes.resize(round.tickets.size());
+std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<RequestId> request_ids,
+                                                    Append append) {
+  QS_DCHECK(request_ids.size() <= kMaxWrites);
+  Round round{std::move(request_ids), {}};
+  round.outcomes.resize(round.request_ids.size());
   absl::Status status;
   // Waiting in the writer queue is not failing, so the timeout starts at the first error.
   for (Deadline give_up = Deadline::Never(); !round.settled();) {
@@ -189,19 +202,20 @@ std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<Ticket> tickets,
 absl::Status EtcdRoot::Attempt(Round& round, Append append) {
   QS_RETURN_IF_ERROR(CheckInStep());
   const bool join = round.contended && !round.queued;
-  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read(round.tickets, join ? core_.id() : 0));
+  QS_ASSIGN_OR_RETURN(const State state, etcd_log_->Read(round.request_ids, join ? core_.id() : 0));
   round.queued = std::ranges::count(state.writer_queue, core_.id(), &EtcdLog::QueuedWriter::id) > 0;
   queue_renewals_ = round.queued ? kQueueRenewals : 0;
 
   QS_ASSIGN_OR_RETURN(const CatchUpResult result, CatchUp(state));
   if (result == CatchUpResult::kNeedsCopy) return absl::UnavailableError(TrimmedAway(core_));
-  for (size_t i = 0; i < round.tickets.size(); ++i) {
-    Ticket& ticket = round.tickets[i];
-    // Every write gets a ticket, so that its outcome can be looked up if etcd's reply is lost.
-    if (ticket.nonce == 0) ticket = {core_.runtime().RandomId(), state.head.logical_time()};
-    // A ticket ahead of the head was issued by an earlier log. Its outcome would never be trimmed.
+  for (size_t i = 0; i < round.request_ids.size(); ++i) {
+    RequestId& request_id = round.request_ids[i];
+    // Every write gets a request id, so that its outcome can be looked up if etcd's reply is lost.
+    if (request_id.nonce == 0) request_id = {core_.runtime().RandomId(), state.head.logical_time()};
+    // A request id ahead of the head was issued by an earlier log. Its outcome would never be
+    // trimmed.
     const bool valid =
-        ticket.after >= state.oldest_ticket && ticket.after <= state.head.logical_time();
+        request_id.after >= state.oldest_request && request_id.after <= state.head.logical_time();
     if (round.outcomes[i] || valid) continue;
     round.outcomes[i] = absl::OutOfRangeError(
         "the write's ticket has expired; an earlier try with it may have committed");
@@ -241,15 +255,15 @@ absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) 
     lost = head.index != state.head.index;
     if (lost) return absl::OkStatus();
     std::string entries;
-    for (size_t i = 0; i < round.tickets.size(); ++i) {
-      if (round.outcomes[i] || recorded.contains(round.tickets[i])) continue;
+    for (size_t i = 0; i < round.request_ids.size(); ++i) {
+      if (round.outcomes[i] || recorded.contains(round.request_ids[i])) continue;
       if (transaction.full()) break;  // The rest go in the next round.
       absl::StatusOr<Index> outcome =
           append(i, transaction, state.lineage->epochs.back().id, entries);
       if (!IsRefusal(outcome.status())) QS_RETURN_IF_ERROR(outcome.status());
       // A refusal is recorded too. Otherwise a delayed copy of the refused write could still
       // commit.
-      recorded[round.tickets[i]] = std::move(outcome);
+      recorded[round.request_ids[i]] = std::move(outcome);
     }
     const absl::StatusOr<bool> won =
         etcd_log_->Append(state, entries, head.index, head.hash, recorded, core_.id());
@@ -343,7 +357,7 @@ absl::Status EtcdRoot::Sync() {
   const absl::Status damage = core_.db().damage();
   if (!state.lineage) {
     if (!damage.ok()) return NoLog(", and this root cannot start one: " + Message(damage));
-    QS_RETURN_IF_ERROR(Found(*database));
+    QS_RETURN_IF_ERROR(CreateLog(*database));
     return Sync();
   }
 
@@ -359,7 +373,7 @@ absl::Status EtcdRoot::Sync() {
   if (name_ == 0) {
     QS_ASSIGN_OR_RETURN(name_, BindToEtcd(core_));
   }
-  may_found_ = false;
+  may_create_log_ = false;
   const bool diverged = (*action == SyncAction::kResync && ours->database != 0) || !damage.ok();
   if (!diverged && *ours != *state.lineage) {
     QS_RETURN_IF_ERROR(core_.db().Commit([&](Transaction& transaction) {
@@ -379,9 +393,9 @@ absl::Status EtcdRoot::Sync() {
       MutexLock lock(catch_up_mu_);
       in_step_ = false;
     }
-    QS_RETURN_IF_ERROR(Refill(core_, *etcd_log_, state, Self({}), options_.peer_security,
-                              absl::UnavailableError(reason),
-                              /*snapshot=*/diverged || index == 0));
+    QS_RETURN_IF_ERROR(CopyFromPeer(core_, *etcd_log_, state, Self({}), options_.peer_security,
+                                    absl::UnavailableError(reason),
+                                    /*snapshot=*/diverged || index == 0));
     return absl::UnavailableError("catching up after a copy");
   }
   // To have all of a replaced generation's log is not to be fresh.
@@ -398,20 +412,20 @@ absl::Status EtcdRoot::NoLog(const std::string& more) const {
 // A root that has been on etcd cannot know that it has the last write, so it never starts a log.
 // The exception is a root that was bound to etcd but died before it could start the log. That one
 // announced itself in etcd beforehand, and finds the announcement when it restarts.
-absl::Status EtcdRoot::Found(const Database& database) {
+absl::Status EtcdRoot::CreateLog(const Database& database) {
   Lineage lineage = *database.lineage();
   const Head head = database.head();
   const EtcdLog::Point start{head.index, head.hash};
-  if (!may_found_ && lineage.database == 0) {
+  if (!may_create_log_ && lineage.database == 0) {
     return NoLog(
         ", and this root holds no database; correct the endpoints and prefix or, to start a new "
         "database, give one root a new directory made by `qs init`, or set "
         "EtcdOptions::create_database");
   }
-  if (!may_found_) {
-    QS_ASSIGN_OR_RETURN(may_found_, etcd_log_->IsAnnounced(lineage, start));
+  if (!may_create_log_) {
+    QS_ASSIGN_OR_RETURN(may_create_log_, etcd_log_->IsAnnounced(lineage, start));
   }
-  if (!may_found_) {
+  if (!may_create_log_) {
     return NoLog(
         ", although this root has been on etcd; correct the endpoints and prefix or, if etcd has "
         "lost its data, promote the root with the highest index");
@@ -421,7 +435,7 @@ absl::Status EtcdRoot::Found(const Database& database) {
   QS_RETURN_IF_ERROR(etcd_log_->Announce(lineage, start));
   QS_ASSIGN_OR_RETURN(name_, BindToEtcd(core_));
   if (lineage.database == 0) lineage.database = core_.runtime().RandomId();
-  return etcd_log_->Found(lineage.Branch(head.index, lineage.generation()), start);
+  return etcd_log_->CreateLog(lineage.Branch(head.index, lineage.generation()), start);
 }
 
 EtcdLog::Root EtcdRoot::Self(const EtcdLog::Point& held) const {
@@ -444,17 +458,17 @@ absl::Status EtcdRoot::Maintain(const State& state) {
 
   const absl::Duration now = core_.runtime().Uptime();
   past_times_.emplace_back(now, state.head.logical_time());
-  for (; past_times_.front().first + kTicketLife < now; past_times_.pop_front()) {
+  for (; past_times_.front().first + kRequestIdLife < now; past_times_.pop_front()) {
     expired_ = past_times_.front().second;
   }
   // A compaction makes etcd read all that it holds, so trims are few and large.
   const EtcdLog::Point point = TrimPoint(state, LogLimit() / 4);
   const uint64_t bytes = point.bytes - state.trimmed.bytes;
-  const bool something = bytes > 0 || expired_ > state.oldest_ticket;
+  const bool something = bytes > 0 || expired_ > state.oldest_request;
   if (bytes > LogLimit() / 16 || (something && trim_at_.passed())) {
     trim_at_ = Deadline::After(kTrimPeriod);
     QS_ASSIGN_OR_RETURN(const int64_t revision,
-                        etcd_log_->Trim(state, point, std::max(expired_, state.oldest_ticket)));
+                        etcd_log_->Trim(state, point, std::max(expired_, state.oldest_request)));
     if (revision != 0) space_.NoteTrim(revision);
   }
   return absl::OkStatus();

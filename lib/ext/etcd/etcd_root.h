@@ -25,9 +25,11 @@ class EtcdRoot final : public SharedLog {
   void Report(NodeStats& stats) override;
   void Stop() override;
 
-  absl::StatusOr<Ticket> NewTicket() override;
-  absl::StatusOr<Index> Recall(Ticket ticket) override;
-  std::vector<absl::StatusOr<Index>> Commit(std::vector<Ticket> tickets, Append append) override;
+  absl::Status RecordDeposal() override;
+  absl::StatusOr<RequestId> NewRequestId() override;
+  absl::StatusOr<Index> Recall(RequestId request_id) override;
+  std::vector<absl::StatusOr<Index>> Commit(std::vector<RequestId> request_ids,
+                                            Append append) override;
 
  private:
   using State = EtcdLog::State;
@@ -42,7 +44,7 @@ class EtcdRoot final : public SharedLog {
   // On this component's thread.
   void Run();
   absl::Status Sync();
-  absl::Status Found(const Database& database);
+  absl::Status CreateLog(const Database& database);
   absl::Status NoLog(const std::string& more) const;
   absl::Status Maintain(const State& state);
   EtcdLog::Root Self(const EtcdLog::Point& held) const;
@@ -72,12 +74,12 @@ class EtcdRoot final : public SharedLog {
 
   // Used only by the thread.
   uint64_t name_ = 0;
-  bool may_found_ = false;
+  bool may_create_log_ = false;
   Deadline maintain_at_ = Deadline::Now();
   Deadline trim_at_ = Deadline::Now();
   std::deque<std::pair<absl::Duration, uint64_t>>
       past_times_;        // Pairs of uptime and the head's time.
-  uint64_t expired_ = 0;  // The outcomes of older tickets may be trimmed.
+  uint64_t expired_ = 0;  // The outcomes of older request ids may be trimmed.
   std::thread thread_;
 };
 

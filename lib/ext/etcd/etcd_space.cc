@@ -42,7 +42,7 @@ void Peek(etcd::Txn& txn, std::string key, std::string end, int64_t revision) {
 }
 
 // Null if that operation found none.
-const etcd::KeyValue* Found(const etcd::TxnReply& reply, int answer) {
+const etcd::KeyValue* CreateLog(const etcd::TxnReply& reply, int answer) {
   if (answer >= reply.answers_size() || reply.answers(answer).found().keys().empty())
     return nullptr;
   return &reply.answers(answer).found().keys(0);
@@ -74,12 +74,12 @@ absl::StatusOr<std::string> SkipLog(const Member& member, const std::string& fir
   Peek(txn, gap, end_of(prefix), revision);
   QS_ASSIGN_OR_RETURN(const etcd::TxnReply reply, EtcdClient::RunOn(member, txn));
 
-  const etcd::KeyValue* const lineage = Found(reply, 0);
+  const etcd::KeyValue* const lineage = CreateLog(reply, 0);
   const bool is_log = lineage != nullptr ? Lineage::Decode(lineage->value()).ok()
                                          : first.starts_with(prefix + "founder/");
   if (!is_log) return Shared(first);
   for (int answer = 1; answer < txn.operations_size(); ++answer) {
-    if (const etcd::KeyValue* const other = Found(reply, answer)) return Shared(other->key());
+    if (const etcd::KeyValue* const other = CreateLog(reply, answer)) return Shared(other->key());
   }
   return end_of(prefix);
 }
@@ -95,7 +95,7 @@ absl::Status CheckAlone(const Member& member, int64_t revision) {
       return absl::PermissionDeniedError("this root's user may not see whether others use it");
     }
     QS_RETURN_IF_ERROR(reply.status());
-    const etcd::KeyValue* const first = Found(*reply, 0);
+    const etcd::KeyValue* const first = CreateLog(*reply, 0);
     if (first == nullptr) {
       return next == unbounded ? absl::UnavailableError("the member holds no log")
                                : absl::OkStatus();

@@ -63,9 +63,9 @@ absl::Status ReplayWholeLog(Core& core, EtcdLog& etcd_log, const EtcdLog::State&
 
 }  // namespace
 
-absl::Status Refill(Core& core, EtcdLog& etcd_log, const EtcdLog::State& state,
-                    const EtcdLog::Root& self, const Security& security, const absl::Status& reason,
-                    bool snapshot) {
+absl::Status CopyFromPeer(Core& core, EtcdLog& etcd_log, const EtcdLog::State& state,
+                          const EtcdLog::Root& self, const Security& security,
+                          const absl::Status& reason, bool snapshot) {
   const bool damaged = !core.db().damage().ok();
   std::string failures;
   bool lasting = false;

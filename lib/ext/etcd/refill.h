@@ -8,8 +8,8 @@ namespace qs::internal {
 
 // Copies from another root what the node lacks or, with `snapshot`, everything. Nothing else may
 // apply entries meanwhile. `reason` starts the error if there is nowhere to copy from.
-absl::Status Refill(Core& core, EtcdLog& etcd_log, const EtcdLog::State& state,
-                    const EtcdLog::Root& self, const Security& security, const absl::Status& reason,
-                    bool snapshot);
+absl::Status CopyFromPeer(Core& core, EtcdLog& etcd_log, const EtcdLog::State& state,
+                          const EtcdLog::Root& self, const Security& security,
+                          const absl::Status& reason, bool snapshot);
 
 }  // namespace qs::internal

@@ -143,11 +143,11 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
       slow |= absl::IsDeadlineExceeded(status);
       // The caller is given the most telling error. A root's failure explains more than a replica's
       // refusal to write, or than a call that merely ran into the deadline.
-      const bool may_pass = Unreachable(status) || IsServerFull(status);
-      if (last.ok() || ((may_pass || !retryable) && !deadline.passed())) {
+      const bool transient = Unreachable(status) || IsServerFull(status);
+      if (last.ok() || ((transient || !retryable) && !deadline.passed())) {
         last = Annotate(status, node->address());
       }
-      retryable |= may_pass;
+      retryable |= transient;
       if (deadline.passed()) break;
     }
     if (slow) call_time = call_times.Next();

@@ -17,7 +17,8 @@ bool IsRefusedCredential(const absl::Status& status) {
   return absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
 }
 
-// Only a root that is deposed, or a node that has moved on, shows that the news has arrived.
+// The news has been delivered if the peer is deposed, has reached this generation, or holds another
+// database.
 absl::Status CheckHeard(const absl::StatusOr<v1::Generation>& reply, const Lineage& lineage) {
   QS_RETURN_IF_ERROR(reply.status());
   if (reply->deposed_by() != 0 || reply->number() >= lineage.generation() ||
@@ -89,7 +90,7 @@ bool ParentNotifier::Notify() {
       CheckHeard(Tell(*parent, GenerationOf(*lineage), kAttemptTime), *lineage);
   const std::string news =
       fmt::format("the former parent {} of generation {}", parent->address, lineage->generation());
-  // A parent that was down at first may turn out to need the operator.
+  // The first failure is logged, and so is an outage that turns into a refusal.
   const bool needs_operator = IsRefusedCredential(status) || absl::IsFailedPrecondition(status);
   const bool worth_warning = !give_up_at_ || (needs_operator && warned_of_ != status.code());
   const Deadline give_up_at = give_up_at_.value_or(Deadline::After(kKeepTryingFor));

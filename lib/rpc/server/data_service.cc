@@ -80,7 +80,7 @@ uint64_t ScanId(const Context& context) {
   return absl::SimpleAtoi(std::string(Metadata(context, kScanIdKey, "0")), &id) ? id : 0;
 }
 
-Ticket TicketOf(const v1::Ticket& ticket) { return {ticket.nonce(), ticket.after()}; }
+RequestId RequestIdOf(const v1::Ticket& ticket) { return {ticket.nonce(), ticket.after()}; }
 
 // Runs `handler` unless this node is behind what the caller has seen elsewhere.
 absl::Status RunIfReached(Context& context, const Core& core,
@@ -96,7 +96,7 @@ absl::Status RunIfReached(Context& context, const Core& core,
     return here;
   };
   if (reached().Below(*wanted)) {
-    core.WaitFor(wanted->index, Deadline::After(CallAuthorizer::kPatience)).IgnoreError();
+    core.WaitFor(wanted->index, Deadline::After(CallAuthorizer::kRecheckPeriod)).IgnoreError();
   }
   Reached shown = reached();
   if (shown.ClashesWith(*wanted)) return absl::UnavailableError(DescribeClash(shown.generation));
@@ -121,9 +121,9 @@ using WriteStream = grpc::ServerReaderWriter<v1::IndexReply, v1::WriteRequest>;
 
 // `request` is the batch's first message.
 absl::Status ReceiveBatch(WriteStream& stream, v1::WriteRequest& request, PreparedBatch& batch,
-                          Ticket& ticket) {
+                          RequestId& ticket) {
   while (true) {
-    if (request.has_ticket()) ticket = TicketOf(request.ticket());
+    if (request.has_ticket()) ticket = RequestIdOf(request.ticket());
     for (const v1::WriteRequest::Condition& condition : request.conditions()) {
       QS_RETURN_IF_ERROR(batch.Require(condition.key(), condition.index()));
     }
@@ -271,7 +271,7 @@ class DataService final : public StreamedData {
       }
       absl::Status status = writer->Write(reply) ? absl::OkStatus() : CallerLeft();
       while (status.ok() && !core->closed()) {
-        Waiter(core->notifier()).SleepUntil(Deadline::After(CallAuthorizer::kPatience));
+        Waiter(core->notifier()).SleepUntil(Deadline::After(CallAuthorizer::kRecheckPeriod));
         status = authorizer_.CheckAuthorized(*context);
       }
       MutexLock lock(mu_);
@@ -295,7 +295,7 @@ class DataService final : public StreamedData {
         std::vector<StoredItem> changes;
         if (welcome.ok()) {
           absl::StatusOr<StoredEvent> event =
-              watch->Next(Deadline::After(CallAuthorizer::kPatience));
+              watch->Next(Deadline::After(CallAuthorizer::kRecheckPeriod));
           if (event.ok()) {
             message.set_kind(ToMessage(event->kind));
             changes = std::move(event->changes);
@@ -321,7 +321,7 @@ class DataService final : public StreamedData {
       const Deadline deadline = Deadline::After(absl::Microseconds(request->timeout_micros()));
       while (true) {
         absl::Status status = core->WaitFor(
-            request->index(), std::min(deadline, Deadline::After(CallAuthorizer::kPatience)));
+            request->index(), std::min(deadline, Deadline::After(CallAuthorizer::kRecheckPeriod)));
         reply->set_index(core->index());
         if (!absl::IsDeadlineExceeded(status) || deadline.passed()) return status;
         QS_RETURN_IF_ERROR(authorizer_.CheckAuthorized(*context));
@@ -394,7 +394,7 @@ class DataService final : public StreamedData {
       v1::WriteRequest request;
       const auto read = [&] { return stream->Read(&request); };
       for (bool more = read(); more; more = authorizer_.AwaitCaller(*context, read)) {
-        Ticket ticket;
+        RequestId ticket;
         PreparedBatch batch = root->NewBatch();
         QS_RETURN_IF_ERROR(ReceiveBatch(*stream, request, batch, ticket));
         // The caller may have taken its time, and lost the right meanwhile.
@@ -411,7 +411,7 @@ class DataService final : public StreamedData {
                       v1::IndexReply* reply) override {
     return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
       QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
-      return Answer(root->Revert(request->first(), request->last(), TicketOf(request->ticket())),
+      return Answer(root->Revert(request->first(), request->last(), RequestIdOf(request->ticket())),
                     *reply);
     });
   }
@@ -420,7 +420,7 @@ class DataService final : public StreamedData {
                          v1::Ticket* reply) override {
     return Serve(context, Right::kWrite, [&](CorePointer core) -> absl::Status {
       QS_ASSIGN_OR_RETURN(RootWriter* const root, RootWriter::Of(*core));
-      QS_ASSIGN_OR_RETURN(const Ticket ticket, root->NewTicket());
+      QS_ASSIGN_OR_RETURN(const RequestId ticket, root->NewRequestId());
       reply->set_nonce(ticket.nonce);
       reply->set_after(ticket.after);
       return absl::OkStatus();

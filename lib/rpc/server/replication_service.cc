@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "lib/db/root_writer.h"
 #include "lib/db/succession.h"
 #include "lib/replication/log_sender.h"
 #include "lib/rpc/client/generation_calls.h"
@@ -47,8 +48,9 @@ class ReplicationService final
           for (v1::Frame frame;;) {
             QS_RETURN_IF_ERROR(authorizer_.CheckAuthorized(*context));
             QS_RETURN_IF_ERROR(CheckNotDeposed(*source.core()));
-            QS_ASSIGN_OR_RETURN(const bool filled,
-                                sender.Next(frame, Deadline::After(CallAuthorizer::kPatience)));
+            QS_ASSIGN_OR_RETURN(
+                const bool filled,
+                sender.Next(frame, Deadline::After(CallAuthorizer::kRecheckPeriod)));
             if (filled) QS_RETURN_IF_ERROR(guard.Send(*writer, frame));
           }
         });
@@ -85,6 +87,10 @@ class ReplicationService final
       QS_RETURN_IF_ERROR(AnswerWriteAccessCheck(*context, request->database(), request->number()));
       QS_RETURN_IF_ERROR(
           NoteGeneration(core, request->database(), request->number(), context->peer()));
+      // The teller stops once it is answered, so the other roots on etcd must know by then.
+      if (RootWriter* const writer = core.parts().writer(); tells && writer != nullptr) {
+        QS_RETURN_IF_ERROR(Annotate(writer->RecordDeposal(), "cannot depose the other roots"));
+      }
       QS_RETURN_IF_ERROR(Describe(core, *reply));
       if (request->database() == reply->database() && request->number() > reply->number()) {
         reply->set_deposed_by(

@@ -94,7 +94,7 @@ class GrpcServer final : public Server {
         log_(options.log),
         warnings_(options.log),
         limiter_(options.max_snapshots, options.snapshot_bytes_per_second),
-        health_watch_(Runtime::System(), CallAuthorizer::kPatience, [this] { WatchHealth(); }),
+        health_watch_(Runtime::System(), CallAuthorizer::kRecheckPeriod, [this] { WatchHealth(); }),
         token_watch_(Runtime::System(), absl::Seconds(2), [this] { WatchTokenFile(); }) {}
   ~GrpcServer() override { GrpcServer::Shutdown(absl::Seconds(1)); }
 

@@ -26,7 +26,7 @@ namespace qs::internal {
 class CallAuthorizer {
  public:
   // How long a call that waits may go without a look at whether it should still be running.
-  static constexpr absl::Duration kPatience = absl::Milliseconds(200);
+  static constexpr absl::Duration kRecheckPeriod = absl::Milliseconds(200);
 
   CallAuthorizer(Listener& listener, std::unique_ptr<AccessPolicy> policy, bool by_certificate,
                  std::map<std::string, std::unique_ptr<ReplicationSource>, std::less<>> databases)

@@ -19,8 +19,8 @@ namespace qs::program {
 namespace {
 
 Outcome PrintIndex(const absl::StatusOr<Index>& index) {
-  RETURN_IF_ERROR(index.status());
-  RETURN_IF_ERROR(Print(fmt::format("{}\n", *index)));
+  QS_RETURN_IF_ERROR(index.status());
+  QS_RETURN_IF_ERROR(Print(fmt::format("{}\n", *index)));
   return Exit::kSuccess;
 }
 
@@ -37,9 +37,9 @@ absl::Status FinishBatch(Batch& batch, const WriteArgs& args) {
 
 absl::Status ForEach(Scanner& scanner, const std::function<absl::Status(const Item&)>& visit) {
   while (true) {
-    ASSIGN_OR_RETURN(const std::optional<Item> item, scanner.Next());
+    QS_ASSIGN_OR_RETURN(const std::optional<Item> item, scanner.Next());
     if (!item) return absl::OkStatus();
-    RETURN_IF_ERROR(visit(*item));
+    QS_RETURN_IF_ERROR(visit(*item));
   }
 }
 
@@ -67,77 +67,77 @@ std::string DifferenceLines(const Difference& difference, bool json) {
 Outcome RunPut(const Target& target, const WriteArgs& args) {
   std::string value = args.value;
   if (value == "-") {
-    ASSIGN_OR_RETURN(const auto input, Input::Open("-"));
-    ASSIGN_OR_RETURN(value, input->ReadAll(kMaxValueBytes));
+    QS_ASSIGN_OR_RETURN(const auto input, Input::Open("-"));
+    QS_ASSIGN_OR_RETURN(value, input->ReadAll(kMaxValueBytes));
   }
   Batch batch;
-  RETURN_IF_ERROR(FinishBatch(batch.Put(args.key, value), args));
-  if (args.if_index.value_or(0) > 0) RETURN_IF_ERROR(CheckExists(target));
-  ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
+  QS_RETURN_IF_ERROR(FinishBatch(batch.Put(args.key, value), args));
+  if (args.if_index.value_or(0) > 0) QS_RETURN_IF_ERROR(CheckExists(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
   return PrintIndex(database.writer->Write(batch));
 }
 
 Outcome RunDel(const Target& target, const WriteArgs& args) {
   Batch batch;
-  RETURN_IF_ERROR(FinishBatch(batch.Delete(args.key), args));
-  RETURN_IF_ERROR(CheckExists(target));
-  ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
+  QS_RETURN_IF_ERROR(FinishBatch(batch.Delete(args.key), args));
+  QS_RETURN_IF_ERROR(CheckExists(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
   // The read only chooses the exit code, so a token that may not read can still delete.
   const StoredResult before = database.reader->GetStored(args.key, target.read_options());
-  RETURN_IF_ERROR(PrintIndex(database.writer->Write(batch)).status());
+  QS_RETURN_IF_ERROR(PrintIndex(database.writer->Write(batch)).status());
   return before.ok() && !*before ? NoteAbsent(args.key) : Exit::kSuccess;
 }
 
 Outcome RunGet(const Target& target, const GetArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   Reader& reader = *database.reader;
-  if (args.wait_for) RETURN_IF_ERROR(reader.WaitFor(*args.wait_for, target.timeout));
+  if (args.wait_for) QS_RETURN_IF_ERROR(reader.WaitFor(*args.wait_for, target.timeout));
   const ReadOptions options = {.timeout = target.timeout, .max_age = args.max_age};
-  ASSIGN_OR_RETURN(const std::optional<Entry> entry,
-                   args.at ? reader.GetAt(args.key, *args.at) : reader.Get(args.key, options));
+  QS_ASSIGN_OR_RETURN(const std::optional<Entry> entry,
+                      args.at ? reader.GetAt(args.key, *args.at) : reader.Get(args.key, options));
   if (!entry) return NoteAbsent(args.key);
-  RETURN_IF_ERROR(Print(entry->value));
+  QS_RETURN_IF_ERROR(Print(entry->value));
   // Keeps the prompt off the value's last line.
-  if (isatty(STDOUT_FILENO) && !entry->value.ends_with('\n')) RETURN_IF_ERROR(Print("\n"));
+  if (isatty(STDOUT_FILENO) && !entry->value.ends_with('\n')) QS_RETURN_IF_ERROR(Print("\n"));
   return Exit::kSuccess;
 }
 
 Outcome RunFirst(const Target& target, const FirstArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   const std::vector<std::string_view> keys(args.keys.begin(), args.keys.end());
   const ReadOptions options = {.timeout = target.timeout, .max_age = args.max_age};
   std::string value;
-  ASSIGN_OR_RETURN(const std::optional<Match> match,
-                   database.reader->GetFirst(keys, value, options));
+  QS_ASSIGN_OR_RETURN(const std::optional<Match> match,
+                      database.reader->GetFirst(keys, value, options));
   if (!match) {
     Note("qs: every key is absent");
     return Exit::kAbsentOrDifferent;
   }
   const Item item = {args.keys[match->position], {std::move(value), match->index}};
-  RETURN_IF_ERROR(Print(ItemLine(item, /*key_only=*/false, args.json)));
+  QS_RETURN_IF_ERROR(Print(ItemLine(item, /*key_only=*/false, args.json)));
   return Exit::kSuccess;
 }
 
 Outcome RunScan(const Target& target, const ScanArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   ScanOptions options = args.range;
   options.read = target.read_options();
-  ASSIGN_OR_RETURN(const auto scanner, database.reader->Scan(options));
-  RETURN_IF_ERROR(ForEach(*scanner, [&](const Item& item) {
+  QS_ASSIGN_OR_RETURN(const auto scanner, database.reader->Scan(options));
+  QS_RETURN_IF_ERROR(ForEach(*scanner, [&](const Item& item) {
     return Print(ItemLine(item, options.keys_only, args.json));
   }));
   return Exit::kSuccess;
 }
 
 Outcome RunExport(const Target& target, const ExportArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
-  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
-  ASSIGN_OR_RETURN(const auto scanner,
-                   database.reader->Scan({.prefix = args.prefix, .read = target.read_options()}));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  QS_ASSIGN_OR_RETURN(const auto scanner, database.reader->Scan({.prefix = args.prefix,
+                                                                 .read = target.read_options()}));
   std::unique_ptr<WholeFile> file;
   if (args.output != "-") {
     CatchInterrupts();
-    ASSIGN_OR_RETURN(file, WholeFile::Create(args.output));
+    QS_ASSIGN_OR_RETURN(file, WholeFile::Create(args.output));
   }
   const auto write = [&file](std::string_view data) {
     return file ? file->Write(data) : Print(data);
@@ -145,7 +145,7 @@ Outcome RunExport(const Target& target, const ExportArgs& args) {
   const std::string format = ChooseFormat(args.format, args.output);
   const bool json = format == "jsonl";
   const char delimiter = format == "tsv" ? '\t' : ',';
-  if (!json) RETURN_IF_ERROR(write(fmt::format("key{}value\n", delimiter)));
+  if (!json) QS_RETURN_IF_ERROR(write(fmt::format("key{}value\n", delimiter)));
 
   std::optional<Progress> progress;
   if (file || !isatty(STDOUT_FILENO)) {
@@ -153,8 +153,8 @@ Outcome RunExport(const Target& target, const ExportArgs& args) {
   }
   uint64_t count = 0;
   const absl::Status status = ForEach(*scanner, [&](const Item& item) {
-    RETURN_IF_ERROR(CheckInterrupt());
-    ASSIGN_OR_RETURN(
+    QS_RETURN_IF_ERROR(CheckInterrupt());
+    QS_ASSIGN_OR_RETURN(
         const std::string line,
         json ? JsonObject().Bytes("key", item.key).Bytes("value", item.entry.value).ToLine()
              : TableRow(item.key, item.entry.value, delimiter));
@@ -162,18 +162,18 @@ Outcome RunExport(const Target& target, const ExportArgs& args) {
     if (progress) progress->Advance(count);
     return write(line);
   });
-  RETURN_IF_ERROR(
+  QS_RETURN_IF_ERROR(
       Within(file ? args.output + " was not written" : "the export is incomplete", status));
-  RETURN_IF_ERROR(file ? file->Commit() : Flush());
+  QS_RETURN_IF_ERROR(file ? file->Commit() : Flush());
   Note(fmt::format("exported {} at index {}", Counted(count, "key"), scanner->index()));
   return Exit::kSuccess;
 }
 
 Outcome RunHistory(const Target& target, const HistoryArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
-  ASSIGN_OR_RETURN(const KeyHistory history, database.reader->History(args.key, args.limit));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const KeyHistory history, database.reader->History(args.key, args.limit));
   for (const auto& [index, value] : history.versions) {
-    RETURN_IF_ERROR(Print(
+    QS_RETURN_IF_ERROR(Print(
         ChangeLine(index, value ? "put" : "del", args.key, value ? &*value : nullptr, args.json)));
   }
   if (history.horizon > 0) {
@@ -183,22 +183,22 @@ Outcome RunHistory(const Target& target, const HistoryArgs& args) {
 }
 
 Outcome RunDiff(const Target& target, const SpanArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
-  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
   Exit exit = Exit::kSuccess;
   absl::Status printed;
-  RETURN_IF_ERROR(database.reader->Diff(
+  QS_RETURN_IF_ERROR(database.reader->Diff(
       args.first, args.last.value_or(stats.position.index), [&](const Difference& difference) {
         exit = Exit::kAbsentOrDifferent;
         printed.Update(Print(DifferenceLines(difference, args.json)));
       }));
-  RETURN_IF_ERROR(printed);
+  QS_RETURN_IF_ERROR(printed);
   return exit;
 }
 
 Outcome RunRevert(const Target& target, const SpanArgs& args) {
   // OpenToWrite would create a missing database, and could expire the history that this needs.
-  ASSIGN_OR_RETURN(const Database database, OpenExisting(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenExisting(target));
   if (database.writer == nullptr) {
     return Invalid("{} is a {}'s directory; revert on the root", target.dir,
                    RoleName(database.node->position().role));

@@ -120,7 +120,7 @@ class Source {
   // Visits each record, once it is known to be writable.
   absl::Status Read(std::string_view label, const RecordVisitor& visit) {
     const bool again = std::exchange(started_, true);
-    if (again) RETURN_IF_ERROR(input_.Rewind());
+    if (again) QS_RETURN_IF_ERROR(input_.Rewind());
     Progress progress(label, input_.size_bytes());
     const RecordVisitor checked = [&](const Record& record) {
       if (const absl::Status status = CheckRecord(record, args_); !status.ok()) {
@@ -143,7 +143,7 @@ class Source {
   }
 
   absl::Status CopyTo(BatchWriter& writer, std::string_view label) {
-    RETURN_IF_ERROR(Read(label, [&](const Record& record) {
+    QS_RETURN_IF_ERROR(Read(label, [&](const Record& record) {
       return writer.Add(record.key, &record.value, record.line);
     }));
     return writer.Commit();
@@ -160,7 +160,7 @@ class Source {
 Outcome Load(const Target& target, const ImportArgs& args, Source& source) {
   if (source.can_read_twice() || args.dry_run) {
     uint64_t count = 0;
-    RETURN_IF_ERROR(NothingWritten(source.Read("checking", [&count](const Record&) {
+    QS_RETURN_IF_ERROR(NothingWritten(source.Read("checking", [&count](const Record&) {
       ++count;
       return absl::OkStatus();
     })));
@@ -169,9 +169,9 @@ Outcome Load(const Target& target, const ImportArgs& args, Source& source) {
       return Exit::kSuccess;
     }
   }
-  ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
   BatchWriter writer(*database.writer);
-  RETURN_IF_ERROR(writer.Explain(source.CopyTo(writer, "importing"), "record"));
+  QS_RETURN_IF_ERROR(writer.Explain(source.CopyTo(writer, "importing"), "record"));
   Note("imported " + writer.Committed("record"));
   return Exit::kSuccess;
 }
@@ -185,20 +185,20 @@ absl::Status Merge(Snapshot* current, Reader& file, const ScanOptions& options,
   std::unique_ptr<Scanner> held_scan;
   std::optional<Item> held;
   if (current != nullptr) {
-    ASSIGN_OR_RETURN(held_scan, current->Scan(options));
-    ASSIGN_OR_RETURN(held, held_scan->Next());
+    QS_ASSIGN_OR_RETURN(held_scan, current->Scan(options));
+    QS_ASSIGN_OR_RETURN(held, held_scan->Next());
   }
-  ASSIGN_OR_RETURN(const auto wanted_scan, file.Scan(options));
-  ASSIGN_OR_RETURN(std::optional<Item> wanted, wanted_scan->Next());
+  QS_ASSIGN_OR_RETURN(const auto wanted_scan, file.Scan(options));
+  QS_ASSIGN_OR_RETURN(std::optional<Item> wanted, wanted_scan->Next());
   while (held || wanted) {
-    RETURN_IF_ERROR(CheckInterrupt());
+    QS_RETURN_IF_ERROR(CheckInterrupt());
     const int order = !held ? 1 : !wanted ? -1 : held->key.compare(wanted->key);
-    RETURN_IF_ERROR(visit(order <= 0 ? &*held : nullptr, order >= 0 ? &*wanted : nullptr));
+    QS_RETURN_IF_ERROR(visit(order <= 0 ? &*held : nullptr, order >= 0 ? &*wanted : nullptr));
     if (order <= 0) {
-      ASSIGN_OR_RETURN(held, held_scan->Next());
+      QS_ASSIGN_OR_RETURN(held, held_scan->Next());
     }
     if (order >= 0) {
-      ASSIGN_OR_RETURN(wanted, wanted_scan->Next());
+      QS_ASSIGN_OR_RETURN(wanted, wanted_scan->Next());
     }
   }
   return absl::OkStatus();
@@ -226,7 +226,7 @@ struct Tally {
 absl::StatusOr<uint64_t> DeleteLimit(const std::string& max_delete, uint64_t held) {
   if (max_delete.empty()) return std::max(held / 10, std::min<uint64_t>(10, held / 2));
   if (!max_delete.ends_with('%')) return ParseCount(max_delete);
-  ASSIGN_OR_RETURN(const double share, ParseShare(max_delete));
+  QS_ASSIGN_OR_RETURN(const double share, ParseShare(max_delete));
   return static_cast<uint64_t>(share * static_cast<double>(held));
 }
 
@@ -235,14 +235,14 @@ Outcome SyncFrom(Reader& file, const Target& target, const ImportArgs& args) {
   const absl::StatusOr<Database> database = args.dry_run ? OpenToRead(target) : OpenToWrite(target);
   std::unique_ptr<Snapshot> current;
   if (!args.dry_run || !absl::IsNotFound(database.status())) {
-    RETURN_IF_ERROR(database.status());
-    ASSIGN_OR_RETURN(current, database->reader->GetSnapshot(target.read_options()));
+    QS_RETURN_IF_ERROR(database.status());
+    QS_ASSIGN_OR_RETURN(current, database->reader->GetSnapshot(target.read_options()));
   }
   const ScanOptions range = {.prefix = *args.sync_prefix, .read = target.read_options()};
 
   Tally tally;
   Progress progress("comparing", std::nullopt);
-  RETURN_IF_ERROR(
+  QS_RETURN_IF_ERROR(
       NothingWritten(Merge(current.get(), file, range, [&](const Item* held, const Item* wanted) {
         if (!args.dry_run) progress.Advance(0);
         if (!Differ(held, wanted)) {
@@ -255,7 +255,7 @@ Outcome SyncFrom(Reader& file, const Target& target, const ImportArgs& args) {
         return Print(fmt::format("{}\t{}\n", mark, Escape((held != nullptr ? held : wanted)->key)));
       })));
   if (args.dry_run) Note("dry run: " + tally.ToString());
-  ASSIGN_OR_RETURN(const uint64_t limit, DeleteLimit(args.max_delete, tally.held()));
+  QS_ASSIGN_OR_RETURN(const uint64_t limit, DeleteLimit(args.max_delete, tally.held()));
   if (tally.deleted > limit) {
     return NothingWritten(Invalid(
         "this would delete {} of the {} under {}, and the limit is {}; if the file is complete, "
@@ -280,7 +280,7 @@ Outcome SyncFrom(Reader& file, const Target& target, const ImportArgs& args) {
     if (absl::IsAborted(status)) {
       status = Within("another writer changed a key during the sync, so run it again", status);
     }
-    RETURN_IF_ERROR(writer.Explain(status, "change"));
+    QS_RETURN_IF_ERROR(writer.Explain(status, "change"));
   }
   Note(fmt::format("{}; wrote {}", tally.ToString(), writer.Committed("change")));
   return Exit::kSuccess;
@@ -288,19 +288,20 @@ Outcome SyncFrom(Reader& file, const Target& target, const ImportArgs& args) {
 
 // The file may be larger than memory and in any order, so a scratch database sorts it.
 Outcome Sync(const Target& target, const ImportArgs& args, Source& source) {
-  RETURN_IF_ERROR(Within("--max-delete", DeleteLimit(args.max_delete, 0).status()));
+  QS_RETURN_IF_ERROR(Within("--max-delete", DeleteLimit(args.max_delete, 0).status()));
   std::error_code error;
   std::string scratch = std::filesystem::temp_directory_path(error) / "qs-sync-XXXXXX";
   if (error) return Invalid("TMPDIR: {}", error.message());
   if (mkdtemp(scratch.data()) == nullptr) return SystemError("cannot create " + scratch);
   const absl::Cleanup remove = [&] { std::filesystem::remove_all(scratch, error); };
 
-  ASSIGN_OR_RETURN(const auto file, Store::Open({.dir = scratch,
-                                                 .retention = {.log_bytes = kBatchBytes},
-                                                 .compression = {.min_bytes = kMaxValueBytes + 1},
-                                                 .node = CommandNodeOptions()}));
+  QS_ASSIGN_OR_RETURN(const auto file,
+                      Store::Open({.dir = scratch,
+                                   .retention = {.log_bytes = kBatchBytes},
+                                   .compression = {.min_bytes = kMaxValueBytes + 1},
+                                   .node = CommandNodeOptions()}));
   BatchWriter writer(*file);
-  RETURN_IF_ERROR(NothingWritten(source.CopyTo(writer, "reading")));
+  QS_RETURN_IF_ERROR(NothingWritten(source.CopyTo(writer, "reading")));
   return SyncFrom(*file, target, args);
 }
 
@@ -317,7 +318,7 @@ Outcome RunImport(const Target& target, const ImportArgs& args) {
         "--no-header, --delimiter, --no-quotes and --strip-apostrophes are for tables; add "
         "--format csv or tsv");
   }
-  ASSIGN_OR_RETURN(const auto input, Input::Open(args.file));
+  QS_ASSIGN_OR_RETURN(const auto input, Input::Open(args.file));
   Source source(*input, args);
   CatchInterrupts();
   return args.sync_prefix ? Sync(target, args, source) : Load(target, args, source);

@@ -90,10 +90,10 @@ Outcome VerifyOne(const Target& target, const VerifyArgs& args, bool one_of_seve
                              Counted(digest.keys, "key"), Escape(node.dir + node.server),
                              one_of_several ? "  " + target.db : ""));
   };
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   if (args.against_server.empty() && args.against_dir.empty()) {
-    ASSIGN_OR_RETURN(const Digest digest, database.reader->GetDigest());
-    RETURN_IF_ERROR(print(target, digest));
+    QS_ASSIGN_OR_RETURN(const Digest digest, database.reader->GetDigest());
+    QS_RETURN_IF_ERROR(print(target, digest));
     return Exit::kSuccess;
   }
   Target other = target;
@@ -103,11 +103,11 @@ Outcome VerifyOne(const Target& target, const VerifyArgs& args, bool one_of_seve
   if (!one_of_several && !other.dir.empty() && !HasNamedDatabases(other.dir)) {
     other.db = kDefaultDatabase;
   }
-  ASSIGN_OR_RETURN(const Database second, OpenToRead(other));
-  ASSIGN_OR_RETURN(const Comparison comparison,
-                   Verify(*database.reader, *second.reader, target.timeout));
-  RETURN_IF_ERROR(print(target, comparison.a));
-  RETURN_IF_ERROR(print(other, comparison.b));
+  QS_ASSIGN_OR_RETURN(const Database second, OpenToRead(other));
+  QS_ASSIGN_OR_RETURN(const Comparison comparison,
+                      Verify(*database.reader, *second.reader, target.timeout));
+  QS_RETURN_IF_ERROR(print(target, comparison.a));
+  QS_RETURN_IF_ERROR(print(other, comparison.b));
   Note(fmt::format("the two {}{}", comparison.equal() ? "agree" : "differ",
                    one_of_several ? " on " + target.db : ""));
   return comparison.equal() ? Exit::kSuccess : Exit::kAbsentOrDifferent;
@@ -116,19 +116,19 @@ Outcome VerifyOne(const Target& target, const VerifyArgs& args, bool one_of_seve
 }  // namespace
 
 Outcome RunInit(const Target& target) {
-  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  QS_ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
   if (DirectoryRole(dir).ok()) {
     return absl::AlreadyExistsError(fmt::format("{} already holds a database", dir));
   }
-  RETURN_IF_ERROR(OpenToWrite(target).status());
+  QS_RETURN_IF_ERROR(OpenToWrite(target).status());
   Note("created an empty database in " + dir);
   return Exit::kSuccess;
 }
 
 Outcome RunStatus(const Target& target, const StatusArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
-  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
-  RETURN_IF_ERROR(Print(args.json ? StatusJson(target, stats) : StatusText(target, stats)));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  QS_RETURN_IF_ERROR(Print(args.json ? StatusJson(target, stats) : StatusText(target, stats)));
   return Exit::kSuccess;
 }
 
@@ -138,7 +138,7 @@ Outcome RunVerify(const Target& target, const VerifyArgs& args) {
     Note("the server is too old to list its databases, so only default is checked");
     return VerifyOne(target, args, /*one_of_several=*/false);
   }
-  RETURN_IF_ERROR(names.status());
+  QS_RETURN_IF_ERROR(names.status());
   Target one = target;
   one.db = names->front();
   if (names->size() == 1) return VerifyOne(one, args, /*one_of_several=*/false);
@@ -146,7 +146,7 @@ Outcome RunVerify(const Target& target, const VerifyArgs& args) {
   for (const std::string& name : *names) {
     one.db = name;
     const Outcome outcome = VerifyOne(one, args, /*one_of_several=*/true);
-    RETURN_IF_ERROR(Within("the database " + name, outcome.status()));
+    QS_RETURN_IF_ERROR(Within("the database " + name, outcome.status()));
     if (*outcome != Exit::kSuccess) exit = *outcome;
   }
   return exit;

@@ -34,7 +34,7 @@ absl::StatusOr<Names> ChooseDatabases(const Target& target,
   if (absl::IsUnimplemented(listed.status())) {
     return Invalid("the server is too old to list its databases; name one with --db");
   }
-  ASSIGN_OR_RETURN(Names names, std::move(listed));
+  QS_ASSIGN_OR_RETURN(Names names, std::move(listed));
   // Asking for the default one gives the error that fits the source.
   if (names.empty()) names.emplace_back(kDefaultDatabase);
   return names;
@@ -50,7 +50,7 @@ absl::Status CopyTogether(
     const Names& names, const fs::path& dir,
     absl::FunctionRef<absl::Status(const std::string& name, const std::string& to)> copy) {
   if (dir.empty()) return Invalid("the directory's name is empty");
-  ASSIGN_OR_RETURN(const Names held, ListFolder(dir));
+  QS_ASSIGN_OR_RETURN(const Names held, ListFolder(dir));
   if (!held.empty()) return Invalid("{} is not empty: it holds {}", dir.string(), Quote(held[0]));
   const fs::path staging = PartialName(dir / kNamedFolder);
   const absl::Cleanup discard = [&staging] {
@@ -58,8 +58,8 @@ absl::Status CopyTogether(
     fs::remove_all(staging, ignored);
   };
   for (const std::string& name : names) {
-    RETURN_IF_ERROR(Within(fmt::format("nothing was kept, since the database {} failed", name),
-                           copy(name, staging / FolderOf(name))));
+    QS_RETURN_IF_ERROR(Within(fmt::format("nothing was kept, since the database {} failed", name),
+                              copy(name, staging / FolderOf(name))));
   }
   return RenameDurably(staging, dir / kNamedFolder);
 }
@@ -67,7 +67,7 @@ absl::Status CopyTogether(
 absl::Status BackUpOne(Target source, const std::string& name, const std::string& to) {
   source.db = name;
   if (!source.server.empty()) return Backup(source.client_options(), to);
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(source));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(source));
   return database.node->Backup(to);
 }
 
@@ -78,17 +78,17 @@ absl::StatusOr<uint64_t> RestoreOne(const RecoveryArgs& args, const std::string&
   }
   // A backup of one database is that database's own directory, whatever its name was.
   if (!HasNamedDatabases(args.backup)) return Restore(args.backup, to, args.min_generation);
-  ASSIGN_OR_RETURN(const std::string from, DatabaseDir(args.backup, name));
+  QS_ASSIGN_OR_RETURN(const std::string from, DatabaseDir(args.backup, name));
   return Restore(from, to, args.min_generation);
 }
 
 absl::Status PromoteOne(Target target, const std::string& name, uint64_t min_generation) {
   target.db = name;
   if (target.server.empty()) {
-    ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
+    QS_ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "promote"));
     return NoteGeneration(dir, Promote(dir, min_generation)).status();
   }
-  ASSIGN_OR_RETURN(const uint64_t generation, Promote(target.client_options(), min_generation));
+  QS_ASSIGN_OR_RETURN(const uint64_t generation, Promote(target.client_options(), min_generation));
   Note(
       fmt::format("{} is now the root of generation {} of the database {}; before it restarts, "
                   "give it --role root in place of its upstreams",
@@ -106,17 +106,17 @@ absl::StatusOr<std::string> ClosedDir(const Target& target, std::string_view com
 }
 
 Outcome NoteGeneration(const std::string& dir, const absl::StatusOr<uint64_t>& generation) {
-  RETURN_IF_ERROR(generation.status());
+  QS_RETURN_IF_ERROR(generation.status());
   Note(fmt::format("{} is now the root of generation {}; serve it with --role root", dir,
                    *generation));
   return Exit::kSuccess;
 }
 
 Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
-  ASSIGN_OR_RETURN(const Names names, ChooseDatabasesOf(target));
+  QS_ASSIGN_OR_RETURN(const Names names, ChooseDatabasesOf(target));
   const auto copy = std::bind_front(BackUpOne, target);
-  RETURN_IF_ERROR(IsOneDatabase(target, names) ? copy(names[0], args.backup)
-                                               : CopyTogether(names, args.backup, copy));
+  QS_RETURN_IF_ERROR(IsOneDatabase(target, names) ? copy(names[0], args.backup)
+                                                  : CopyTogether(names, args.backup, copy));
   const bool listed = !target.server.empty() && !target.db_given;
   Note(fmt::format("backed up {} ({}) to {}{}", Counted(names.size(), "database"),
                    absl::StrJoin(names, ", "), args.backup,
@@ -125,13 +125,13 @@ Outcome RunBackup(const Target& target, const RecoveryArgs& args) {
 }
 
 Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
-  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "restore"));
+  QS_ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "restore"));
   const bool archived = IsArchiveUrl(args.backup);
   if (args.at && !archived) return Invalid("--at is for an archive; a backup holds one index");
-  ASSIGN_OR_RETURN(const Names names, ChooseDatabases(target, [&] {
-                     return archived ? ListArchivedDatabases(args.backup)
-                                     : DatabasesIn(args.backup);
-                   }));
+  QS_ASSIGN_OR_RETURN(const Names names, ChooseDatabases(target, [&] {
+                        return archived ? ListArchivedDatabases(args.backup)
+                                        : DatabasesIn(args.backup);
+                      }));
   if (IsOneDatabase(target, names)) return NoteGeneration(dir, RestoreOne(args, names[0], dir));
 
   if (args.at && names.size() > 1) {
@@ -139,8 +139,8 @@ Outcome RunRestore(const Target& target, const RecoveryArgs& args) {
                    absl::StrJoin(names, ", "));
   }
   std::vector<uint64_t> generations;
-  RETURN_IF_ERROR(CopyTogether(names, target.dir, [&](const auto& name, const auto& to) {
-    ASSIGN_OR_RETURN(generations.emplace_back(), RestoreOne(args, name, to));
+  QS_RETURN_IF_ERROR(CopyTogether(names, target.dir, [&](const auto& name, const auto& to) {
+    QS_ASSIGN_OR_RETURN(generations.emplace_back(), RestoreOne(args, name, to));
     return absl::OkStatus();
   }));
   for (size_t i = 0; i < names.size(); ++i) {
@@ -156,7 +156,7 @@ Outcome RunPromote(const Target& target, const RecoveryArgs& args) {
   if (absl::IsPermissionDenied(names.status())) {
     return Within("cannot list the databases, so name one with --db", names.status());
   }
-  RETURN_IF_ERROR(names.status());
+  QS_RETURN_IF_ERROR(names.status());
   // One that fails must not keep the others without a root.
   Names failures;
   for (const std::string& name : *names) {

@@ -32,20 +32,21 @@ std::string Describe(const RepairReport& report) {
 }  // namespace
 
 Outcome RunRepair(const Target& target, const RecoveryArgs& args) {
-  ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "repair"));
-  ASSIGN_OR_RETURN(const RepairReport report, Repair(dir, {args.min_generation, args.last_copy}));
-  for (const std::string& line : report.dropped) RETURN_IF_ERROR(Print(OneLine(line) + "\n"));
+  QS_ASSIGN_OR_RETURN(const std::string dir, ClosedDir(target, "repair"));
+  QS_ASSIGN_OR_RETURN(const RepairReport report,
+                      Repair(dir, {args.min_generation, args.last_copy}));
+  for (const std::string& line : report.dropped) QS_RETURN_IF_ERROR(Print(OneLine(line) + "\n"));
   if (report.cause.empty()) {
     Note(fmt::format("the data in {} is whole", dir));
     return Exit::kSuccess;
   }
-  RETURN_IF_ERROR(Print(Describe(report)));
-  RETURN_IF_ERROR(Flush());
+  QS_RETURN_IF_ERROR(Print(Describe(report)));
+  QS_RETURN_IF_ERROR(Flush());
   if (!report.set_aside.empty()) {
     Note(fmt::format("the damaged files are in {}; remove them when they are no longer needed",
                      report.set_aside));
   }
-  RETURN_IF_ERROR(NoteGeneration(dir, report.generation).status());
+  QS_RETURN_IF_ERROR(NoteGeneration(dir, report.generation).status());
   const bool whole = report.lost_writes.empty() && report.doubtful_keys.empty() &&
                      report.expected_keys == report.keys;
   return whole ? Exit::kSuccess : Exit::kAbsentOrDifferent;

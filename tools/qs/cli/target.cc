@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 template <typename T>
 absl::StatusOr<Database> AsDatabase(absl::StatusOr<std::unique_ptr<T>> opened) {
-  RETURN_IF_ERROR(opened.status());
+  QS_RETURN_IF_ERROR(opened.status());
   Database database;
   if constexpr (std::is_base_of_v<Writer, T>) database.writer = opened->get();
   if constexpr (std::is_base_of_v<Node, T>) database.node = opened->get();
@@ -37,8 +37,8 @@ bool HoldsOnlyNamedDatabases(const std::string& dir) {
 
 absl::StatusOr<Database> OpenAnyRole(const Target& target, bool read_only) {
   if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
-  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
-  ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
+  QS_ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  QS_ASSIGN_OR_RETURN(const Role role, DirectoryRole(dir));
   NodeOptions node = CommandNodeOptions();
   node.read_only = read_only;
   // The directory's owner may keep more than the defaults do, and a look at it must drop nothing.
@@ -74,7 +74,7 @@ std::string FolderOf(std::string name) {
 
 absl::StatusOr<std::string> DatabaseDir(const std::string& dir, const std::string& name,
                                         bool with_others) {
-  RETURN_IF_ERROR(ValidateDatabaseName(name));
+  QS_RETURN_IF_ERROR(ValidateDatabaseName(name));
   const fs::path named = fs::path(dir) / kNamedFolder;
   std::error_code ignored;
   if (name == kDefaultDatabase && !fs::exists(named / name, ignored)) {
@@ -92,13 +92,13 @@ bool HasNamedDatabases(const std::string& dir) {
 
 absl::StatusOr<std::vector<std::string>> DatabasesIn(const std::string& dir) {
   std::set<std::string> names;
-  ASSIGN_OR_RETURN(const std::vector<std::string> top, ListFolder(dir));
+  QS_ASSIGN_OR_RETURN(const std::vector<std::string> top, ListFolder(dir));
   // Other files, such as an access log, may lie beside the named databases.
   for (const std::string& name : top) {
     if (name == "QS" || name.starts_with("data.")) names.emplace(kDefaultDatabase);
   }
   const fs::path named = fs::path(dir) / kNamedFolder;
-  ASSIGN_OR_RETURN(std::vector<std::string> folders, ListFolder(named));
+  QS_ASSIGN_OR_RETURN(std::vector<std::string> folders, ListFolder(named));
   for (std::string& folder : folders) {
     std::error_code ignored;
     if (fs::is_regular_file(named / folder, ignored)) continue;
@@ -144,7 +144,7 @@ std::vector<std::string> SplitAddresses(const std::string& list) {
 absl::StatusOr<std::vector<std::string>> DatabasesOf(const Target& target) {
   if (target.db_given) return std::vector{target.db};
   if (!target.server.empty()) return ListDatabases(target.client_options());
-  ASSIGN_OR_RETURN(std::vector<std::string> names, DatabasesIn(target.dir));
+  QS_ASSIGN_OR_RETURN(std::vector<std::string> names, DatabasesIn(target.dir));
   // Asking for the default one gives the error that fits the directory.
   if (names.empty()) names.emplace_back(kDefaultDatabase);
   return names;
@@ -160,16 +160,16 @@ absl::StatusOr<Database> OpenExisting(const Target& target) {
 
 absl::Status CheckExists(const Target& target) {
   if (!target.server.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  QS_ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
   return DirectoryRole(dir).status();
 }
 
 absl::StatusOr<Database> OpenToWrite(const Target& target) {
   if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
-  ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
+  QS_ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
   absl::StatusOr<RetentionOptions> retention = DirectoryRetention(dir);
   if (absl::IsNotFound(retention.status())) retention = RetentionOptions();
-  RETURN_IF_ERROR(retention.status());
+  QS_RETURN_IF_ERROR(retention.status());
   return AsDatabase(
       Store::Open({.dir = dir, .retention = *retention, .node = CommandNodeOptions()}));
 }

@@ -84,11 +84,11 @@ std::string AsJson(const std::vector<TreeNode>& tree, bool lag_unknown) {
 }  // namespace
 
 Outcome RunTopology(const Target& target, const TopologyArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
-  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
   if (stats.tree.empty()) return absl::DataLossError("the server described no node");
   const auto format = args.dot ? AsGraphviz : args.json ? AsJson : AsText;
-  RETURN_IF_ERROR(Print(format(stats.tree, stats.lag_unknown())));
+  QS_RETURN_IF_ERROR(Print(format(stats.tree, stats.lag_unknown())));
   if (!stats.upstream.empty()) Note("the tree goes on above this node, at " + stats.upstream);
   return Exit::kSuccess;
 }

@@ -24,13 +24,13 @@ absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now)
   if (text == "now") return Cursor{.generation = now.generation, .index = now.index};
   // No history contains an empty cursor, so a watch from that one starts with a reset.
   if (const size_t colon = text.find(':'); colon != std::string::npos && text.find('-') < colon) {
-    ASSIGN_OR_RETURN(const Generation generation, Generation::Parse(text.substr(0, colon)));
-    ASSIGN_OR_RETURN(const Index index, ParseCount(text.substr(colon + 1)));
+    QS_ASSIGN_OR_RETURN(const Generation generation, Generation::Parse(text.substr(0, colon)));
+    QS_ASSIGN_OR_RETURN(const Index index, ParseCount(text.substr(colon + 1)));
     return generation.id != 0 && generation.Matches(now) ? Cursor{now.generation, index} : Cursor();
   }
   std::vector<uint64_t> numbers;
   for (const std::string& part : std::vector<std::string>(absl::StrSplit(text, ':'))) {
-    ASSIGN_OR_RETURN(numbers.emplace_back(), ParseCount(part));
+    QS_ASSIGN_OR_RETURN(numbers.emplace_back(), ParseCount(part));
   }
   if (numbers.size() > 3) return Invalid("{} is not an index, a cursor or now", Quote(text));
   // A restore or promote reuses indexes, and one alone does not say on which side of that it was
@@ -58,7 +58,7 @@ absl::Status PrintEvent(const WatchEvent& event, const WatchArgs& args) {
                            : fmt::format("{}\tsynced\n", index));
   }
   for (const auto& [key, entry] : event.changes) {
-    RETURN_IF_ERROR(
+    QS_RETURN_IF_ERROR(
         Print(ChangeLine(entry ? entry->index : event.cursor.index, entry ? "put" : "del", key,
                          entry && !args.keys_only ? &entry->value : nullptr, args.json)));
   }
@@ -99,9 +99,9 @@ class OutageReporter {
 }  // namespace
 
 Outcome RunWatch(const Target& target, const WatchArgs& args) {
-  ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
+  QS_ASSIGN_OR_RETURN(const Database database, OpenToRead(target));
   // This also reports a wrong address, for which a watcher would wait for ever.
-  ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
+  QS_ASSIGN_OR_RETURN(const NodeStats stats, database.reader->Stats());
   // Nobody else can write to a directory that this process has open, so its log has an end.
   const bool ends = database.node != nullptr;
   if (ends && !stats.position.ready) {
@@ -111,10 +111,10 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
   WatchOptions options = {.prefix = args.prefix, .keys_only = args.keys_only};
   if (!args.after.empty()) {
     const absl::StatusOr<Cursor> after = ParseCursor(args.after, stats.position);
-    RETURN_IF_ERROR(Within("--after", after.status()));
+    QS_RETURN_IF_ERROR(Within("--after", after.status()));
     options.after = *after;
   }
-  ASSIGN_OR_RETURN(const auto watcher, database.reader->Watch(options));
+  QS_ASSIGN_OR_RETURN(const auto watcher, database.reader->Watch(options));
 
   CatchInterrupts();
   OutageReporter outages(*database.reader, target);
@@ -129,8 +129,8 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
       outages.OnProgress();
     }
     if (event.ok()) {
-      RETURN_IF_ERROR(PrintEvent(*event, args));
-      RETURN_IF_ERROR(Flush());
+      QS_RETURN_IF_ERROR(PrintEvent(*event, args));
+      QS_RETURN_IF_ERROR(Flush());
     } else if (!absl::IsDeadlineExceeded(event.status())) {
       status = event.status();
     } else if (!ends) {
@@ -144,7 +144,7 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
   if (const std::optional<Cursor> cursor = watcher->cursor()) {
     Note("resume with --after " + CursorText(*cursor));
   }
-  RETURN_IF_ERROR(status);
+  QS_RETURN_IF_ERROR(status);
   return Exit::kSuccess;
 }
 

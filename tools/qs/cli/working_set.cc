@@ -22,11 +22,11 @@ constexpr std::array<uint64_t, 9> kPercentages = {1, 2, 5, 10, 20, 30, 50, 75, 1
 
 // A hash stands for each key, so memory does not depend on the keys' length.
 absl::StatusOr<std::vector<uint64_t>> ReadAccesses(const std::string& path) {
-  ASSIGN_OR_RETURN(const auto input, Input::Open(path));
+  QS_ASSIGN_OR_RETURN(const auto input, Input::Open(path));
   Progress progress("reading", input->size_bytes());
   std::vector<uint64_t> accesses;
   while (true) {
-    ASSIGN_OR_RETURN(const std::string_view line, input->ReadLine(size_t{64} << 10));
+    QS_ASSIGN_OR_RETURN(const std::string_view line, input->ReadLine(size_t{64} << 10));
     if (line.empty()) break;
     const std::string_view key = Trim(line);
     if (key.empty()) continue;
@@ -45,10 +45,10 @@ uint64_t CountDistinct(std::vector<uint64_t> keys) {
 }  // namespace
 
 Outcome RunWorkingSet(const WorkingSetArgs& args) {
-  ASSIGN_OR_RETURN(const std::vector<uint64_t> accesses, ReadAccesses(args.file));
+  QS_ASSIGN_OR_RETURN(const std::vector<uint64_t> accesses, ReadAccesses(args.file));
   const uint64_t distinct = CountDistinct(accesses);
   if (!args.json) {
-    RETURN_IF_ERROR(
+    QS_RETURN_IF_ERROR(
         Print(fmt::format("{} of {}\n\n{:>6} {:>10} {:>10}\n", Counted(accesses.size(), "read"),
                           Counted(distinct, "key"), "cache", "keys", "hit ratio")));
   }
@@ -67,11 +67,11 @@ Outcome RunWorkingSet(const WorkingSetArgs& args) {
       const double share = static_cast<double>(percentage) / 100;
       points.push_back(JsonObject().Real("share", share).Real("hit_ratio", ratio).ToString());
     } else {
-      RETURN_IF_ERROR(Print(fmt::format("{:>5}% {:>10} {:>9.1f}%  |{}|\n", percentage, capacity,
-                                        ratio * 100, Bar(ratio, 45, ' '))));
+      QS_RETURN_IF_ERROR(Print(fmt::format("{:>5}% {:>10} {:>9.1f}%  |{}|\n", percentage, capacity,
+                                           ratio * 100, Bar(ratio, 45, ' '))));
     }
   }
-  if (args.json) RETURN_IF_ERROR(Print(fmt::format("[{}]\n", absl::StrJoin(points, ","))));
+  if (args.json) QS_RETURN_IF_ERROR(Print(fmt::format("[{}]\n", absl::StrJoin(points, ","))));
   return Exit::kSuccess;
 }
 

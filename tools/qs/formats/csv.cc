@@ -219,7 +219,7 @@ absl::StatusOr<Header> FindHeader(Input& input, const TableLayout& layout, const
   std::string first_text;
   uint64_t title_lines = 0;
   while (title_lines <= kMaxTitleLines) {
-    ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
+    QS_ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
     if (line.empty()) break;
     if (line.find_first_not_of(",; \t\r\n") == kNowhere) continue;
     for (const char candidate : Delimiters(layout)) {
@@ -287,13 +287,13 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
                        const RecordVisitor& visit, const NoteVisitor& note) {
   Header header;
   if (layout.header) {
-    ASSIGN_OR_RETURN(header, FindHeader(input, layout, columns, note));
+    QS_ASSIGN_OR_RETURN(header, FindHeader(input, layout, columns, note));
   }
   std::string_view line;
   uint64_t row_line = 0;
   do {
     row_line = input.line() + 1;
-    ASSIGN_OR_RETURN(line, input.ReadLine(kMaxLineBytes));
+    QS_ASSIGN_OR_RETURN(line, input.ReadLine(kMaxLineBytes));
   } while (!layout.header && !line.empty() &&
            Trim(line).find_first_not_of(Delimiters(layout)) == kNowhere);
   if (!layout.header) {
@@ -329,12 +329,12 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
       if (!record.ok()) return input.ErrorAt(row_line, Message(record.status()));
       if (*record) {
         (*record)->line = row_line;
-        RETURN_IF_ERROR(visit(**record));
+        QS_RETURN_IF_ERROR(visit(**record));
       }
       row_line = input.line() + 1;
     }
     if (line.empty()) break;
-    ASSIGN_OR_RETURN(line, input.ReadLine(kMaxLineBytes));
+    QS_ASSIGN_OR_RETURN(line, input.ReadLine(kMaxLineBytes));
   }
   if (unended) {
     note(fmt::format("the last row of {} has no line end, so the file may have been cut short",

@@ -211,13 +211,13 @@ JsonObject PositionJson(const Position& position) {
 
 absl::Status ReadJsonLines(Input& input, const Columns& columns, const RecordVisitor& visit) {
   while (true) {
-    ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
+    QS_ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
     if (line.empty()) return absl::OkStatus();
     if (Trim(line).empty()) continue;
     absl::StatusOr<Record> record = ParseLine(Trim(line), columns);
     if (!record.ok()) return input.ErrorAt(input.line(), Message(record.status()));
     record->line = input.line();
-    RETURN_IF_ERROR(visit(*record));
+    QS_RETURN_IF_ERROR(visit(*record));
   }
 }
 

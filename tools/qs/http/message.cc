@@ -78,10 +78,10 @@ std::string_view HttpRequest::Parameter(const std::string& name) const { return 
 
 absl::Status HttpRequest::SetTarget(std::string_view target) {
   const auto [encoded_path, parameters] = Cut(WithoutOrigin(target), '?');
-  ASSIGN_OR_RETURN(path, PercentDecode(encoded_path));
+  QS_ASSIGN_OR_RETURN(path, PercentDecode(encoded_path));
   for (const std::string& pair : Split(absl::StrReplaceAll(Absl(parameters), {{"+", " "}}), '&')) {
-    ASSIGN_OR_RETURN(const std::string name, PercentDecode(Cut(pair, '=').first));
-    ASSIGN_OR_RETURN(const std::string value, PercentDecode(Cut(pair, '=').second));
+    QS_ASSIGN_OR_RETURN(const std::string name, PercentDecode(Cut(pair, '=').first));
+    QS_ASSIGN_OR_RETURN(const std::string value, PercentDecode(Cut(pair, '=').second));
     if (!query.emplace(name, value).second) {
       return Invalid("the parameter {} is given twice", Quote(name));
     }

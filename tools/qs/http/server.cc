@@ -349,17 +349,17 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HttpServerOp
                                                               HttpHandler handler) {
   std::unique_ptr<TlsContext> tls;
   if (!options.tls.cert_file.empty()) {
-    ASSIGN_OR_RETURN(tls, TlsContext::Open(options.tls));
+    QS_ASSIGN_OR_RETURN(tls, TlsContext::Open(options.tls));
   }
-  ASSIGN_OR_RETURN(auto listener, Listener::Open({.listen = options.listen,
-                                                  .tls = tls != nullptr,
-                                                  .max_connections = options.max_connections,
-                                                  .for_probes = options.for_probes,
-                                                  .log = Log}));
+  QS_ASSIGN_OR_RETURN(auto listener, Listener::Open({.listen = options.listen,
+                                                     .tls = tls != nullptr,
+                                                     .max_connections = options.max_connections,
+                                                     .for_probes = options.for_probes,
+                                                     .log = Log}));
   try {
     auto server = std::make_unique<AsioServer>(options, std::move(handler), std::move(listener),
                                                std::move(tls));
-    RETURN_IF_ERROR(server->Listen());
+    QS_RETURN_IF_ERROR(server->Listen());
     return server;
   } catch (const std::runtime_error& error) {  // There is no descriptor or thread for Asio.
     return absl::ResourceExhaustedError(

@@ -45,7 +45,7 @@ std::string ToString(const ASN1_STRING* text) {
 
 absl::StatusOr<std::unique_ptr<TlsContext>> TlsContext::Open(const TlsOptions& options) {
   std::unique_ptr<TlsContext> context(new TlsContext(options));
-  RETURN_IF_ERROR(context->Load());
+  QS_RETURN_IF_ERROR(context->Load());
   return context;
 }
 

@@ -132,7 +132,7 @@ absl::Status AdminRoutes::Readiness() {
   if (draining_) return absl::UnavailableError("shutting down");
   if (nodes_.empty() && cache_ == nullptr) return absl::UnavailableError("starting");
   // First, since a damaged follower also has to catch up again.
-  for (const WatchedListener& listener : listeners_) RETURN_IF_ERROR(listener.health());
+  for (const WatchedListener& listener : listeners_) QS_RETURN_IF_ERROR(listener.health());
   for (const auto& [name, node] : nodes_) {
     if (!node->position().ready) {
       return absl::UnavailableError(fmt::format("the database {} has not caught up yet", name));

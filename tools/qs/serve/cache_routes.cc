@@ -54,7 +54,7 @@ absl::Status CacheRoutes::Route(const HttpRequest& request, const HttpResponder&
   std::string database(request.Parameter("db"));
   if (database.empty()) database = kDefaultDatabase;
   // First, so that a stranger does not learn which databases exist.
-  RETURN_IF_ERROR(
+  QS_RETURN_IF_ERROR(
       access_->Check(request.Header("authorization"), request.peer_names, database, Right::kRead));
   if (const std::string url(request.Parameter("archive"));
       !url.empty() && PartsOf(url) != PartsOf(url_)) {
@@ -69,7 +69,7 @@ absl::Status CacheRoutes::Route(const HttpRequest& request, const HttpResponder&
 
 absl::Status CacheRoutes::Current(const std::string& database, const HttpRequest& request,
                                   const HttpResponder& respond) {
-  RETURN_IF_ERROR(request.AllowParameters({"db", "archive", "known", "timeout"}));
+  QS_RETURN_IF_ERROR(request.AllowParameters({"db", "archive", "known", "timeout"}));
   absl::StatusOr<uint64_t> known = 0;
   absl::StatusOr<absl::Duration> timeout = absl::ZeroDuration();
   if (request.query.contains("known")) {
@@ -77,8 +77,8 @@ absl::Status CacheRoutes::Current(const std::string& database, const HttpRequest
     timeout = kLongestPoll;
   }
   if (request.query.contains("timeout")) timeout = ParseDuration(request.Parameter("timeout"));
-  RETURN_IF_ERROR(Within("known", known.status()));
-  RETURN_IF_ERROR(Within("timeout", timeout.status()));
+  QS_RETURN_IF_ERROR(Within("known", known.status()));
+  QS_RETURN_IF_ERROR(Within("timeout", timeout.status()));
   cache_.GetCurrent(
       database, *known, std::min(*timeout, kLongestPoll),
       [respond](absl::StatusOr<ArchiveCache::Current> current) {
@@ -89,8 +89,8 @@ absl::Status CacheRoutes::Current(const std::string& database, const HttpRequest
 
 absl::Status CacheRoutes::Object(ArchiveCache::Read read, const HttpRequest& request,
                                  const HttpResponder& respond) {
-  RETURN_IF_ERROR(request.AllowParameters({"db", "archive"}));
-  ASSIGN_OR_RETURN(const uint64_t size, cache_.SizeOf(read.database, read.object));
+  QS_RETURN_IF_ERROR(request.AllowParameters({"db", "archive"}));
+  QS_ASSIGN_OR_RETURN(const uint64_t size, cache_.SizeOf(read.database, read.object));
   const std::optional<ByteRange> range = ParseRange(request.Header("range"), size);
   const auto [begin, end] = range.value_or(ByteRange{0, size});
   if (begin >= end) {

@@ -32,7 +32,7 @@ absl::StatusOr<T> Parameter(const HttpRequest& request, const std::string& name,
                             absl::StatusOr<T> (*parse)(std::string_view), T fallback) {
   if (request.Parameter(name).empty()) return fallback;
   absl::StatusOr<T> value = parse(request.Parameter(name));
-  RETURN_IF_ERROR(Within(name, value.status()));
+  QS_RETURN_IF_ERROR(Within(name, value.status()));
   return value;
 }
 
@@ -54,12 +54,13 @@ absl::StatusOr<ReadOptions> ToReadOptions(const HttpRequest& request) {
   ReadOptions options;
   options.fill_cache =
       !request.Lists("cache-control", "no-store") && !request.Lists("cache-control", "no-cache");
-  ASSIGN_OR_RETURN(options.max_age, Parameter(request, "max_age", ParseDuration, options.max_age));
+  QS_ASSIGN_OR_RETURN(options.max_age,
+                      Parameter(request, "max_age", ParseDuration, options.max_age));
   return options;
 }
 
 absl::StatusOr<std::string> ToKey(const HttpRequest& request) {
-  RETURN_IF_ERROR(request.AllowParameters({"db", "key", "max_age"}));
+  QS_RETURN_IF_ERROR(request.AllowParameters({"db", "key", "max_age"}));
   const std::string in_path = request.path.substr(std::min(request.path.size(), kKeyPath.size()));
   const std::string_view in_query = request.Parameter("key");
   if (in_path.empty() == in_query.empty()) {
@@ -74,7 +75,7 @@ absl::StatusOr<HttpResponse> Get(Node& node, const HttpRequest& request, const s
                                  const ReadOptions& options, bool missed) {
   // Taken first, so that the answer is at least as new as the index reported with it.
   Position position = node.position();
-  ASSIGN_OR_RETURN(std::optional<StoredEntry> stored, node.GetStored(key, options));
+  QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> stored, node.GetStored(key, options));
   if (!stored) {
     HttpResponse absent = TextResponse(404, "the key is absent");
     Describe(position, absent.Set("Qs-Cache", "hit"));
@@ -97,7 +98,7 @@ absl::StatusOr<HttpResponse> Get(Node& node, const HttpRequest& request, const s
   if (as_stored) {
     response.Set("Content-Encoding", "zstd").body = std::move(stored->bytes);
   } else {
-    ASSIGN_OR_RETURN(Entry entry, Decode(*std::move(stored)));
+    QS_ASSIGN_OR_RETURN(Entry entry, Decode(*std::move(stored)));
     response.body = std::move(entry.value);
   }
   ApplyConditionsAndRange(request, etag, response);
@@ -124,7 +125,7 @@ absl::StatusOr<HttpResponse> GetFirst(Node& node, const std::vector<std::string>
   Position position = node.position();
   const std::vector<std::string_view> views(keys.begin(), keys.end());
   std::string value;
-  ASSIGN_OR_RETURN(const std::optional<Match> match, node.GetFirst(views, value, options));
+  QS_ASSIGN_OR_RETURN(const std::optional<Match> match, node.GetFirst(views, value, options));
   HttpResponse response =
       match ? BinaryResponse(std::move(value)) : TextResponse(404, "every key is absent");
   if (match) {
@@ -152,18 +153,19 @@ absl::StatusOr<HeldSnapshots::Name> ParseCursor(std::string_view text) {
 }
 
 absl::StatusOr<PageRequest> ToPageRequest(const HttpRequest& request) {
-  RETURN_IF_ERROR(request.AllowParameters(
+  QS_RETURN_IF_ERROR(request.AllowParameters(
       {"db", "prefix", "begin", "end", "limit", "keys_only", "reverse", "max_age", "cursor"}));
   PageRequest page = {{.prefix = std::string(request.Parameter("prefix")),
                        .begin = std::string(request.Parameter("begin")),
                        .end = std::string(request.Parameter("end")),
                        .keys_only = Switch(request, "keys_only"),
                        .reverse = Switch(request, "reverse")}};
-  ASSIGN_OR_RETURN(page.options.limit, Parameter(request, "limit", ParseCount, kDefaultPageItems));
+  QS_ASSIGN_OR_RETURN(page.options.limit,
+                      Parameter(request, "limit", ParseCount, kDefaultPageItems));
   if (page.options.limit == 0) return Invalid("limit: the least is 1");
-  ASSIGN_OR_RETURN(page.max_age, Parameter(request, "max_age", ParseDuration, page.max_age));
+  QS_ASSIGN_OR_RETURN(page.max_age, Parameter(request, "max_age", ParseDuration, page.max_age));
   if (!request.Parameter("cursor").empty()) {
-    ASSIGN_OR_RETURN(page.cursor, ParseCursor(request.Parameter("cursor")));
+    QS_ASSIGN_OR_RETURN(page.cursor, ParseCursor(request.Parameter("cursor")));
   }
   return page;
 }
@@ -190,7 +192,8 @@ absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const Htt
   // Every page takes a snapshot of the current data, which also checks the node's age. If nothing
   // has been written since the first page, that serves a later one too, even on another node.
   Position position = node.position();
-  ASSIGN_OR_RETURN(std::shared_ptr<Snapshot> snapshot, node.GetSnapshot({.max_age = page.max_age}));
+  QS_ASSIGN_OR_RETURN(std::shared_ptr<Snapshot> snapshot,
+                      node.GetSnapshot({.max_age = page.max_age}));
   const HeldSnapshots::Name current = {position.generation, snapshot->index()};
   const HeldSnapshots::Name name = page.cursor.value_or(current);
   if (name != current) {
@@ -203,11 +206,11 @@ absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const Htt
   ScanOptions& options = page.options;
   const uint64_t limit = std::min<uint64_t>(options.limit, kPageBytes);
   options.limit = limit + 1;  // The extra one shows whether a next page exists.
-  ASSIGN_OR_RETURN(const auto scanner, snapshot->Scan(options));
+  QS_ASSIGN_OR_RETURN(const auto scanner, snapshot->Scan(options));
   std::string items;
   std::optional<Item> item;
   for (uint64_t count = 0;; ++count) {
-    ASSIGN_OR_RETURN(item, scanner->Next());
+    QS_ASSIGN_OR_RETURN(item, scanner->Next());
     if (!item || count == limit || items.size() >= kPageBytes) break;
     items.append(count == 0 ? "" : ",").append(ItemJson(*item, options.keys_only).ToString());
   }
@@ -239,12 +242,13 @@ absl::StatusOr<HttpResponse> Scan(Node& node, HeldSnapshots& held, const HttpReq
 
 absl::Status Current(Node& node, LongPolls& polls, const HttpRequest& request,
                      const HttpResponder& respond) {
-  RETURN_IF_ERROR(request.AllowParameters({"db", "after", "generation", "timeout"}));
-  ASSIGN_OR_RETURN(const Index after, Parameter(request, "after", ParseCount, Index{0}));
-  ASSIGN_OR_RETURN(const Generation generation, Parameter(request, "generation", Generation::Parse,
-                                                          Generation::Of(node.position())));
-  ASSIGN_OR_RETURN(absl::Duration timeout,
-                   Parameter(request, "timeout", ParseDuration, kLongestPoll));
+  QS_RETURN_IF_ERROR(request.AllowParameters({"db", "after", "generation", "timeout"}));
+  QS_ASSIGN_OR_RETURN(const Index after, Parameter(request, "after", ParseCount, Index{0}));
+  QS_ASSIGN_OR_RETURN(
+      const Generation generation,
+      Parameter(request, "generation", Generation::Parse, Generation::Of(node.position())));
+  QS_ASSIGN_OR_RETURN(absl::Duration timeout,
+                      Parameter(request, "timeout", ParseDuration, kLongestPoll));
   if (request.Parameter("after").empty()) timeout = absl::ZeroDuration();
   polls.Add(after, generation, std::min(timeout, kLongestPoll),
             [respond](const Position& position) {
@@ -262,7 +266,7 @@ absl::Status CheckNotDeposed(Node& node) {
   if (position.role != Role::kRoot || position.age != absl::InfiniteDuration()) {
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const NodeStats stats, node.Stats());
+  QS_ASSIGN_OR_RETURN(const NodeStats stats, node.Stats());
   if (stats.deposed_by == 0) return absl::OkStatus();
   return absl::UnavailableError(
       fmt::format("this root was deposed by generation {}; use the new root", stats.deposed_by));
@@ -298,7 +302,7 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
   std::string database(request.Parameter("db"));
   if (database.empty()) database = kDefaultDatabase;
   // First, so that a stranger does not learn which databases exist.
-  RETURN_IF_ERROR(
+  QS_RETURN_IF_ERROR(
       access_->Check(request.Header("authorization"), request.peer_names, database, Right::kRead));
   if (route == "unknown") {
     return Invalid("unknown path; use /v1/kv/KEY, /v1/first, /v1/scan or /v1/current");
@@ -306,11 +310,11 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
   const auto found = nodes_.find(database);
   if (found == nodes_.end()) return Invalid("db: this server has no database {}", Quote(database));
   Node& node = *found->second;
-  RETURN_IF_ERROR(CheckNotDeposed(node));
+  QS_RETURN_IF_ERROR(CheckNotDeposed(node));
 
   if (route == "current") return Current(node, polls_.at(database), request, respond);
   if (route == "scan") {
-    ASSIGN_OR_RETURN(PageRequest page, ToPageRequest(request));
+    QS_ASSIGN_OR_RETURN(PageRequest page, ToPageRequest(request));
     const Read scan = [&node, &held = snapshots_.at(database), request = std::move(request), page](
                           absl::Duration timeout, bool) mutable {
       page.options.read.timeout = timeout;
@@ -320,9 +324,9 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
     RunRead(scan, respond);
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(ReadOptions options, ToReadOptions(request));
+  QS_ASSIGN_OR_RETURN(ReadOptions options, ToReadOptions(request));
   if (route == "first") {
-    ASSIGN_OR_RETURN(const std::vector<std::string> keys, ToKeys(request));
+    QS_ASSIGN_OR_RETURN(const std::vector<std::string> keys, ToKeys(request));
     const Read first = [&node, request = std::move(request), keys, options](absl::Duration timeout,
                                                                             bool) mutable {
       options.timeout = timeout;
@@ -332,7 +336,7 @@ absl::Status DataRoutes::Route(std::string_view route, HttpRequest request,
     RunRead(first, respond);
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const std::string key, ToKey(request));
+  QS_ASSIGN_OR_RETURN(const std::string key, ToKey(request));
   const Read get = [&node, request = std::move(request), key, options](absl::Duration timeout,
                                                                        bool retry) mutable {
     options.timeout = timeout;

@@ -52,21 +52,21 @@ absl::Status CheckEtcd(const EtcdOptions& etcd) {
     if (endpoint.starts_with("http://") || endpoint.starts_with("https://")) continue;
     const ClientOptions options = {
         .address = endpoint, .security = {.tls = etcd.tls}, .discovery = etcd.discovery};
-    RETURN_IF_ERROR(Within("etcd", Client::Connect(options).status()));
+    QS_RETURN_IF_ERROR(Within("etcd", Client::Connect(options).status()));
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
   if (FindSetting("archive")->AppliesTo(settings.role) && !settings.archive.empty()) {
-    RETURN_IF_ERROR(Within("archive", ValidateArchiveUrl(settings.archive)));
+    QS_RETURN_IF_ERROR(Within("archive", ValidateArchiveUrl(settings.archive)));
   }
   if (settings.role == "cache") return absl::OkStatus();
   if (!settings.access_log.empty()) {
-    RETURN_IF_ERROR(Within("access-log", AccessLog::Check(settings.access_log, settings.dir)));
+    QS_RETURN_IF_ERROR(Within("access-log", AccessLog::Check(settings.access_log, settings.dir)));
   }
   const absl::StatusOr<Role> held = DirectoryRole(settings.dir);
-  if (!absl::IsNotFound(held.status())) RETURN_IF_ERROR(Within("dir", held.status()));
+  if (!absl::IsNotFound(held.status())) QS_RETURN_IF_ERROR(Within("dir", held.status()));
   // Whether a root has been replaced, and so may rejoin, shows only when it is opened.
   const bool rejoining = held.ok() && *held == Role::kRoot && settings.role == "replica" &&
                          !settings.upstreams.empty();
@@ -76,7 +76,7 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
                    *held == Role::kReplica && settings.role == "root" ? "; see qs promote" : "");
   }
   if (settings.role == "root" && !settings.etcd.empty()) {
-    RETURN_IF_ERROR(CheckEtcd(EtcdOf(name, settings)));
+    QS_RETURN_IF_ERROR(CheckEtcd(EtcdOf(name, settings)));
   }
 
   for (const auto& [setting, addresses] : {std::pair("upstream", &settings.upstreams),
@@ -86,7 +86,7 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
     if (!FindSetting(setting)->AppliesTo(settings.role)) continue;
     for (const std::string& address : *addresses) {
       if (addresses == &settings.upstreams && IsArchiveUrl(address)) {
-        RETURN_IF_ERROR(Within(setting, ValidateArchiveUrl(address)));
+        QS_RETURN_IF_ERROR(Within(setting, ValidateArchiveUrl(address)));
         continue;
       }
 
@@ -94,7 +94,7 @@ absl::Status CheckDatabase(const std::string& name, const Settings& settings) {
                                      .security = UpstreamSecurity(settings),
                                      .database = name,
                                      .discovery = Discovery(settings)};
-      RETURN_IF_ERROR(Within(setting, Client::Connect(options).status()));
+      QS_RETURN_IF_ERROR(Within(setting, Client::Connect(options).status()));
     }
   }
   return absl::OkStatus();
@@ -131,14 +131,14 @@ std::string NodeName(const Settings& settings) {
 absl::Status Check(const ResolvedSettings& resolved) {
   const Settings& settings = resolved.process;
   const Security security = ListenerSecurity(settings);
-  if (!settings.tls_cert.empty()) RETURN_IF_ERROR(TlsContext::Open(security.tls).status());
-  RETURN_IF_ERROR(Within("listen", AccessPolicy::Open(settings.listen, security).status()));
+  if (!settings.tls_cert.empty()) QS_RETURN_IF_ERROR(TlsContext::Open(security.tls).status());
+  QS_RETURN_IF_ERROR(Within("listen", AccessPolicy::Open(settings.listen, security).status()));
   if (!settings.http_listen.empty()) {
-    RETURN_IF_ERROR(
+    QS_RETURN_IF_ERROR(
         Within("http-listen", AccessPolicy::Open(settings.http_listen, security).status()));
   }
   for (const auto& [name, database] : resolved.databases) {
-    RETURN_IF_ERROR(Within("database " + name, CheckDatabase(name, database)));
+    QS_RETURN_IF_ERROR(Within("database " + name, CheckDatabase(name, database)));
   }
   return absl::OkStatus();
 }

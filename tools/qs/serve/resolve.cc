@@ -25,7 +25,7 @@ Layer Overlay(std::initializer_list<const Layer*> layers) {
 absl::StatusOr<Settings> Apply(const Layer& layer) {
   Settings settings;
   for (const auto& [setting, given] : layer) {
-    RETURN_IF_ERROR(Within(given.origin, setting->Assign(given.values, settings)));
+    QS_RETURN_IF_ERROR(Within(given.origin, setting->Assign(given.values, settings)));
   }
   return settings;
 }
@@ -114,8 +114,8 @@ class Resolver {
 
   absl::StatusOr<ResolvedSettings> Resolve() {
     const Layer common = Overlay({&overrides_, &file_.top});
-    ASSIGN_OR_RETURN(resolved_.process, Apply(common));
-    RETURN_IF_ERROR(CheckProcess(resolved_.process));
+    QS_ASSIGN_OR_RETURN(resolved_.process, Apply(common));
+    QS_RETURN_IF_ERROR(CheckProcess(resolved_.process));
     for (const Setting& setting : SettingTable()) {
       if (setting.of_process() && setting.name != "db") {
         resolved_.yaml += YamlLine(setting, resolved_.process, common);
@@ -137,7 +137,7 @@ class Resolver {
     }
     if (databases.empty()) databases.emplace_back(kDefaultDatabase);
     for (const std::string& database : databases) {
-      RETURN_IF_ERROR(AddDatabase(database, /*with_others=*/databases.size() > 1));
+      QS_RETURN_IF_ERROR(AddDatabase(database, /*with_others=*/databases.size() > 1));
     }
 
     for (const auto& [setting, given] : common) {
@@ -166,7 +166,7 @@ class Resolver {
   absl::Status AddDatabase(const std::string& database, bool with_others) {
     const size_t equals = database.find('=');
     const std::string name = database.substr(0, equals);
-    RETURN_IF_ERROR(Within("db", ValidateDatabaseName(name)));
+    QS_RETURN_IF_ERROR(Within("db", ValidateDatabaseName(name)));
     if (resolved_.databases.contains(name)) return Invalid("db: {} is listed twice", name);
     Layer own_role;
     if (equals != std::string::npos) {
@@ -174,7 +174,7 @@ class Resolver {
     }
     const Layer& section = file_.databases[name];
     const Layer layer = Overlay({&own_role, &overrides_, &section, &file_.top});
-    ASSIGN_OR_RETURN(Settings settings, Apply(layer));
+    QS_ASSIGN_OR_RETURN(Settings settings, Apply(layer));
     for (const auto& [setting, given] : section) {
       if (!setting->AppliesTo(settings.role)) return WrongRole(*setting, given);
       if (TunesAccessLog(*setting) && settings.access_log.empty()) return NeedsAccessLog(given);
@@ -185,17 +185,17 @@ class Resolver {
       return Invalid("{} contradicts the own directory of the database {} ({}); keep one",
                      overrides_.at(dir).origin, name, section.at(dir).origin);
     }
-    RETURN_IF_ERROR(Within("database " + name, CompleteDatabase(layer, settings)));
+    QS_RETURN_IF_ERROR(Within("database " + name, CompleteDatabase(layer, settings)));
     resolved_.is_cache |= settings.role == "cache";
     if (resolved_.is_cache) {
-      RETURN_IF_ERROR(CheckSameCache(name, settings));
+      QS_RETURN_IF_ERROR(CheckSameCache(name, settings));
     } else {
       if (!section.contains(dir)) {
-        ASSIGN_OR_RETURN(settings.dir, DatabaseDir(settings.dir, name, with_others));
+        QS_ASSIGN_OR_RETURN(settings.dir, DatabaseDir(settings.dir, name, with_others));
       }
-      RETURN_IF_ERROR(Claim("dir", settings.dir, name));
+      QS_RETURN_IF_ERROR(Claim("dir", settings.dir, name));
     }
-    RETURN_IF_ERROR(Claim("access-log", settings.access_log, name));
+    QS_RETURN_IF_ERROR(Claim("access-log", settings.access_log, name));
 
     resolved_.yaml += fmt::format("  {}:\n", JsonString(name));
     for (const Setting& setting : SettingTable()) {
@@ -241,12 +241,12 @@ class Resolver {
 
 absl::StatusOr<ResolvedSettings> ResolveSettings(const Layer& overrides,
                                                  const std::string& config_file) {
-  ASSIGN_OR_RETURN(std::vector<std::string> warnings, CheckEnvironment());
+  QS_ASSIGN_OR_RETURN(std::vector<std::string> warnings, CheckEnvironment());
   ConfigFile file;
   if (!config_file.empty()) {
-    ASSIGN_OR_RETURN(file, ReadConfigFile(config_file));
+    QS_ASSIGN_OR_RETURN(file, ReadConfigFile(config_file));
   }
-  ASSIGN_OR_RETURN(ResolvedSettings resolved, Resolver(overrides, std::move(file)).Resolve());
+  QS_ASSIGN_OR_RETURN(ResolvedSettings resolved, Resolver(overrides, std::move(file)).Resolve());
   resolved.warnings = std::move(warnings);
   return resolved;
 }

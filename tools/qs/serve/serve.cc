@@ -66,10 +66,11 @@ absl::Notification& WatchSignals() {
 absl::StatusOr<std::unique_ptr<HttpServer>> StartAdmin(const Settings& settings,
                                                        AdminRoutes& admin) {
   if (settings.admin_listen.empty()) return nullptr;
-  ASSIGN_OR_RETURN(auto server, HttpServer::Start({.listen = settings.admin_listen,
-                                                   .max_connections = 128,
-                                                   .for_probes = true},
-                                                  std::bind_front(&AdminRoutes::Handle, &admin)));
+  QS_ASSIGN_OR_RETURN(
+      auto server,
+      HttpServer::Start(
+          {.listen = settings.admin_listen, .max_connections = 128, .for_probes = true},
+          std::bind_front(&AdminRoutes::Handle, &admin)));
   admin.AddListener("admin", server->listener(), /*for_probes=*/true);
   Log(LogLevel::kInfo, "admin listening on " + server->address());
   return server;
@@ -78,13 +79,13 @@ absl::StatusOr<std::unique_ptr<HttpServer>> StartAdmin(const Settings& settings,
 absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpServer(const Settings& settings,
                                                             const std::string& listen,
                                                             HttpHandler handler) {
-  ASSIGN_OR_RETURN(auto server,
-                   HttpServer::Start({.listen = listen,
-                                      .tls = ListenerSecurity(settings).tls,
-                                      .request_timeout = settings.http_request_timeout,
-                                      .max_connections = settings.http_max_connections,
-                                      .max_unsent_bytes = settings.http_unsent_limit_bytes},
-                                     std::move(handler)));
+  QS_ASSIGN_OR_RETURN(auto server,
+                      HttpServer::Start({.listen = listen,
+                                         .tls = ListenerSecurity(settings).tls,
+                                         .request_timeout = settings.http_request_timeout,
+                                         .max_connections = settings.http_max_connections,
+                                         .max_unsent_bytes = settings.http_unsent_limit_bytes},
+                                        std::move(handler)));
   Log(LogLevel::kInfo, "HTTP listening on " + server->address());
   return server;
 }
@@ -118,10 +119,10 @@ class Process {
 
   absl::Status Start() {
     // First, so that liveness probes pass while large databases open.
-    ASSIGN_OR_RETURN(admin_server_, StartAdmin(settings_, admin_));
-    RETURN_IF_ERROR(OpenDatabases());
-    if (!settings_.http_listen.empty()) RETURN_IF_ERROR(StartHttp());
-    ASSIGN_OR_RETURN(
+    QS_ASSIGN_OR_RETURN(admin_server_, StartAdmin(settings_, admin_));
+    QS_RETURN_IF_ERROR(OpenDatabases());
+    if (!settings_.http_listen.empty()) QS_RETURN_IF_ERROR(StartHttp());
+    QS_ASSIGN_OR_RETURN(
         server_, Server::Start({.listen = settings_.listen,
                                 .security = ListenerSecurity(settings_),
                                 .max_snapshots = static_cast<int>(settings_.max_snapshots),
@@ -133,11 +134,11 @@ class Process {
     admin_.SetServing(nodes_, data_.get());
     server_->SetServing(admin_.Readiness().ok());
     if (!settings_.register_as.empty()) {
-      ASSIGN_OR_RETURN(registration_,
-                       ConsulRegistration::Start(
-                           Discovery(settings_).consul, settings_.register_as,
-                           settings_.advertise.empty() ? server_->address() : settings_.advertise,
-                           [this] { return admin_.Readiness().ok(); }, settings_.advertise_wan));
+      QS_ASSIGN_OR_RETURN(
+          registration_, ConsulRegistration::Start(
+                             Discovery(settings_).consul, settings_.register_as,
+                             settings_.advertise.empty() ? server_->address() : settings_.advertise,
+                             [this] { return admin_.Readiness().ok(); }, settings_.advertise_wan));
     }
     Log(LogLevel::kInfo, "gRPC listening on " + server_->address());
     return absl::OkStatus();
@@ -198,14 +199,14 @@ class Process {
         options.access_sample = settings.access_log_sample;
       }
       absl::StatusOr<std::unique_ptr<Node>> node = OpenNode(name, settings, options);
-      RETURN_IF_ERROR(Within("database " + name, node.status()));
+      QS_RETURN_IF_ERROR(Within("database " + name, node.status()));
       nodes_[name] = owned_nodes_.emplace_back(*std::move(node)).get();
       Log(LogLevel::kInfo, fmt::format("{}: {} in {}, at index {}", name, settings.role,
                                        settings.dir, nodes_[name]->index()));
       // After the node, which may create the log's directory. A full log only earns a warning.
       if (access_log != nullptr) {
         const absl::Status writable = access_log->Flush();
-        if (!absl::IsResourceExhausted(writable)) RETURN_IF_ERROR(writable);
+        if (!absl::IsResourceExhausted(writable)) QS_RETURN_IF_ERROR(writable);
       }
     }
     return absl::OkStatus();
@@ -213,12 +214,12 @@ class Process {
 
   absl::Status StartHttp() {
     const Security security = ListenerSecurity(settings_);
-    ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(settings_.http_listen, security));
+    QS_ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(settings_.http_listen, security));
     data_ = std::make_unique<DataRoutes>(nodes_, std::move(access), settings_.http_read_timeout,
                                          std::bind_front(&AdminRoutes::Observe, &admin_));
-    ASSIGN_OR_RETURN(http_server_,
-                     StartHttpServer(settings_, settings_.http_listen,
-                                     std::bind_front(&DataRoutes::Handle, data_.get())));
+    QS_ASSIGN_OR_RETURN(http_server_,
+                        StartHttpServer(settings_, settings_.http_listen,
+                                        std::bind_front(&DataRoutes::Handle, data_.get())));
     admin_.AddListener("http", http_server_->listener());
     return absl::OkStatus();
   }
@@ -262,19 +263,19 @@ absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notificati
     for (const auto& server : servers) server->FinishShutdown(absl::Now());
   };
 
-  ASSIGN_OR_RETURN(admin_server, StartAdmin(settings, admin));
+  QS_ASSIGN_OR_RETURN(admin_server, StartAdmin(settings, admin));
   std::vector<std::string> names;
   names.reserve(resolved.databases.size());
   for (const auto& [name, database] : resolved.databases) names.push_back(name);
-  ASSIGN_OR_RETURN(
+  QS_ASSIGN_OR_RETURN(
       cache, ArchiveCache::Open({settings.dir, settings.archive, names, settings.cache_limit_bytes,
                                  settings.archive_poll, Log}));
   for (const std::string& listen : {settings.listen, settings.http_listen}) {
     if (listen.empty()) continue;
-    ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(listen, ListenerSecurity(settings)));
+    QS_ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(listen, ListenerSecurity(settings)));
     routes.emplace_back(*cache, settings.archive, std::move(access),
                         std::bind_front(&AdminRoutes::Observe, &admin));
-    ASSIGN_OR_RETURN(
+    QS_ASSIGN_OR_RETURN(
         auto server,
         StartHttpServer(settings, listen, std::bind_front(&CacheRoutes::Handle, &routes.back())));
     admin.AddListener(servers.empty() ? "cache" : "http", server->listener());
@@ -300,29 +301,30 @@ Outcome RunServe(const ServeArgs& args) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started.
   mallopt(M_ARENA_MAX, static_cast<int>(std::max(1U, std::thread::hardware_concurrency() / 2)));
   if (args.list_settings) {
-    RETURN_IF_ERROR(Print(SettingsReference()));
+    QS_RETURN_IF_ERROR(Print(SettingsReference()));
     return Exit::kSuccess;
   }
-  ASSIGN_OR_RETURN(const ResolvedSettings resolved, ResolveSettings(args.flags, args.config_file));
+  QS_ASSIGN_OR_RETURN(const ResolvedSettings resolved,
+                      ResolveSettings(args.flags, args.config_file));
   SetLogLevel(resolved.process.log_level);
   for (const std::string& warning : resolved.warnings) Log(LogLevel::kWarning, warning);
   for (const auto& [name, settings] : resolved.databases) {
     const absl::Status exists = Within("database " + name, CheckRootExists(name, settings));
     // Settings are often checked away from the data.
-    if (!args.check) RETURN_IF_ERROR(exists);
+    if (!args.check) QS_RETURN_IF_ERROR(exists);
     if (!exists.ok()) Log(LogLevel::kWarning, Message(exists));
   }
   if (args.check) {
-    RETURN_IF_ERROR(Check(resolved));
-    RETURN_IF_ERROR(CertificateExpiries(resolved).Check());
+    QS_RETURN_IF_ERROR(Check(resolved));
+    QS_RETURN_IF_ERROR(CertificateExpiries(resolved).Check());
     LogTokenWarnings(resolved, "");
-    RETURN_IF_ERROR(Print(resolved.yaml));
+    QS_RETURN_IF_ERROR(Print(resolved.yaml));
     return Exit::kSuccess;
   }
 
   const absl::Notification& stop = WatchSignals();
   RaiseFileLimit();
-  RETURN_IF_ERROR(Check(resolved));
+  QS_RETURN_IF_ERROR(Check(resolved));
   // It starts all the same: not every listener needs each certificate, and a renewal needs no
   // restart.
   if (const absl::Status valid = CertificateExpiries(resolved).Check(); !valid.ok()) {
@@ -331,10 +333,10 @@ Outcome RunServe(const ServeArgs& args) {
   // The gRPC server watches its own file.
   LogTokenWarnings(resolved, resolved.is_cache ? "" : resolved.process.token_file);
   if (resolved.is_cache) {
-    RETURN_IF_ERROR(ServeCache(resolved, stop));
+    QS_RETURN_IF_ERROR(ServeCache(resolved, stop));
   } else {
     Process process(resolved);
-    RETURN_IF_ERROR(process.Start());
+    QS_RETURN_IF_ERROR(process.Start());
     do {
       process.Tick();
     } while (!stop.WaitForNotificationWithTimeout(absl::Milliseconds(100)));

@@ -84,10 +84,10 @@ class ConfigReader {
   explicit ConfigReader(std::string path) : path_(std::move(path)) {}
 
   absl::StatusOr<ConfigFile> Read() {
-    ASSIGN_OR_RETURN(const auto input, Input::Open(path_));
+    QS_ASSIGN_OR_RETURN(const auto input, Input::Open(path_));
     std::vector<std::string> lines;
     while (true) {
-      ASSIGN_OR_RETURN(const std::string_view line, input->ReadLine(kMaxConfigBytes));
+      QS_ASSIGN_OR_RETURN(const std::string_view line, input->ReadLine(kMaxConfigBytes));
       if (line.empty()) break;
       if (input->bytes_read() > kMaxConfigBytes) {
         return Invalid("{} is larger than {}", path_, ExactSize(kMaxConfigBytes));
@@ -96,7 +96,7 @@ class ConfigReader {
     }
     try {
       for (const YAML::Node& document : YAML::LoadAll(absl::StrJoin(lines, "\n"))) {
-        RETURN_IF_ERROR(ReadSection(document, file_.top));
+        QS_RETURN_IF_ERROR(ReadSection(document, file_.top));
       }
     } catch (const YAML::Exception& error) {
       return input->ErrorAt(error.mark.line + 1,
@@ -122,7 +122,7 @@ class ConfigReader {
       const std::string origin = fmt::format("{}: {}", Place(entry.first), entry.first.Scalar());
       if (top && name == "databases") {
         if (std::exchange(has_databases_, true)) return Invalid("{}: given twice", origin);
-        RETURN_IF_ERROR(ReadDatabases(entry.second, origin));
+        QS_RETURN_IF_ERROR(ReadDatabases(entry.second, origin));
         continue;
       }
       const Setting* setting = FindSetting(name);
@@ -135,7 +135,7 @@ class ConfigReader {
         return Invalid("{}: this is a setting of the process; move it to the top level", origin);
       }
       if (layer.contains(setting)) return Invalid("{}: given twice", origin);
-      ASSIGN_OR_RETURN(layer[setting], ReadValues(entry.second, origin));
+      QS_ASSIGN_OR_RETURN(layer[setting], ReadValues(entry.second, origin));
     }
     return absl::OkStatus();
   }
@@ -159,11 +159,11 @@ class ConfigReader {
     }
     for (const auto& entry : databases) {
       const std::string& name = entry.first.Scalar();
-      RETURN_IF_ERROR(Within(Place(entry.first), ValidateDatabaseName(name)));
+      QS_RETURN_IF_ERROR(Within(Place(entry.first), ValidateDatabaseName(name)));
       if (file_.databases.contains(name)) {
         return Invalid("{}: the database {} is given twice", Place(entry.first), name);
       }
-      RETURN_IF_ERROR(ReadSection(entry.second, file_.databases[name]));
+      QS_RETURN_IF_ERROR(ReadSection(entry.second, file_.databases[name]));
     }
     return absl::OkStatus();
   }

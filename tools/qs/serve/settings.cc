@@ -223,13 +223,13 @@ absl::StatusOr<uint64_t> Parse(const Count& field, const std::string& text) {
 }
 
 absl::StatusOr<uint64_t> Parse(const Size& field, const std::string& text) {
-  ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
+  QS_ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
   if (bytes < field.min) return Invalid("{} is less than {}", Quote(text), ExactSize(field.min));
   return bytes;
 }
 
 absl::StatusOr<absl::Duration> Parse(const Time& field, const std::string& text) {
-  ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
+  QS_ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
   if (time == absl::ZeroDuration() && !field.may_be_zero) return Invalid("it may not be zero");
   return time;
 }
@@ -239,7 +239,7 @@ absl::StatusOr<double> Parse(const Share&, const std::string& text) { return Par
 template <typename Field>
 absl::Status AssignField(const Field& field, const std::vector<std::string>& values, Settings& to) {
   if (values.size() != 1) return Invalid("expected one value but found {}", values.size());
-  ASSIGN_OR_RETURN(to.*field.member, Parse(field, values[0]));
+  QS_ASSIGN_OR_RETURN(to.*field.member, Parse(field, values[0]));
   return absl::OkStatus();
 }
 

@@ -26,9 +26,9 @@ struct Generation {
   static absl::StatusOr<Generation> Parse(std::string_view text) {
     const size_t dash = text.find('-', 1);
     Generation generation;
-    ASSIGN_OR_RETURN(generation.number, ParseCount(text.substr(0, dash)));
+    QS_ASSIGN_OR_RETURN(generation.number, ParseCount(text.substr(0, dash)));
     if (dash == std::string_view::npos) return generation;
-    ASSIGN_OR_RETURN(generation.id, ParseCount(text.substr(dash + 1)));
+    QS_ASSIGN_OR_RETURN(generation.id, ParseCount(text.substr(dash + 1)));
     return generation;
   }
 

@@ -80,7 +80,7 @@ absl::Status Input::Fill() {
   buffer_.resize(held + kReadBytes);
   ssize_t count = -1;
   do {
-    RETURN_IF_ERROR(CheckInterrupt());
+    QS_RETURN_IF_ERROR(CheckInterrupt());
     count = read(fd_, buffer_.data() + held, kReadBytes);
   } while (count < 0 && errno == EINTR);
   if (count < 0) return SystemError("cannot read " + name_);
@@ -93,7 +93,7 @@ absl::Status Input::Fill() {
 
 absl::StatusOr<std::string> Input::ReadAll(size_t max_bytes) {
   while (!ended_) {
-    RETURN_IF_ERROR(Fill());
+    QS_RETURN_IF_ERROR(Fill());
     if (buffer_.size() > max_bytes) {
       return Invalid("{} is larger than the limit of {}", name_, ExactSize(max_bytes));
     }
@@ -112,7 +112,7 @@ absl::StatusOr<std::string_view> Input::ReadLine(size_t max_bytes) {
     }
     // A CR at the end of the buffer may be half of a CRLF.
     if (ended_ || length + 1 < rest.size() || rest.substr(length) == "\n") break;
-    RETURN_IF_ERROR(Fill());
+    QS_RETURN_IF_ERROR(Fill());
   }
   std::string_view line = rest.substr(0, length + (rest.substr(length, 2) == "\r\n" ? 2 : 1));
   consumed_ += line.size();

@@ -12,9 +12,6 @@
 #include "fmt/core.h"
 #include "lib/util/status.h"
 
-#define RETURN_IF_ERROR QS_RETURN_IF_ERROR
-#define ASSIGN_OR_RETURN QS_ASSIGN_OR_RETURN
-
 namespace qs::program {
 
 using internal::Message;

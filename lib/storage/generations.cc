@@ -1,4 +1,4 @@
-#include "lib/storage/succession.h"
+#include "lib/storage/generations.h"
 
 #include <algorithm>
 #include <filesystem>

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "lib/proxy/lru_eviction.h"  // IWYU pragma: export
