@@ -32,6 +32,7 @@ Core::Core(CoreOptions options, std::unique_ptr<HotTable> hot_table,
 
 absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
   QS_ASSIGN_OR_RETURN(std::unique_ptr<MemoryPool::Share> memory, ShareMemory(options));
+  options.engine.runtime = options.runtime;
   options.engine.layout = &Layout::Of(options.role);
   options.engine.remedy =
       options.role == Role::kRoot && !options.on_etcd ? kRootRemedy : kFollowerRemedy;
@@ -78,10 +79,14 @@ absl::Status Core::Work(MaintenanceMode mode) {
 
 Position Core::position() const {
   const bool damaged = !db_.damage().ok();
-  // The age is read first, because the index is then at least as new as the age says.
-  const absl::Duration age = freshness_.age();
-  const CommitNotifier::Announced at = notifier_.position();
-  return {role(), at.ready && !closed(), at.generation, at.index, age, damaged, at.generation_id};
+  for (CommitNotifier::Announced before = notifier_.position();;) {
+    // The age is read before the index, which is then at least as new as the age says. That holds
+    // only within a generation.
+    const absl::Duration age = freshness_.age();
+    const CommitNotifier::Announced at = notifier_.position();
+    if (std::exchange(before, at).generation != at.generation) continue;
+    return {role(), at.ready && !closed(), at.generation, at.index, age, damaged, at.generation_id};
+  }
 }
 
 absl::Status Core::WaitFor(Index index, Deadline deadline) const {

@@ -79,7 +79,8 @@ absl::Status FilterBuilder::RebuildIfDue(const std::shared_ptr<Database>& databa
       !core_.cache().filter().NeedsRebuild(head.keys, being_written)) {
     return absl::OkStatus();
   }
-  // An import outgrows each filter at once, so rebuilds get a fifth of its time at most.
+  // A bulk import overfills each new filter at once, so rebuilding may take a fifth of the time at
+  // most.
   if (mode == MaintenanceMode::kPaced && being_written && !rested_.passed())
     return absl::OkStatus();
   const Deadline start = Deadline::Now();
@@ -133,7 +134,8 @@ absl::Status FilterBuilder::AddAllKeys(const View& view, BloomFilter& filter) co
   return status;
 }
 
-// A close saves the filter. After a crash, it takes an earlier save and the log since.
+// Close saves the filter. After a crash, the node loads the last save and adds the keys logged
+// since.
 absl::Status FilterBuilder::PrepareForCrash(const Database& database) {
   const KeyFilter::Draft filter = core_.cache().filter().contents().filter;
   if (filter == nullptr) return absl::OkStatus();
@@ -150,7 +152,7 @@ bool FilterBuilder::SaveIsDue(const Database& database, const BloomFilter& filte
   const uint64_t logged_bytes = database.head().logged_bytes - checkpoint_.head.logged_bytes;
   const bool holding =
       logged_bytes > 0 && database.watermarks().log_trimmed >= checkpoint_.head.index;
-  // A short log must not have the filter written all day.
+  // Saves are spaced out, or a short log retention would cause one after another.
   return (logged_bytes > kMostReplayedBytes || holding || checkpoint_.stale) &&
          (checkpoint_.rested.passed() || logged_bytes / 4 > filter.bits() / 8);
 }

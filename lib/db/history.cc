@@ -126,7 +126,7 @@ absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, s
   for (it.SeekAtOrBefore(HistoryKey(key, UINT64_MAX));
        it.valid() && IsVersionOf(it.key(), key) && (limit == 0 || versions.size() < limit);
        it.Previous()) {
-    // Beyond the horizon some versions may be gone, and a gap would pass for a delete.
+    // Before the start of history, a version that has expired would look like a delete.
     const Index superseded = TrailingIndex(it.key());
     if (superseded <= history.horizon) break;
     if (versions.empty() || versions.back().index != superseded) {

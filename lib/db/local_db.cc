@@ -190,7 +190,8 @@ absl::Status LocalDb::CheckNotBehind(const Lineage& lineage, Index index) const 
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, Current());
   const ReachedPosition ours = db->reached_position();
   const uint64_t generation = lineage.generation();
-  // A node that has lost its lineage still knows this much of it.
+  // The stand-in for unreadable data still knows its database, generation and epoch, so the
+  // snapshot is checked against those.
   if (db->is_stand_in() && ours.database != 0 &&
       (lineage.database != ours.database || generation < ours.generation ||
        (generation == ours.generation && index >= ours.index &&
@@ -208,10 +209,15 @@ absl::Status LocalDb::Replace(const std::shared_ptr<Database>& database, KeyFilt
   std::shared_ptr<Database> old;  // Closed outside the lock.
   MutexLock lock(commit_mu_);
   if (node_.closed()) return ClosedError();
-  // During the copy, reopening may have brought a failed commit to light.
+  // This is checked again, because a Reopen during the copy may have recovered a failed commit.
   QS_RETURN_IF_ERROR(CheckNotBehind(*database->lineage(), database->index()));
   old = database_.Load();
-  QS_RETURN_IF_ERROR(SetAsideBefore(node_, *database, *old));
+  // A switch that fails is tried again, and must not save the same writes each time.
+  if (const std::array writes = {old->serial(), old->index(), database->lineage()->generation_id()};
+      writes != set_aside_) {
+    QS_ASSIGN_OR_RETURN(const bool saved, SetAsideBefore(node_, *database, *old));
+    if (saved) set_aside_ = writes;
+  }
   absl::Status status = database->MakeCurrent(old.get());
   if (!database->IsCurrent()) return status;
   ++snapshots_loaded_;  // Before any reader can see the snapshot.

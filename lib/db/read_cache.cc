@@ -58,7 +58,8 @@ absl::Status ReadCache::Commit(Transaction& transaction, absl::Time now,
 
 void ReadCache::Switch(KeyFilter::Draft filter, const Head& head, absl::FunctionRef<void()> swap,
                        absl::FunctionRef<void()> announce) {
-  // While neither filter nor hot table answers, switching the database switches every read.
+  // The filter and the hot table stop answering first, so that all reads change database at the
+  // swap.
   BeginCommit();
   ++switch_sequence_;
   filter_.Install(nullptr, 0, 0);

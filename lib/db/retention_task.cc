@@ -177,7 +177,7 @@ absl::Status RetentionTask::LimitHistory(Database& database, uint64_t max_bytes)
   QS_RETURN_IF_ERROR(database.RaiseWatermarks({.expired = start}));
   QS_RETURN_IF_ERROR(engine.Compact(Column::kHistory));
   compaction_.watermarks.expired = start;
-  // An open snapshot may keep the tables as they are. Then only the next flush is worth a new try.
+  // If an open snapshot has kept the tables from shrinking, this is tried again only after a flush.
   compaction_.history_bytes = engine.TableBytes(Column::kHistory) == bytes ? bytes : 0;
   return absl::OkStatus();
 }

@@ -70,9 +70,9 @@ absl::StatusOr<uint64_t> BindToEtcd(Core& core) {
   return marker.etcd;
 }
 
-absl::Status SetAsideBefore(const NodeContext& node, const Database& next, Database& old) {
+absl::StatusOr<bool> SetAsideBefore(const NodeContext& node, const Database& next, Database& old) {
   if (node.deposed_by() == 0) {
-    if (node.role() != Role::kReplica) return absl::OkStatus();
+    if (node.role() != Role::kReplica) return false;
     // The old root may be gone for good, so its last writes are worth keeping. A failure to keep
     // them is only logged, because it must not stop a replica from following.
     const absl::StatusOr<std::string> kept = SetAsideFromLog(old, *next.lineage());
@@ -80,12 +80,12 @@ absl::Status SetAsideBefore(const NodeContext& node, const Database& next, Datab
         kept.ok() ? *kept
                   : "cannot keep the writes that the new root lacks: " + Message(kept.status());
     if (!line.empty()) node.Log(LogLevel::kWarning, line);
-    return absl::OkStatus();
+    return kept.ok();
   }
   const absl::StatusOr<std::string> line = SetAside(old, *next.lineage());
   QS_RETURN_IF_ERROR(Annotate(line.status(), "cannot set aside the deposed root's writes"));
   if (!line->empty()) node.Log(LogLevel::kWarning, *line);
-  return absl::OkStatus();
+  return true;
 }
 
 void NoteRejoined(NodeContext& node, Directory& directory, uint64_t generation) {

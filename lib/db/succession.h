@@ -27,9 +27,9 @@ absl::Status NoteGeneration(Core& core, uint64_t database, uint64_t generation,
 absl::StatusOr<uint64_t> BindToEtcd(Core& core);
 
 // LocalDb calls these two under its commit lock. The first saves the writes that a resync from
-// `old` to `next` would lose. The second ends the deposition once the node has reached the
-// generation that deposed it.
-absl::Status SetAsideBefore(const NodeContext& node, const Database& next, Database& old);
+// `old` to `next` would lose, and returns whether it has. The second ends the deposal once the node
+// has reached the generation that deposed it.
+absl::StatusOr<bool> SetAsideBefore(const NodeContext& node, const Database& next, Database& old);
 void NoteRejoined(NodeContext& node, Directory& directory, uint64_t generation);
 
 }  // namespace qs::internal

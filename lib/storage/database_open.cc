@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/time/clock.h"
 #include "lib/storage/database.h"
 #include "lib/storage/verify.h"
 #include "lib/util/status.h"
@@ -256,7 +255,7 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
   if (commit_times_lost) {
     // The commit times are lost, so all retained writes are dated now, and expire together.
     const CommitTime commit{
-        head.index, std::min(watermarks.expired, watermarks.log_trimmed), absl::Now(),
+        head.index, std::min(watermarks.expired, watermarks.log_trimmed), options.runtime->Wall(),
         head.logged_bytes - std::min(head.logged_bytes, engine_->TableBytes(Column::kLog))};
     writes.Put(Column::kMeta, CommitTime::Key(commit.index), commit.Encode());
   }

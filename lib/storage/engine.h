@@ -15,6 +15,7 @@
 #include "lib/storage/health.h"
 #include "lib/storage/layout.h"
 #include "lib/storage/sync_record.h"
+#include "lib/util/runtime.h"
 
 namespace rocksdb {
 class ColumnFamilyHandle;
@@ -45,6 +46,7 @@ struct EngineOptions {
   uint64_t value_file_bytes = uint64_t{32} << 20;
   uint64_t compaction_bytes_per_second = 0;  // 0 for no limit.
   std::string remedy = {};                   // What to do about damaged data.
+  Runtime* runtime = &Runtime::System();
 };
 
 enum class Access : uint8_t { kCreate, kWrite, kRead };

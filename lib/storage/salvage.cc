@@ -241,12 +241,12 @@ class Salvager {
 
     // The new epoch starts at the first write, so that every follower has diverged and resyncs.
     const uint64_t database =
-        reached_.database != 0 ? reached_.database : Runtime::System().RandomId();
+        reached_.database != 0 ? reached_.database : options_.runtime->RandomId();
     QS_RETURN_IF_ERROR(
-        saved_->SetLineage({database, {{Runtime::System().RandomId(), 1, report_.generation}}}));
+        saved_->SetLineage({database, {{options_.runtime->RandomId(), 1, report_.generation}}}));
     QS_RETURN_IF_ERROR(saved_->RaiseWatermarks({report_.index, report_.index}));
     QS_RETURN_IF_ERROR(saved_->Write(
-        *writes_, {report_.index, Runtime::System().RandomId(), report_.keys, 0, true}));
+        *writes_, {report_.index, options_.runtime->RandomId(), report_.keys, 0, true}));
     QS_RETURN_IF_ERROR(saved_->Flush());
     return saved_->MakeCurrentAsRoot();
   }

@@ -246,7 +246,8 @@ absl::Status EtcdRoot::WaitInQueue(Round& round, const EtcdLog::QueuedWriter& ah
   return absl::OkStatus();
 }
 
-// etcd's commit happens inside the local one, so what was decided is what is stored.
+// The round is committed to etcd under the local commit lock, so that the data cannot change after
+// the writes' conditions have been checked against it.
 absl::Status EtcdRoot::Propose(Round& round, const State& state, Append append) {
   bool lost = false;
   EtcdLog::WriteOutcomes recorded;

@@ -89,7 +89,7 @@ absl::Duration Failover::Route::share() const {
 bool Failover::MoveOn(Route& route, const absl::Status& status) {
   if (!IsServerFault(status)) return false;
   Demote(*route.node());
-  // The servers that no time is left for keep their places.
+  // Once the deadline has passed, the remaining servers are neither tried nor demoted.
   const bool out_of_time = absl::IsDeadlineExceeded(status) && route.deadline_.passed();
   if (out_of_time || route.next_ + 1 == route.nodes_.size()) return false;
   ++route.next_;

@@ -21,7 +21,8 @@ Deadline PartOf(Deadline deadline) {
 }
 
 bool MayWrite(const RemoteNode& node, Deadline deadline) {
-  // Telling a node of a generation takes the right to write, and one of no database deposes nobody.
+  // Only a writer may announce a generation. One of database 0 deposes nobody, so it tests that
+  // right.
   v1::Generation question;
   question.set_number(1);
   return ExchangeGeneration(node.connection(), question, deadline).ok();
