@@ -18,13 +18,20 @@ uint64_t ResidentBytes() {
          KernelFigureBytes("/proc/self/status", "RssShmem");
 }
 
+// Removes nodes whose load was cut short, or whose values have been overwritten.
+const std::filesystem::path& WithoutStaleNodes(const std::filesystem::path& dir) {
+  if (std::filesystem::exists(dir / "root.done")) return dir;
+  for (const Role role : kRoles) std::filesystem::remove_all(dir / RoleName(role));
+  return dir;
+}
+
 }  // namespace
 
 Arena::Arena(const DataSet& data, std::filesystem::path dir, const std::string& rows)
     : data_(data),
       dir_(std::move(dir)),
       rows_(rows),
-      deployment_(dir_, {.node = {.hot_table_bytes = 0}}),
+      deployment_(WithoutStaleNodes(dir_), {.node = {.hot_table_bytes = 0}}),
       lmdb_(dir_ / "lmdb") {
   const size_t count = data_.size + DataSet::kLargeValues;
   const auto record_at = [&](size_t i) {

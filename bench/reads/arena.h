@@ -46,6 +46,8 @@ class Arena {
   std::vector<double> OpenWithRoomForAll();
   // Opens the nodes and RocksDB again with `budget_bytes`.
   void OpenWith(size_t budget_bytes);
+  // Has the next run in this directory load the nodes anew.
+  void NoteOverwritten() const { std::filesystem::remove(dir_ / "root.done"); }
   // Whether a node has every value in memory.
   bool HoldsAll(Node& node) const;
   // What the process grew by for each record, beyond its bytes, when the replica was opened.

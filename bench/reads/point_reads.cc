@@ -45,9 +45,11 @@ auto ByGetInto(const Keys& keys, std::optional<bool> present) {
 
 auto ByTryGet(const Keys& keys, bool present) {
   return [&keys, present](Node& node) {
-    return Each(keys, present, [&node](std::string_view key) {
+    return Each(keys, present, [&node, present](std::string_view key) {
       const std::optional<Result> answer = node.TryGet(key);
-      return Found(answer ? *answer : node.Get(key));
+      if (answer) return Found(*answer);
+      Expect(!present);  // Only an absent key that passes the filter needs the disk.
+      return Found(node.Get(key));
     });
   };
 }
@@ -171,28 +173,41 @@ void TimeGroups(Arena& arena, const Keys& any, const Keys& hot) {
         [&](Node& node) { return through(std::shared_ptr(Must(node.GetSnapshot()))); },
         GroupsInLmdb(arena, hot, size, false));
   }
-
-  for (const auto& [size, place] : {std::pair<size_t, size_t>(5, 4), {25, 24}, {5, 0}}) {
-    const std::string name =
-        fmt::format("`GetFirst` of {}, the {} present", size, place == 0 ? "first" : "last");
-    if (!arena.Wants(name)) continue;
-    const Keys keys(DataSet::kStreamKeys, [&, size = size, place = place](size_t i) {
-      return i % size == place ? std::string(any[i]) : arena.data().absent(i);
-    });
-    arena.Time(
-        {name, place == 0 ? 0 : 15.0},
-        [&, size = size, place = place](Node& node) {
-          return Loop([&keys, &node, size, place, value = std::string()](size_t i) mutable {
-            const absl::StatusOr<std::optional<Match>> match =
-                node.GetFirst(keys.Group(i, size), value);
-            Expect(Found(match) && (*match)->position == place);
-          });
-        },
-        GroupsInLmdb(arena, keys, size, true));
-  }
 }
 
-// Overwrites `count` keys, in batches of `batch_keys`, and calls `go_on` between two.
+struct Candidates {
+  const char* name;
+  size_t size;
+  bool neighbours;  // They lie together in key order, as the prefixes of an address do.
+  bool last;        // The one that is present comes last, not anywhere.
+};
+
+void TimeFirstOf(Arena& arena, const Keys& any, const Candidates& shape) {
+  const std::string name = fmt::format("`GetFirst` of {} {}, {} present", shape.size, shape.name,
+                                       shape.last ? "the last" : "any one");
+  if (!arena.Wants(name)) return;
+  const size_t size = shape.size;
+  std::vector<uint8_t> places(DataSet::kStreamKeys / size + 1);
+  std::mt19937 random(1);
+  for (uint8_t& place : places) place = shape.last ? size - 1 : random() % size;
+  const Keys keys(DataSet::kStreamKeys, [&](size_t i) {
+    const std::string_view present = any[i / size];
+    if (i % size == places[i / size]) return std::string(present);
+    return shape.neighbours ? fmt::format("{}\x01{}", present, i % size) : arena.data().absent(i);
+  });
+  arena.Time(
+      {name, 15},
+      [&](Node& node) {
+        return Loop([&keys, &node, &places, size, value = std::string()](size_t i) mutable {
+          const absl::StatusOr<std::optional<Match>> match =
+              node.GetFirst(keys.Group(i, size), value);
+          Expect(Found(match) && (*match)->position == places[i % (keys.size() / size)]);
+        });
+      },
+      GroupsInLmdb(arena, keys, size, true));
+}
+
+// Overwrites keys in a random order, in batches of `batch_keys`, for as long as `go_on` says.
 void Overwrite(Arena& arena, size_t batch_keys, uint64_t version,
                const std::function<bool(size_t written)>& go_on) {
   const DataSet& data = arena.data();
@@ -221,6 +236,10 @@ void TimePointReads(Arena& arena, Goals& goals) {
   TimeAbsent(arena);
   TimeHot(arena, hot);
   TimeGroups(arena, any, hot);
+  for (const bool last : {false, true}) {
+    TimeFirstOf(arena, any, {"names", 5, /*neighbours=*/false, last});
+    TimeFirstOf(arena, any, {"prefixes", 25, /*neighbours=*/true, last});
+  }
 
   const Keys mix = data.mix(0);
   arena.Time({"the mix: mean", 15}, ByGet(mix, std::nullopt), InLmdb(arena, mix, std::nullopt));
@@ -282,6 +301,7 @@ void TimeReadsUnderWrites(Arena& arena, Goals& goals) {
   const std::string rewritten = "under writes: percent in memory once all has been rewritten twice";
   if (!arena.Wants(busy) && !arena.Wants(rewritten)) return;
   arena.OpenWithRoomForAll();
+  arena.NoteOverwritten();
   const uint64_t version = std::random_device()();
 
   if (arena.Wants(busy)) {

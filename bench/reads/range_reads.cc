@@ -7,19 +7,10 @@
 namespace qs::bench {
 namespace {
 
-template <typename Options>
-constexpr bool kHasReverse = requires(Options options) {
-  options.reverse;
-};
-template <typename Options>
-void SetReverse(Options& options, bool reverse) {
-  if constexpr (kHasReverse<Options>) options.reverse = reverse;
-}
-
 template <typename Cursor>
 Runner InPeer(Cursor cursor, const Keys& starts, size_t length, bool reverse) {
   return Loop([cursor, &starts, length, reverse, item = Record()](size_t i) mutable {
-    Expect(cursor.Read(starts[i], reverse, length, item) > 0);
+    Expect(cursor.Read(starts[i], reverse, length, item) >= std::min<size_t>(length, 1000));
   });
 }
 
@@ -27,7 +18,7 @@ Runner InPeer(Cursor cursor, const Keys& starts, size_t length, bool reverse) {
 ScanOptions From(std::string_view start, bool reverse) {
   ScanOptions options;
   (reverse ? options.end : options.begin) = start;
-  SetReverse(options, reverse);
+  options.reverse = reverse;
   // The peers fill their caches too.
   options.read.fill_cache = true;
   return options;
@@ -39,24 +30,51 @@ size_t Take(Scanner& scanner, size_t most) {
   return taken;
 }
 
+// The other ways to read one item in order.
+void TimeOtherScans(Arena& arena, const Keys& starts) {
+  const auto time = [&](const std::string& name, const std::function<Runner(Node&)>& of_node) {
+    if (!arena.Wants(name)) return;
+    arena.Time({name, 0, "RocksDB", {.warm_up = starts.size()}}, of_node,
+               InPeer(arena.rocksdb().NewCursor(), starts, 1, false));
+  };
+  time("scan: the first item, with default options and no limit", [&](Node& node) {
+    return Loop([&node, &starts](size_t i) {
+      Expect(Take(*Must(node.Scan({.begin = std::string(starts[i])})), 1) == 1);
+    });
+  });
+  time("scan: the first item, through a snapshot", [&](Node& node) {
+    return Loop([snapshot = std::shared_ptr(Must(node.GetSnapshot())), &starts](size_t i) {
+      Expect(Take(*Must(snapshot->Scan(From(starts[i], false))), 1) == 1);
+    });
+  });
+  time("scan: `Seek` and one item", [&](Node& node) {
+    return Loop([scanner = std::shared_ptr(Must(node.Scan(From("", false)))), &starts](size_t i) {
+      Check(scanner->Seek(starts[i]));
+      Expect(Take(*scanner, 1) == 1);
+    });
+  });
+}
+
 }  // namespace
 
 void TimeScans(Arena& arena) {
-  // Few enough that every store has them in its cache, and never the first key.
+  // The blocks of these scans fit in every store's cache, but not in the CPU's. No scan starts so
+  // near an end of the data that it runs out of keys.
   const DataSet& data = arena.data();
-  const std::vector<uint32_t> order = Shuffled(data.size - 1, 4);
+  constexpr size_t kLongest = 1000;
+  if (data.size <= 2 * kLongest) return;
+  const std::vector<uint32_t> order = Shuffled(data.size - 2 * kLongest, 4);
   for (const size_t length : {1, 10, 1000}) {
-    const Keys starts(length == 1000 ? 16 : 2048,
-                      [&](size_t i) { return data.key(1 + order[i % order.size()]); });
+    const Keys starts(length == kLongest ? 128 : 8192,
+                      [&](size_t i) { return data.key(kLongest + order[i % order.size()]); });
     for (const bool reverse : {false, true}) {
-      if (reverse && !kHasReverse<ScanOptions>) continue;
       const std::string name = fmt::format("scan of {}{}", length, reverse ? ", reverse" : "");
       if (!arena.Wants(name)) continue;
       const auto by_scan = [&](Node& node) {
         return Loop([&node, &starts, length, reverse](size_t i) {
           ScanOptions options = From(starts[i], reverse);
           options.limit = length;
-          Expect(Take(*Must(node.Scan(options)), length) > 0);
+          Expect(Take(*Must(node.Scan(options)), length) == length);
         });
       };
       const RaceRules rules = {.warm_up = starts.size()};
@@ -65,15 +83,7 @@ void TimeScans(Arena& arena) {
       arena.Time({name, 0, "LMDB", rules}, by_scan,
                  InPeer(arena.lmdb().NewCursor(), starts, length, reverse));
     }
-    if (length != 1 || !arena.Wants("scan: the first item of one with no limit")) continue;
-    arena.Time(
-        {"scan: the first item of one with no limit", 0, "RocksDB"},
-        [&](Node& node) {
-          return Loop([&node, &starts](size_t i) {
-            Expect(Take(*Must(node.Scan(From(starts[i], false))), 1) == 1);
-          });
-        },
-        InPeer(arena.rocksdb().NewCursor(), starts, 1, false));
+    if (length == 1) TimeOtherScans(arena, starts);
   }
 }
 
@@ -105,13 +115,12 @@ void TimeWholeDataCalls(Arena& arena) {
 
   // The followers began from a snapshot, so only the root has the log of the load.
   arena.Time(
-      {"`Diff` across a write of 1 MiB, on the root"},
+      {"`Diff` across the first write, of 1 MiB, on the root"},
       [&](Node& node) {
         if (node.position().role == Role::kProxy) return Runner();
         return Loop([&root = arena.deployment().root()](size_t /*i*/) {
           size_t changes = 0;
-          Check(root.Diff(root.index() - 1, root.index(),
-                          [&](const Difference& /*change*/) { ++changes; }));
+          Check(root.Diff(0, 1, [&](const Difference& /*change*/) { ++changes; }));
           Expect(changes > 0);
         });
       },
