@@ -186,7 +186,8 @@ absl::StatusOr<Index> ReadAll(Core& core, SharedView* view, std::span<const Key>
   if (!tally.cold.empty() && view == nullptr) {
     QS_ASSIGN_OR_RETURN(current, SharedView::Current(core));
     view = current.get();
-    if (std::exchange(point, view->point()) != view->point()) {
+    // A view that is taken during a resync may show the new data under the old era.
+    if (std::exchange(point, view->point()) != view->point() || !core.cache().StillIs(point.era)) {
       tally = RecallAll(core, point, keys, options, out);
     }
   }

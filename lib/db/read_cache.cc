@@ -62,7 +62,7 @@ void ReadCache::Switch(KeyFilter::Draft filter, const Head& head, absl::Function
   // swap.
   BeginCommit();
   ++switch_sequence_;
-  filter_.Install(nullptr, 0, 0);
+  filter_.Install(nullptr, 0, KeyFilter::kNow);
   Serve(ready_);
   table_->InvalidateAll();
   swap();
@@ -98,7 +98,7 @@ void ReadCache::DropValues() {
 // This commit never ends, so no value is taken and no view is shared again.
 void ReadCache::Close() {
   BeginCommit();
-  filter_.Install(nullptr, 0, 0);
+  filter_.Install(nullptr, 0, KeyFilter::kNow);
   table_->InvalidateAll();
 }
 

@@ -181,7 +181,8 @@ void Shard::AddForm(HashIndex::Cell cell, std::string_view key, uint64_t hash, H
 
 bool Shard::AddUnasked(std::string_view key, uint64_t hash, const HotValue& value) {
   const size_t bytes = HeaderFor(key, value).item_bytes();
-  if (overfull() || !Fits(bytes) || !MakeRoom(bytes, {Sweep::kKeepWarm, kUnlimited}) ||
+  // Two laps drop every replaced item. More would never end if the limit has fallen meanwhile.
+  if (overfull() || !Fits(bytes) || !MakeRoom(bytes, {Sweep::kKeepWarm, 2 * index_.size() + 2}) ||
       !Add(key, hash, value, 0)) {
     return false;
   }

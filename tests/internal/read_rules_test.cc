@@ -471,6 +471,26 @@ TEST_F(Rule17, LoaderThatACommitOvertakesPutsNothingBack) {
   EXPECT_THAT(root.Get("deleted"), IsAbsent());
 }
 
+TEST_F(Rule17, LoaderFillsNoTableOfDataThatTurnsOutIncomplete) {
+  Store& root = OpenRoot();
+  Put(root, "a", "1");
+  Must(root.Compact());
+  Chill(root);
+  host("root").disk.table_read.Interrupt(
+      [&] {
+        internal::TableLoader(CoreOf(root)).LoadPrefix("", internal::Demand::kNone).IgnoreError();
+      },
+      [&] {
+        DatabaseOf(root)
+            ->engine()
+            .health()
+            .NoteIncomplete(absl::DataLossError("a key is lost"))
+            .IgnoreError();
+        CoreOf(root).db().ReportDamage();
+      });
+  EXPECT_THAT(root.Get("a"), StatusIs(StatusCode::kDataLoss));
+}
+
 TEST_F(Rule17, CommitFillsNoTableThatMustNotAnswer) {
   Store& root = OpenRoot();
   Must(CoreOf(root).db().BetweenCommits([&](internal::Database& /*database*/) {

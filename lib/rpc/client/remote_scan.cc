@@ -122,6 +122,7 @@ class RemoteScan final : public ItemSource {
     }
     if (limited_) rest_.set_limit(rest_.limit() + unread);
     moved_ = true;
+    sought_ = true;
     at_end_ = false;
     pages_taken_ = 0;
     return absl::OkStatus();
@@ -148,8 +149,8 @@ class RemoteScan final : public ItemSource {
   }
 
   v1::ScannerRequest NextRequest() {
-    // A small limit says how many items the caller wants, however many pages they take.
-    const bool wants_all = limited_ && rest_.limit() <= kPageItems;
+    // A small limit says how many items the caller wants, unless it skips about.
+    const bool wants_all = limited_ && !sought_ && rest_.limit() <= kPageItems;
     pages_owed_ =
         wants_all ? kMostPagesAhead : std::clamp<uint64_t>(pages_taken_ / 2, 1, kMostPagesAhead);
     v1::ScannerRequest request;
@@ -179,6 +180,7 @@ class RemoteScan final : public ItemSource {
   const uint64_t id_;     // 0 for a scan of a snapshot, which the server keeps anyway.
   v1::ScanRequest rest_;  // Asks for what has yet to come.
   bool moved_ = false;    // The server has yet to be sent `rest_`.
+  bool sought_ = false;   // Seek has been called.
   bool at_end_ = false;
   uint64_t pages_taken_ = 0;  // Since the last seek.
   uint32_t pages_owed_ = 0;   // Asked for, and not yet received.

@@ -248,6 +248,7 @@ class DataService final : public StreamedData {
           if (!request.has_scan()) continue;
           // The call may have been open for long, and its caller have lost the right meanwhile.
           QS_RETURN_IF_ERROR(authorizer_.Admit(*context, Right::kRead).status());
+          QS_RETURN_IF_ERROR(CheckNotDeposed(*core));
           range = request.scan();
           QS_ASSIGN_OR_RETURN(scan, snapshot.Scan(OptionsOf(*context, *core, range)));
         }

@@ -46,6 +46,8 @@ std::string RefuseEmpty(const std::string& text) { return text.empty() ? "it is 
 
 absl::Status SeparateValues(const CLI::App& command, std::vector<std::string>& words) {
   for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    // CLI11 would take it for the end of the command, and ignore it.
+    if (*word == "++") return Invalid("write -- before the argument ++");
     const CLI::Option* option = FindOption(command, *word);
     if (option == nullptr || option->get_items_expected_max() == 0) continue;
     const size_t equals = word->find('=');

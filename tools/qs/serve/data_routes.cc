@@ -175,6 +175,7 @@ std::string NextPage(const HttpRequest& request, bool reverse, const std::string
                      HeldSnapshots::Name name) {
   std::map<std::string, std::string> query = request.query;
   query[reverse ? "end" : "begin"] = reverse ? key + '\0' : key;
+  query.erase("max_age");  // It applies to the beginning of the scan.
   query["cursor"] = fmt::format("{}:{}", name.generation, name.index);
   std::string target = "/v1/scan";
   char separator = '?';
@@ -194,7 +195,7 @@ absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const Htt
   Position position = node.position();
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Snapshot> snapshot,
                       node.GetSnapshot({.max_age = page.max_age}));
-  const HeldSnapshots::Name current = {position.generation, snapshot->index()};
+  const HeldSnapshots::Name current = {position.generation_id, snapshot->index()};
   const HeldSnapshots::Name name = page.cursor.value_or(current);
   if (name != current) {
     snapshot = name.generation == current.generation ? held.Find(name) : nullptr;
@@ -205,7 +206,8 @@ absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const Htt
 
   ScanOptions& options = page.options;
   const uint64_t limit = std::min<uint64_t>(options.limit, kPageBytes);
-  options.limit = limit + 1;  // The extra one shows whether a next page exists.
+  options.read.max_age = page.max_age;  // A held snapshot ages although the node does not.
+  options.limit = limit + 1;            // The extra one shows whether a next page exists.
   QS_ASSIGN_OR_RETURN(const auto scanner, snapshot->Scan(options));
   std::string items;
   std::optional<Item> item;
@@ -215,7 +217,7 @@ absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const Htt
     items.append(count == 0 ? "" : ",").append(ItemJson(*item, options.keys_only).ToString());
   }
   // A snapshot does not tell its generation, so the node's must be the same before and after.
-  if (node.position().generation != name.generation) {
+  if (node.position().generation_id != name.generation) {
     return absl::UnavailableError("the node's generation changed during the scan");
   }
   if (item) held.Hold(name, snapshot);

@@ -184,13 +184,12 @@ class Process {
   absl::Status OpenDatabases() {
     const MemoryBudget budget(settings_.memory_bytes);
     for (const auto& [name, settings] : resolved_.databases) {
-      NodeOptions options = {
-          .hot_table_bytes = settings_.memory_bytes / 4 / resolved_.databases.size(),
-          .memory = budget,
-          .log = [prefix = name + ": "](
-                     LogLevel level,
-                     std::string_view line) { Log(level, prefix + std::string(line)); },
-          .name = NodeName(settings_)};
+      NodeOptions options = {.memory = budget,
+                             .log =
+                                 [prefix = name + ": "](LogLevel level, std::string_view line) {
+                                   Log(level, prefix + std::string(line));
+                                 },
+                             .name = NodeName(settings_)};
       AccessLog* access_log = nullptr;
       if (!settings.access_log.empty()) {
         access_log =
