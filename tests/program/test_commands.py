@@ -106,6 +106,9 @@ def test_first_prints_the_earliest_key_that_exists(qs, target):
     assert json.loads(line) == {"key": "a", "value": "1", "index": 1}
     assert qs("first", *target, "none", "other", code=1) == b""
     qs("first", *target, code=2)
+    qs("put", *target, "--", "++", "plus")
+    assert qs("first", *target, "--", "none", "++") == b"++\tplus\n"
+    qs("first", *target, "none", "++", code=2)
 
 
 def test_history_diff_and_revert(qs, target):

@@ -176,7 +176,7 @@ std::string NextPage(const HttpRequest& request, bool reverse, const std::string
   std::map<std::string, std::string> query = request.query;
   query[reverse ? "end" : "begin"] = reverse ? key + '\0' : key;
   query.erase("max_age");  // It applies to the beginning of the scan.
-  query["cursor"] = fmt::format("{}:{}", name.generation, name.index);
+  query["cursor"] = fmt::format("{}:{}", name.generation_id, name.index);
   std::string target = "/v1/scan";
   char separator = '?';
   for (const auto& [parameter, value] : query) {
@@ -198,7 +198,7 @@ absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const Htt
   const HeldSnapshots::Name current = {position.generation_id, snapshot->index()};
   const HeldSnapshots::Name name = page.cursor.value_or(current);
   if (name != current) {
-    snapshot = name.generation == current.generation ? held.Find(name) : nullptr;
+    snapshot = name.generation_id == current.generation_id ? held.Find(name) : nullptr;
     if (snapshot == nullptr) return absl::OutOfRangeError("this server does not hold that index");
     position.age = absl::InfiniteDuration();  // The node's age does not describe older data.
   }
@@ -217,7 +217,7 @@ absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const Htt
     items.append(count == 0 ? "" : ",").append(ItemJson(*item, options.keys_only).ToString());
   }
   // A snapshot does not tell its generation, so the node's must be the same before and after.
-  if (node.position().generation_id != name.generation) {
+  if (node.position().generation_id != name.generation_id) {
     return absl::UnavailableError("the node's generation changed during the scan");
   }
   if (item) held.Hold(name, snapshot);

@@ -24,7 +24,7 @@ class HeldSnapshots {
   static constexpr size_t kMostHeld = 1024;
 
   struct Name {
-    uint64_t generation = 0;
+    uint64_t generation_id = 0;
     Index index = 0;
 
     auto operator<=>(const Name&) const = default;
