@@ -10,6 +10,7 @@
 #include "lib/db/pending_items.h"
 #include "lib/db/range_cursor.h"
 #include "lib/db/read_path.h"
+#include "lib/db/shared_view.h"
 #include "lib/util/compression.h"
 #include "lib/util/hash.h"
 #include "lib/util/read_meter.h"
@@ -242,9 +243,12 @@ std::unique_ptr<ItemSource> ScanView(std::shared_ptr<Core> core, View view,
 absl::StatusOr<std::unique_ptr<ItemSource>> OpenScan(const std::shared_ptr<Core>& core,
                                                      const ScanOptions& options) {
   QS_RETURN_IF_ERROR(CheckAge(*core, options.read));
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core->db().Readable());
-  QS_ASSIGN_OR_RETURN(View view, View::Of(std::move(database)));
-  return ScanView(std::make_shared<PinnedView>(core, std::move(view)), options);
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<SharedView> view, SharedView::Current(*core));
+  // This is what EraOf would give, but the shared view knows it already.
+  const auto era =
+      core->value_source() != nullptr ? std::optional(view->point().era) : std::nullopt;
+  return std::make_unique<LocalScan>(std::shared_ptr<PinnedView>(view, &view->pinned()), era,
+                                     options, FirstPageItems(options));
 }
 
 }  // namespace qs::internal

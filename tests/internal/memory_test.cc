@@ -254,8 +254,12 @@ TEST_F(Memory, APausedScanEndsOnlyPastBothLimitsAndAPausedWatcherIsReset) {
   Must(in_use->Get("k"));
   // Each view has a reference. Waiting on the views themselves would count as using them.
   const auto references = database.use_count();
-  clock_.Advance(PinnedView::kLongestPause / 2);
-  ASSERT_TRUE(Eventually([&] { return database.use_count() <= references - 3; }));
+  // A view dates a use only at its next check, so the clock keeps moving until two have ended.
+  ASSERT_TRUE(Eventually([&] {
+    Must(in_use->Get("k"));
+    clock_.Advance(PinnedView::kLongestPause / 10);
+    return database.use_count() <= references - 2;
+  }));
 
   const absl::Status ended = Drain(*paused).status();
   EXPECT_EQ(ended.code(), absl::StatusCode::kOutOfRange);
