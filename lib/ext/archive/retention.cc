@@ -100,7 +100,7 @@ Pin::Pin(std::shared_ptr<Bucket> bucket, Index index)
       name_(ObjectId{ObjectKind::kPin, 0, index, Runtime::System().RandomId(), 0}.Name()),
       renewal_(Runtime::System(), kPinTtl / 5, [this] {
         written_ |= bucket_->Put(name_, "", std::nullopt, {cancellation_}).ok();
-        tried_.Now();
+        tried_.Cancel();
       }) {
   renewal_.Request();
   tried_.SleepUntil(Deadline::After(kFirstPinWait));
