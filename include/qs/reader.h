@@ -56,17 +56,18 @@ class Reader {
 
   // Get into the caller's buffer. Returns the index of the value, or std::nullopt if the key is
   // absent; then, and after an error, the contents of `value` are unspecified. Once `value` has
-  // grown, an answer from memory allocates nothing.
+  // grown, an answer from memory allocates nothing. `key` may point into `value`.
   virtual absl::StatusOr<std::optional<Index>> GetInto(std::string_view key, std::string& value,
                                                        const ReadOptions& options = {});
 
   // MultiGet into the caller's buffers, which it reuses as GetInto does. It is the fastest way to
-  // read several keys, since their cache misses overlap. After an error `out` is unspecified.
+  // read several keys, since their cache misses overlap. After an error `out` is unspecified. No
+  // key may point into `out`.
   virtual absl::Status MultiGetInto(std::span<const std::string_view> keys, Entries& out,
                                     const ReadOptions& options = {});
 
   // The first of `keys` that exists, all judged at one index, with its value in `value` as from
-  // GetInto. A proxy fetches that value only.
+  // GetInto. A proxy fetches that value only. No key may point into `value`.
   virtual absl::StatusOr<std::optional<Match>> GetFirst(std::span<const std::string_view> keys,
                                                         std::string& value,
                                                         const ReadOptions& options = {});

@@ -1,6 +1,7 @@
 // Node's reads of one key, arranged for absent keys. A processor overlaps the cache misses of as
 // many lookups as fit in its window of instructions, so each instruction on their path costs far
 // more than a cycle.
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -61,6 +62,11 @@ struct GetIntoCall {
   [[gnu::noinline, gnu::flatten]] static Answer PastFilter(Core& core, std::string_view key,
                                                            const ReadOptions& options,
                                                            uint64_t hash, std::string& value) {
+    std::string own_key;  // If it lies in `value`, as when a caller follows an alias.
+    if (std::less_equal<>()(value.data(), key.data()) &&
+        std::less<>()(key.data(), value.data() + value.size())) [[unlikely]] {
+      key = own_key.assign(key);
+    }
     if (ValueId id; FindHot(core, key, hash, options, Form::kDecoded, value, id)) return id.index;
     QS_ASSIGN_OR_RETURN(std::optional<Entry> entry,
                         ReadColdDecoded(core, nullptr, key, hash, options));
