@@ -178,6 +178,17 @@ TEST_P(Contract, GetIntoAndMultiGetIntoReplaceWhatTheBuffersHeld) {
   EXPECT_THAT(out.entries, IsEmpty());
 }
 
+TEST_P(Contract, GetIntoTakesAKeyThatLiesInItsOwnBuffer) {
+  const std::string long_value(1000, 'v');
+  Write(Batch().Put("alias", "target").Put("target", long_value));
+  for (int read = 0; read < 2; ++read) {
+    std::string value = "alias";
+    EXPECT_EQ(Must(reader().GetInto(value, value)), 1U);
+    EXPECT_EQ(Must(reader().GetInto(value, value)), 1U);
+    EXPECT_EQ(value, long_value);
+  }
+}
+
 TEST_P(Contract, GetFirstGivesTheEarliestKeyThatExists) {
   const std::string large = Text(64 * kKiB, 1);
   Write(Batch().Put("a", "1").Put("empty", "").Put("large", large).Put("gone", "x"));
