@@ -1,5 +1,6 @@
 #include "lib/db/local_db.h"
 
+#include <thread>
 #include <utility>
 
 #include "lib/db/succession.h"
@@ -46,6 +47,7 @@ absl::Status LocalDb::Open() {
 
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> db, OpenOrCreate());
   ReportDropped(*db);
+  repairs_ += db->dropped().size();
   node_.set_deposed_by(directory_->marker().deposed_by);
   if (const auto saved =
           db->ReadMeta<SavedFreshness>(SavedFreshness::kKey).value_or(std::nullopt)) {
@@ -90,7 +92,6 @@ absl::StatusOr<std::shared_ptr<Database>> LocalDb::OpenOrCreate() {
 
 void LocalDb::ReportDropped(const Database& database) {
   for (const std::string& line : database.dropped()) node_.Log(LogLevel::kError, line);
-  repairs_ += database.dropped().size();
 }
 
 void LocalDb::Close() {
@@ -220,8 +221,10 @@ absl::Status LocalDb::Replace(const std::shared_ptr<Database>& database, KeyFilt
   }
   absl::Status status = database->MakeCurrent(old.get());
   if (!database->IsCurrent()) return status;
-  ++snapshots_loaded_;  // Before any reader can see the snapshot.
-  if (old->engine().health().data_damaged()) ++repairs_;
+  const CommitNotifier::Subscription count(notifier_, CommitNotifier::kChange, [&] {
+    ++snapshots_loaded_;
+    if (old->engine().health().data_damaged()) ++repairs_;
+  });
   SwitchTo(database, *old, std::move(filter));
   return status;
 }
@@ -234,6 +237,8 @@ absl::Status LocalDb::Reopen(Database& old) {
   absl::Status status = reopened->MakeCurrent(&old);
   if (!reopened->IsCurrent()) return status;
   ReportDropped(*reopened);
+  const CommitNotifier::Subscription count(notifier_, CommitNotifier::kChange,
+                                           [&] { repairs_ += reopened->dropped().size(); });
   // The filter may lack the keys of a write that failed, so it is built anew.
   SwitchTo(reopened, old, nullptr);
   node_.Log(LogLevel::kInfo, "the files are open again; writing resumes");
@@ -275,8 +280,14 @@ void LocalDb::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
 
 void LocalDb::Report(NodeStats& stats) const {
   stats.commits = commits_;
-  stats.snapshots_loaded = snapshots_loaded_;
-  stats.repairs = repairs_;
+  // These two rise as a switch is announced. They are not read during one, so they always agree
+  // with the data that reads see.
+  for (;; std::this_thread::yield()) {
+    const uint64_t era = cache_.era();
+    stats.snapshots_loaded = snapshots_loaded_;
+    stats.repairs = repairs_;
+    if (cache_.StillIs(era)) break;
+  }
   stats.damage = Message(damage());
   stats.position.damaged = !stats.damage.empty();
   const std::shared_ptr<Database> db = database_.Load();

@@ -8,6 +8,7 @@ import pytest
 ARGUMENTS = {
     "put": ("k", "v"),
     "get": ("k",),
+    "first": ("k",),
     "del": ("k",),
     "history": ("k",),
     "diff": ("1",),
