@@ -145,7 +145,9 @@ absl::Status Evictor::EnforceLimits(MaintenanceMode mode) {
       QS_RETURN_IF_ERROR(database->Flush());
     }
     const uint64_t used = database->value_bytes();
-    const CacheState state{used, database->window_start(), used + refused > limits.ceiling()};
+    // A pass makes more room after a refusal, so an earlier one without that says nothing of it.
+    const CacheState state{used, database->window_start(),
+                           refused > 0 && used + refused > limits.ceiling()};
     if (!over || (used <= limits.soft && !state.at_hard_limit) || state == no_progress_in_) break;
 
     const Deadline start = Deadline::Now();
