@@ -52,7 +52,7 @@ class AllExtensions final : public Extensions {
   }
 
   absl::StatusOr<std::unique_ptr<Link>> DialArchive(ArchiveSourceOptions options) const override {
-    return internal::DialArchive(std::move(options));
+    return internal::DialArchive(options);
   }
 };
 

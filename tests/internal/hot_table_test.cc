@@ -159,6 +159,9 @@ TEST_F(InMemory, LargeValueIsDecodedOnceAndPassedOnCompressed) {
 
 TEST_F(InMemory, WritesToOtherKeysSendNoReadToDisk) {
   Store& root = OpenRoot();
+  // With these, two more keys cause no rebuild of the filter, which the snapshot could not use.
+  Fill(root, "ballast", 100);
+  RebuildFilter(root);
   const Index index = Put(root, "k", "1");
   const std::unique_ptr<Snapshot> snapshot = Must(root.GetSnapshot());
   const auto read = [&] {

@@ -332,7 +332,7 @@ class ArchiveLink final : public Link {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Link>> DialArchive(ArchiveSourceOptions options) {
+absl::StatusOr<std::unique_ptr<Link>> DialArchive(const ArchiveSourceOptions& options) {
   QS_ASSIGN_OR_RETURN(auto source, ArchiveSource::Open(options));
   return std::make_unique<ArchiveLink>(std::move(source));
 }

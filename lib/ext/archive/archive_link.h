@@ -11,7 +11,7 @@
 
 namespace qs::internal {
 
-absl::StatusOr<std::unique_ptr<Link>> DialArchive(ArchiveSourceOptions options);
+absl::StatusOr<std::unique_ptr<Link>> DialArchive(const ArchiveSourceOptions& options);
 
 // Fills an empty replica that has no upstream, as of `index` or the archive's newest.
 absl::Status LoadArchive(std::shared_ptr<ArchiveSource> source, std::optional<Index> index,
