@@ -50,8 +50,8 @@ void PeriodicTask::Drain() {
 void PeriodicTask::Stop() {
   {
     MutexLock lock(mu_);
-    stopped_ = true;
-    runtime_.CancelTimer(timer_);
+    // A closed node may outlive its runtime, so only the first call may use that.
+    if (!std::exchange(stopped_, true)) runtime_.CancelTimer(timer_);
   }
   guard_.Close();
 }
