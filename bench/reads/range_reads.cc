@@ -115,12 +115,14 @@ void TimeWholeDataCalls(Arena& arena) {
 
   // The followers began from a snapshot, so only the root has the log of the load.
   arena.Time(
-      {"`Diff` across the first write, of 1 MiB, on the root"},
+      {"`Diff` across a write of 1 MiB, on the root"},
       [&](Node& node) {
         if (node.position().role == Role::kProxy) return Runner();
         return Loop([&root = arena.deployment().root()](size_t /*i*/) {
+          const Index last =
+              std::max<Index>(root.index() - 1, 1);  // The newest has the large values.
           size_t changes = 0;
-          Check(root.Diff(0, 1, [&](const Difference& /*change*/) { ++changes; }));
+          Check(root.Diff(last - 1, last, [&](const Difference& /*change*/) { ++changes; }));
           Expect(changes > 0);
         });
       },
