@@ -97,8 +97,6 @@ absl::Status TableLoader::LoadKey(const Database& database, HotTable::Ticket tic
 absl::Status TableLoader::LoadBetweenCommits(std::span<const std::string> keys, Demand demand) {
   if (keys.empty()) return absl::OkStatus();
   return core_.db().BetweenCommits([&](const Database& database) -> absl::Status {
-    // The table may have been emptied because the data is incomplete, and must then stay empty.
-    QS_RETURN_IF_ERROR(core_.db().Readable().status());
     std::vector<std::string> none;
     for (const std::string& key : keys) {
       QS_RETURN_IF_ERROR(LoadKey(database, core_.cache().ticket(), key, demand, none));

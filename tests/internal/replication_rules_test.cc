@@ -71,6 +71,7 @@ TEST_F(Rule6, FetchThatArrivesDuringACommitIsNotStored) {
                                                EXPECT_TRUE(Eventually(OtherThreadsAreBlocked));
                                              });
   StoreFetched(proxy_);
+  Chill(proxy_);  // Or the hot table would answer, and hide what is on disk.
   EXPECT_THAT(proxy_.Get("k"), Holds("2", 2));
 }
 
