@@ -51,6 +51,7 @@ TEST_F(Rule6, FetchThatAWriteOvertakesIsNotStored) {
       [&] { EXPECT_THAT(proxy_.Get("k", kPatient), Holds("1", 1)); },
       [&] { Reach(proxy_, Put(root_, "k", "2")); });
   StoreFetched(proxy_);
+  Chill(proxy_);
   EXPECT_THAT(proxy_.Get("k"), Holds("2", 2));
 }
 
