@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "lib/storage/engine.h"
+#include "lib/storage/ingest.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
 
@@ -195,6 +196,7 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
     } else if (status.ok()) {
       *file = std::make_unique<ReopenedTable>(*target(), path, options);
     }
+    if (status.ok()) RememberReadsIfIngesting(path, *file);
     return status;
   }
 

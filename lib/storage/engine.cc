@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lib/storage/data_files.h"
+#include "lib/storage/ingest.h"
 #include "lib/storage/iterator_pool.h"
 #include "lib/storage/tables.h"
 #include "lib/storage/tuning.h"
@@ -172,10 +173,7 @@ absl::Status Engine::TableWriter::Add(std::string_view key, std::string_view val
 absl::Status Engine::TableWriter::Finish() {
   if (writer_ == nullptr) return absl::OkStatus();
   QS_RETURN_IF_ERROR(ToStatus(std::exchange(writer_, nullptr)->Finish()));
-  rocksdb::IngestExternalFileOptions options;
-  options.move_files = true;
-  options.write_global_seqno = false;
-  return ToStatus(engine_.db_->IngestExternalFile(engine_.handle(column_), {path_}, options));
+  return IngestTable(*engine_.db_, *engine_.handle(column_), path_);
 }
 
 Engine::Engine(const std::string& remedy)

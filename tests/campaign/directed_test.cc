@@ -341,6 +341,38 @@ TEST(BadSector, CountsAsDamageOnlyOnceItHasLasted) {
   EXPECT_OK(root->GetDigest());
 }
 
+// A copy is loaded as whole tables, of which RocksDB reads both ends.
+TEST(FailingReads, NeitherAbortNorHideKeysWhileATableIsLoaded) {
+  constexpr int kRounds = 40;
+  constexpr int kKeys = 50;
+  const std::string value = test::RandomBytes(5000, 1);  // So that each is a block of its own.
+  int loaded = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    const test::TempDir dir;
+    Disk disk(dir.path());
+    const auto root = Must(OpenNode({"root"}, dir.path(), {.env = disk.env()}));
+    const auto database = Must(internal::NodeAccess::CoreOf(*root)->db().Current());
+    internal::Engine& engine = database->engine();
+    internal::Engine::TableWriter table(engine, internal::Column::kData);
+    for (int i = 0; i < kKeys; ++i) Must(table.Add(Key("k", i), value));
+    disk.FailTableRead(/*skipped=*/round);
+    const absl::Status status = table.Finish();
+    disk.Free();
+    if (!status.ok()) continue;
+    ++loaded;
+    bool found = false;
+    Must(
+        engine.Get(internal::Column::kData, Key("k", 0), nullptr, [&](std::string_view /*record*/) {
+          found = true;
+          return absl::OkStatus();
+        }));
+    EXPECT_TRUE(found) << "with read " << round << " failing";
+  }
+  // The rounds cover every read only if the last ones were too late to meet any.
+  EXPECT_GT(loaded, 5);
+  EXPECT_LT(loaded, kRounds);
+}
+
 StoreOptions ShortLog() { return {.retention = {.log_age = absl::ZeroDuration()}}; }
 
 TEST(SlowCopy, CutAnywhereLeavesTheOldStateAndNoFiles) {

@@ -130,6 +130,7 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   std::atomic<int> failing = 0;  // An errno.
   uint64_t one_in = 1;
   std::atomic<int> log_opens_left = -1;
+  std::atomic<int> table_reads_left = -1;
   std::atomic<bool> any_spoiled = false;
   std::string spoiled;
 
@@ -141,6 +142,7 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
 
     IOStatus Read(uint64_t offset, size_t size, const IOOptions& options, rocksdb::Slice* result,
                   char* scratch, IODebugContext* debug) const override {
+      if (disk_.table_reads_left >= 0 && disk_.table_reads_left-- == 0) return Error(path_, EIO);
       if (disk_.Fails(EIO) || disk_.IsSpoiled(path_)) return Error(path_, EIO);
       return target()->Read(offset, size, options, result, scratch, debug);
     }
@@ -294,6 +296,8 @@ void Disk::Fail(int error, uint64_t one_in) {
 
 void Disk::FailLogOpen(int skipped) { files_->log_opens_left = skipped; }
 
+void Disk::FailTableRead(int skipped) { files_->table_reads_left = skipped; }
+
 void Disk::Spoil(const std::string& name) {
   const std::lock_guard lock(files_->mu);
   files_->spoiled = name;
@@ -304,6 +308,7 @@ void Disk::Free() {
   const std::lock_guard lock(files_->mu);
   files_->failing = 0;
   files_->any_spoiled = false;
+  files_->table_reads_left = -1;
   files_->measure_room = nullptr;
   files_->room.reset();
 }

@@ -35,6 +35,8 @@ class Disk {
   void Spoil(const std::string& name);
   // After `skipped` opens of a write-ahead log for reading, the next one fails with EMFILE.
   void FailLogOpen(int skipped);
+  // After `skipped` reads of tables, the next one fails with EIO.
+  void FailTableRead(int skipped);
   // Ends all of the above.
   void Free();
   uint64_t refusals() const;
