@@ -1,11 +1,13 @@
 // What a database held in the past, and whether two nodes agree.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "qs/types.h"
 
 namespace qs {
@@ -20,6 +22,38 @@ struct Version {
 struct KeyHistory {
   std::vector<Version> versions;  // Newest first.
   Index horizon = 0;              // Versions that were replaced at or before it have expired.
+};
+
+// Selects the writes that meet every one of these.
+struct WriteQuery {
+  std::string prefix = {};  // It changed a key that starts with this.
+  std::optional<std::string> author = {};
+  // Both ranges include their ends.
+  absl::Time since = absl::InfinitePast();
+  absl::Time until = absl::InfiniteFuture();
+  Index first = 0;
+  Index last = UINT64_MAX;
+
+  size_t limit = 100;    // The newest so many; 0 for all.
+  size_t max_keys = 10;  // To name for each write.
+};
+
+struct WriteRecord {
+  Index index = 0;
+  absl::Time time;  // By the root's clock.
+  std::string author;
+  std::string message;
+  // These three cover the keys under the query's prefix.
+  uint64_t puts = 0;
+  uint64_t deletes = 0;
+  std::vector<std::string> keys;  // The first `max_keys`, in order.
+
+  bool operator==(const WriteRecord&) const = default;
+};
+
+struct WriteList {
+  std::vector<WriteRecord> writes;  // Newest first.
+  Index first_index = 0;            // Of the oldest write that the node could still list.
 };
 
 // A key that differs between two indexes. A side is none where the key is absent.

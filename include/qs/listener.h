@@ -14,8 +14,14 @@
 
 namespace qs {
 
+// Who may connect to a unix socket. By default, only the user that serves it.
+struct SocketAccess {
+  uint32_t mode = 0600;    // Connecting takes the permission to write.
+  std::string group = {};  // By name or number. Empty leaves the group that a new file gets.
+};
+
 struct ListenerOptions {
-  // "host:port", where port 0 picks a free one, or "unix:PATH", which only its owner can open.
+  // "host:port", where port 0 picks a free one, or "unix:PATH".
   std::string listen = {};
   // Callers are to speak TLS. One that sends plain text is refused.
   bool tls = false;
@@ -24,6 +30,7 @@ struct ListenerOptions {
   bool for_probes = false;
   // Each cause of a refusal is logged at most once in ten seconds.
   Logger log = {};
+  SocketAccess socket = {};
 };
 
 struct ListenerStats {

@@ -55,6 +55,11 @@ struct NodeOptions {
   // Opens a directory that exists only to read it: no file changes, nothing expires, nothing is
   // followed, no value is loaded ahead, and writes fail. It works on a read-only mount.
   bool read_only = false;
+  // How long Open waits for another process to let go of the directory, as during a restart.
+  absl::Duration lock_timeout = absl::ZeroDuration();
+  // Keeps the key filter and hot table in memory that an AttachServer can share with other
+  // processes.
+  bool attachable = false;
 };
 
 // How far back a root or replica can answer.
@@ -112,6 +117,7 @@ class Node : public Reader {
   Result GetAt(std::string_view key, Index index) final;
   absl::StatusOr<KeyHistory> History(std::string_view key, size_t limit = 0) final;
   absl::Status Diff(Index from, Index to, const std::function<void(Difference)>& visit) final;
+  absl::StatusOr<WriteList> ListWrites(const WriteQuery& query) final;
   absl::StatusOr<Digest> GetDigest(std::optional<Index> at = std::nullopt) final;
   void Close() final;
 

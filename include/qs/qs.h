@@ -1,8 +1,9 @@
-// Everything in the API except <qs/testing.h>.
+// Everything in the API except <qs/testing.h> and the attach library.
 #pragma once
 
 #include "qs/archive.h"
 #include "qs/archive_cache.h"
+#include "qs/attach_server.h"
 #include "qs/batch.h"
 #include "qs/client.h"
 #include "qs/discovery.h"

@@ -72,6 +72,11 @@ class Reader {
                                                         std::string& value,
                                                         const ReadOptions& options = {});
 
+  // When the root will delete the key: the infinite future if it has no time to live, and
+  // std::nullopt if it is absent. A proxy fetches nothing for this.
+  absl::StatusOr<std::optional<absl::Time>> GetExpiry(std::string_view key,
+                                                      const ReadOptions& options = {});
+
   // Scanners, snapshots and watchers may outlive their reader, and then return Cancelled.
   virtual absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options = {}) = 0;
   virtual absl::StatusOr<std::unique_ptr<Snapshot>> GetSnapshot(
@@ -99,6 +104,13 @@ class Reader {
   virtual absl::StatusOr<KeyHistory> History(std::string_view key, size_t limit = 0) = 0;
   // Calls `visit` in key order for each key whose value at `to` is not its value at `from`.
   virtual absl::Status Diff(Index from, Index to, const std::function<void(Difference)>& visit) = 0;
+
+  // Who wrote what and when, as far back as the node's log reaches.
+  virtual absl::StatusOr<WriteList> ListWrites(const WriteQuery& /*query*/) {
+    return absl::UnimplementedError("this reader cannot list writes");
+  }
+  // The index of the last write at or before `time`. OutOfRange if the log starts later.
+  absl::StatusOr<Index> IndexAt(absl::Time time);
 
   // Reads all the data and checks each value against its checksum. Without `at` it digests the
   // current index, which is the only one that a proxy can.

@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "qs/types.h"
 
 namespace qs {
@@ -55,6 +56,10 @@ class Scanner {
   virtual absl::Status Seek(std::string_view /*key*/) {
     return absl::UnimplementedError("this scanner cannot seek");
   }
+
+  // When the root will delete the key that Next last returned; the infinite future if it has no
+  // time to live.
+  virtual absl::Time expires() const { return absl::InfiniteFuture(); }
 
   virtual Index index() const = 0;
 };

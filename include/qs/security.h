@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "qs/batch.h"
 
 namespace qs {
 
@@ -36,6 +37,8 @@ struct Security {
   //   TOKEN                       may read every database
   //   TOKEN write                 may write every database
   //   TOKEN read,write dns flags  may read and write these two
+  //   TOKEN write name=ci prefix=app/ prefix=job/
+  //                               writes as "ci", and only under these prefixes
   //
   // A server accepts them all and, with a token file, takes rights from it alone. A client sends
   // the first. Both notice a changed file within a second. Off loopback, a server accepts no token
@@ -51,6 +54,15 @@ struct Security {
 std::vector<std::string> TokenFileWarnings(const std::string& path);
 
 enum class Right : uint8_t { kRead, kWrite };
+
+// Who a caller is, and where it may write. Prefixes never limit reading, which is by database.
+struct Grant {
+  std::string name;                   // Of its token or certificate; the author of its writes.
+  std::vector<std::string> prefixes;  // With none, it may write any key.
+
+  // PermissionDenied, naming the key, if a change or condition of `batch` reaches outside them.
+  absl::Status Check(const Batch& batch) const;
+};
 
 // The rules that Server applies, for hosts that serve the data over a protocol of their own.
 // Thread-safe.
@@ -68,6 +80,15 @@ class AccessPolicy {
   virtual absl::Status Check(std::string_view authorization,
                              const std::vector<std::string>& peer_names, std::string_view database,
                              Right right) = 0;
+
+  // The same check for Right::kWrite, which also says who the caller is. A token that is limited to
+  // prefixes passes only this one, since Check cannot enforce them.
+  virtual absl::StatusOr<Grant> CheckWriter(std::string_view authorization,
+                                            const std::vector<std::string>& peer_names,
+                                            std::string_view database) {
+    const absl::Status status = Check(authorization, peer_names, database, Right::kWrite);
+    return status.ok() ? absl::StatusOr<Grant>(Grant()) : status;
+  }
 };
 
 // A name has up to 255 letters, digits, '.', '_' and '-', in parts joined by '/'. No part is

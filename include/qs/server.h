@@ -1,10 +1,12 @@
 // Serving nodes over gRPC, to followers and clients.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -15,16 +17,38 @@
 namespace qs {
 
 struct ServerOptions {
-  // "host:port", where port 0 picks a free one, or "unix:PATH", which only its owner can open.
+  // "host:port", where port 0 picks a free one, or "unix:PATH".
   std::string listen = {};
   Security security = {};
   // Snapshots being sent at once; further followers try again later.
   int max_snapshots = 4;
   // For all of those together.
   uint64_t snapshot_bytes_per_second = uint64_t{512} << 20;
-  // Followers, watchers and other calls in progress. Each takes a thread.
+  // Reads in progress that memory could not answer. This and the four limits below are separate, so
+  // that no kind of call starves another, and writes and status calls count towards none of them.
   int max_calls = 2048;
   Logger log = {};
+  // These cost memory only. A call past its limit fails with ResourceExhausted.
+  int max_followers = 4096;
+  int max_watchers = 16384;
+  int max_waits = 16384;
+  int max_open_snapshots = 4096;  // With scanners.
+  SocketAccess socket = {};
+};
+
+// One gRPC method's calls since the server started. Each request on a standing stream is a call.
+struct MethodStats {
+  // The upper bounds of the buckets of `latency`, whose last bucket has none.
+  static constexpr std::array<int64_t, 12> kLatencyMicros = {
+      25, 50, 100, 250, 500, 1'000, 2'500, 10'000, 50'000, 250'000, 1'000'000, 10'000'000};
+
+  std::string method;  // As in "qs.v1.Data/Get".
+  uint64_t calls = 0;  // That have ended.
+  uint64_t in_progress = 0;
+  uint64_t over_limit = 0;  // Refused at one of the limits of ServerOptions.
+  std::map<absl::StatusCode, uint64_t> errors;
+  std::array<uint64_t, kLatencyMicros.size() + 1> latency = {};
+  absl::Duration total_latency;
 };
 
 // Thread-safe. A node that closes before its server answers Unavailable. Connections are limited as
@@ -53,6 +77,7 @@ class Server {
   // `max_calls` are in progress. An upstream's outage, or a disk that takes no writes, is no cause.
   virtual absl::Status Health() = 0;
   virtual ListenerStats Stats() = 0;
+  virtual std::vector<MethodStats> CallStats() { return {}; }
 
   // Stops accepting calls and ends log streams, waits and watches, the last with their cursor.
   // Other calls get `grace` to finish. Blocks until all have ended.

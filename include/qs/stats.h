@@ -72,6 +72,8 @@ struct NodeStats {
   uint64_t hot_hits = 0;
   uint64_t disk_hits = 0;
   uint64_t misses = 0;
+  uint64_t reads_refused = 0;
+  uint64_t reads_failed = 0;
 
   uint64_t keys = 0;
   uint64_t memory_keys = 0;
@@ -87,6 +89,7 @@ struct NodeStats {
   uint64_t commits = 0;
   uint64_t repairs = 0;
   uint64_t deposed_by = 0;
+  uint64_t keys_expired = 0;
 
   uint64_t lag_entries = 0;
   uint64_t snapshots_loaded = 0;

@@ -58,7 +58,8 @@ struct EtcdOptions {
 
 struct StoreOptions {
   std::string dir = {};
-  RetentionOptions retention = {};
+  // A root keeps a week by default, so that a change can be traced and undone days later.
+  RetentionOptions retention = {.history = absl::Hours(7 * 24), .log_age = absl::Hours(7 * 24)};
   CompressionOptions compression = {};
   NodeOptions node = {};
   EtcdOptions etcd = {};
@@ -86,6 +87,7 @@ class Store final : public Node, public Writer {
 
   absl::StatusOr<Index> Write(const Batch& batch) override;
   absl::StatusOr<Index> Revert(Index first, Index last) override;
+  absl::StatusOr<Index> RevertWith(Index first, Index last, const RevertOptions& options) override;
 
  private:
   friend struct internal::NodeAccess;

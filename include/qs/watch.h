@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "qs/types.h"
@@ -17,6 +19,9 @@ struct WatchOptions {
   // Report the changes after this place. Without it, start with the current contents.
   std::optional<Cursor> after = {};
   bool keys_only = false;  // Values come back empty.
+  // Next fails with Unavailable while the node's view of the root may be older than this, so that
+  // a node that is cut off does not pass for a quiet one.
+  absl::Duration max_age = absl::InfiniteDuration();
 };
 
 struct Change {
@@ -41,7 +46,8 @@ struct WatchEvent {
 
 // Delivers every change exactly once and in order, or a reset. It reads the node's log at its own
 // pace, so it never delays replication; one that falls behind the log is reset. So is one that
-// pauses among the contents for longer than a Snapshot may be left unused. Not thread-safe.
+// pauses among the contents for longer than a Snapshot may be left unused. Only Cancel is
+// thread-safe.
 class Watcher {
  public:
   virtual ~Watcher() = default;
@@ -53,6 +59,19 @@ class Watcher {
   // Where to resume. It also moves past writes outside the prefix. None while the contents are
   // incomplete.
   virtual std::optional<Cursor> cursor() const = 0;
+
+  // Makes the Next in progress, and every later one, return Cancelled. The library's watchers
+  // implement this and OnReady.
+  virtual void Cancel() {}
+
+  // For hosts that keep no thread waiting in Next. Calls `ready` once, at once or later on any
+  // thread, when Next has something to return: an event, or an error other than its timeout. It may
+  // also be called needlessly. `ready` must not block or call the library, so have it schedule a
+  // Next with a zero timeout. A later call replaces a `ready` that has not run, and none runs after
+  // the watcher's destructor has returned.
+  virtual absl::Status OnReady(std::function<void()> /*ready*/) {
+    return absl::UnimplementedError("this watcher can only be waited for");
+  }
 };
 
 }  // namespace qs

@@ -103,6 +103,10 @@ absl::Status Node::Diff(Index from, Index to, const std::function<void(Differenc
   });
 }
 
+absl::StatusOr<WriteList> Node::ListWrites(const WriteQuery& query) {
+  return Reader::ListWrites(query);
+}
+
 absl::StatusOr<Digest> Node::GetDigest(std::optional<Index> at) {
   QS_RETURN_IF_ERROR(CheckProcess());
   return internal::ComputeDigest(*core_, at);

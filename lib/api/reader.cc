@@ -33,4 +33,26 @@ absl::StatusOr<std::optional<Match>> Reader::GetFirst(std::span<const std::strin
   return std::nullopt;
 }
 
+absl::StatusOr<std::optional<absl::Time>> Reader::GetExpiry(std::string_view key,
+                                                            const ReadOptions& options) {
+  if (key.empty()) return std::nullopt;
+  QS_ASSIGN_OR_RETURN(const std::unique_ptr<Scanner> scanner, Scan({.begin = std::string(key),
+                                                                    .end = std::string(key) + '\0',
+                                                                    .limit = 1,
+                                                                    .keys_only = true,
+                                                                    .read = options}));
+  QS_ASSIGN_OR_RETURN(const std::optional<Item> item, scanner->Next());
+  if (!item) return std::nullopt;
+  return scanner->expires();
+}
+
+absl::StatusOr<Index> Reader::IndexAt(absl::Time time) {
+  QS_ASSIGN_OR_RETURN(const WriteList list, ListWrites({.until = time, .limit = 1, .max_keys = 0}));
+  if (!list.writes.empty()) return list.writes.front().index;
+  if (list.first_index <= 1) return 0;
+  return absl::OutOfRangeError(
+      fmt::format("the log no longer reaches back to {}; it starts at index {}",
+                  absl::FormatTime(time, absl::UTCTimeZone()), list.first_index));
+}
+
 }  // namespace qs

@@ -58,8 +58,9 @@ absl::Status RejoinIfReplaced(const ReplicaOptions& options, const NodeEnvironme
         "promoted, serve it as a root",
         Quote(options.dir)));
   }
-  QS_ASSIGN_OR_RETURN(const auto directory,
-                      Directory::Open(options.dir, Role::kRoot, environment.env));
+  QS_ASSIGN_OR_RETURN(
+      const auto directory,
+      Directory::Open(options.dir, Role::kRoot, environment.env, options.node.lock_timeout));
   return directory->Commit({.role = Role::kReplica,
                             .data = directory->marker().data,
                             .deposed_by = std::max(later, directory->marker().deposed_by)});

@@ -72,4 +72,8 @@ absl::StatusOr<Index> Store::Revert(Index first, Index last) {
   return internal::StoreParts::Of(*this).root_writer.Revert(first, last);
 }
 
+absl::StatusOr<Index> Store::RevertWith(Index first, Index last, const RevertOptions& options) {
+  return Writer::RevertWith(first, last, options);
+}
+
 }  // namespace qs

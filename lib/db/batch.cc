@@ -31,6 +31,17 @@ Batch& Batch::Put(std::string_view key, std::string_view value) {
   return *this;
 }
 
+Batch& Batch::Put(std::string_view key, std::string_view value, absl::Duration ttl) {
+  if (ttl != absl::InfiniteDuration()) lifetimes_.push_back({operations_.size(), ttl});
+  return Put(key, value);
+}
+
+Batch& Batch::DeletePrefix(std::string_view prefix) {
+  prefix_deletes_.push_back({std::string(prefix), operations_.size()});
+  size_bytes_ += prefix.size();
+  return *this;
+}
+
 Batch& Batch::Delete(std::string_view key) {
   operations_.push_back({std::string(key), std::nullopt});
   size_bytes_ += key.size();
@@ -40,6 +51,22 @@ Batch& Batch::Delete(std::string_view key) {
 Batch& Batch::RequireIndex(std::string_view key, Index index) {
   conditions_.push_back({std::string(key), index});
   size_bytes_ += key.size();
+  return *this;
+}
+
+Batch& Batch::RequireUnchanged(std::string_view prefix, Index since) {
+  prefix_conditions_.push_back({std::string(prefix), since});
+  size_bytes_ += prefix.size();
+  return *this;
+}
+
+Batch& Batch::SetMessage(std::string_view message) {
+  message_ = message;
+  return *this;
+}
+
+Batch& Batch::SetAuthor(std::string_view author) {
+  author_ = author;
   return *this;
 }
 

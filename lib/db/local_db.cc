@@ -13,11 +13,11 @@ namespace {
 
 absl::StatusOr<std::unique_ptr<Directory>> OpenDirectory(const CoreOptions& options) {
   if (options.node.read_only) {
-    auto directory = Directory::Inspect(options.dir, options.role);
+    auto directory = Directory::Inspect(options.dir, options.role, options.node.lock_timeout);
     QS_RETURN_IF_ERROR(WithRemedy(directory.status(), options.engine.remedy));
     return directory;
   }
-  return Directory::Open(options.dir, options.role, options.engine.env);
+  return Directory::Open(options.dir, options.role, options.engine.env, options.node.lock_timeout);
 }
 
 }  // namespace

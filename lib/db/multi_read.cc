@@ -166,7 +166,8 @@ absl::Status ReadColdKeys(Core& core, SharedView& shared, const View& view,
                       pending.Complete(core, *view.database, FetchContext::Of(options),
                                        Deadline::After(options.timeout)));
   for (size_t n = 0; n < items.size(); ++n) {
-    auto& [key, entry] = items[n];
+    const std::string& key = items[n].key;
+    std::optional<StoredEntry>& entry = items[n].entry;
     if (!entry) continue;
     QS_RETURN_IF_ERROR(
         Deliver(core, key, Hash(key), Output::kForm, options.fill_cache, shared.ticket(), *entry));

@@ -129,6 +129,16 @@ class DecodingWatcher final : public Watcher {
     return failure_.ok() ? source_->cursor() : cursor_before_;
   }
 
+  void Cancel() override {
+    if (!Abandoned()) source_->Cancel();
+  }
+
+  absl::Status OnReady(std::function<void()> ready) override {
+    QS_RETURN_IF_ERROR(CheckProcess());
+    failure_.ok() ? source_->OnReady(std::move(ready)) : ready();
+    return absl::OkStatus();
+  }
+
  private:
   const Decoder decode_;
   std::unique_ptr<EventSource> source_;

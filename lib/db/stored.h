@@ -2,6 +2,7 @@
 // passes them on as they are, and only the process that wants the values decodes them.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,6 +21,7 @@ namespace qs::internal {
 struct StoredItem {
   std::string key;
   std::optional<StoredEntry> entry;
+  int64_t expires_micros = 0;  // Since 1970, or 0 for never. Only scans set it.
 };
 
 struct StoredItems {
@@ -76,6 +78,8 @@ class EventSource {
   virtual ~EventSource() = default;
   virtual absl::StatusOr<StoredEvent> Next(Deadline deadline) = 0;
   virtual std::optional<Cursor> cursor() const = 0;
+  virtual void Cancel() {}
+  virtual void OnReady(std::function<void()> /*ready*/) {}
 };
 
 // The contract of Snapshot.

@@ -11,8 +11,10 @@
 #include <vector>
 
 #include <utility>
+#include "absl/time/clock.h"
 #include "lib/storage/engine.h"
 #include "lib/storage/files.h"
+#include "lib/util/deadline.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -68,12 +70,18 @@ absl::StatusOr<Marker> Directory::ReadMarker(const std::string& path) {
 
 // RocksDB's own lock lets one process open a database twice. flock does not.
 absl::StatusOr<std::unique_ptr<Directory>> Directory::Lock(const std::string& path,
-                                                           rocksdb::Env* env) {
+                                                           rocksdb::Env* env,
+                                                           absl::Duration timeout) {
   std::error_code error;
   const fs::path absolute = fs::canonical(path, error);  // The host may change its directory.
   if (error) return FileError("open", path, error);
   absl::StatusOr<File> lock = File::Open(absolute, O_RDONLY | O_DIRECTORY);
-  const absl::Status locked = lock.ok() ? lock->TryLock() : lock.status();
+  absl::Status locked = lock.ok() ? lock->TryLock() : lock.status();
+  // It polls, because a flock that blocks cannot time out.
+  for (const Deadline deadline = Deadline::After(timeout);
+       lock.ok() && absl::IsAborted(locked) && !deadline.passed(); locked = lock->TryLock()) {
+    absl::SleepFor(absl::Milliseconds(5));
+  }
   if (locked.ok())
     return std::unique_ptr<Directory>(new Directory(absolute, *std::move(lock), env));
   if (!absl::IsAborted(locked)) return StorageError(locked);
@@ -82,9 +90,10 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Lock(const std::string& pa
 }
 
 absl::StatusOr<std::unique_ptr<Directory>> Directory::Inspect(const std::string& path,
-                                                              std::optional<Role> role) {
+                                                              std::optional<Role> role,
+                                                              absl::Duration lock_timeout) {
   QS_RETURN_IF_ERROR(ReadMarker(path).status());
-  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, Lock(path, nullptr));
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, Lock(path, nullptr, lock_timeout));
   QS_ASSIGN_OR_RETURN(const Marker marker, ReadMarker(path));
   directory->read_only_ = true;
   QS_RETURN_IF_ERROR(directory->Adopt(marker, role.value_or(marker.role)));
@@ -92,11 +101,12 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Inspect(const std::string&
 }
 
 absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(const std::string& path, Role role,
-                                                           rocksdb::Env* env) {
+                                                           rocksdb::Env* env,
+                                                           absl::Duration lock_timeout) {
   if (path.empty()) return absl::InvalidArgumentError("dir is empty; name a directory");
   std::error_code error;
   QS_RETURN_IF_ERROR(CreateDurably(fs::absolute(path, error)));
-  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, Lock(path, env));
+  QS_ASSIGN_OR_RETURN(std::unique_ptr<Directory> directory, Lock(path, env, lock_timeout));
   QS_RETURN_IF_ERROR(CheckOwner(path));
   const absl::StatusOr<Marker> marker = ReadMarker(path);
   if (absl::IsNotFound(marker.status())) {

@@ -40,12 +40,14 @@ class Directory {
   // Locks a directory of this role, or claims an empty one. A null `env` is the real file system.
   // It opens a damaged directory too; see damage().
   static absl::StatusOr<std::unique_ptr<Directory>> Open(const std::string& path, Role role,
-                                                         rocksdb::Env* env);
+                                                         rocksdb::Env* env,
+                                                         absl::Duration lock_timeout = {});
   // As Open, but refuses a directory that holds data.
   static absl::StatusOr<std::unique_ptr<Directory>> Create(const std::string& path, Role role);
   // Locks a directory, of any role unless one is given, and writes nothing to it.
   static absl::StatusOr<std::unique_ptr<Directory>> Inspect(const std::string& path,
-                                                            std::optional<Role> role = {});
+                                                            std::optional<Role> role = {},
+                                                            absl::Duration lock_timeout = {});
   // 0 for a name that is not a data directory's, such as an operator's data.1.copy.
   static uint64_t DataNumberOf(std::string_view name);
 
@@ -103,8 +105,8 @@ class Directory {
  private:
   Directory(std::string path, File lock, rocksdb::Env* env);
 
-  static absl::StatusOr<std::unique_ptr<Directory>> Lock(const std::string& path,
-                                                         rocksdb::Env* env);
+  static absl::StatusOr<std::unique_ptr<Directory>> Lock(const std::string& path, rocksdb::Env* env,
+                                                         absl::Duration timeout);
 
   absl::Status Adopt(const Marker& marker, Role role);
   absl::StatusOr<std::vector<uint64_t>> DataNumbers() const;  // Ascending.

@@ -103,10 +103,10 @@ class SocketListener final : public Listener {
       : tls_(options.tls), limit_(options.max_connections, use), log_(options.log) {}
   ~SocketListener() override { SocketListener::Stop(); }
 
-  absl::Status Bind(Address address) {
+  absl::Status Bind(Address address, const SocketAccess& access) {
     MutexLock lock(mu_);
     if (address.is_unix()) {
-      QS_ASSIGN_OR_RETURN(Descriptor socket, unix_file_.emplace().Listen(address.path));
+      QS_ASSIGN_OR_RETURN(Descriptor socket, unix_file_.emplace().Listen(address.path, access));
       sockets_.push_back(std::move(socket));
     } else {
       QS_ASSIGN_OR_RETURN(sockets_, ListenOnTcp(address, tls_));
@@ -229,7 +229,8 @@ absl::StatusOr<std::unique_ptr<Listener>> OpenFor(ConnectionLimit::Use use,
                                                   const ListenerOptions& options) {
   QS_ASSIGN_OR_RETURN(const Address address, Address::Parse(options.listen));
   auto listener = std::make_unique<SocketListener>(options, use);
-  QS_RETURN_IF_ERROR(Annotate(listener->Bind(address), "cannot listen on " + options.listen));
+  QS_RETURN_IF_ERROR(
+      Annotate(listener->Bind(address, options.socket), "cannot listen on " + options.listen));
   return listener;
 }
 

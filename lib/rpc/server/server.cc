@@ -78,8 +78,10 @@ std::function<void(int)> AddAcceptor(grpc::ServerBuilder& builder,
 // By gRPC's custom, either wildcard stands for both kinds of address, or for IPv4 if that is all.
 absl::StatusOr<std::unique_ptr<Listener>> ListenForGrpc(const ServerOptions& options,
                                                         const Address& address) {
-  ListenerOptions listener = {
-      .listen = options.listen, .tls = !options.security.tls.cert_file.empty(), .log = options.log};
+  ListenerOptions listener = {.listen = options.listen,
+                              .tls = !options.security.tls.cert_file.empty(),
+                              .log = options.log,
+                              .socket = options.socket};
   if (address.host != "0.0.0.0" && address.host != "[::]") return OpenGrpcListener(listener);
   listener.listen = fmt::format("[::]:{}", address.port);
   if (auto both = OpenGrpcListener(listener); both.ok()) return both;

@@ -1,6 +1,7 @@
 #include "lib/rpc/server/unix_socket.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -11,8 +12,10 @@
 #include <cstdlib>
 #include <filesystem>
 #include <system_error>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/numbers.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -39,9 +42,27 @@ bool IsAbandoned(const std::string& path) {
   return AtPath(connect, probe, path) != 0 && errno == ECONNREFUSED;
 }
 
+// The value that chown takes, which for an empty name changes nothing.
+absl::StatusOr<gid_t> FindGroup(const std::string& name) {
+  if (name.empty()) return static_cast<gid_t>(-1);
+  std::vector<char> members(size_t{1} << 20);
+  group entry{};
+  group* found = nullptr;
+  getgrnam_r(name.c_str(), &entry, members.data(), members.size(), &found);
+  if (found != nullptr) return found->gr_gid;
+  if (gid_t number = 0; absl::SimpleAtoi(name, &number)) return number;
+  return absl::InvalidArgumentError(fmt::format("there is no group {}", Quote(name)));
+}
+
 }  // namespace
 
-absl::StatusOr<Descriptor> UnixSocketFile::Listen(const std::string& path) {
+absl::StatusOr<Descriptor> UnixSocketFile::Listen(const std::string& path,
+                                                  const SocketAccess& access) {
+  if (access.mode > ACCESSPERMS) {
+    return absl::InvalidArgumentError(
+        fmt::format("a socket's mode is at most octal 777, not {:o}", access.mode));
+  }
+  QS_ASSIGN_OR_RETURN(const gid_t group, FindGroup(access.group));
   if (struct stat existing{}; lstat(path.c_str(), &existing) == 0) {
     if (!S_ISSOCK(existing.st_mode)) {
       return absl::FailedPreconditionError("the name is in use by something that is not a socket");
@@ -65,9 +86,13 @@ absl::StatusOr<Descriptor> UnixSocketFile::Listen(const std::string& path) {
   const std::string staged = fmt::format("/proc/self/fd/{}/s", directory.get());
   Descriptor socket = NewSocket();
   struct stat bound {};
+  if (!socket.is_open() || AtPath(bind, socket, staged) != 0) return Failure();
+  if (!access.group.empty() && chown(staged.c_str(), static_cast<uid_t>(-1), group) != 0) {
+    return absl::FailedPreconditionError(
+        fmt::format("cannot give the socket to group {}: {}", Quote(access.group), LastError()));
+  }
   // A link, unlike a rename, loses to a server that has taken the path meanwhile.
-  if (!socket.is_open() || AtPath(bind, socket, staged) != 0 ||
-      chmod(staged.c_str(), S_IRUSR | S_IWUSR) != 0 || listen(socket.get(), INT_MAX) != 0 ||
+  if (chmod(staged.c_str(), access.mode) != 0 || listen(socket.get(), INT_MAX) != 0 ||
       stat(staged.c_str(), &bound) != 0 || link(staged.c_str(), path_.c_str()) != 0) {
     return Failure();
   }

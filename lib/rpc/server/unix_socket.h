@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "lib/util/descriptor.h"
+#include "qs/listener.h"
 
 namespace qs::internal {
 
@@ -20,8 +21,8 @@ class UnixSocketFile {
   ~UnixSocketFile();
 
   // Call it once. Fails if a server is listening at `path`, or if something other than a socket is
-  // there. The socket does not block, and only its owner can connect.
-  absl::StatusOr<Descriptor> Listen(const std::string& path);
+  // there. The socket does not block.
+  absl::StatusOr<Descriptor> Listen(const std::string& path, const SocketAccess& access);
 
  private:
   std::string path_;  // Absolute, since the host may change its working directory.
