@@ -113,7 +113,8 @@ class Writer {
 
   // Undoes the writes `first` to `last`, both included, with one new write. Returns Aborted and
   // writes nothing if a key that they changed has changed since, and OutOfRange if their log or
-  // history has expired.
+  // history has expired. A key gets back the time at which it was to expire, even one that has
+  // passed.
   virtual absl::StatusOr<Index> Revert(Index first, Index last) = 0;
   virtual absl::StatusOr<Index> RevertWith(Index /*first*/, Index /*last*/,
                                            const RevertOptions& /*options*/) {

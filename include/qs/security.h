@@ -57,7 +57,9 @@ enum class Right : uint8_t { kRead, kWrite };
 
 // Who a caller is, and where it may write. Prefixes never limit reading, which is by database.
 struct Grant {
-  std::string name;                   // Of its token or certificate; the author of its writes.
+  // The author of its writes: its token's name, or else its certificate's, or else "token-line-N"
+  // for the token on line N of the file. Empty on a server that asks for neither.
+  std::string name;
   std::vector<std::string> prefixes;  // With none, it may write any key.
 
   // PermissionDenied, naming the key, if a change or condition of `batch` reaches outside them.
@@ -85,10 +87,7 @@ class AccessPolicy {
   // prefixes passes only this one, since Check cannot enforce them.
   virtual absl::StatusOr<Grant> CheckWriter(std::string_view authorization,
                                             const std::vector<std::string>& peer_names,
-                                            std::string_view database) {
-    const absl::Status status = Check(authorization, peer_names, database, Right::kWrite);
-    return status.ok() ? absl::StatusOr<Grant>(Grant()) : status;
-  }
+                                            std::string_view database) = 0;
 };
 
 // A name has up to 255 letters, digits, '.', '_' and '-', in parts joined by '/'. No part is

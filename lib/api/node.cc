@@ -7,6 +7,7 @@
 #include "lib/db/read_path.h"
 #include "lib/db/scan.h"
 #include "lib/db/watch.h"
+#include "lib/db/write_list.h"
 #include "lib/storage/memory_pool.h"
 #include "lib/util/hash.h"
 #include "lib/util/process.h"
@@ -104,7 +105,8 @@ absl::Status Node::Diff(Index from, Index to, const std::function<void(Differenc
 }
 
 absl::StatusOr<WriteList> Node::ListWrites(const WriteQuery& query) {
-  return Reader::ListWrites(query);
+  QS_RETURN_IF_ERROR(CheckProcess());
+  return internal::ListWrites(*core_, query);
 }
 
 absl::StatusOr<Digest> Node::GetDigest(std::optional<Index> at) {

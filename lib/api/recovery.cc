@@ -93,18 +93,22 @@ absl::StatusOr<uint64_t> PromoteChecked(const std::string& dir, uint64_t min_gen
   return database->lineage()->generation();
 }
 
-// Fills a new replica's directory with `copy`, which is given the number of the data to write.
-// A copy of a deposed root keeps `deposed_by`, so that a promote goes above that generation.
-absl::Status CreateReplicaDirectory(const std::string& dir, uint64_t deposed_by,
-                                    absl::FunctionRef<absl::Status(Directory&, uint64_t)> copy) {
+// Fills a new replica's directory with `copy`, which is given the number of the data to write and
+// returns the format of what it wrote. A copy of a deposed root keeps `deposed_by`, so that a
+// promote goes above that generation.
+absl::Status CreateReplicaDirectory(
+    const std::string& dir, uint64_t deposed_by,
+    absl::FunctionRef<absl::StatusOr<uint32_t>(Directory&, uint64_t)> copy) {
   QS_ASSIGN_OR_RETURN(const auto directory, Directory::Create(dir, Role::kReplica));
   const uint64_t number = directory->NewDataNumber();
-  if (absl::Status status = copy(*directory, number); !status.ok()) {
+  const absl::StatusOr<uint32_t> format = copy(*directory, number);
+  if (!format.ok()) {
     directory->RemoveData(number);
     directory->Abandon();
-    return status;
+    return format.status();
   }
-  return directory->Commit({.role = Role::kReplica, .data = number, .deposed_by = deposed_by});
+  return directory->Commit(
+      {.role = Role::kReplica, .data = number, .deposed_by = deposed_by, .format = *format});
 }
 
 // Gives up a copy that turned out to be bad, so that its directory can be used again.
@@ -169,13 +173,14 @@ absl::Status Node::Backup(const std::string& dir) {
   QS_RETURN_IF_ERROR(internal::CheckProcess());
   if (core_->role() == Role::kProxy) return ProxyBackupError();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->db().Readable());
-  QS_RETURN_IF_ERROR(
-      CreateReplicaDirectory(dir, core_->deposed_by(), [&](Directory& directory, uint64_t number) {
-        // The files of a node that only reads do not change, and RocksDB will not copy them.
-        return database->engine().sync_record() == nullptr
-                   ? directory.CopyData(database->directory(), number)
-                   : database->engine().Checkpoint(directory.DataPath(number));
-      }));
+  const auto copy = [&](Directory& directory, uint64_t number) -> absl::StatusOr<uint32_t> {
+    // The files of a node that only reads do not change, and RocksDB will not copy them.
+    QS_RETURN_IF_ERROR(database->engine().sync_record() == nullptr
+                           ? directory.CopyData(database->directory(), number)
+                           : database->engine().Checkpoint(directory.DataPath(number)));
+    return database->format();
+  };
+  QS_RETURN_IF_ERROR(CreateReplicaDirectory(dir, core_->deposed_by(), copy));
   // The copy has the node's own tables, with any damage in them, so it is read in full.
   const absl::Status checked = OpenChecked(dir, "back up another node").status();
   if (!checked.ok()) Discard(dir);
@@ -267,9 +272,11 @@ absl::StatusOr<uint64_t> Restore(const std::string& backup, const std::string& d
     QS_ASSIGN_OR_RETURN(const std::unique_ptr<Directory> source, Directory::Inspect(backup));
     if (source->marker().role == Role::kProxy) return NotFull(backup);
     if (source->marker().data == 0) return NeverCaughtUp(backup);
-    QS_RETURN_IF_ERROR(CreateReplicaDirectory(
-        dir, source->marker().deposed_by,
-        [&](Directory& to, uint64_t number) { return to.CopyData(*source, number); }));
+    const auto copy = [&](Directory& to, uint64_t number) -> absl::StatusOr<uint32_t> {
+      QS_RETURN_IF_ERROR(to.CopyData(*source, number));
+      return source->marker().format;
+    };
+    QS_RETURN_IF_ERROR(CreateReplicaDirectory(dir, source->marker().deposed_by, copy));
   }
   absl::StatusOr<uint64_t> generation = PromoteChecked(dir, min_generation, "use another backup");
   if (generation.ok()) return generation;

@@ -3,6 +3,7 @@
 
 #include "lib/api/common_parts.h"
 #include "lib/api/rejoin.h"
+#include "lib/db/key_expirer.h"
 #include "lib/db/root_writer.h"
 #include "lib/rpc/client/parent_notifier.h"
 
@@ -22,8 +23,8 @@ struct ReplicaParts final : CommonParts {
 
   // The archiver stops after all that commit, so that it can publish the last entries.
   std::vector<Component*> components() override {
-    return {self_repair.get(), &filter_builder, retention.get(),  archiver.get(),
-            follower.get(),    &root_writer,    &parent_notifier, &table_keeper};
+    return {self_repair.get(), &filter_builder, retention.get(),  archiver.get(), follower.get(),
+            &root_writer,      &key_expirer,    &parent_notifier, &table_keeper};
   }
   RootWriter* writer() override { return on_etcd() ? nullptr : &root_writer; }
 
@@ -44,7 +45,9 @@ struct ReplicaParts final : CommonParts {
   bool on_etcd() const { return core.core_options().on_etcd; }
 
   const std::unique_ptr<Component> archiver;  // Null without an archive.
-  RootWriter root_writer;                     // It has work only after a promote.
+  // These two have work only after a promote.
+  RootWriter root_writer;
+  KeyExpirer key_expirer{core, root_writer};
   ParentNotifier parent_notifier;
 };
 

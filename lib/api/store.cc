@@ -67,13 +67,11 @@ absl::StatusOr<Index> Store::Write(const Batch& batch) {
   return internal::StoreParts::Of(*this).root_writer.Write(batch);
 }
 
-absl::StatusOr<Index> Store::Revert(Index first, Index last) {
-  QS_RETURN_IF_ERROR(internal::CheckProcess());
-  return internal::StoreParts::Of(*this).root_writer.Revert(first, last);
-}
+absl::StatusOr<Index> Store::Revert(Index first, Index last) { return RevertWith(first, last, {}); }
 
 absl::StatusOr<Index> Store::RevertWith(Index first, Index last, const RevertOptions& options) {
-  return Writer::RevertWith(first, last, options);
+  QS_RETURN_IF_ERROR(internal::CheckProcess());
+  return internal::StoreParts::Of(*this).root_writer.Revert(first, last, {}, options);
 }
 
 }  // namespace qs

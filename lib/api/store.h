@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "lib/api/common_parts.h"
+#include "lib/db/key_expirer.h"
 #include "lib/db/root_writer.h"
 #include "lib/rpc/client/parent_notifier.h"
 
@@ -16,10 +17,12 @@ struct StoreParts final : CommonParts {
     return static_cast<StoreParts&>(CommonParts::Of(store));
   }
 
-  // The archiver stops after all that commit, so that it can publish the last entries.
+  // The archiver stops after all that commit, so that it can publish the last entries. The shared
+  // log stops before the writers, which ends their calls to etcd.
   std::vector<Component*> components() override {
-    return {self_repair.get(), &filter_builder, retention.get(),       archiver.get(),
-            shared_log.get(),  &root_writer,    parent_notifier.get(), &table_keeper};
+    return {self_repair.get(), &filter_builder,       retention.get(),
+            archiver.get(),    &root_writer,          &key_expirer,
+            shared_log.get(),  parent_notifier.get(), &table_keeper};
   }
   RootWriter* writer() override { return &root_writer; }
   void OnServed(const std::string& address, const std::string& database,
@@ -29,6 +32,7 @@ struct StoreParts final : CommonParts {
   const std::unique_ptr<Component> archiver;    // Null without an archive.
   const std::unique_ptr<SharedLog> shared_log;  // Null unless the root is on etcd.
   RootWriter root_writer;
+  KeyExpirer key_expirer{core, root_writer};
   const std::unique_ptr<ParentNotifier> parent_notifier;  // Null if the root is on etcd.
 };
 

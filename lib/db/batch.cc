@@ -1,5 +1,7 @@
 #include "lib/db/batch.h"
 
+#include <algorithm>
+
 #include "lib/util/status.h"
 #include "qs/batch.h"
 
@@ -23,6 +25,51 @@ absl::Status ValidateBatchSize(size_t bytes) {
       fmt::format("the batch has {} bytes; the limit is {}", bytes, kMaxBatchBytes));
 }
 
+absl::Status ValidateLifetime(std::string_view key, absl::Duration ttl) {
+  if (ttl > absl::ZeroDuration()) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format("the time to live of {} must be positive, not {}",
+                                                Quote(key), absl::FormatDuration(ttl)));
+}
+
+absl::Status ValidatePrefix(std::string_view prefix) {
+  if (prefix.size() <= kMaxKeyBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format("prefix {} has {} bytes; the limit is {}",
+                                                Quote(prefix), prefix.size(), kMaxKeyBytes));
+}
+
+absl::Status ValidateNote(std::string_view what, std::string_view text) {
+  if (text.size() <= kMaxMessageBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("the {} has {} bytes; the limit is {}", what, text.size(), kMaxMessageBytes));
+}
+
+absl::Status CheckAllowed(std::span<const std::string> allowed_prefixes, std::string_view key) {
+  const auto covers = [key](const std::string& prefix) { return key.starts_with(prefix); };
+  if (allowed_prefixes.empty() || std::ranges::any_of(allowed_prefixes, covers)) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      fmt::format("{} lies outside the prefixes that this token may write", Quote(key)));
+}
+
+absl::Status VisitChanges(const Batch& batch,
+                          absl::FunctionRef<absl::Status(const BatchChange&)> visit) {
+  auto lifetime = batch.lifetimes().begin();
+  auto deletion = batch.prefix_deletes().begin();
+  for (size_t i = 0;; ++i) {
+    for (; deletion != batch.prefix_deletes().end() && deletion->operations_before == i;
+         ++deletion) {
+      QS_RETURN_IF_ERROR(visit({.key = deletion->prefix, .prefix = true}));
+    }
+    if (i == batch.operations().size()) return absl::OkStatus();
+    BatchChange change{batch.operations()[i].key, batch.operations()[i].value};
+    if (lifetime != batch.lifetimes().end() && lifetime->operation == i) {
+      change.ttl = lifetime++->ttl;
+    }
+    QS_RETURN_IF_ERROR(visit(change));
+  }
+}
+
 }  // namespace internal
 
 Batch& Batch::Put(std::string_view key, std::string_view value) {
@@ -38,7 +85,7 @@ Batch& Batch::Put(std::string_view key, std::string_view value, absl::Duration t
 
 Batch& Batch::DeletePrefix(std::string_view prefix) {
   prefix_deletes_.push_back({std::string(prefix), operations_.size()});
-  size_bytes_ += prefix.size();
+  size_bytes_ += internal::PrefixCost(prefix);
   return *this;
 }
 
@@ -56,7 +103,7 @@ Batch& Batch::RequireIndex(std::string_view key, Index index) {
 
 Batch& Batch::RequireUnchanged(std::string_view prefix, Index since) {
   prefix_conditions_.push_back({std::string(prefix), since});
-  size_bytes_ += prefix.size();
+  size_bytes_ += internal::PrefixCost(prefix);
   return *this;
 }
 
@@ -77,6 +124,17 @@ absl::Status Batch::Validate() const {
   for (const auto& [key, value] : operations_) {
     QS_RETURN_IF_ERROR(internal::ValidateOperation(key, value));
   }
+  for (const auto& [operation, ttl] : lifetimes_) {
+    QS_RETURN_IF_ERROR(internal::ValidateLifetime(operations_[operation].key, ttl));
+  }
+  for (const PrefixDelete& deletion : prefix_deletes_) {
+    QS_RETURN_IF_ERROR(internal::ValidatePrefix(deletion.prefix));
+  }
+  for (const PrefixCondition& condition : prefix_conditions_) {
+    QS_RETURN_IF_ERROR(internal::ValidatePrefix(condition.prefix));
+  }
+  QS_RETURN_IF_ERROR(internal::ValidateNote("author", author_));
+  QS_RETURN_IF_ERROR(internal::ValidateNote("message", message_));
   return internal::ValidateBatchSize(size_bytes_);
 }
 

@@ -40,21 +40,6 @@ absl::StatusOr<std::set<std::string>> ChangedKeys(const Core& core, const Databa
   return keys;
 }
 
-// Calls `visit` for every changed key, also one that ended with the value it began with.
-absl::Status VisitChanges(const Core& core, const Database& database, Index from, Index to,
-                          const std::function<absl::Status(Difference)>& visit) {
-  QS_ASSIGN_OR_RETURN(const std::set<std::string> keys, ChangedKeys(core, database, from, to));
-  const Decoder decode;
-  for (const std::string& key : keys) {
-    if (core.closed()) return ClosedError();
-    Difference difference{key, {}, {}};
-    QS_ASSIGN_OR_RETURN(difference.before, decode(database.FindAt(key, from)));
-    QS_ASSIGN_OR_RETURN(difference.after, decode(database.FindAt(key, to)));
-    QS_RETURN_IF_ERROR(visit(std::move(difference)));
-  }
-  return absl::OkStatus();
-}
-
 bool ValuesDiffer(const Difference& change) {
   if (change.before && change.after) return change.before->value != change.after->value;
   return change.before || change.after;
@@ -67,6 +52,28 @@ absl::StatusOr<bool> SupersededAfter(const Database& database, std::string_view 
   it.Seek(HistoryKey(key, index + 1));
   QS_RETURN_IF_ERROR(it.status());
   return it.valid();
+}
+
+// Adds to `batch` what gives `key` the value and the expiry that it had before `first`.
+absl::Status PlanUndo(const Database& database, const std::string& key, Index first, Index last,
+                      PreparedBatch& batch) {
+  int64_t expiry_before = 0;
+  int64_t expiry_after = 0;
+  QS_ASSIGN_OR_RETURN(const auto before, database.FindAt(key, first - 1, &expiry_before));
+  QS_ASSIGN_OR_RETURN(auto after, database.FindAt(key, last, &expiry_after));
+  // A condition cannot see a key that was absent, was written, and is absent again.
+  QS_ASSIGN_OR_RETURN(const bool superseded, SupersededAfter(database, key, last));
+  if (superseded) {
+    return absl::AbortedError(fmt::format("key {} has changed since index {}", Quote(key), last));
+  }
+  QS_RETURN_IF_ERROR(batch.Require(key, after ? after->index : 0));
+  if (!before) return after ? batch.Add(key, std::nullopt) : absl::OkStatus();
+  if (after && expiry_before == expiry_after && before->length == after->length) {
+    QS_ASSIGN_OR_RETURN(const Entry old_entry, Decode(*before));
+    QS_ASSIGN_OR_RETURN(const Entry new_entry, Decode(*std::move(after)));
+    if (old_entry.value == new_entry.value) return absl::OkStatus();
+  }
+  return batch.Restore(key, *before, expiry_before);
 }
 
 // Leaves to the disk every case in which the answer is an error.
@@ -149,34 +156,43 @@ absl::Status Diff(const Core& core, Index from, Index to,
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, DatabaseWithHistory(core));
   if (from == to) return database->CheckReached(to);
   QS_RETURN_IF_ERROR(database->CheckHistoryKept(from));
-  return VisitChanges(core, *database, from, to, [&](Difference change) {
-    return ValuesDiffer(change) ? visit(std::move(change)) : absl::OkStatus();
-  });
+  QS_ASSIGN_OR_RETURN(const std::set<std::string> keys, ChangedKeys(core, *database, from, to));
+  const Decoder decode;
+  for (const std::string& key : keys) {
+    if (core.closed()) return ClosedError();
+    Difference change{key, {}, {}};
+    QS_ASSIGN_OR_RETURN(change.before, decode(database->FindAt(key, from)));
+    QS_ASSIGN_OR_RETURN(change.after, decode(database->FindAt(key, to)));
+    if (ValuesDiffer(change)) QS_RETURN_IF_ERROR(visit(std::move(change)));
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Batch> PlanRevert(const Core& core, Index first, Index last) {
+absl::Status PlanRevert(const Core& core, Index first, Index last, const RevertOptions& options,
+                        PreparedBatch& batch) {
   if (first == 0 || first > last) {
     return absl::InvalidArgumentError(
         fmt::format("{} to {} is not a range of writes, which count from 1", first, last));
   }
+  QS_RETURN_IF_ERROR(batch.SetAuthor(options.author));
+  QS_RETURN_IF_ERROR(batch.SetMessage(options.message));
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, DatabaseWithHistory(core));
-  Batch batch;
-  QS_RETURN_IF_ERROR(
-      VisitChanges(core, *database, first - 1, last, [&](const Difference& change) -> absl::Status {
-        const auto& [key, before, after] = change;
-        // A condition cannot see a key that was absent, was written, and is absent again.
-        QS_ASSIGN_OR_RETURN(const bool superseded, SupersededAfter(*database, key, last));
-        if (superseded) {
-          return absl::AbortedError(
-              fmt::format("key {} has changed since index {}", Quote(key), last));
-        }
-        batch.RequireIndex(key, after ? after->index : 0);
-        if (ValuesDiffer(change)) before ? batch.Put(key, before->value) : batch.Delete(key);
-        if (batch.size_bytes() <= kMaxBatchBytes) return absl::OkStatus();
-        return Annotate(batch.Validate(), "too much to undo in one write; revert a shorter range");
-      }));
-  QS_RETURN_IF_ERROR(database->CheckHistoryKept(first - 1));
-  return batch;
+  QS_ASSIGN_OR_RETURN(const std::set<std::string> keys,
+                      ChangedKeys(core, *database, first - 1, last));
+  // The key is not named, because a caller that may write need not be one that may read.
+  for (const std::string& key : keys) {
+    if (CheckAllowed(options.allowed_prefixes, key).ok()) continue;
+    return absl::PermissionDeniedError(
+        fmt::format("writes {} to {} changed a key outside the prefixes that this token may write",
+                    first, last));
+  }
+  for (const std::string& key : keys) {
+    if (core.closed()) return ClosedError();
+    const absl::Status status = PlanUndo(*database, key, first, last, batch);
+    if (!absl::IsInvalidArgument(status)) QS_RETURN_IF_ERROR(status);
+    QS_RETURN_IF_ERROR(Annotate(status, "too much to undo in one write; revert a shorter range"));
+  }
+  return database->CheckHistoryKept(first - 1);
 }
 
 absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
@@ -195,7 +211,7 @@ absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
   const auto add = [&](std::string_view key, const Record& record) {
     if (record.id.index <= digest.index) {
       ++digest.keys;
-      digest.hash += DigestTerm(key, record.id);
+      digest.hash += DigestTerm(key, record);
     }
     return absl::OkStatus();
   };

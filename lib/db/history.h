@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "lib/db/core.h"
+#include "lib/db/prepared_batch.h"
 #include "lib/db/stored.h"
 #include "qs/batch.h"
 #include "qs/history.h"
@@ -18,8 +19,10 @@ absl::StatusOr<KeyHistory> ReadHistory(const Core& core, std::string_view key, s
 // Stops at the first error that `visit` returns.
 absl::Status Diff(const Core& core, Index from, Index to,
                   const std::function<absl::Status(Difference)>& visit);
-// The batch that undoes `first` to `last`, on condition that its keys have not changed since.
-absl::StatusOr<Batch> PlanRevert(const Core& core, Index first, Index last);
+// Fills `batch` so that it undoes `first` to `last`, on condition that its keys have not changed
+// since.
+absl::Status PlanRevert(const Core& core, Index first, Index last, const RevertOptions& options,
+                        PreparedBatch& batch);
 // Gives up with Cancelled once `abandoned` says so.
 absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
                                      const std::function<bool()>& abandoned = nullptr);

@@ -1,25 +1,41 @@
 #include "lib/db/root_writer.h"
 
+#include <future>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "lib/db/history.h"
+#include "lib/db/prefix_condition.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/check.h"
 #include "lib/util/coding.h"
 #include "lib/util/status.h"
+#include "lib/util/thread.h"
 
 namespace qs::internal {
 namespace {
 
 // A group is closed at this size, so that a small write does not wait long for large ones.
 constexpr size_t kGroupBytes = size_t{8} << 20;
+// An expiry leaves further keys to the next once it has deleted values of this size.
+constexpr uint64_t kExpiryBytes = uint64_t{32} << 20;
+
+// If the clock is only a little behind the last write's time, as when roots on etcd take turns, the
+// write gets that time. A clock that is far behind is believed, or one wrong date would stick.
+int64_t TimeOfWrite(int64_t now_micros, int64_t previous_micros) {
+  constexpr int64_t kMaxSkewMicros = 5'000'000;
+  const bool skewed =
+      now_micros < previous_micros && previous_micros - kMaxSkewMicros <= now_micros;
+  return skewed ? previous_micros : now_micros;
+}
 
 std::string DescribeIndex(Index index) {
   return index == 0 ? "absent" : fmt::format("at index {}", index);
 }
 
 bool SameValue(const Record& a, const Record& b) {
+  if (a.expires_micros != 0 || b.expires_micros != 0) return false;
   if (!a.bytes || !b.bytes || a.id.length != b.id.length) return false;
   if (a.id.encoding == b.id.encoding && a.bytes == b.bytes) return true;
   if (a.id.encoding == Encoding::kRaw && b.id.encoding == Encoding::kRaw) return false;
@@ -32,9 +48,10 @@ bool SameValue(const Record& a, const Record& b) {
 // What a batch does to the data as it stands.
 class Effect {
  public:
-  Effect(Transaction& transaction, const PreparedBatch& batch)
+  Effect(Transaction& transaction, const PreparedBatch& batch, absl::Time now)
       : transaction_(transaction),
         batch_(batch),
+        now_micros_(absl::ToUnixMicros(now)),
         index_(transaction.head().index + 1),
         keys_(transaction.head().keys),
         changes_(batch.mutations()) {}
@@ -60,10 +77,15 @@ class Effect {
 
   // Finds the mutations that change something, and retires the records that they replace.
   absl::Status FindChanges() {
-    constexpr size_t kMaxHeaderBytes = 32;
+    constexpr size_t kMaxHeaderBytes = 40;
+    const std::optional<int64_t> expired_by = batch_.expired_by();
     for (size_t i = 0; i < batch_.mutations(); ++i) {
-      const auto [key, record] = batch_.mutation(i, index_);
+      const auto [key, record] = batch_.mutation(i, index_, now_micros_);
       QS_ASSIGN_OR_RETURN(const std::optional<Record> old, transaction_.Current(key));
+      if (expired_by) {
+        if (read_bytes_ > kExpiryBytes) break;
+        if (!old || old->expires_micros == 0 || old->expires_micros > *expired_by) continue;
+      }
       const bool conditioned = batch_.HasCondition(key);
       if (!conditioned) QS_RETURN_IF_ERROR(CountRead(old));
       if (old && record ? !conditioned && SameValue(*old, *record) : !old && !record) continue;
@@ -73,12 +95,14 @@ class Effect {
       keys_ = keys_ + (record ? 1 : 0) - (old ? 1 : 0);
       max_bytes_ += kMaxHeaderBytes + key.size() + (record ? record->bytes->size() : 0);
     }
+    if (expired_by && count_ == 0) return absl::AbortedError("none of the keys has expired");
     return absl::OkStatus();
   }
 
   // Also adds the sealed entry to `entries`, if given.
-  absl::Status Log(uint64_t epoch, absl::Time now, std::string* entries) {
-    LogEntry entry{0, index_, epoch, absl::ToUnixMicros(now), keys_, {}};
+  absl::Status Log(uint64_t epoch, std::string* entries) {
+    const int64_t time = TimeOfWrite(now_micros_, transaction_.HeadMicros());
+    LogEntry entry{0, index_, epoch, time, keys_, {}, batch_.author(), batch_.message()};
     std::string encoded = entry.EncodeHeader();
     encoded.reserve(encoded.size() + max_bytes_);
     ForEachChange([&](const Mutation& mutation) { AppendMutation(encoded, mutation); });
@@ -86,6 +110,8 @@ class Effect {
     if (entries != nullptr) PutBytes(*entries, encoded);
     return transaction_.Log(entry, count_, encoded);
   }
+
+  size_t count() const { return count_; }
 
   void Apply() {
     ForEachChange([this](const Mutation& mutation) { transaction_.Apply(mutation); });
@@ -103,12 +129,13 @@ class Effect {
   template <typename Visit>
   void ForEachChange(const Visit& visit) const {
     for (size_t i = 0; i < changes_.size(); ++i) {
-      if (changes_[i]) visit(batch_.mutation(i, index_));
+      if (changes_[i]) visit(batch_.mutation(i, index_, now_micros_));
     }
   }
 
   Transaction& transaction_;
   const PreparedBatch& batch_;
+  const int64_t now_micros_;
   const Index index_;
   uint64_t keys_;              // In the database afterwards.
   std::vector<bool> changes_;  // Whether each mutation changes something.
@@ -117,6 +144,25 @@ class Effect {
   uint64_t read_bytes_ = 0;
 };
 
+// Prefixes are looked up in the database, which lacks the writes of a commit in progress. So a
+// batch that has any is the first of its group.
+bool ReadsPrefixes(const PreparedBatch& batch) {
+  return batch.deletes_prefixes() || !batch.prefix_conditions().empty();
+}
+
+// Checks the batch's conditions on prefixes, and sets `expanded` if it deletes any.
+absl::Status ResolvePrefixes(const Transaction& transaction, const PreparedBatch& batch,
+                             std::optional<PreparedBatch>& expanded) {
+  QS_DCHECK(transaction.empty());
+  for (const auto& [prefix, since] : batch.prefix_conditions()) {
+    QS_RETURN_IF_ERROR(CheckPrefixUnchanged(transaction.database(), prefix, since));
+  }
+  if (batch.deletes_prefixes()) {
+    QS_ASSIGN_OR_RETURN(expanded, batch.WithPrefixesExpanded(transaction.database().engine()));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 struct RootWriter::Request {
@@ -124,14 +170,27 @@ struct RootWriter::Request {
       : batch(std::move(batch)), request_id(request_id) {}
 
   PreparedBatch batch;
+  std::optional<PreparedBatch> expanded;  // With the keys of the prefixes that it deletes.
   const RequestId request_id;
   absl::StatusOr<Index> result;
+  size_t keys_expired = 0;  // If it is committed.
+  Done done;                // Null if its writer waits.
 };
 
 struct RootWriter::Group {
-  std::vector<Request*> members;
+  Requests members;
   size_t bytes = 0;
+  bool has_leader = false;
+  // Unlike a condition variable, a future lets all its waiters leave without taking a lock.
+  std::optional<std::promise<void>> turn;       // If its leader waits for that.
+  std::optional<std::promise<void>> committed;  // If any other member waits.
+  std::shared_future<void> committed_future;
 };
+
+RootWriter::RootWriter(Core& core, CompressionOptions compression, SharedLog* shared)
+    : core_(core), compression_(compression), shared_(shared) {}
+
+RootWriter::~RootWriter() { RootWriter::Stop(); }
 
 absl::StatusOr<RootWriter*> RootWriter::Of(const Core& core) {
   QS_RETURN_IF_ERROR(core.CheckLeads());
@@ -140,16 +199,12 @@ absl::StatusOr<RootWriter*> RootWriter::Of(const Core& core) {
 }
 
 absl::StatusOr<Index> RootWriter::Write(const Batch& batch, RequestId request_id) {
-  QS_RETURN_IF_ERROR(batch.Validate());  // Before any time goes into compressing it.
   PreparedBatch prepared = NewBatch();
-  for (const auto& [key, index] : batch.conditions()) {
-    QS_RETURN_IF_ERROR(prepared.Require(key, index));
-  }
-  for (const auto& [key, value] : batch.operations()) QS_RETURN_IF_ERROR(prepared.Add(key, value));
+  QS_RETURN_IF_ERROR(prepared.AddAll(batch));
   return Write(std::move(prepared), request_id);
 }
 
-absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, RequestId request_id) {
+absl::Status RootWriter::Prepare(PreparedBatch& batch, RequestId request_id) {
   QS_RETURN_IF_ERROR(core_.CheckLeads());
   if (request_id.nonce != 0 && shared_ == nullptr) {
     return absl::FailedPreconditionError("this root is not on etcd, so it cannot honour a ticket");
@@ -158,40 +213,119 @@ absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, RequestId request_i
   encodes_ += batch.encodes().count;
   encode_input_bytes_ += batch.encodes().input_bytes;
   encode_output_bytes_ += batch.encodes().output_bytes;
-  Request request(std::move(batch), request_id);
-  Submit(request);
-  return std::move(request.result);
+  return absl::OkStatus();
 }
 
-void RootWriter::Submit(Request& request) {
-  Group own;
-  std::optional<std::promise<void>> leading;
-  std::shared_future<void> awaited;  // This group's commit; for its leader, the one before.
+RootWriter::Request& RootWriter::Enqueue(PreparedBatch batch, RequestId request_id) {
+  const auto has_room = [this](const Group& group) {
+    return group.bytes < kGroupBytes && !(shared_ && group.members.size() == SharedLog::kMaxWrites);
+  };
+  if (groups_.empty() || !has_room(*groups_.back()) || ReadsPrefixes(batch)) {
+    groups_.push_back(std::make_shared<Group>());
+  }
+  groups_.back()->bytes += batch.size_bytes();
+  return groups_.back()->members.emplace_back(std::move(batch), request_id);
+}
+
+absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, RequestId request_id) {
+  QS_RETURN_IF_ERROR(Prepare(batch, request_id));
+  std::shared_ptr<Group> group;
+  Request* request = nullptr;
+  bool leads = false;
+  std::shared_future<void> awaited;  // The group's commit; for its leader, the turn.
   {
     MutexLock lock(mu_);
-    awaited = committed_;
-    if (open_group_ == nullptr) {
-      open_group_ = &own;
-      committed_ = leading.emplace().get_future();
-    }
-    Group& group = *open_group_;
-    group.members.push_back(&request);
-    group.bytes += request.batch.size_bytes();
-    if (group.bytes >= kGroupBytes || (shared_ && group.members.size() == SharedLog::kMaxWrites)) {
-      open_group_ = nullptr;
+    request = &Enqueue(std::move(batch), request_id);
+    group = groups_.back();
+    leads = !std::exchange(group->has_leader, true);
+    if (!leads) {
+      if (!group->committed) group->committed_future = group->committed.emplace().get_future();
+      awaited = group->committed_future;
+    } else if (std::exchange(turn_taken_, true)) {
+      awaited = group->turn.emplace().get_future();
     }
   }
   if (awaited.valid()) awaited.wait();
-  if (!leading) return;
-  {
-    MutexLock lock(mu_);
-    if (open_group_ == &own) open_group_ = nullptr;
-  }
-  shared_ ? CommitShared(own.members) : CommitGroup(own.members);
-  leading->set_value();
+  if (leads) CommitNext();
+  return std::move(request->result);
 }
 
-void RootWriter::CommitGroup(const std::vector<Request*>& group) {
+void RootWriter::WriteAsync(PreparedBatch batch, RequestId request_id, Done done) {
+  absl::Status status = Prepare(batch, request_id);
+  if (status.ok()) {
+    MutexLock lock(mu_);
+    if (stopped_) {
+      status = ClosedError();
+    } else if (!thread_.joinable()) {
+      absl::StatusOr<std::thread> thread = StartThread("qs-writer", [this] { RunWriterThread(); });
+      status = thread.status();
+      if (thread.ok()) thread_ = *std::move(thread);
+    }
+    if (status.ok()) {
+      Enqueue(std::move(batch), request_id).done = std::move(done);
+      if (!turn_taken_) PassTurn();
+      return;
+    }
+  }
+  done(status);
+}
+
+void RootWriter::CommitNext() {
+  std::shared_ptr<Group> group;
+  {
+    MutexLock lock(mu_);
+    group = std::move(groups_.front());
+    groups_.pop_front();
+  }
+  shared_ ? CommitShared(group->members) : CommitGroup(group->members);
+  // The answers go out before the turn passes, so that quick callers make it into the next group.
+  for (Request& request : group->members) {
+    if (request.keys_expired != 0 && request.result.ok()) keys_expired_ += request.keys_expired;
+    if (request.done) std::exchange(request.done, nullptr)(std::move(request.result));
+  }
+  if (group->committed) group->committed->set_value();
+  MutexLock lock(mu_);
+  PassTurn();
+}
+
+void RootWriter::PassTurn() {
+  turn_taken_ = !groups_.empty();
+  if (!turn_taken_) {
+    if (stopped_) wake_.NotifyAll();
+  } else if (Group& next = *groups_.front(); std::exchange(next.has_leader, true)) {
+    next.turn->set_value();
+  } else {
+    thread_has_turn_ = true;
+    wake_.NotifyAll();
+  }
+}
+
+void RootWriter::RunWriterThread() {
+  while (true) {
+    {
+      MutexLock lock(mu_);
+      while (!std::exchange(thread_has_turn_, false)) {
+        if (stopped_ && !turn_taken_) return;
+        wake_.Wait(mu_);
+      }
+    }
+    CommitNext();
+  }
+}
+
+void RootWriter::Stop() {
+  std::thread thread;
+  {
+    MutexLock lock(mu_);
+    stopped_ = true;
+    wake_.NotifyAll();
+    while (!reverts_.empty()) wake_.Wait(mu_);
+    thread = std::move(thread_);
+  }
+  if (thread.joinable()) thread.join();
+}
+
+void RootWriter::CommitGroup(Requests& group) {
   size_t next = 0;
   const auto append_some = [&](Transaction& transaction) -> absl::Status {
     Database& database = transaction.database();
@@ -203,9 +337,12 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
       epoch_ = database.lineage()->epochs.back().id;
     }
     while (next < group.size() && !transaction.full()) {
-      QS_RETURN_IF_ERROR(Append(transaction, *group[next], epoch_, nullptr));
+      QS_RETURN_IF_ERROR(Append(transaction, group[next], epoch_, nullptr));
       // Frees a large batch now, since RocksDB is about to make its own copy.
-      if (transaction.full()) group[next]->batch = NewBatch();
+      if (!transaction.borrowing()) {
+        group[next].expanded.reset();
+        group[next].batch = NewBatch();
+      }
       ++next;
     }
     return absl::OkStatus();
@@ -215,31 +352,36 @@ void RootWriter::CommitGroup(const std::vector<Request*>& group) {
     const absl::Status status = core_.db().Commit(append_some);
     if (status.ok()) continue;
     // Refused batches get this error too: their refusal may rest on a write that has now failed.
-    for (size_t i = first; i < group.size(); ++i) group[i]->result = status;
+    for (size_t i = first; i < group.size(); ++i) group[i].result = status;
     return;
   }
 }
 
-void RootWriter::CommitShared(const std::vector<Request*>& group) {
+void RootWriter::CommitShared(Requests& group) {
   std::vector<RequestId> request_ids;
   request_ids.reserve(group.size());
-  for (const Request* request : group) request_ids.push_back(request->request_id);
+  for (const Request& request : group) request_ids.push_back(request.request_id);
   std::vector<absl::StatusOr<Index>> results =
       shared_->Commit(std::move(request_ids),
                       [&](size_t i, Transaction& transaction, uint64_t epoch,
                           std::string& entries) -> absl::StatusOr<Index> {
-                        QS_RETURN_IF_ERROR(Append(transaction, *group[i], epoch, &entries));
-                        return group[i]->result;
+                        QS_RETURN_IF_ERROR(Append(transaction, group[i], epoch, &entries));
+                        return group[i].result;
                       });
   QS_DCHECK(results.size() == group.size());
-  for (size_t i = 0; i < group.size(); ++i) group[i]->result = std::move(results[i]);
+  for (size_t i = 0; i < group.size(); ++i) group[i].result = std::move(results[i]);
 }
 
 absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint64_t epoch,
                                 std::string* entries) {
-  Effect effect(transaction, request.batch);
+  absl::Status status;
+  if (ReadsPrefixes(request.batch)) {
+    status = ResolvePrefixes(transaction, request.batch, request.expanded);
+  }
+  Effect effect(transaction, request.expanded ? *request.expanded : request.batch,
+                core_.runtime().Wall());
   transaction.BeginEntry();
-  absl::Status status = effect.CheckConditions();
+  if (status.ok()) status = effect.CheckConditions();
   if (status.ok()) status = effect.FindChanges();
   if (IsRefusal(status)) {
     transaction.AbandonEntry();
@@ -247,25 +389,62 @@ absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint
     return absl::OkStatus();
   }
   QS_RETURN_IF_ERROR(status);
-  QS_RETURN_IF_ERROR(effect.Log(epoch, core_.runtime().Wall(), entries));
+  QS_RETURN_IF_ERROR(effect.Log(epoch, entries));
   effect.Apply();
+  if (request.batch.expired_by()) request.keys_expired = effect.count();
   request.result = transaction.head().index;
   return absl::OkStatus();
 }
 
-absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, RequestId request_id) {
+absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, RequestId request_id,
+                                         const RevertOptions& options) {
   // Another root may have acknowledged `last` a moment ago. If not, PlanRevert says so.
   if (shared_) core_.WaitFor(last, Deadline::After(absl::Seconds(1))).IgnoreError();
-  const absl::StatusOr<Batch> plan = PlanRevert(core_, first, last);
-  if (!plan.ok() && (request_id.nonce == 0 || shared_ == nullptr)) return plan.status();
+  PreparedBatch batch = NewBatch();
+  absl::Status plan = PlanRevert(core_, first, last, options, batch);
+  if (!plan.ok() && (request_id.nonce == 0 || shared_ == nullptr)) return plan;
   // Planning may have failed because an earlier try of this same revert has been committed.
-  absl::StatusOr<Index> index = plan.ok() ? Write(*plan, request_id) : shared_->Recall(request_id);
-  if (absl::IsNotFound(index.status())) return plan.status();
+  absl::StatusOr<Index> index =
+      plan.ok() ? Write(std::move(batch), request_id) : shared_->Recall(request_id);
+  if (absl::IsNotFound(index.status())) return plan;
   if (!absl::IsAborted(index.status())) return index;
   return Annotate(index.status(), fmt::format("a key has changed since index {}", last));
 }
 
+void RootWriter::RevertAsync(Index first, Index last, RequestId request_id, RevertOptions options,
+                             Done done) {
+  {
+    MutexLock lock(mu_);
+    if (!stopped_) {
+      reverts_.emplace_back(
+          [this, first, last, request_id, options = std::move(options), done = std::move(done)] {
+            done(Revert(first, last, request_id, options));
+          });
+      if (reverts_.size() == 1)
+        core_.runtime().RunSoon(Pool::kBackground, [this] { RunReverts(); });
+      return;
+    }
+  }
+  done(ClosedError());
+}
+
+void RootWriter::RunReverts() {
+  for (bool more = true; more;) {
+    Task revert;
+    {
+      MutexLock lock(mu_);
+      revert.swap(reverts_.front());
+    }
+    std::exchange(revert, nullptr)();
+    MutexLock lock(mu_);
+    reverts_.pop_front();
+    more = !reverts_.empty();
+    if (stopped_) wake_.NotifyAll();
+  }
+}
+
 void RootWriter::Report(NodeStats& stats) {
+  stats.keys_expired = keys_expired_;
   stats.encodes = encodes_;
   stats.encode_input_bytes = encode_input_bytes_;
   stats.encode_output_bytes = encode_output_bytes_;

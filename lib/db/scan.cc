@@ -56,14 +56,15 @@ class LocalScan final : public ItemSource {
         page_items_(first_page_items) {}
   ~LocalScan() override { cursor_.Pause(); }
 
-  void TryNext(std::optional<Item>& item) override {
+  void TryNext(std::optional<Item>& item, int64_t& expires_micros) override {
     if (core_.closed() || !failure_.ok() || !page_.empty()) return;
-    if (era_ && !keys_only_) return TryNextFromMemory(item);
+    if (era_ && !keys_only_) return TryNextFromMemory(item, expires_micros);
     if (all_read()) return;
     absl::Status status = cursor_.Step([&](std::string_view key, const Record& record) {
       std::string value;
       if (!keys_only_ && !DecodeValue(record, value)) return false;
       item.emplace(Item{std::string(key), {std::move(value), record.id.index}});
+      expires_micros = record.expires_micros;
       --left_;
       return true;
     });
@@ -77,7 +78,11 @@ class LocalScan final : public ItemSource {
     QS_ASSIGN_OR_RETURN(const auto view, view_->Use());
     if (failure_.ok() && page_.empty()) failure_ = ReadPage(*view);
     QS_RETURN_IF_ERROR(failure_);
-    return page_.Complete(core_, *view->database, fetch_context_, deadline);
+    QS_ASSIGN_OR_RETURN(std::vector<StoredItem> items,
+                        page_.Complete(core_, *view->database, fetch_context_, deadline));
+    for (const auto& [position, micros] : page_expiries_) items[position].expires_micros = micros;
+    page_expiries_.clear();
+    return items;
   }
 
   bool finished() const override {
@@ -91,6 +96,7 @@ class LocalScan final : public ItemSource {
     next_ahead_ = 0;
     left_ += unread + page_.size();
     page_ = PendingItems();
+    page_expiries_.clear();
     page_items_ = kPageGrowth;
     cursor_.Seek(key);
     return failure_;
@@ -104,6 +110,7 @@ class LocalScan final : public ItemSource {
     std::string key;
     uint64_t hash;
     ValueId id;
+    int64_t expires_micros;
   };
 
   bool all_read() const { return left_ == 0 || cursor_.at_end(); }
@@ -123,7 +130,7 @@ class LocalScan final : public ItemSource {
       const uint64_t hash = Hash(key);
       table.PrefetchBucket(hash);
       if (fetch_context_.store) core_.value_source()->Prefetch(hash);
-      ahead_.push_back({std::string(key), hash, record.id});
+      ahead_.push_back({std::string(key), hash, record.id, record.expires_micros});
       --left_;
       return true;
     };
@@ -142,13 +149,14 @@ class LocalScan final : public ItemSource {
     next_ahead_ = 0;
   }
 
-  void TryNextFromMemory(std::optional<Item>& item) {
+  void TryNextFromMemory(std::optional<Item>& item, int64_t& expires_micros) {
     if (keys_ahead() == 0 && !all_read()) ReadKeysAhead();
     if (keys_ahead() == 0) return;
-    auto& [key, hash, id] = ahead_[next_ahead_];
+    auto& [key, hash, id, expires] = ahead_[next_ahead_];
     std::string value;
     if (!FindInMemory(key, hash, id, Form::kDecoded, value)) return;
     item.emplace(Item{std::move(key), {std::move(value), id.index}});
+    expires_micros = expires;
     ++next_ahead_;
   }
 
@@ -198,6 +206,8 @@ class LocalScan final : public ItemSource {
       resolved = found.status();
       if (!found.ok()) return false;
       bytes += key.size() + found->id()->length;
+      if (record.expires_micros != 0)
+        page_expiries_.emplace_back(page_.size(), record.expires_micros);
       page_.Add(std::string(key), *std::move(found));
       --left_;
       return true;
@@ -224,6 +234,8 @@ class LocalScan final : public ItemSource {
   size_t page_items_;      // The most in the next page.
   PendingItems page_;      // Read, and waiting for its values.
   absl::Status failure_;   // Of reading the disk, which is not tried again.
+  // Of the items in `page_` that expire, each with its position.
+  std::vector<std::pair<size_t, int64_t>> page_expiries_;
 };
 
 }  // namespace

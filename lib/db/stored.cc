@@ -36,7 +36,7 @@ class DecodingScanner final : public Scanner {
     } else if (!failure_.ok()) {
       item = failure_;
     } else {
-      if (next_ == page_.size()) source_->TryNext(*item);
+      if (next_ == page_.size()) source_->TryNext(*item, expires_micros_);
       if (!item->has_value()) item = NextFromPage();
       if (!item.ok()) failure_ = item.status();
     }
@@ -52,6 +52,9 @@ class DecodingScanner final : public Scanner {
     return absl::OkStatus();
   }
 
+  absl::Time expires() const override {
+    return expires_micros_ == 0 ? absl::InfiniteFuture() : absl::FromUnixMicros(expires_micros_);
+  }
   Index index() const override { return source_->index(); }
 
  private:
@@ -62,6 +65,7 @@ class DecodingScanner final : public Scanner {
       if (page_.empty()) return std::nullopt;
     }
     StoredItem& item = page_[next_++];
+    expires_micros_ = item.expires_micros;
     QS_ASSIGN_OR_RETURN(std::optional<Entry> entry, decode_(std::move(item.entry)));
     if (!entry) return absl::DataLossError("a scan returned a key without an entry");
     return Item{std::move(item.key), *std::move(entry)};
@@ -72,6 +76,7 @@ class DecodingScanner final : public Scanner {
   const absl::Duration timeout_;
   std::vector<StoredItem> page_;
   size_t next_ = 0;
+  int64_t expires_micros_ = 0;
   absl::Status failure_;
 };
 

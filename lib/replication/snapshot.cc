@@ -101,7 +101,7 @@ absl::StatusOr<std::string_view> SnapshotReader::Next(size_t bytes) {
     }
     AppendMutation(records_, {it_.key(), record});
     ++keys_;
-    digest_ += DigestTerm(it_.key(), record.id);
+    digest_ += DigestTerm(it_.key(), record);
   }
   QS_RETURN_IF_ERROR(it_.status());
   if (records_.empty()) QS_RETURN_IF_ERROR(CheckKeyCount(view_, keys_));
@@ -164,7 +164,7 @@ absl::Status SnapshotLoader::Add(std::string_view records) {
     QS_RETURN_IF_ERROR(sink_->Add(key, *record));
     hashes.push_back(Hash(key));
     ++keys_;
-    digest_ += DigestTerm(key, record->id);
+    digest_ += DigestTerm(key, *record);
   }
   filter_->AddAll(hashes);
   return absl::OkStatus();

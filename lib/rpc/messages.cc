@@ -18,6 +18,12 @@ void ToMessage(Entry entry, v1::Value& message) {
   message.set_data(std::move(entry.value));
 }
 
+// A server that predates format 2 ignores the fields for prefixes and times to live, and would
+// write something other than what was asked. A batch that has any therefore starts with this
+// condition on the empty prefix. It always holds, but such a server takes it for an empty key and
+// refuses it.
+constexpr Index kFormatGuardIndex = UINT64_MAX;
+
 }  // namespace
 
 void ToMessage(const ReadOptions& options, v1::ReadOptions& message) {
@@ -81,6 +87,7 @@ absl::Status ToMessage(std::vector<StoredItem> items, bool accept_zstd, ItemList
     added.set_key(std::move(item.key));
     if (!item.entry) continue;
     QS_RETURN_IF_ERROR(ToMessage(*std::move(item.entry), accept_zstd, *added.mutable_value()));
+    added.mutable_value()->set_expires_micros(item.expires_micros);
   }
   return absl::OkStatus();
 }
@@ -98,7 +105,7 @@ std::vector<StoredItem> FromMessage(ItemList& message) {
   std::vector<StoredItem> items;
   items.reserve(message.size());
   for (v1::Item& item : message) {
-    items.push_back({std::move(*item.mutable_key()), std::nullopt});
+    items.push_back({std::move(*item.mutable_key()), std::nullopt, item.value().expires_micros()});
     if (item.has_value()) items.back().entry = FromMessage(*item.mutable_value());
   }
   return items;
@@ -158,6 +165,135 @@ Difference FromMessage(v1::Difference& message) {
   if (message.has_before()) difference.before = take(*message.mutable_before());
   if (message.has_after()) difference.after = take(*message.mutable_after());
   return difference;
+}
+
+void ToMessages(const Batch& batch, const v1::Ticket& ticket,
+                absl::FunctionRef<bool(const v1::WriteRequest&)> send) {
+  constexpr size_t kMessageBytes = size_t{1} << 20;
+  constexpr size_t kItemOverhead = 16;
+  v1::WriteRequest message;
+  if (ticket.nonce() != 0) *message.mutable_ticket() = ticket;
+  if (!batch.message().empty()) message.set_message(batch.message());
+  size_t bytes = 0;
+  // Sends a full message only when there is more to add, so that one item is always one message.
+  const auto make_room = [&](size_t item_bytes) {
+    const bool full = bytes >= kMessageBytes;
+    bytes = (full ? 0 : bytes) + item_bytes + kItemOverhead;
+    if (!full) return true;
+    message.set_more(true);
+    return send(std::exchange(message, {}));
+  };
+  const auto add_condition = [&](const std::string& key, Index index, bool prefix) {
+    if (!make_room(key.size())) return false;
+    v1::WriteRequest::Condition& condition = *message.add_conditions();
+    condition.set_key(key);
+    condition.set_index(index);
+    condition.set_prefix(prefix);
+    return true;
+  };
+  if (!batch.lifetimes().empty() || !batch.prefix_deletes().empty() ||
+      !batch.prefix_conditions().empty()) {
+    add_condition("", kFormatGuardIndex, /*prefix=*/true);
+  }
+  for (const auto& [key, index] : batch.conditions()) {
+    if (!add_condition(key, index, /*prefix=*/false)) return;
+  }
+  for (const auto& [prefix, since] : batch.prefix_conditions()) {
+    if (!add_condition(prefix, std::min(since, kFormatGuardIndex - 1), /*prefix=*/true)) return;
+  }
+  const absl::Status sent = VisitChanges(batch, [&](const BatchChange& change) {
+    if (!make_room(change.key.size() + change.value.value_or("").size())) {
+      return absl::CancelledError();
+    }
+    v1::WriteRequest::Operation& operation = *message.add_operations();
+    operation.set_key(change.key.data(), change.key.size());
+    if (change.value) operation.set_value(change.value->data(), change.value->size());
+    if (change.ttl != absl::InfiniteDuration()) {
+      operation.set_ttl_micros(std::max<int64_t>(absl::ToInt64Microseconds(change.ttl), 1));
+    }
+    operation.set_prefix(change.prefix);
+    return absl::OkStatus();
+  });
+  if (sent.ok()) send(message);
+}
+
+absl::Status FromMessage(const v1::WriteRequest& message, PreparedBatch& batch) {
+  if (!message.message().empty()) QS_RETURN_IF_ERROR(batch.SetMessage(message.message()));
+  for (const v1::WriteRequest::Condition& condition : message.conditions()) {
+    if (!condition.prefix()) {
+      QS_RETURN_IF_ERROR(batch.Require(condition.key(), condition.index()));
+    } else if (!condition.key().empty() || condition.index() != kFormatGuardIndex) {
+      QS_RETURN_IF_ERROR(batch.RequireUnchanged(condition.key(), condition.index()));
+    }
+  }
+  for (const v1::WriteRequest::Operation& operation : message.operations()) {
+    BatchChange change{.key = operation.key(), .prefix = operation.prefix()};
+    if (operation.has_value()) change.value = operation.value();
+    if (operation.ttl_micros() != 0) change.ttl = absl::Microseconds(operation.ttl_micros());
+    QS_RETURN_IF_ERROR(batch.Add(change));
+  }
+  return absl::OkStatus();
+}
+
+v1::ListWritesRequest ToMessage(const WriteQuery& query) {
+  v1::ListWritesRequest message;
+  message.set_prefix(query.prefix);
+  if (query.author) message.set_author(*query.author);
+  if (query.since != absl::InfinitePast()) {
+    // Writes are dated in whole microseconds, so rounding up selects the same ones.
+    const absl::Duration since = query.since - absl::UnixEpoch();
+    message.set_since_micros(absl::ToInt64Microseconds(absl::Ceil(since, absl::Microseconds(1))));
+  }
+  if (query.until != absl::InfiniteFuture()) {
+    message.set_until_micros(absl::ToUnixMicros(query.until));
+  }
+  message.set_first(query.first);
+  if (query.last != UINT64_MAX) message.set_last(query.last);
+  message.set_limit(query.limit);
+  message.set_max_keys(query.max_keys);
+  return message;
+}
+
+WriteQuery FromMessage(const v1::ListWritesRequest& message) {
+  WriteQuery query{.prefix = message.prefix(),
+                   .first = message.first(),
+                   .limit = message.limit(),
+                   .max_keys = message.max_keys()};
+  if (message.has_author()) query.author = message.author();
+  if (message.has_since_micros()) query.since = absl::FromUnixMicros(message.since_micros());
+  if (message.has_until_micros()) query.until = absl::FromUnixMicros(message.until_micros());
+  if (message.has_last()) query.last = message.last();
+  return query;
+}
+
+void ToMessage(WriteList list, v1::ListWritesReply& message) {
+  message.set_first_index(list.first_index);
+  for (WriteRecord& write : list.writes) {
+    v1::ListWritesReply::Write& added = *message.add_writes();
+    added.set_index(write.index);
+    added.set_time_micros(absl::ToUnixMicros(write.time));
+    added.set_author(std::move(write.author));
+    added.set_message(std::move(write.message));
+    added.set_puts(write.puts);
+    added.set_deletes(write.deletes);
+    for (std::string& key : write.keys) added.add_keys(std::move(key));
+  }
+}
+
+WriteList FromMessage(v1::ListWritesReply& message) {
+  WriteList list{{}, message.first_index()};
+  list.writes.reserve(message.writes_size());
+  for (v1::ListWritesReply::Write& write : *message.mutable_writes()) {
+    list.writes.push_back({write.index(),
+                           absl::FromUnixMicros(write.time_micros()),
+                           std::move(*write.mutable_author()),
+                           std::move(*write.mutable_message()),
+                           write.puts(),
+                           write.deletes(),
+                           {std::make_move_iterator(write.mutable_keys()->begin()),
+                            std::make_move_iterator(write.mutable_keys()->end())}});
+  }
+  return list;
 }
 
 void ToMessage(const NodeStats& stats, v1::StatsReply& message) {

@@ -6,7 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "lib/db/prepared_batch.h"
 #include "lib/db/stored.h"
+#include "qs/batch.h"
 #include "qs/history.h"
 #include "qs/stats.h"
 #include "qs/v1/data.pb.h"
@@ -43,6 +46,18 @@ std::optional<WatchEvent::Kind> FromMessage(v1::WatchEvent::Kind kind);
 
 void ToMessage(Difference difference, v1::Difference& message);
 Difference FromMessage(v1::Difference& message);
+
+// Passes the batch to `send` in messages of about 1 MiB, and stops if that returns false. All but
+// the last have `more` set. The batch must be valid. Its author is not sent.
+void ToMessages(const Batch& batch, const v1::Ticket& ticket,
+                absl::FunctionRef<bool(const v1::WriteRequest&)> send);
+// Adds one of those messages to `batch`. After the last, call the batch's Authorize.
+absl::Status FromMessage(const v1::WriteRequest& message, PreparedBatch& batch);
+
+v1::ListWritesRequest ToMessage(const WriteQuery& query);
+WriteQuery FromMessage(const v1::ListWritesRequest& message);
+void ToMessage(WriteList list, v1::ListWritesReply& message);
+WriteList FromMessage(v1::ListWritesReply& message);
 
 void ToMessage(const NodeStats& stats, v1::StatsReply& message);
 NodeStats FromMessage(const v1::StatsReply& message);

@@ -23,11 +23,24 @@ absl::StatusOr<View> View::Of(std::shared_ptr<Database> database) {
   return view;
 }
 
+absl::StatusOr<uint32_t> View::SnapshotFormat() const {
+  // A proxy has no expiry index to ask.
+  if (database->format() == kFirstFormat || database->layout().separated()) {
+    return database->format();
+  }
+  Engine::Iterator it =
+      database->engine().NewIterator(Column::kMeta, snapshot, /*bulk=*/false, Expiry::kEnd);
+  it.Seek(Expiry::kBegin);
+  QS_RETURN_IF_ERROR(it.status());
+  return it.valid() ? kNewestFormat : kFirstFormat;
+}
+
 Database::Database(std::shared_ptr<Directory> directory, uint64_t number, const Layout& layout)
     : directory_(std::move(directory)),
       number_(number),
       layout_(layout),
-      serial_(++databases_opened) {}
+      serial_(++databases_opened),
+      format_(directory_->marker().format) {}
 
 Database::~Database() {
   engine_.reset();
@@ -36,6 +49,23 @@ Database::~Database() {
 
 std::string Database::HintPath(std::string_view name) const {
   return fmt::format("{}/{}.hint", directory_->DataPath(number_), name);
+}
+
+absl::Status Database::RaiseFormat(uint32_t format) {
+  if (format <= format_) return absl::OkStatus();
+  if (!remove_when_closed_) {
+    Marker marker = directory_->marker();
+    marker.format = format;
+    QS_RETURN_IF_ERROR(directory_->Commit(marker));
+  }
+  format_ = format;
+  return absl::OkStatus();
+}
+
+void Database::NoteNewExpiry(int64_t unix_micros) {
+  int64_t earliest = new_expiry_;
+  while (unix_micros < earliest && !new_expiry_.compare_exchange_weak(earliest, unix_micros)) {
+  }
 }
 
 Head Database::head() const {
@@ -141,9 +171,10 @@ absl::Status Database::CheckHistoryKept(Index index) const {
       fmt::format("index {} is too old: this node's history starts at {}", index, start));
 }
 
-StoredResult Database::FindAt(std::string_view key, Index index) const {
+StoredResult Database::FindAt(std::string_view key, Index index, int64_t* expires_micros) const {
   QS_RETURN_IF_ERROR(CheckReached(index));
   QS_ASSIGN_OR_RETURN(Lookup current, Find(key));
+  if (expires_micros != nullptr) *expires_micros = current.expires_micros();
   if (!current.absent() && current.id()->index <= index) return current.TakeEntry();
 
   // The commit that replaced the version also moved it into history, atomically. So although the
@@ -154,6 +185,7 @@ StoredResult Database::FindAt(std::string_view key, Index index) const {
   QS_RETURN_IF_ERROR(it.status());
   if (it.valid()) {
     QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
+    if (expires_micros != nullptr) *expires_micros = record.expires_micros;
     if (record.id.index <= index) return HistoricalValue(key, record);
   }
   QS_RETURN_IF_ERROR(CheckHistoryKept(index));
@@ -251,6 +283,7 @@ bool Database::ShouldDrop(Column column, std::string_view key, std::string_view 
     case Column::kLog:
       return TrailingIndex(key) <= log_trimmed_;
     case Column::kMeta:
+      if (key.starts_with(ClockStep::kPrefix)) return TrailingIndex(key) <= log_trimmed_;
       return key.starts_with(CommitTime::kPrefix) &&
              TrailingIndex(key) <= std::min(expired_.load(), log_trimmed_.load());
     case Column::kValues: {

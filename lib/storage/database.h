@@ -34,6 +34,9 @@ struct View {
   Head head;  // Read through `snapshot`, so it is exact.
 
   static absl::StatusOr<View> Of(std::shared_ptr<Database> database);
+
+  // The oldest format that a receiver of these records must know. It takes one seek at most.
+  absl::StatusOr<uint32_t> SnapshotFormat() const;
 };
 
 // Reads are safe from any thread. Calls of Write and SetLineage must not
@@ -89,6 +92,13 @@ class Database {
   // Unique in the process.
   uint64_t serial() const { return serial_; }
 
+  // The newest format that its data or log has needed. It rises before such data can be read, so
+  // while it is the first, no entry or snapshot needs to be asked for its own.
+  uint32_t format() const { return format_; }
+  // Call it before writing data of `format`. It is recorded in the marker at once if this data is
+  // current, which takes the commit lock, and otherwise by MakeCurrent.
+  absl::Status RaiseFormat(uint32_t format);
+
   // Both may lag a commit that readers can already see.
   Index index() const { return index_.load(std::memory_order_acquire); }
   Head head() const;
@@ -122,8 +132,9 @@ class Database {
   // The record in one column, as it is there.
   absl::StatusOr<Lookup> Read(Column column, std::string_view key,
                               const Engine::Snapshot& snapshot = nullptr) const;
-  // The MVCC read: the value as of `index`, from history if need be. Not for a proxy.
-  StoredResult FindAt(std::string_view key, Index index) const;
+  // The MVCC read: the value as of `index`, from history if need be. Not for a proxy. If there is a
+  // value, `expires_micros` is set to its record's.
+  StoredResult FindAt(std::string_view key, Index index, int64_t* expires_micros = nullptr) const;
   // The value of a record from the history column.
   StoredResult HistoricalValue(std::string_view key, const Record& record) const;
   // OutOfRange if `index` has not been reached.
@@ -155,6 +166,12 @@ class Database {
     if (!status.ok()) return status;
     return record;
   }
+
+  // The earliest time that commits have added to the expiry index since the last TakeNewExpiry, or
+  // Expiry::kNever. It spares the index's reader from looking again where it has found nothing.
+  int64_t new_expiry() const { return new_expiry_; }
+  int64_t TakeNewExpiry() { return new_expiry_.exchange(Expiry::kNever); }
+  void NoteNewExpiry(int64_t unix_micros);
 
   // The size of the records that were overwritten or deleted since opening.
   uint64_t replaced_bytes() const { return replaced_bytes_; }
@@ -201,6 +218,8 @@ class Database {
   std::atomic<bool> remove_when_closed_ = false;
   std::optional<Directory::Newest> stands_in_for_;
   std::vector<std::string> dropped_;
+  std::atomic<uint32_t> format_;
+  std::atomic<int64_t> new_expiry_ = Expiry::kNever;
 
   std::atomic<Index> index_ = 0;
   std::atomic<Index> expired_ = 0;

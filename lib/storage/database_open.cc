@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lib/storage/database.h"
+#include "lib/storage/expiry_index.h"
 #include "lib/storage/verify.h"
 #include "lib/util/status.h"
 
@@ -245,6 +246,11 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
     dropped_.push_back(fmt::format("dropped the {}: {}", Describe(column), Message(damage)));
   }
 
+  // The expiry index lay among the commit times.
+  if (commit_times_lost && format_ != kFirstFormat && !layout_.separated()) {
+    QS_RETURN_IF_ERROR(BuildExpiryIndex(*this));
+  }
+
   Engine::WriteSet writes(*engine_);
   writes.Put(Column::kMeta, Head::kKey, head.Encode());
   writes.Put(Column::kMeta, kLineageKey, lineage.Encode());
@@ -273,7 +279,8 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenUnchecked(
 }
 
 absl::Status Database::MakeCurrentAsRoot() {
-  absl::Status status = directory_->Commit({Role::kRoot, number_});
+  absl::Status status =
+      directory_->Commit({.role = Role::kRoot, .data = number_, .format = format_});
   if (IsCurrent()) remove_when_closed_ = false;
   return status;
 }
@@ -281,6 +288,7 @@ absl::Status Database::MakeCurrentAsRoot() {
 absl::Status Database::MakeCurrent(Database* replaced) {
   Marker marker = directory_->marker();
   const uint64_t previous = std::exchange(marker.data, number_);
+  marker.format = format_;
   absl::Status status = directory_->Commit(marker);
   // After a failed sync the marker on disk may name either, so both stay for Open to choose.
   if (IsCurrent()) remove_when_closed_ = false;

@@ -156,7 +156,8 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Create(const std::string& 
   return directory;
 }
 
-absl::Status Directory::Commit(const Marker& marker) {
+absl::Status Directory::Commit(Marker marker) {
+  marker.format = std::max(marker.format, marker_.format);
   // The data directory's name must be durable before the marker points at it. Both syncs use the
   // lock's descriptor, so that a shortage of descriptors cannot fail the last step.
   QS_RETURN_IF_ERROR(StorageError(lock_.Sync()));

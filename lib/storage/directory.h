@@ -59,8 +59,8 @@ class Directory {
   std::string DataPath(uint64_t number) const;
   uint64_t NewDataNumber() { return ++last_number_; }
 
-  // Replaces the marker atomically and durably.
-  absl::Status Commit(const Marker& marker);
+  // Replaces the marker atomically and durably. Its format never falls.
+  absl::Status Commit(Marker marker);
   // Rewrites a marker that has no checksum line, if the disk allows.
   void AddMarkerChecksum();
 

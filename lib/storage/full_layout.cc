@@ -1,4 +1,5 @@
 // The layout of roots and replicas: every value, and its earlier versions in the MVCC column.
+#include "lib/storage/expiry_index.h"
 #include "lib/storage/layout.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/status.h"
@@ -8,17 +9,23 @@ namespace {
 
 class FullSink final : public SnapshotSink {
  public:
-  explicit FullSink(Database& database) : data_(database.engine(), Column::kData) {}
+  explicit FullSink(Database& database)
+      : data_(database.engine(), Column::kData), expiries_(database) {}
 
   absl::Status Add(std::string_view key, const Record& record) override {
+    QS_RETURN_IF_ERROR(expiries_.Add(key, record));
     encoded_.clear();
     record.AppendTo(encoded_);
     return data_.Add(key, encoded_);
   }
-  absl::Status Finish() override { return data_.Finish(); }
+  absl::Status Finish() override {
+    QS_RETURN_IF_ERROR(expiries_.Flush());
+    return data_.Finish();
+  }
 
  private:
   Engine::TableWriter data_;
+  ExpiryIndexWriter expiries_;
   std::string encoded_;
 };
 
@@ -58,6 +65,9 @@ class FullLayout final : public Layout {
   void Apply(Transaction& transaction, const Mutation& mutation) const override {
     if (!mutation.record) return transaction.writes_.Delete(Column::kData, mutation.key);
     transaction.Put(Column::kData, mutation.key, *mutation.record);
+    if (const int64_t expires = mutation.record->expires_micros; expires != 0) {
+      transaction.writes_.Put(Column::kMeta, Expiry{expires, mutation.key}.Key(), "");
+    }
   }
 
   std::unique_ptr<SnapshotSink> NewSnapshotSink(Database& database, const Database& /*old*/,

@@ -70,7 +70,7 @@ absl::Status SaveAll(Database& old, const std::string& folder) {
     copy->RemoveData(number);
     QS_RETURN_IF_ERROR(copy->CopyData(old.directory(), number));
   }
-  return copy->Commit({Role::kReplica, number});
+  return copy->Commit({.role = Role::kReplica, .data = number, .format = old.format()});
 }
 
 std::string DraftPath(const Database& old) { return old.directory().path() + "/set-aside.tmp"; }

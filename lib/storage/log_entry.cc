@@ -9,6 +9,8 @@ namespace qs::internal {
 namespace {
 
 constexpr size_t kHashBytes = sizeof(uint64_t);
+// Stands where the first key's length would. No key is empty, so a reader of format 1 refuses it.
+constexpr uint8_t kAttributionMark = 0;
 
 // Takes the first mutation off `reader`.
 absl::Status ReadMutation(ByteReader& reader, Mutation& mutation) {
@@ -18,6 +20,26 @@ absl::Status ReadMutation(ByteReader& reader, Mutation& mutation) {
     QS_ASSIGN_OR_RETURN(mutation.record, Record::Decode(record));
   }
   return absl::OkStatus();
+}
+
+// Leaves `reader` at the entry's mutations.
+absl::StatusOr<LogEntry> ReadHeader(ByteReader& reader) {
+  LogEntry entry;
+  entry.hash = reader.Fixed<uint64_t>();
+  entry.index = reader.Varint();
+  entry.epoch = reader.Fixed<uint64_t>();
+  entry.unix_micros = static_cast<int64_t>(reader.Varint());
+  entry.keys = reader.Varint();
+  bool sound = entry.index != 0;
+  if (!reader.empty() && ByteReader(reader).Fixed<uint8_t>() == kAttributionMark) {
+    reader.Fixed<uint8_t>();
+    entry.author = reader.Bytes();
+    entry.message = reader.Bytes();
+    sound &= entry.attributed() && entry.author.size() <= kMaxMessageBytes &&
+             entry.message.size() <= kMaxMessageBytes;
+  }
+  if (!reader.ok() || !sound) return absl::DataLossError("damaged log entry");
+  return entry;
 }
 
 }  // namespace
@@ -52,6 +74,7 @@ absl::StatusOr<MutationList> MutationList::Decode(std::string_view encoded, Inde
     if (index != 0 && mutation.record && mutation.record->id.index != index) {
       return absl::DataLossError("a log entry holds a record of another index");
     }
+    if (mutation.record && mutation.record->expires_micros != 0) list.format_ = kNewestFormat;
   }
   return list;
 }
@@ -64,15 +87,14 @@ absl::StatusOr<std::vector<Mutation>> DecodeMutations(std::string_view encoded) 
   return mutations;
 }
 
+absl::StatusOr<LogEntry> LogEntry::DecodeHeader(std::string_view encoded) {
+  ByteReader reader(encoded);
+  return ReadHeader(reader);
+}
+
 absl::StatusOr<LogEntry> LogEntry::Decode(std::string_view encoded) {
   ByteReader reader(encoded);
-  LogEntry entry;
-  entry.hash = reader.Fixed<uint64_t>();
-  entry.index = reader.Varint();
-  entry.epoch = reader.Fixed<uint64_t>();
-  entry.unix_micros = static_cast<int64_t>(reader.Varint());
-  entry.keys = reader.Varint();
-  if (!reader.ok() || entry.index == 0) return absl::DataLossError("damaged log entry");
+  QS_ASSIGN_OR_RETURN(LogEntry entry, ReadHeader(reader));
   QS_ASSIGN_OR_RETURN(entry.mutations, MutationList::Decode(reader.Rest(), entry.index));
   return entry;
 }
@@ -84,6 +106,11 @@ std::string LogEntry::EncodeHeader() const {
   PutFixed(out, epoch);
   PutVarint(out, unix_micros);
   PutVarint(out, keys);
+  if (attributed()) {
+    PutFixed(out, kAttributionMark);
+    PutBytes(out, author);
+    PutBytes(out, message);
+  }
   return out;
 }
 
@@ -102,6 +129,18 @@ std::string LogEntry::EncodeWithoutValues() const {
     AppendMutation(out, mutation);
   }
   return out;
+}
+
+uint32_t FormatOfEntry(std::string_view encoded) {
+  const absl::StatusOr<LogEntry> entry = LogEntry::Decode(encoded);
+  return entry.ok() ? entry->format() : kNewestFormat;
+}
+
+uint32_t FormatOfEntries(std::string_view entries) {
+  for (ByteReader reader(entries); !reader.empty();) {
+    if (FormatOfEntry(reader.Bytes()) == kNewestFormat) return kNewestFormat;
+  }
+  return kFirstFormat;
 }
 
 bool Follows(std::string_view encoded, uint64_t previous_hash) {

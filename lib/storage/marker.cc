@@ -9,12 +9,16 @@ namespace qs::internal {
 namespace {
 
 std::string Fields(const Marker& marker) {
-  const uint64_t format =
-      marker.deposed_by != 0 ? Marker::kDeposedFormatVersion : Marker::kFormatVersion;
+  // A reader of format 1 would ignore `deposed` and let the root write, so it must refuse the file.
+  // The data's own format then moves to another line, since it applies again after a promote.
+  const uint32_t format = marker.deposed_by != 0 ? kNewestFormat : marker.format;
   std::string text =
       fmt::format("format {}\nrole {}\ndata {}\n", format, RoleName(marker.role), marker.data);
   if (marker.etcd != 0) text += fmt::format("etcd {}\n", marker.etcd);
   if (marker.deposed_by != 0) text += fmt::format("deposed {}\n", marker.deposed_by);
+  if (marker.deposed_by != 0 && marker.format != kFirstFormat) {
+    text += fmt::format("data-format {}\n", marker.format);
+  }
   return text;
 }
 
@@ -36,15 +40,18 @@ absl::StatusOr<Marker> Marker::Decode(std::string_view text) {
   uint64_t format = 0;
   Marker marker;
   lines >> label >> format;
-  const bool deposed =
-      format == kDeposedFormatVersion && text.find("\ndeposed ") != std::string_view::npos;
-  if (label == "format" && format > kFormatVersion && !deposed) {
+  if (label == "format" && format > kNewestFormat) {
     return absl::FailedPreconditionError(
         fmt::format("it has format version {}, newer than the {} that this qs reads; upgrade qs",
-                    format, kFormatVersion));
+                    format, kNewestFormat));
   }
   lines >> label >> role >> label >> marker.data;
-  while (lines >> label) lines >> (label == "etcd" ? marker.etcd : marker.deposed_by);
+  uint64_t data_format = kFirstFormat;
+  while (lines >> label) {
+    lines >> (label == "etcd" ? marker.etcd : label == "deposed" ? marker.deposed_by : data_format);
+  }
+  if ((marker.deposed_by != 0 ? data_format : format) == kNewestFormat)
+    marker.format = kNewestFormat;
   for (const Role known : {Role::kRoot, Role::kReplica, Role::kProxy}) {
     marker.role = known;
     if (text == Fields(marker)) return marker;

@@ -63,6 +63,20 @@ std::string CommitTime::Encode() const {
   return Varints({after, Micros(time - absl::UnixEpoch()), logged_before});
 }
 
+Expiry Expiry::OfKey(std::string_view meta_key) {
+  ByteReader in(meta_key);
+  in.Fixed<uint8_t>();
+  return {static_cast<int64_t>(in.Fixed<uint64_t>()), in.Rest()};
+}
+
+std::string Expiry::Key() const {
+  std::string out(1, kPrefix);
+  PutFixed(out, static_cast<uint64_t>(unix_micros));
+  return out.append(key);
+}
+
+std::string ClockStep::Key(Index index) { return kPrefix + LogKey(index); }
+
 std::string LogKey(Index index) {
   std::string key;
   PutFixed(key, index);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,8 @@ struct Head {
   uint64_t keys = 0;
   uint64_t logged_bytes = 0;  // Ever appended to this node's log.
   bool ready = false;
+  // The time of the entry at `index`. It is not stored, so it is none until the first commit.
+  std::optional<int64_t> unix_micros = {};
 
   static absl::StatusOr<Head> Decode(std::string_view encoded);
   std::string Encode() const;
@@ -76,6 +79,30 @@ struct CommitTime {
   bool OlderThan(absl::Duration age, absl::Time now) const {
     return absl::AbsDuration(now - time) >= age;
   }
+};
+
+// An entry of the expiry index, which lists the keys that have a time to live in the order in which
+// they expire. Roots and replicas keep it, in the same commits as the records.
+struct Expiry {
+  static constexpr char kPrefix = 'e';
+  // The index lies between these two keys.
+  static constexpr std::string_view kBegin = "e";
+  static constexpr std::string_view kEnd = "f";
+  static constexpr int64_t kNever = INT64_MAX;
+
+  int64_t unix_micros = 0;
+  std::string_view key;
+
+  static Expiry OfKey(std::string_view meta_key);
+  std::string Key() const;
+};
+
+// Marks a log entry whose time is earlier than that of the one before, because the root's clock was
+// set back. Between two marks the times are in order, so they can be searched by bisection.
+struct ClockStep {
+  static constexpr char kPrefix = 'c';
+
+  static std::string Key(Index index);
 };
 
 inline constexpr std::string_view kLineageKey = "lineage";

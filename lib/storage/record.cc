@@ -10,6 +10,8 @@ namespace {
 
 constexpr uint8_t kZstdFlag = 1;
 constexpr uint8_t kValueFlag = 2;
+constexpr uint8_t kExpiryFlag = 4;
+constexpr uint8_t kAllFlags = kZstdFlag | kValueFlag | kExpiryFlag;
 
 bool Fits(const ValueId& id, std::string_view bytes) {
   return id.encoding == Encoding::kRaw ? bytes.size() == id.length : bytes.size() < id.length;
@@ -30,9 +32,13 @@ absl::StatusOr<Record> Record::Decode(std::string_view encoded) {
   record.id.length = static_cast<uint32_t>(length);
   record.id.checksum = reader.Fixed<uint32_t>();
   record.id.encoding = (flags & kZstdFlag) != 0 ? Encoding::kZstd : Encoding::kRaw;
+  if ((flags & kExpiryFlag) != 0) {
+    record.expires_micros = static_cast<int64_t>(reader.Varint());
+    if (record.expires_micros <= 0) return absl::DataLossError("damaged record");
+  }
   if ((flags & kValueFlag) != 0) record.bytes = reader.Rest();
-  if (!reader.finished() || record.id.index == 0 || flags > (kZstdFlag | kValueFlag) ||
-      length > kMaxValueBytes || (record.bytes && !Fits(record.id, *record.bytes))) {
+  if (!reader.finished() || record.id.index == 0 || flags > kAllFlags || length > kMaxValueBytes ||
+      (record.bytes && !Fits(record.id, *record.bytes))) {
     return absl::DataLossError("damaged record");
   }
   return record;
@@ -40,10 +46,11 @@ absl::StatusOr<Record> Record::Decode(std::string_view encoded) {
 
 void Record::AppendTo(std::string& out) const {
   PutVarint(out, id.index);
-  PutFixed<uint8_t>(out,
-                    (id.encoding == Encoding::kZstd ? kZstdFlag : 0) | (bytes ? kValueFlag : 0));
+  PutFixed<uint8_t>(out, (id.encoding == Encoding::kZstd ? kZstdFlag : 0) |
+                             (bytes ? kValueFlag : 0) | (expires_micros != 0 ? kExpiryFlag : 0));
   PutVarint(out, id.length);
   PutFixed(out, id.checksum);
+  if (expires_micros != 0) PutVarint(out, expires_micros);
   if (bytes) out.append(*bytes);
 }
 
@@ -60,7 +67,9 @@ StoredEntry Record::ToEntry() const {
 }
 
 Lookup Lookup::Of(const Record& record) {
-  return record.bytes ? Lookup(record.ToEntry()) : Lookup(record.id);
+  Lookup found = record.bytes ? Lookup(record.ToEntry()) : Lookup(record.id);
+  found.expires_micros_ = record.expires_micros;
+  return found;
 }
 
 std::optional<ValueId> Lookup::id() const {
@@ -73,8 +82,8 @@ std::optional<StoredEntry> Lookup::TakeEntry() {
   return absent() ? std::nullopt : std::optional(std::move(*value()));
 }
 
-uint64_t DigestTerm(std::string_view key, const ValueId& id) {
-  return Hash(key, Hash(Record{id, std::nullopt}.Encode()));
+uint64_t DigestTerm(std::string_view key, const Record& record) {
+  return Hash(key, Hash(record.WithoutValue().Encode()));
 }
 
 }  // namespace qs::internal

@@ -33,12 +33,13 @@ struct ValueId {
 struct Record {
   ValueId id;
   std::optional<std::string_view> bytes;  // None if only the key is held. Empty is a value.
+  int64_t expires_micros = 0;             // When the root deletes the key, since 1970. 0 for never.
 
   static absl::StatusOr<Record> Decode(std::string_view encoded);
   void AppendTo(std::string& out) const;
   std::string Encode() const;
 
-  Record WithoutValue() const { return {id, std::nullopt}; }
+  Record WithoutValue() const { return {id, std::nullopt, expires_micros}; }
   // Copies the value, which must be there, and charges it to the thread's ReadMeter. That may wait.
   StoredEntry ToEntry() const;
 };
@@ -58,14 +59,18 @@ class Lookup {
   // Of the value or the reference.
   std::optional<ValueId> id() const;
 
+  // The record's, if this was made by Of.
+  int64_t expires_micros() const { return expires_micros_; }
+
   // It must not be a reference.
   std::optional<StoredEntry> TakeEntry();
 
  private:
   std::variant<std::monostate, StoredEntry, ValueId> found_;
+  int64_t expires_micros_ = 0;
 };
 
 // One key's contribution to the database's digest, which does not depend on the order of the keys.
-uint64_t DigestTerm(std::string_view key, const ValueId& id);
+uint64_t DigestTerm(std::string_view key, const Record& record);
 
 }  // namespace qs::internal

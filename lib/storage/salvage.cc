@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "lib/storage/expiry_index.h"
 #include "lib/storage/generation_step.h"
 #include "lib/storage/log_entry.h"
 #include "lib/storage/manifest.h"
@@ -234,6 +235,7 @@ class Salvager {
       for (it.Seek(""); it.valid(); it.Next()) ++report_.keys;
       QS_RETURN_IF_ERROR(it.status());
     }
+    QS_RETURN_IF_ERROR(BuildExpiryIndex(*saved_));
     QS_RETURN_IF_ERROR(CheckGenerationStep(reached_.generation, min_generation));
     report_.doubtful_keys = doubtful_;
     report_.index = reached_.index;

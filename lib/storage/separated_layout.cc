@@ -24,6 +24,7 @@ class SeparatedSink final : public SnapshotSink {
   }
 
   absl::Status Add(std::string_view key, const Record& record) override {
+    if (record.expires_micros != 0) QS_RETURN_IF_ERROR(database_.RaiseFormat(kNewestFormat));
     encoded_.clear();
     record.WithoutValue().AppendTo(encoded_);
     QS_RETURN_IF_ERROR(keys_.Add(key, encoded_));

@@ -1,5 +1,6 @@
 #include "lib/storage/transaction.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "lib/util/check.h"
@@ -28,6 +29,21 @@ absl::StatusOr<std::optional<Record>> Transaction::Current(std::string_view key)
   return record;
 }
 
+int64_t Transaction::HeadMicros() {
+  if (!head_.unix_micros) {
+    head_.unix_micros = 0;
+    // A damaged log must not stop writes.
+    database_.engine()
+        .Get(Column::kLog, LogKey(head_.index), nullptr,
+             [this](std::string_view encoded) {
+               head_.unix_micros = LogEntry::DecodeHeader(encoded).value_or(LogEntry()).unix_micros;
+               return absl::OkStatus();
+             })
+        .IgnoreError();
+  }
+  return *head_.unix_micros;
+}
+
 void Transaction::BeginEntry() {
   writes_.SetSavePoint();
   replaced_before_entry_ = replaced_bytes_;
@@ -42,6 +58,7 @@ void Transaction::Put(Column column, std::string_view key, const Record& record)
 void Transaction::Retire(std::string_view key, const Record& old) {
   Put(Column::kHistory, HistoryKey(key, head_.index + 1), old);
   replaced_bytes_ += key.size() + scratch_.size();
+  if (old.expires_micros != 0) writes_.Delete(Column::kMeta, Expiry{old.expires_micros, key}.Key());
 }
 
 void Transaction::AbandonEntry() {
@@ -58,12 +75,14 @@ absl::Status Transaction::Log(const LogEntry& entry, size_t mutations, std::stri
   // Growing step by step would hold old and new copies at once. Unused room is never touched.
   writes_.Reserve(3 * encoded.size());
   if (has_large_entry_) hashes_.reserve(hashes_.size() + mutations);
-  logged_bytes_ += encoded.size();
+  if (entry.attributed()) format_ = kNewestFormat;
+  if (entry.unix_micros < HeadMicros()) writes_.Put(Column::kMeta, ClockStep::Key(entry.index), "");
 
   QS_DCHECK(entry.index == head_.index + 1);
   head_.index = entry.index;
   head_.hash = entry.hash;
   head_.keys = entry.keys;
+  head_.unix_micros = entry.unix_micros;
   std::string buffer;
   encoded = database_.layout().LogRecord(entry, encoded, buffer);
   writes_.Put(Column::kLog, LogKey(entry.index), encoded);
@@ -78,11 +97,14 @@ void Transaction::Apply(const Mutation& mutation) {
   const bool stored = !database_.layout().separated() || writes_.value_bytes() != value_bytes;
   if (mutation.record && hooks_.wants_value && hooks_.wants_value(hashes_.back(), stored)) {
     const std::string_view bytes = *mutation.record->bytes;
-    if (new_bytes_.capacity() < logged_bytes_) new_bytes_.reserve(logged_bytes_);
-    new_bytes_.append(mutation.key).append(bytes);
-    new_values_.push_back({mutation.record->id, hashes_.size() - 1,
+    new_values_.push_back({mutation.record->id, mutation.key.data(), bytes.data(),
+                           static_cast<uint32_t>(hashes_.size() - 1),
                            static_cast<uint32_t>(mutation.key.size()),
                            static_cast<uint32_t>(bytes.size())});
+  }
+  if (mutation.record && mutation.record->expires_micros != 0) {
+    format_ = kNewestFormat;
+    earliest_expiry_ = std::min(earliest_expiry_, mutation.record->expires_micros);
   }
   if (has_large_entry_) return;
   known_[mutation.key] = mutation.record;
@@ -107,9 +129,12 @@ absl::Status Transaction::Commit(absl::Time now) {
   } else if (head_.ready == before_.ready) {
     return absl::OkStatus();
   }
+  QS_RETURN_IF_ERROR(database_.RaiseFormat(format_));
   database_.CountReplaced(replaced_bytes_);
   NoteTurnover(writes_.size_bytes());
-  return database_.Write(writes_, head_);
+  QS_RETURN_IF_ERROR(database_.Write(writes_, head_));
+  database_.NoteNewExpiry(earliest_expiry_);
+  return absl::OkStatus();
 }
 
 void Transaction::VisitNewValues(
@@ -119,12 +144,10 @@ void Transaction::VisitNewValues(
     last_change.reserve(hashes_.size());
     for (size_t i = 0; i < hashes_.size(); ++i) last_change[hashes_[i]] = i;
   }
-  std::string_view rest = new_bytes_;
-  for (const auto& [id, position, key_bytes, stored_bytes] : new_values_) {
+  for (const auto& [id, key, stored, position, key_bytes, stored_bytes] : new_values_) {
     if (last_change.empty() || last_change[hashes_[position]] == position) {
-      visit(position, rest.substr(0, key_bytes), {id, rest.substr(key_bytes, stored_bytes)});
+      visit(position, {key, key_bytes}, {id, std::string_view(stored, stored_bytes)});
     }
-    rest.remove_prefix(size_t{key_bytes} + stored_bytes);
   }
 }
 

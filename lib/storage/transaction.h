@@ -26,8 +26,8 @@ struct TransactionHooks {
   std::function<bool(uint64_t hash, bool stored)> wants_value = nullptr;
 };
 
-// Only one may exist for a database at a time. The keys and values that it applies must last
-// until it is full() or gone. After an error it must be dropped.
+// Only one may exist for a database at a time. It copies no key or value that it applies, so they
+// must last for as long as it is borrowing(). After an error it must be dropped.
 class Transaction {
  public:
   Transaction(Database& database, TransactionHooks hooks);
@@ -35,6 +35,10 @@ class Transaction {
   Database& database() const { return database_; }
   // As of the entries appended so far.
   const Head& head() const { return head_; }
+  // Whether no entry has been appended, so that the database's own iterators show its data.
+  bool empty() const { return head_.index == before_.index; }
+  // The time of the entry at head(), or 0 if the log does not have it.
+  int64_t HeadMicros();
   // The result is valid until the next call.
   absl::StatusOr<std::optional<Record>> Current(std::string_view key);
 
@@ -53,6 +57,7 @@ class Transaction {
 
   // Further entries belong in another commit. A short entry can replace many large records.
   bool full() const { return has_large_entry_ || replaced_bytes_ > (uint64_t{32} << 20); }
+  bool borrowing() const { return !full() || !new_values_.empty(); }
 
   // Of each key that changes.
   std::span<const uint64_t> hashes() const { return hashes_; }
@@ -66,10 +71,12 @@ class Transaction {
   friend class FullLayout;
   friend class SeparatedLayout;
 
-  // Its key and stored bytes are the next in `new_bytes_`.
+  // There may be millions, so this is smaller than a Mutation and a position would be.
   struct NewValue {
     ValueId id;
-    size_t position;
+    const char* key;
+    const char* stored;
+    uint32_t position;
     uint32_t key_bytes;
     uint32_t stored_bytes;
   };
@@ -82,10 +89,9 @@ class Transaction {
   Head head_;
   Engine::WriteSet writes_;
   std::vector<uint64_t> hashes_;
-  // Copies, because the caller may free a large batch before it is written.
   std::vector<NewValue> new_values_;
-  std::string new_bytes_;
-  size_t logged_bytes_ = 0;
+  uint32_t format_ = kFirstFormat;
+  int64_t earliest_expiry_ = Expiry::kNever;
   // The keys that were changed. Each entry sees those before it through this. A large entry is the
   // last, so that its keys need no room here.
   absl::flat_hash_map<std::string_view, std::optional<Record>> known_;

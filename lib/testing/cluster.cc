@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lib/api/proxy.h"
+#include "lib/api/store.h"
 #include "lib/db/node_access.h"
 #include "lib/testing/fake_clock.h"
 #include "lib/testing/network.h"
@@ -98,6 +99,9 @@ class LocalCluster final : public Cluster {
     // A follower dates a write when it applies it, so earlier writes must arrive before time moves.
     QS_RETURN_IF_ERROR(Settle());
     clock_.Advance(duration);
+    // Keys expire first, so that the followers have those deletes once they have settled.
+    QS_RETURN_IF_ERROR(
+        internal::StoreParts::Of(*root_).key_expirer.Work(internal::MaintenanceMode::kDue));
     return Settle();
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "lib/rpc/server/token_file.h"
@@ -13,6 +14,9 @@ namespace qs {
 namespace {
 
 using internal::Quote;
+using internal::TokenLine;
+
+std::string AsAuthor(const std::string& name) { return name.substr(0, kMaxMessageBytes); }
 
 bool SameToken(std::string_view a, std::string_view b) {
   return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
@@ -32,31 +36,69 @@ class FilePolicy final : public AccessPolicy {
 
   absl::Status Check(std::string_view authorization, const std::vector<std::string>& peer_names,
                      std::string_view database, Right right) override {
-    if (tokens_ != nullptr) return CheckToken(authorization, database, right);
-    if (tls_.client_ca_file.empty() || right == Right::kRead ||
-        std::ranges::find_first_of(peer_names, tls_.writers) != peer_names.end()) {
-      return absl::OkStatus();
+    if (right == Right::kRead) {
+      if (tokens_ == nullptr) return absl::OkStatus();
+      return VisitLines(authorization, database, right, [](const TokenLine& /*line*/) {});
     }
-    return Denied("certificate", database, right, "list its name among the server's TLS writers");
+    QS_ASSIGN_OR_RETURN(const Grant grant, CheckWriter(authorization, peer_names, database));
+    if (grant.prefixes.empty()) return absl::OkStatus();
+    return absl::PermissionDeniedError(
+        "this token may write only under some prefixes, and this call takes one without prefix=");
+  }
+
+  absl::StatusOr<Grant> CheckWriter(std::string_view authorization,
+                                    const std::vector<std::string>& peer_names,
+                                    std::string_view database) override {
+    if (tokens_ == nullptr) return CheckCertificate(peer_names, database);
+    // A token may be on several lines, and then has the rights of them all.
+    Grant grant;
+    bool any_key = false;
+    int first_line = 0;
+    QS_RETURN_IF_ERROR(
+        VisitLines(authorization, database, Right::kWrite, [&](const TokenLine& line) {
+          if (first_line == 0) first_line = line.number;
+          if (grant.name.empty()) grant.name = line.name;
+          any_key |= line.prefixes.empty();
+          grant.prefixes.insert(grant.prefixes.end(), line.prefixes.begin(), line.prefixes.end());
+        }));
+    if (any_key) grant.prefixes.clear();
+    if (grant.name.empty() && !peer_names.empty()) grant.name = AsAuthor(peer_names.front());
+    // Even a hash of the token would let every reader test guesses of it.
+    if (grant.name.empty()) grant.name = fmt::format("token-line-{}", first_line);
+    return grant;
   }
 
  private:
-  absl::Status CheckToken(std::string_view authorization, std::string_view database, Right right) {
+  absl::StatusOr<Grant> CheckCertificate(const std::vector<std::string>& peer_names,
+                                         std::string_view database) const {
+    if (tls_.client_ca_file.empty()) return Grant();
+    const auto name = std::ranges::find_first_of(peer_names, tls_.writers);
+    if (name != peer_names.end()) return Grant{AsAuthor(*name), {}};
+    return Denied("certificate", database, Right::kWrite,
+                  "list its name among the server's TLS writers");
+  }
+
+  // Visits the lines that give the token this right, and fails if there is none.
+  absl::Status VisitLines(std::string_view authorization, std::string_view database, Right right,
+                          absl::FunctionRef<void(const TokenLine&)> visit) {
     constexpr std::string_view kScheme = "Bearer ";
     if (!absl::StartsWithIgnoreCase(internal::AbslView(authorization), "Bearer ")) {
       return absl::UnauthenticatedError("this server needs a token");
     }
     bool known = false;
-    const auto grants = tokens_->grants();
-    for (const internal::Grant& grant : *grants) {
-      if (!SameToken(grant.token, authorization.substr(kScheme.size()))) continue;
+    bool allowed = false;
+    const auto lines = tokens_->lines();
+    for (const TokenLine& line : *lines) {
+      if (!SameToken(line.token, authorization.substr(kScheme.size()))) continue;
       known = true;
-      if ((right == Right::kRead ? grant.read : grant.write) &&
-          (grant.databases.empty() ||
-           std::ranges::find(grant.databases, database) != grant.databases.end())) {
-        return absl::OkStatus();
+      if ((right == Right::kRead ? line.read : line.write) &&
+          (line.databases.empty() ||
+           std::ranges::find(line.databases, database) != line.databases.end())) {
+        allowed = true;
+        visit(line);
       }
     }
+    if (allowed) return absl::OkStatus();
     if (!known) return absl::UnauthenticatedError("this server does not know the token");
     return Denied("token", database, right,
                   "its line in the server's token file gives its rights, as in TOKEN read,write");

@@ -1,5 +1,4 @@
-#include <algorithm>
-
+#include "lib/db/batch.h"
 #include "lib/util/status.h"
 #include "qs/security.h"
 
@@ -7,20 +6,15 @@ namespace qs {
 
 absl::Status Grant::Check(const Batch& batch) const {
   if (prefixes.empty()) return absl::OkStatus();
-  // A whole prefix is allowed by the same test as a key, since its keys all start with it.
-  const auto check = [this](std::string_view key) {
-    const auto covers = [key](const std::string& prefix) { return key.starts_with(prefix); };
-    if (std::ranges::any_of(prefixes, covers)) return absl::OkStatus();
-    return absl::PermissionDeniedError(fmt::format(
-        "{} lies outside the prefixes that this token may write", internal::Quote(key)));
-  };
-  for (const auto& operation : batch.operations()) QS_RETURN_IF_ERROR(check(operation.key));
-  for (const auto& condition : batch.conditions()) QS_RETURN_IF_ERROR(check(condition.key));
-  for (const auto& deletion : batch.prefix_deletes()) QS_RETURN_IF_ERROR(check(deletion.prefix));
-  for (const auto& condition : batch.prefix_conditions()) {
-    QS_RETURN_IF_ERROR(check(condition.prefix));
+  for (const Batch::Condition& condition : batch.conditions()) {
+    QS_RETURN_IF_ERROR(internal::CheckAllowed(prefixes, condition.key));
   }
-  return absl::OkStatus();
+  for (const Batch::PrefixCondition& condition : batch.prefix_conditions()) {
+    QS_RETURN_IF_ERROR(internal::CheckAllowed(prefixes, condition.prefix));
+  }
+  return internal::VisitChanges(batch, [this](const internal::BatchChange& change) {
+    return internal::CheckAllowed(prefixes, change.key);
+  });
 }
 
 }  // namespace qs

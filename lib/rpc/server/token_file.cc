@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -20,6 +21,7 @@ namespace {
 constexpr size_t kMaxFileMib = 1;
 constexpr size_t kShortestExposedToken = 8;
 constexpr size_t kShortestAdvisedToken = 16;
+constexpr size_t kMaxNameBytes = 255;
 constexpr size_t kMaxTokenBytes = 4096;  // gRPC allows 8 KiB of metadata.
 
 std::string TooShort(size_t shortest) {
@@ -28,43 +30,79 @@ std::string TooShort(size_t shortest) {
       shortest);
 }
 
-absl::StatusOr<Grant> ParseLine(const std::vector<std::string>& fields, bool exposed) {
-  Grant grant{fields[0]};
-  if (grant.token.size() > kMaxTokenBytes ||
-      !std::ranges::all_of(grant.token, absl::ascii_isgraph)) {
+// A field after the rights: a database, name=NAME or prefix=PREFIX.
+absl::Status ParseField(std::string_view field, TokenLine& entry) {
+  constexpr std::string_view kName = "name=";
+  constexpr std::string_view kPrefix = "prefix=";
+  if (field.starts_with(kName)) {
+    const std::string_view name = field.substr(kName.size());
+    QS_RETURN_IF_ERROR(Require({
+        {entry.name.empty(), "a line takes only one name="},
+        {!name.empty() && name.size() <= kMaxNameBytes &&
+             std::ranges::none_of(name, absl::ascii_iscntrl),
+         "name= takes 1 to 255 printable characters, with no space after the ="},
+        // Otherwise a comma in place of a space would leave the token without its limit.
+        {name.find('=') == std::string_view::npos,
+         "a name has no =; separate the fields by spaces"},
+        {name.find(entry.token) == std::string_view::npos ||
+             entry.token.size() < kShortestExposedToken,
+         "every reader sees the name, so it must not hold the token"},
+    }));
+    entry.name = name;
+  } else if (field.starts_with(kPrefix)) {
+    std::string& prefix = entry.prefixes.emplace_back();
+    // An empty prefix would allow every key, and is more likely a variable that was never set.
+    QS_RETURN_IF_ERROR(Require({
+        {absl::CUnescape(AbslView(field.substr(kPrefix.size())), &prefix),
+         "prefix= has a bad escape; write a backslash as \\\\ and any other byte as in \\040"},
+        {!prefix.empty() && prefix.size() <= kMaxKeyBytes,
+         "prefix= takes 1 to 4096 bytes, with no space after the ="},
+    }));
+  } else {
+    QS_RETURN_IF_ERROR(Require({{ValidateDatabaseName(field).ok(),
+                                 "after the rights, expected database names, name=NAME or "
+                                 "prefix=PREFIX, with spaces between"}}));
+    entry.databases.emplace_back(field);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TokenLine> ParseLine(const std::vector<std::string>& fields, bool exposed) {
+  TokenLine entry{fields[0]};
+  if (entry.token.size() > kMaxTokenBytes ||
+      !std::ranges::all_of(entry.token, absl::ascii_isgraph)) {
     return absl::InvalidArgumentError(
         "a token is up to 4096 printable ASCII characters; is the file saved as UTF-8?");
   }
-  if (exposed && grant.token.size() < kShortestExposedToken) {
+  if (exposed && entry.token.size() < kShortestExposedToken) {
     return absl::InvalidArgumentError(TooShort(kShortestExposedToken));
   }
-  if (fields.size() == 1) return grant;
-  grant.read = false;
+  if (fields.size() == 1) return entry;
+  entry.read = false;
   for (const absl::string_view right : absl::StrSplit(fields[1], ',')) {
     const std::string name = absl::AsciiStrToLower(right);
     if (name != "read" && name != "write") {
       return absl::InvalidArgumentError(
           "after the token and a space, expected read, write or read,write");
     }
-    (name == "read" ? grant.read : grant.write) = true;
+    (name == "read" ? entry.read : entry.write) = true;
   }
-  if (fields.size() > 2 && grant.read != grant.write &&
-      absl::AsciiStrToLower(fields[2]) == (grant.read ? "write" : "read")) {
+  if (fields.size() > 2 && entry.read != entry.write &&
+      absl::AsciiStrToLower(fields[2]) == (entry.read ? "write" : "read")) {
     return absl::InvalidArgumentError(
         "join the rights with a comma, as read,write; a database that is named like a right must "
         "not be listed first");
   }
-  grant.databases.assign(fields.begin() + 2, fields.end());
-  for (const std::string& database : grant.databases) {
-    if (!ValidateDatabaseName(database).ok()) {
-      return absl::InvalidArgumentError("after the rights, expected database names and spaces");
-    }
+  for (size_t i = 2; i < fields.size(); ++i) QS_RETURN_IF_ERROR(ParseField(fields[i], entry));
+  if (!entry.prefixes.empty() && !entry.write) {
+    return absl::InvalidArgumentError(
+        "prefix= limits only writes, and this token may only read; reading is granted by database");
   }
-  return grant;
+  return entry;
 }
 
-// Appends the grants of the good lines, and returns the first fault.
-absl::Status Read(const std::string& path, bool exposed, std::vector<Grant>& grants) {
+// Appends the good lines, and returns the first fault.
+absl::Status Read(const std::string& path, bool exposed, std::vector<TokenLine>& lines) {
   QS_ASSIGN_OR_RETURN(std::string contents, ReadSmallFile(path, kMaxFileMib));
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &contents);
   absl::Status status;
@@ -77,34 +115,34 @@ absl::Status Read(const std::string& path, bool exposed, std::vector<Grant>& gra
     fields.erase(std::ranges::find_if(fields, [](const std::string& f) { return f[0] == '#'; }),
                  fields.end());
     if (fields.empty()) continue;
-    absl::StatusOr<Grant> grant = ParseLine(fields, exposed);
-    status.Update(Annotate(grant.status(), fmt::format("line {}", number)));
-    if (grant.ok()) grants.emplace_back(*std::move(grant)).line = number;
+    absl::StatusOr<TokenLine> entry = ParseLine(fields, exposed);
+    status.Update(Annotate(entry.status(), fmt::format("line {}", number)));
+    if (entry.ok()) lines.emplace_back(*std::move(entry)).number = number;
   }
-  if (grants.empty()) status.Update(absl::InvalidArgumentError("it holds no token"));
+  if (lines.empty()) status.Update(absl::InvalidArgumentError("it holds no token"));
   return status;
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::Open(const std::string& path, bool exposed) {
-  std::vector<Grant> grants;
-  QS_RETURN_IF_ERROR(Annotate(Read(path, exposed, grants), "token file " + Quote(path)));
+  std::vector<TokenLine> lines;
+  QS_RETURN_IF_ERROR(Annotate(Read(path, exposed, lines), "token file " + Quote(path)));
   std::error_code ignored;
   return std::unique_ptr<TokenFile>(
-      new TokenFile(std::filesystem::absolute(path, ignored), exposed, std::move(grants)));
+      new TokenFile(std::filesystem::absolute(path, ignored), exposed, std::move(lines)));
 }
 
-std::shared_ptr<const std::vector<Grant>> TokenFile::grants() {
+std::shared_ptr<const std::vector<TokenLine>> TokenFile::lines() {
   MutexLock lock(mu_);
   if (reread_at_.passed()) {
-    auto grants = std::make_shared<std::vector<Grant>>();
-    const absl::Status read = Read(path_, exposed_, *grants);
-    if (!absl::IsUnavailable(read)) grants_ = std::move(grants);
+    auto lines = std::make_shared<std::vector<TokenLine>>();
+    const absl::Status read = Read(path_, exposed_, *lines);
+    if (!absl::IsUnavailable(read)) lines_ = std::move(lines);
     // A bad file may be one that is being rewritten, so it is read again sooner.
-    reread_at_ = Deadline::After(absl::Milliseconds(read.ok() ? 900 : grants_->empty() ? 0 : 50));
+    reread_at_ = Deadline::After(absl::Milliseconds(read.ok() ? 900 : lines_->empty() ? 0 : 50));
   }
-  return grants_;
+  return lines_;
 }
 
 absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::OpenToSend(const Address& server,
@@ -120,7 +158,7 @@ absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::OpenToSend(const Address& 
 }
 
 std::optional<std::string> TokenFile::first() {
-  const std::shared_ptr<const std::vector<Grant>> all = grants();
+  const std::shared_ptr<const std::vector<TokenLine>> all = lines();
   return all->empty() ? std::nullopt : std::optional(all->front().token);
 }
 
@@ -133,15 +171,15 @@ std::vector<std::string> TokenFileWarnings(const std::string& path) {
   const auto warn = [&](std::string_view fault) {
     warnings.push_back(fmt::format("token file {}: {}", internal::Quote(path), fault));
   };
-  std::vector<internal::Grant> grants;
-  if (const absl::Status read = internal::Read(path, /*exposed=*/false, grants); !read.ok()) {
+  std::vector<internal::TokenLine> lines;
+  if (const absl::Status read = internal::Read(path, /*exposed=*/false, lines); !read.ok()) {
     warn(internal::Message(read));
   }
-  const auto guessable = std::ranges::find_if(grants, [](const internal::Grant& grant) {
-    return grant.token.size() < internal::kShortestAdvisedToken;
+  const auto guessable = std::ranges::find_if(lines, [](const internal::TokenLine& entry) {
+    return entry.token.size() < internal::kShortestAdvisedToken;
   });
-  if (guessable != grants.end()) {
-    warn(fmt::format("line {}: {}", guessable->line,
+  if (guessable != lines.end()) {
+    warn(fmt::format("line {}: {}", guessable->number,
                      internal::TooShort(internal::kShortestAdvisedToken)));
   }
   // Not an error, since Kubernetes mounts a secret like this unless it is told otherwise.

@@ -13,12 +13,14 @@
 
 namespace qs::internal {
 
-struct Grant {
+struct TokenLine {
   std::string token;
   bool read = true;
   bool write = false;
   std::vector<std::string> databases = {};  // Empty for all.
-  int line = 0;
+  std::string name = {};
+  std::vector<std::string> prefixes = {};  // Empty for all keys.
+  int number = 0;
 };
 
 // Thread-safe.
@@ -35,20 +37,20 @@ class TokenFile {
   // As of at most a second ago. Here a bad line is skipped: a typo locks out one token and not the
   // whole fleet, and cannot keep a revoked token alive. While a shortage keeps the file from being
   // read, its last contents stand.
-  std::shared_ptr<const std::vector<Grant>> grants();
+  std::shared_ptr<const std::vector<TokenLine>> lines();
   // The token that a client sends.
   std::optional<std::string> first();
 
  private:
-  TokenFile(std::string path, bool exposed, std::vector<Grant> grants)
+  TokenFile(std::string path, bool exposed, std::vector<TokenLine> lines)
       : path_(std::move(path)),
         exposed_(exposed),
-        grants_(std::make_shared<std::vector<Grant>>(std::move(grants))) {}
+        lines_(std::make_shared<std::vector<TokenLine>>(std::move(lines))) {}
 
   const std::string path_;
   const bool exposed_;
   Mutex mu_;
-  std::shared_ptr<const std::vector<Grant>> grants_ ABSL_GUARDED_BY(mu_);
+  std::shared_ptr<const std::vector<TokenLine>> lines_ ABSL_GUARDED_BY(mu_);
   Deadline reread_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
 };
 
