@@ -19,6 +19,22 @@ CommitNotifier::Subscription::~Subscription() {
   notifier_.subscriptions_.erase(place_);
 }
 
+CommitNotifier::IndexSubscription::IndexSubscription(CommitNotifier& notifier, Index index,
+                                                     std::function<void()> notify)
+    : notifier_(notifier), notify_(std::move(notify)) {
+  MutexLock lock(notifier_.mu_);
+  if (notifier_.closed() || (notifier_.ready() && notifier_.index() >= index)) {
+    notify_();
+  } else {
+    place_ = notifier_.by_index_.emplace(index, this);
+  }
+}
+
+CommitNotifier::IndexSubscription::~IndexSubscription() {
+  MutexLock lock(notifier_.mu_);
+  if (place_) notifier_.by_index_.erase(*place_);
+}
+
 void CommitNotifier::Announce(Announced position) {
   MutexLock lock(mu_);
   QS_DCHECK(position.generation != generation_ || position.index >= index());
@@ -28,6 +44,7 @@ void CommitNotifier::Announce(Announced position) {
   if (position.ready && !ready_.exchange(true)) Notify(kReady);
   ++changes_;
   Notify(kChange);
+  if (ready()) NotifyUpTo(position.index);
 }
 
 void CommitNotifier::LowerIndexTo(Index index) {
@@ -45,6 +62,7 @@ void CommitNotifier::Close() {
   MutexLock lock(mu_);
   closed_ = true;
   Notify(kClose);
+  NotifyUpTo(UINT64_MAX);
 }
 
 CommitNotifier::Announced CommitNotifier::position() const {
@@ -55,6 +73,14 @@ CommitNotifier::Announced CommitNotifier::position() const {
 void CommitNotifier::Notify(Events event) {
   for (const Subscription* subscription : subscriptions_) {
     if ((subscription->events_ & event) != 0) subscription->notify_();
+  }
+}
+
+void CommitNotifier::NotifyUpTo(Index index) {
+  for (auto it = by_index_.begin(); it != by_index_.end() && it->first <= index;
+       it = by_index_.erase(it)) {
+    it->second->place_.reset();
+    it->second->notify_();
   }
 }
 

@@ -1,10 +1,12 @@
-// Announces commits to whoever has subscribed: log senders, watchers and WaitFor.
+// Announces commits to whoever has subscribed: WaitFor, and the parts of the node.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <map>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "lib/util/mutex.h"
@@ -40,6 +42,23 @@ class CommitNotifier {
     std::list<const Subscription*>::iterator place_;
   };
 
+  // Calls `notify` once, like a Subscription, when the node is ready and has reached `index`, or
+  // closes. If that is so already, the constructor calls it. A commit pays only for those it ends.
+  class IndexSubscription {
+   public:
+    IndexSubscription(CommitNotifier& notifier, Index index, std::function<void()> notify);
+    IndexSubscription(const IndexSubscription&) = delete;
+    IndexSubscription& operator=(const IndexSubscription&) = delete;
+    ~IndexSubscription();
+
+   private:
+    friend class CommitNotifier;
+    CommitNotifier& notifier_;
+    const std::function<void()> notify_;
+    // Guarded by the notifier's lock. None once `notify` has been called.
+    std::optional<std::multimap<Index, IndexSubscription*>::iterator> place_;
+  };
+
   struct Announced {
     bool ready = false;
     uint64_t generation = 0;
@@ -65,6 +84,7 @@ class CommitNotifier {
 
  private:
   void Notify(Events event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void NotifyUpTo(Index index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   std::atomic<Index> index_ = 0;
   std::atomic<bool> ready_ = false;
@@ -76,6 +96,7 @@ class CommitNotifier {
   uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t generation_id_ ABSL_GUARDED_BY(mu_) = 0;
   std::list<const Subscription*> subscriptions_ ABSL_GUARDED_BY(mu_);
+  std::multimap<Index, IndexSubscription*> by_index_ ABSL_GUARDED_BY(mu_);
 };
 
 // Blocks a thread until an event of a notifier makes a condition true. It has its own condition

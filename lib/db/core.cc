@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "lib/db/log_tail.h"
+#include "lib/db/watch_registry.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -28,7 +30,13 @@ absl::StatusOr<std::unique_ptr<MemoryPool::Share>> ShareMemory(CoreOptions& opti
 
 Core::Core(CoreOptions options, std::unique_ptr<HotTable> hot_table,
            std::unique_ptr<MemoryPool::Share> memory)
-    : NodeContext(std::move(options)), memory_(std::move(memory)), cache_(std::move(hot_table)) {}
+    : NodeContext(std::move(options)),
+      memory_(std::move(memory)),
+      cache_(std::move(hot_table)),
+      log_tail_(std::make_unique<LogTail>(notifier_)),
+      watchers_(std::make_unique<WatchRegistry>(notifier_, freshness_)) {}
+
+Core::~Core() = default;
 
 absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
   QS_ASSIGN_OR_RETURN(std::unique_ptr<MemoryPool::Share> memory, ShareMemory(options));
@@ -90,10 +98,28 @@ Position Core::position() const {
 }
 
 absl::Status Core::WaitFor(Index index, Deadline deadline) const {
-  const bool reached = Waiter(notifier_, CommitNotifier::kChange)
-                           .Await([&] { return ready() && this->index() >= index; }, deadline);
+  // A resync to a new generation may take the index back just after it was reached.
+  while (!(ready() && this->index() >= index) && !closed() && !deadline.passed()) {
+    Mutex mu;
+    CondVar woken;
+    bool notified = false;
+    const CommitNotifier::IndexSubscription subscription(notifier_, index, [&] {
+      {
+        MutexLock lock(mu);
+        notified = true;
+      }
+      woken.NotifyOne();
+    });
+    MutexLock lock(mu);
+    while (!notified && woken.Wait(mu, deadline)) {
+    }
+  }
+  return CheckReached(index);
+}
+
+absl::Status Core::CheckReached(Index index) const {
   if (closed()) return ClosedError();
-  if (reached) return absl::OkStatus();
+  if (ready() && this->index() >= index) return absl::OkStatus();
   return absl::DeadlineExceededError(
       ready() ? fmt::format("waited for index {}, but this {} is at {}{}", index, RoleName(role()),
                             this->index(), topology_.ErrorSuffix())

@@ -21,6 +21,9 @@
 
 namespace qs::internal {
 
+class LogTail;
+class WatchRegistry;
+
 enum class Counter : uint8_t {
   kAbsentByFilter,
   kAbsentByDisk,
@@ -35,6 +38,7 @@ enum class Counter : uint8_t {
 class Core : public NodeContext, public std::enable_shared_from_this<Core> {
  public:
   static absl::StatusOr<std::shared_ptr<Core>> Open(CoreOptions options);
+  ~Core();
 
   // Takes the role's parts, and starts them.
   void Start(std::unique_ptr<RoleParts> parts);
@@ -48,6 +52,8 @@ class Core : public NodeContext, public std::enable_shared_from_this<Core> {
   MemoryPool::Share& memory() const { return *memory_; }
   CommitNotifier& notifier() const { return notifier_; }
   Freshness& freshness() const { return freshness_; }
+  LogTail& log_tail() const { return *log_tail_; }
+  WatchRegistry& watchers() const { return *watchers_; }
   Topology& topology() const { return topology_; }
   HandleRegistry& handles() { return handles_; }
   LogHolds& log_holds() { return log_holds_; }
@@ -56,7 +62,10 @@ class Core : public NodeContext, public std::enable_shared_from_this<Core> {
   Index index() const { return notifier_.index(); }
   bool ready() const { return notifier_.ready(); }
   Position position() const;
+  // IndexWait does the same without a thread.
   absl::Status WaitFor(Index index, Deadline deadline) const;
+  // What a wait for `index` that ended now would return. It does not take the notifier's lock.
+  absl::Status CheckReached(Index index) const;
   // Whether a read with these options has a max_age, its own or the node's.
   bool LimitsAge(const ReadOptions& options) const {
     return options.max_age != absl::InfiniteDuration() || has_default_max_age_;
@@ -78,7 +87,9 @@ class Core : public NodeContext, public std::enable_shared_from_this<Core> {
   mutable CommitNotifier notifier_;
   mutable Freshness freshness_{*this};
   mutable Topology topology_{*this};
-  mutable LocalDb db_{*this, cache_, notifier_, freshness_, topology_};
+  const std::unique_ptr<LogTail> log_tail_;
+  const std::unique_ptr<WatchRegistry> watchers_;
+  mutable LocalDb db_{*this, cache_, notifier_, freshness_, topology_, *log_tail_, *watchers_};
   HandleRegistry handles_{runtime()};
   LogHolds log_holds_{runtime()};
 

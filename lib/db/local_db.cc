@@ -3,8 +3,10 @@
 #include <thread>
 #include <utility>
 
+#include "lib/db/log_tail.h"
 #include "lib/db/succession.h"
 #include "lib/db/value_source.h"
+#include "lib/db/watch_registry.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/status.h"
 
@@ -23,12 +25,15 @@ absl::StatusOr<std::unique_ptr<Directory>> OpenDirectory(const CoreOptions& opti
 }  // namespace
 
 LocalDb::LocalDb(NodeContext& node, ReadCache& cache, CommitNotifier& notifier,
-                 Freshness& freshness, const Topology& topology)
+                 Freshness& freshness, const Topology& topology, LogTail& tail,
+                 WatchRegistry& watchers)
     : node_(node),
       cache_(cache),
       notifier_(notifier),
       freshness_(freshness),
       topology_(topology),
+      tail_(tail),
+      watchers_(watchers),
       on_ready_(notifier, CommitNotifier::kReady, [&cache] { cache.MarkReady(); }) {}
 
 absl::Status LocalDb::Open() {
@@ -56,6 +61,7 @@ absl::Status LocalDb::Open() {
   }
   database_.Store(db);
   Announce(*directory_, *db);
+  Publish(*db);
   if (node_.role() == Role::kRoot && node_.deposed_by() != 0) {
     node_.Log(LogLevel::kError, Message(node_.CheckLeads()));
   }
@@ -132,22 +138,43 @@ void LocalDb::Announce(Directory& directory, const Database& database) {
   notifier_.Announce({head.ready, generation, head.index, database.lineage()->generation_id()});
 }
 
+void LocalDb::NoteEntry(const LogEntry& entry, std::string_view encoded) {
+  const std::shared_ptr<const LogTail::Entry> kept = tail_.Append(encoded);
+  watchers_.Match(entry.index, [&] {
+    if (kept != nullptr) return kept->decoded.mutations;
+    // The root has only encoded its mutations.
+    if (entry.mutations.empty()) return LogEntry::Decode(encoded).value_or(entry).mutations;
+    return entry.mutations;
+  });
+}
+
+void LocalDb::Publish(const Database& database) {
+  tail_.Publish(database);
+  watchers_.Publish(database);
+}
+
 absl::Status LocalDb::Commit(absl::FunctionRef<absl::Status(Transaction&)> build) {
   MutexLock lock(commit_mu_);
   if (node_.closed()) return ClosedError();
   if (node_.sole_root()) QS_RETURN_IF_ERROR(node_.CheckLeads());
   const std::shared_ptr<Database> db = database_.Load();
   Transaction transaction(
-      *db, {[this](uint64_t hash) { return !cache_.Excludes(hash); },
-            [this](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
-              return node_.value_source()->Admit(key, bytes, used_bytes);
-            },
-            [this](uint64_t hash, bool stored) { return cache_.WantsNewValue(hash, stored); }});
-  QS_RETURN_IF_ERROR(build(transaction));
-  return cache_.Commit(transaction, node_.runtime().Wall(), [&, &directory = *directory_] {
-    if (db->index() != notifier_.index()) ++commits_;
-    Announce(directory, *db);
-  });
+      *db,
+      {[this](uint64_t hash) { return !cache_.Excludes(hash); },
+       [this](std::string_view key, uint64_t bytes, uint64_t used_bytes) {
+         return node_.value_source()->Admit(key, bytes, used_bytes);
+       },
+       [this](uint64_t hash, bool stored) { return cache_.WantsNewValue(hash, stored); },
+       [this](const LogEntry& entry, std::string_view encoded) { NoteEntry(entry, encoded); }});
+  absl::Status status = build(transaction);
+  if (status.ok()) {
+    status = cache_.Commit(transaction, node_.runtime().Wall(), [&, &directory = *directory_] {
+      if (db->index() != notifier_.index()) ++commits_;
+      Announce(directory, *db);
+    });
+  }
+  Publish(*db);
+  return status;
 }
 
 absl::Status LocalDb::MarkReady() {
@@ -170,7 +197,9 @@ absl::Status LocalDb::ChangeLineage(absl::FunctionRef<absl::Status(Database&)> a
   const std::shared_ptr<const Lineage> before = db->lineage();
   absl::Status status = action(*db);
   // An action that failed may have got far enough to change it.
-  if (db->lineage() != before) Announce(*directory_, *db);
+  if (db->lineage() == before) return status;
+  Announce(*directory_, *db);
+  Publish(*db);
   return status;
 }
 
@@ -221,11 +250,8 @@ absl::Status LocalDb::Replace(const std::shared_ptr<Database>& database, KeyFilt
   }
   absl::Status status = database->MakeCurrent(old.get());
   if (!database->IsCurrent()) return status;
-  const CommitNotifier::Subscription count(notifier_, CommitNotifier::kChange, [&] {
-    ++snapshots_loaded_;
-    if (old->engine().health().data_damaged()) ++repairs_;
-  });
-  SwitchTo(database, *old, std::move(filter));
+  SwitchTo(database, *old, std::move(filter),
+           {.snapshots_loaded = 1, .repairs = old->engine().health().data_damaged() ? 1U : 0U});
   return status;
 }
 
@@ -237,10 +263,8 @@ absl::Status LocalDb::Reopen(Database& old) {
   absl::Status status = reopened->MakeCurrent(&old);
   if (!reopened->IsCurrent()) return status;
   ReportDropped(*reopened);
-  const CommitNotifier::Subscription count(notifier_, CommitNotifier::kChange,
-                                           [&] { repairs_ += reopened->dropped().size(); });
   // The filter may lack the keys of a write that failed, so it is built anew.
-  SwitchTo(reopened, old, nullptr);
+  SwitchTo(reopened, old, nullptr, {.repairs = reopened->dropped().size()});
   node_.Log(LogLevel::kInfo, "the files are open again; writing resumes");
   return status;
 }
@@ -265,7 +289,7 @@ void LocalDb::ReportDamage() {
 }
 
 void LocalDb::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
-                       KeyFilter::Draft filter) {
+                       KeyFilter::Draft filter, SwitchCounts counts) {
   const auto swap = [&] {
     if (database->lineage()->generation() != old.lineage()->generation()) {
       freshness_.Reset();
@@ -273,8 +297,12 @@ void LocalDb::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
     }
     database_.Store(database);
   };
-  cache_.Switch(std::move(filter), database->head(), swap,
-                [&, &directory = *directory_] { Announce(directory, *database); });
+  cache_.Switch(std::move(filter), database->head(), swap, [&, &directory = *directory_] {
+    snapshots_loaded_ += counts.snapshots_loaded;
+    repairs_ += counts.repairs;
+    Announce(directory, *database);
+  });
+  Publish(*database);
   old.engine().Interrupt();
 }
 

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -18,13 +19,16 @@
 
 namespace qs::internal {
 
+class LogTail;
 class Transaction;
+class WatchRegistry;
+struct LogEntry;
 
 // Changes come one at a time, under the commit lock. Reads never take that lock. Thread-safe.
 class LocalDb {
  public:
   LocalDb(NodeContext& node, ReadCache& cache, CommitNotifier& notifier, Freshness& freshness,
-          const Topology& topology);
+          const Topology& topology, LogTail& tail, WatchRegistry& watchers);
 
   // Opens or creates the directory.
   absl::Status Open();
@@ -37,7 +41,8 @@ class LocalDb {
   // The same, and Unavailable until the node is ready, or DataLoss if no answer can be trusted.
   absl::StatusOr<std::shared_ptr<Database>> Readable() const;
 
-  // Runs `build`, then commits what it appended.
+  // Runs `build`, then commits what it appended. A replica lets its followers have those entries
+  // before it syncs them, so `build` must fail unless they are the root's.
   absl::Status Commit(absl::FunctionRef<absl::Status(Transaction&)> build);
   // Records durably, and for good, that the node has caught up and serves reads.
   absl::Status MarkReady();
@@ -66,13 +71,23 @@ class LocalDb {
   void Report(NodeStats& stats) const;
 
  private:
+  // What a switch of database adds to the statistics.
+  struct SwitchCounts {
+    uint64_t snapshots_loaded = 0;
+    uint64_t repairs = 0;
+  };
+
   absl::StatusOr<std::shared_ptr<Database>> OpenOrCreate()
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   void ReportDropped(const Database& database);
-  void SwitchTo(const std::shared_ptr<Database>& database, Database& old, KeyFilter::Draft filter)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
+  void SwitchTo(const std::shared_ptr<Database>& database, Database& old, KeyFilter::Draft filter,
+                SwitchCounts counts) ABSL_EXCLUSIVE_LOCKS_REQUIRED(commit_mu_);
   // Announces the database's head and lineage. It needs the commit lock.
   void Announce(Directory& directory, const Database& database);
+  // Gives an entry of the commit that is being built to the tail and the watchers.
+  void NoteEntry(const LogEntry& entry, std::string_view encoded);
+  // Wakes followers and watchers. It follows Announce, once reads no longer see a commit under way.
+  void Publish(const Database& database);
 
   StripedPointer<Database> database_;
   NodeContext& node_;
@@ -80,6 +95,8 @@ class LocalDb {
   CommitNotifier& notifier_;
   Freshness& freshness_;
   const Topology& topology_;
+  LogTail& tail_;
+  WatchRegistry& watchers_;
   // So that whoever sees the node become ready also gets answers from memory.
   const CommitNotifier::Subscription on_ready_;
 

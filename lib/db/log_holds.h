@@ -25,6 +25,7 @@ class LogHolds {
     void Renew(Index index);
     // Renews the hold at the same index, unless it has lapsed.
     void Prolong();
+    void Release() { lapses_at_seconds_ = 0; }
 
    private:
     friend class LogHolds;

@@ -13,6 +13,7 @@ struct PendingItems::Fetches {
   CondVar settled;
   std::vector<std::optional<FetchResult>> results ABSL_GUARDED_BY(mu);
   size_t awaited ABSL_GUARDED_BY(mu) = 0;
+  bool timed_out ABSL_GUARDED_BY(mu) = false;  // However often that happens, it is counted once.
 };
 
 void PendingItems::Add(std::string key, Lookup found) {
@@ -53,7 +54,7 @@ absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const
   while (fetches->awaited > 0 && fetches->settled.Wait(fetches->mu, deadline)) {
   }
   if (fetches->awaited > 0) {
-    core.counters().Increment(Counter::kMisses);
+    if (!std::exchange(fetches->timed_out, true)) core.counters().Increment(Counter::kMisses);
     return FetchTimeoutError(items_[missing_.front().position].key);
   }
   fetches_ = nullptr;

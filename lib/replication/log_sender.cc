@@ -4,32 +4,38 @@
 #include <utility>
 
 #include "lib/replication/age_field.h"
+#include "lib/replication/shared_by_senders.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
-namespace {
 
-// A replica passes the root's heartbeats on at once, and makes its own only when they stop.
-constexpr absl::Duration kRootHeartbeat = absl::Milliseconds(250);
-constexpr absl::Duration kReplicaHeartbeat = absl::Milliseconds(400);
-
-}  // namespace
-
-LogSender::LogSender(ReplicationSource& source, v1::FollowRequest request)
+LogSender::LogSender(ReplicationSource& source, v1::FollowRequest request,
+                     std::function<void()> waker)
     : source_(source),
       core_(*source.core()),
       request_(std::move(request)),
+      waker_(std::move(waker)),
       started_(core_.runtime().Uptime()),
-      hold_(core_.log_holds().NewHold()) {}
+      shared_(source.Share()),
+      hold_(core_.log_holds().NewHold()),
+      heartbeats_(core_.notifier().heartbeats()) {
+  subscription_.emplace(core_.log_tail(), waker_);
+}
+
+LogSender::~LogSender() {
+  subscription_.reset();
+  chunk_timer_guard_.Close();
+  if (chunk_timer_) Runtime::System().CancelTimer(*chunk_timer_);
+}
 
 void LogSender::Cancel() {
   cancelled_ = true;
-  waiter_.Wake();
+  waker_();
 }
 
 void LogSender::RequestHeartbeat() {
   heartbeat_requested_ = true;
-  waiter_.Wake();
+  waker_();
 }
 
 void LogSender::Limit(Index last) {
@@ -37,42 +43,43 @@ void LogSender::Limit(Index last) {
   RequestHeartbeat();
 }
 
-absl::StatusOr<bool> LogSender::Next(v1::Frame& frame, Deadline deadline) {
+absl::StatusOr<LogSender::Polled> LogSender::Poll(v1::Frame& frame, bool may_block) {
   frame.Clear();
+  if (cancelled_) return absl::UnavailableError("the upstream ended the stream");
+  const uint64_t heartbeats = core_.notifier().heartbeats();
+  const bool asked = heartbeat_requested_.exchange(false);
+  const bool heartbeat = std::exchange(heartbeats_, heartbeats) != heartbeats || asked;
+  // Nodes are often started together; waiting for a heartbeat spares the follower a backoff.
+  if (!core_.ready() && !core_.closed() && !heartbeat) return Polled::kNothing;
+  QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, source_.FullDatabase());
+
   if (database_serial_ == 0) {
-    // Nodes are often started together; waiting here spares the follower a backoff.
-    waiter_.Await([this] { return core_.ready() || cancelled_ || heartbeat_requested_; }, deadline);
+    if (request_.snapshot() && !may_block) return Polled::kNeedsDisk;
+    QS_RETURN_IF_ERROR(Begin(database));
   }
-  while (true) {
-    if (cancelled_) return absl::UnavailableError("the upstream ended the stream");
-    const uint64_t changes = core_.notifier().changes();
-    const uint64_t heartbeats = core_.notifier().heartbeats();
-    const bool requested = heartbeat_requested_.exchange(false) || heartbeats != heartbeats_;
-    heartbeats_ = heartbeats;
-    {
-      QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, source_.FullDatabase());
-      QS_RETURN_IF_ERROR(database_serial_ == 0 ? Begin(database, frame)
-                                               : FillBody(*database, frame));
+  QS_RETURN_IF_ERROR(CheckSame(*database));
+  if (lineage_sent_ != nullptr) {
+    QS_ASSIGN_OR_RETURN(const bool done, FillBody(*database, may_block, frame));
+    if (!done) {
+      if (heartbeat) heartbeat_requested_ = true;
+      return Polled::kNeedsDisk;
     }
-    QS_ASSIGN_OR_RETURN(const bool new_lineage, FillState(frame));
-    if (frame.body_case() != v1::Frame::BODY_NOT_SET || new_lineage || requested ||
-        heartbeat_at_.passed()) {
-      heartbeat_at_ = Deadline::After(frame.root() ? kRootHeartbeat : kReplicaHeartbeat);
-      return true;
-    }
-    if (deadline.passed()) return false;
-    waiter_.Await(
-        [&] {
-          return core_.notifier().changes() != changes ||
-                 core_.notifier().heartbeats() != heartbeats_ || cancelled_ || heartbeat_requested_;
-        },
-        std::min({deadline, heartbeat_at_, chunk_ != nullptr ? chunk_due_ : deadline}));
-    frame.Clear();
+  } else if (snapshot_begin_) {
+    // The snapshot may include a commit that has not ended yet. A frame must not report an index
+    // below that of its own snapshot.
+    if (database->index() < sent_) return Polled::kNothing;
+    *frame.mutable_begin() = *std::exchange(snapshot_begin_, std::nullopt);
   }
+  if (frame.body_case() == v1::Frame::BODY_NOT_SET && !heartbeat &&
+      database->lineage() == lineage_sent_) {
+    return Polled::kNothing;
+  }
+  QS_RETURN_IF_ERROR(FillState(frame));
+  return Polled::kFrame;
 }
 
 // The first frame has no entries: the follower must judge the lineage before it is told to resync.
-absl::Status LogSender::Begin(const std::shared_ptr<Database>& database, v1::Frame& frame) {
+absl::Status LogSender::Begin(const std::shared_ptr<Database>& database) {
   const bool replica = !FollowerLayout(request_).separated();
   QS_ASSIGN_OR_RETURN(child_place_, core_.topology().children().Admit(request_.follower(), replica,
                                                                       request_.max_children()));
@@ -84,30 +91,34 @@ absl::Status LogSender::Begin(const std::shared_ptr<Database>& database, v1::Fra
   QS_ASSIGN_OR_RETURN(snapshot_slot_, source_.limiter().Enter());
   QS_ASSIGN_OR_RETURN(View view, View::Of(database));
   sent_ = view.head.index;
-  // The view may include a commit that is not announced yet. A frame must not report an index
-  // below that of its own snapshot.
-  waiter_.Await([&] { return database->index() >= sent_; }, Deadline::Never());
   QS_ASSIGN_OR_RETURN(std::shared_ptr<SnapshotReader> reader,
                       SnapshotReader::Open(std::move(view), core_.runtime().Wall(), request_,
-                                           *frame.mutable_begin()));
+                                           snapshot_begin_.emplace()));
   snapshot_ = core_.handles().Grant(std::move(reader));
   return absl::OkStatus();
 }
 
-absl::Status LogSender::FillBody(const Database& database, v1::Frame& frame) {
-  if (database.serial() != database_serial_) return absl::OkStatus();  // FillState ends the stream.
+absl::Status LogSender::CheckSame(const Database& database) const {
+  if (database.serial() == database_serial_) return absl::OkStatus();
+  return absl::UnavailableError("the upstream has resynced");
+}
+
+absl::StatusOr<bool> LogSender::FillBody(const Database& database, bool may_block,
+                                         v1::Frame& frame) {
   hold_->Renew(sent_);
   // The index is read first, so that a limit which was set before a write always applies to it.
-  const Index reached = database.index();
+  const Index reached = core_.log_tail().LastToSend(database);
   const Index last = std::min(reached, limit_.load());
   if (chunk_ == nullptr && snapshot_) {
+    if (!may_block) return false;
     QS_RETURN_IF_ERROR(ContinueSnapshot(frame));
   } else if (chunk_ == nullptr && sent_ < last) {
-    QS_ASSIGN_OR_RETURN(const auto log, source_.ReadLog(database, sent_ + 1, last));
+    QS_ASSIGN_OR_RETURN(const auto log, shared_->ReadLog(database, sent_ + 1, last, may_block));
+    if (log == nullptr) return may_block;
     sent_ = log->last;
     chunk_ = {log, &log->chunk};
   }
-  if (chunk_ == nullptr || !chunk_due_.passed()) return absl::OkStatus();
+  if (chunk_ == nullptr || !chunk_due_.passed()) return true;
 
   v1::Piece& piece = snapshot_ ? *frame.mutable_records() : *frame.mutable_entries();
   chunk_offset_ = chunk_->CutPiece(chunk_offset_, piece);
@@ -115,7 +126,7 @@ absl::Status LogSender::FillBody(const Database& database, v1::Frame& frame) {
     chunk_ = nullptr;
     chunk_offset_ = 0;
   }
-  return absl::OkStatus();
+  return true;
 }
 
 absl::Status LogSender::ContinueSnapshot(v1::Frame& frame) {
@@ -129,32 +140,56 @@ absl::Status LogSender::ContinueSnapshot(v1::Frame& frame) {
   } else {
     chunk_ = std::make_shared<Chunk>(records);
     chunk_due_ = limiter.Schedule(chunk_->size());
+    if (!chunk_due_.passed()) {
+      chunk_timer_ = Runtime::System().RunAt(chunk_due_, chunk_timer_guard_.Wrap(waker_));
+    }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> LogSender::FillState(v1::Frame& frame) {
-  // Commits go on meanwhile, so the order of these reads matters. The index is read after the age,
-  // so it includes every write that the age vouches for. The lineage is read last, so it has the
-  // epoch of that index.
+absl::Status LogSender::FillState(v1::Frame& frame) {
+  // Commits and a promote may go on meanwhile, so the order of these reads matters. The role comes
+  // first, since a follower may be ahead of a replica but never of a root. The index is read after
+  // the age, so it includes every write that the age vouches for. The lineage is read last, so it
+  // has the epoch of that index.
+  frame.set_root(core_.sole_root());
   const absl::Duration now = core_.runtime().Uptime();
   const absl::Duration age = std::max(now - core_.freshness().fresh_at(), absl::ZeroDuration());
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
-  if (database->serial() != database_serial_) {
-    return absl::UnavailableError("the upstream has resynced");
-  }
+  QS_RETURN_IF_ERROR(CheckSame(*database));
   frame.set_index(database->index());
   std::shared_ptr<const Lineage> lineage = database->lineage();
 
-  frame.set_root(core_.sole_root());
   frame.set_requested_micros(absl::ToInt64Microseconds(started_));
   frame.set_elapsed_micros(absl::ToInt64Microseconds(now - started_));
   SetAge(frame, age);
   for (const uint64_t id : core_.topology().path()) frame.add_path(id);
-  if (lineage == lineage_sent_) return false;
-  frame.set_lineage(lineage->Encode());
+  if (lineage != lineage_sent_) frame.set_lineage(lineage->Encode());
   lineage_sent_ = std::move(lineage);
-  return true;
+  return absl::OkStatus();
+}
+
+BlockingLogSender::BlockingLogSender(ReplicationSource& source, v1::FollowRequest request)
+    : sender_(source, std::move(request), [this] { Wake(); }) {}
+
+absl::StatusOr<bool> BlockingLogSender::Next(v1::Frame& frame, Deadline deadline) {
+  while (true) {
+    QS_ASSIGN_OR_RETURN(const LogSender::Polled polled, sender_.Poll(frame, /*may_block=*/true));
+    if (polled == LogSender::Polled::kFrame) return true;
+    MutexLock lock(mu_);
+    while (!pending_) {
+      if (!woken_.Wait(mu_, deadline)) return false;
+    }
+    pending_ = false;
+  }
+}
+
+void BlockingLogSender::Wake() {
+  {
+    MutexLock lock(mu_);
+    pending_ = true;
+  }
+  woken_.NotifyOne();
 }
 
 }  // namespace qs::internal

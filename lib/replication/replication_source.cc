@@ -5,26 +5,12 @@
 
 #include "lib/replication/age_field.h"
 #include "lib/replication/historical_lookup.h"
+#include "lib/replication/shared_by_senders.h"
 #include "lib/replication/tree_message.h"
-#include "lib/util/coding.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
-
-absl::StatusOr<std::shared_ptr<const ReplicationSource::LogChunk>> EncodeLog(
-    Core& core, const Database& database, Index first, Index last) {
-  std::string entries;
-  Index reached = first - 1;
-  QS_RETURN_IF_ERROR(database.ReadLog(first, last, [&](std::string_view entry) {
-    PutBytes(entries, entry);
-    ++reached;
-    core.counters().Increment(Counter::kEntriesEncoded);
-    return entries.size() < kChunkBytes;
-  }));
-  return std::make_shared<ReplicationSource::LogChunk>(
-      ReplicationSource::LogChunk{Chunk(entries), reached});
-}
 
 void AcceptTreeReport(Core& core, const v1::FetchRequest& request) {
   core.topology().children().NoteReport(FromMessage(request.tree()));
@@ -98,39 +84,11 @@ absl::Status ReplicationSource::Fetch(const v1::FetchRequest& request,
                           : LookUpVersions(*database, request, reply);
 }
 
-struct ReplicationSource::Shared {
-  Shared(uint64_t database, Index first) : database(database), first(first) {}
-
-  const uint64_t database;
-  const Index first;
-  Mutex mu;  // Held while encoding, so that the others wait for the result.
-  std::weak_ptr<const LogChunk> chunk ABSL_GUARDED_BY(mu);
-  std::shared_ptr<const LogChunk> kept ABSL_GUARDED_BY(mu);  // Unless it is very large.
-};
-
-absl::StatusOr<std::shared_ptr<const ReplicationSource::LogChunk>> ReplicationSource::ReadLog(
-    const Database& database, Index first, Index last) {
-  constexpr size_t kRecentChunks = 16;
-  // A trimmed entry may still be in a recent chunk. Reading the log gives the proper error.
-  if (first <= database.watermarks().log_trimmed) return EncodeLog(*core_, database, first, last);
-  std::shared_ptr<Shared> shared;
-  {
-    MutexLock lock(mu_);
-    for (const std::shared_ptr<Shared>& recent : recent_) {
-      if (recent->database == database.serial() && recent->first == first) shared = recent;
-    }
-    if (shared == nullptr) {
-      shared = recent_.emplace_back(std::make_shared<Shared>(database.serial(), first));
-      if (recent_.size() > kRecentChunks) recent_.pop_front();
-    }
-  }
-  MutexLock lock(shared->mu);
-  std::shared_ptr<const LogChunk> chunk = shared->chunk.lock();
-  if (chunk != nullptr && chunk->last <= last) return chunk;
-  QS_ASSIGN_OR_RETURN(chunk, EncodeLog(*core_, database, first, last));
-  shared->chunk = chunk;
-  if (chunk->chunk.size() <= 2 * kChunkBytes) shared->kept = chunk;
-  return chunk;
+std::shared_ptr<SharedBySenders> ReplicationSource::Share() {
+  MutexLock lock(mu_);
+  std::shared_ptr<SharedBySenders> shared = shared_.lock();
+  if (shared == nullptr) shared_ = shared = std::make_shared<SharedBySenders>(*core_);
+  return shared;
 }
 
 }  // namespace qs::internal

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <memory>
 
 #include "lib/db/core.h"
@@ -10,6 +9,8 @@
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
+
+class SharedBySenders;
 
 // Limits the snapshots that a server sends at once, and their rate together. Thread-safe.
 class SnapshotLimiter {
@@ -34,11 +35,6 @@ class SnapshotLimiter {
 // Thread-safe. It must outlive its log senders.
 class ReplicationSource {
  public:
-  struct LogChunk {
-    Chunk chunk;
-    Index last = 0;
-  };
-
   ReplicationSource(std::shared_ptr<Core> core, SnapshotLimiter& limiter)
       : core_(std::move(core)), limiter_(limiter) {}
 
@@ -51,17 +47,14 @@ class ReplicationSource {
   // Answers any of the uses of Fetch that replication.proto lists.
   absl::Status Fetch(const v1::FetchRequest& request, v1::FetchReply& reply) const;
 
-  // Entries from `first` on, no further than `last`. Followers in step share one encoding.
-  absl::StatusOr<std::shared_ptr<const LogChunk>> ReadLog(const Database& database, Index first,
-                                                          Index last);
+  // It lives for as long as there is a sender.
+  std::shared_ptr<SharedBySenders> Share();
 
  private:
-  struct Shared;
-
   const std::shared_ptr<Core> core_;
   SnapshotLimiter& limiter_;
   Mutex mu_;
-  std::deque<std::shared_ptr<Shared>> recent_ ABSL_GUARDED_BY(mu_);
+  std::weak_ptr<SharedBySenders> shared_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace qs::internal

@@ -83,6 +83,7 @@ absl::Status Transaction::Log(const LogEntry& entry, size_t mutations, std::stri
   head_.hash = entry.hash;
   head_.keys = entry.keys;
   head_.unix_micros = entry.unix_micros;
+  if (hooks_.on_entry) hooks_.on_entry(entry, encoded);
   std::string buffer;
   encoded = database_.layout().LogRecord(entry, encoded, buffer);
   writes_.Put(Column::kLog, LogKey(entry.index), encoded);

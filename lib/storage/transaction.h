@@ -24,6 +24,8 @@ struct TransactionHooks {
   // Whether VisitNewValues should give this key's value, which is `stored` on this node's disk or
   // not. Null for no key's.
   std::function<bool(uint64_t hash, bool stored)> wants_value = nullptr;
+  // Sees each entry as it is logged, before the commit. The root's `entry` lacks its mutations.
+  std::function<void(const LogEntry& entry, std::string_view encoded)> on_entry = nullptr;
 };
 
 // Only one may exist for a database at a time. It copies no key or value that it applies, so they

@@ -29,14 +29,15 @@ class Network::LocalStream final : public FrameStream {
     network_.progressed_.NotifyAll();
     parent_ = network_.Reach(from_, to_);
     if (!parent_.ok()) return;
-    sender_.emplace((*parent_)->source, request).Limit(host.hold);
-    network_.senders_[&*sender_] = {from_, to_};
+    sender_ = &blocking_.emplace((*parent_)->source, request).sender();
+    sender_->Limit(host.hold);
+    network_.senders_[sender_] = {from_, to_};
   }
 
   ~LocalStream() override {
     MutexLock lock(network_.mu_);
     network_.hosts_[from_].progress.settled = false;
-    if (sender_) network_.senders_.erase(&*sender_);
+    network_.senders_.erase(sender_);
   }
 
   absl::StatusOr<bool> Read(v1::Frame& frame, Deadline deadline) override {
@@ -54,7 +55,7 @@ class Network::LocalStream final : public FrameStream {
       if (nudges_ != host.nudges) sender_->RequestHeartbeat();
       nudges_ = host.nudges;
     }
-    absl::StatusOr<bool> filled = sender_->Next(frame, deadline);
+    absl::StatusOr<bool> filled = blocking_->Next(frame, deadline);
     if (absl::IsCancelled(filled.status())) return absl::UnavailableError("the node is closing");
     if (!filled.value_or(false)) return filled;
 
@@ -77,7 +78,8 @@ class Network::LocalStream final : public FrameStream {
   const std::string to_;
   const std::atomic<bool>& link_closed_;
   absl::StatusOr<std::shared_ptr<Served>> parent_;
-  std::optional<LogSender> sender_;
+  std::optional<BlockingLogSender> blocking_;
+  LogSender* sender_ = nullptr;  // That of `blocking_`.
   bool first_ = true;
   uint64_t nudges_ = 0;  // As of the start of the last Read.
   std::optional<uint64_t> idle_since_nudge_;

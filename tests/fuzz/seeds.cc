@@ -37,7 +37,7 @@ std::string Stream(Store& root, bool proxy) {
     request.set_window_micros(absl::ToInt64Microseconds(absl::Hours(1)));
     request.set_window_bytes(40);  // Only some of the values.
   }
-  LogSender feed(publisher, request);
+  BlockingLogSender feed(publisher, request);
   std::string stream(1, proxy ? 1 : 0);
   for (v1::Frame frame; !frame.has_entries();) {
     if (!feed.Next(frame, Deadline::Never()).value()) continue;

@@ -43,7 +43,7 @@ class ReplicationService final
                       grpc::ServerWriter<v1::Frame>* writer) override {
     return authorizer_.Serve(
         *context, Right::kRead, [&](ReplicationSource& source) -> absl::Status {
-          LogSender sender(source, *request);
+          BlockingLogSender sender(source, *request);
           const StallGuard guard(*context);  // A stalled follower must not keep a snapshot slot.
           for (v1::Frame frame;;) {
             QS_RETURN_IF_ERROR(authorizer_.CheckAuthorized(*context));
