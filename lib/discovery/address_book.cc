@@ -19,7 +19,7 @@ namespace {
 
 constexpr size_t kMaxEndpoints = 4096;
 // A name that has no endpoints at all is looked up this often.
-constexpr absl::Duration kEagerRefresh = absl::Milliseconds(250);
+constexpr absl::Duration kEagerRefresh = absl::Milliseconds(500);
 
 std::optional<std::string> After(std::string_view scheme, const std::string& address) {
   if (!address.starts_with(scheme)) return std::nullopt;

@@ -13,6 +13,7 @@
 
 #include "lib/storage/engine.h"
 #include "lib/storage/ingest.h"
+#include "lib/storage/rocksdb_globals.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
 
@@ -278,7 +279,7 @@ absl::Status ToStatus(const rocksdb::Status& status) {
 std::unique_ptr<rocksdb::Env> Supervise(rocksdb::DBOptions& options, Health& health,
                                         SyncRecord* record) {
   const auto files = std::make_shared<DataFiles>(options.env->GetFileSystem(), health, record);
-  std::unique_ptr<rocksdb::Env> env = rocksdb::NewCompositeEnv(files);
+  std::unique_ptr<rocksdb::Env> env = WithStoragePool(rocksdb::NewCompositeEnv(files));
   options.env = env.get();
   options.listeners.push_back(std::make_shared<FaultListener>(health));
   options.sst_file_manager.reset(rocksdb::NewSstFileManager(options.env, files, options.info_log));

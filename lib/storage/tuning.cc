@@ -6,6 +6,7 @@
 
 #include "lib/storage/memory_pool.h"
 #include "lib/storage/tables.h"
+#include "lib/util/shared_threads.h"
 
 namespace qs::internal {
 namespace {
@@ -45,7 +46,7 @@ rocksdb::DBOptions TuneDatabase(const EngineOptions& options) {
   db.stats_dump_period_sec = 0;
   db.stats_persist_period_sec = 0;
   db.write_buffer_manager = options.memory->write_buffers();
-  db.max_background_jobs = 4;
+  db.max_background_jobs = kStorageThreads;
   // RocksDB terminates the process if it cannot start a thread to open files or to retry on.
   db.max_file_opening_threads = 1;
   db.max_bgerror_resume_count = 0;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <ctime>
 #include <deque>
 #include <map>
-
-#include <ctime>
+#include <memory>
 #include <random>
+#include <vector>
+
 #include "lib/util/mutex.h"
 #include "lib/util/shared_threads.h"
 #include "lib/util/status.h"
@@ -21,9 +23,14 @@ constexpr size_t kMaxCallbackThreads = 1024;
 
 class ThreadPool {
  public:
-  // The pool grows beyond `usual_threads` only while host callbacks block.
-  ThreadPool(const char* name, size_t usual_threads, size_t max_threads)
-      : name_(name), usual_threads_(usual_threads), max_threads_(max_threads) {}
+  // The pool grows beyond `usual_threads` only while host callbacks block. If it has never had a
+  // thread and cannot start one, its tasks go to `fallback`.
+  ThreadPool(const char* name, size_t usual_threads, size_t max_threads,
+             ThreadPool* fallback = nullptr)
+      : name_(name),
+        usual_threads_(usual_threads),
+        max_threads_(max_threads),
+        fallback_(fallback) {}
 
   absl::Status Start() {
     MutexLock lock(mu_);
@@ -31,14 +38,21 @@ class ThreadPool {
   }
 
   void Post(Task task) {
+    std::shared_ptr<CondVar> sleeper;
     {
       MutexLock lock(mu_);
+      const bool unattended =
+          tasks_.size() >= idle_ && (threads_ >= usual_threads_ || !AddThread().ok());
+      if (threads_ == 0 && fallback_ != nullptr) return fallback_->Post(std::move(task));
       tasks_.push_back(std::move(task));
-      if (tasks_.size() > idle_ && (threads_ >= usual_threads_ || !AddThread().ok())) {
-        WatchBacklog();
-      }
+      if (unattended) WatchBacklog();
+      if (sleepers_.empty()) return;
+      // Wakes the thread that worked last. If they took turns, a task now and then would keep all
+      // of them from ever being idle for long enough to end.
+      sleeper = std::move(sleepers_.back());
+      sleepers_.pop_back();
     }
-    posted_.NotifyOne();
+    sleeper->NotifyOne();
   }
 
   void RunHostCallback(absl::FunctionRef<void()> callback) {
@@ -73,21 +87,24 @@ class ThreadPool {
   }
 
   void Work() {
-    while (const Task task = Take()) task();
+    const auto posted = std::make_shared<CondVar>();
+    while (const Task task = Take(posted)) task();
   }
 
   // Waits for a task. Returns null if the thread should end instead.
-  Task Take() {
+  Task Take(const std::shared_ptr<CondVar>& posted) {
     MutexLock lock(mu_);
-    Deadline deadline = Deadline::After(kIdleLife);
+    const Deadline deadline = Deadline::After(kIdleLife);
     while (tasks_.empty()) {
-      if (idle_ >= usual_threads_ || (threads_ > 1 && deadline.passed())) {
+      const bool expired = deadline.passed();
+      if (idle_ >= usual_threads_ || (threads_ > 1 && expired)) {
         --threads_;
         return nullptr;
       }
-      if (deadline.passed()) deadline = Deadline::Never();
       ++idle_;
-      posted_.Wait(mu_, deadline);
+      sleepers_.push_back(posted);
+      posted->Wait(mu_, expired ? Deadline::Never() : deadline);
+      std::erase(sleepers_, posted);
       --idle_;
     }
     ++taken_;
@@ -99,9 +116,11 @@ class ThreadPool {
   const char* const name_;
   const size_t usual_threads_;
   const size_t max_threads_;
+  ThreadPool* const fallback_;
   std::atomic<size_t> in_callbacks_ = 0;
   Mutex mu_;
-  CondVar posted_;
+  // One for each idle thread that has yet to be woken, in the order in which they fell idle.
+  std::vector<std::shared_ptr<CondVar>> sleepers_ ABSL_GUARDED_BY(mu_);
   std::deque<Task> tasks_ ABSL_GUARDED_BY(mu_);
   size_t threads_ ABSL_GUARDED_BY(mu_) = 0;
   size_t idle_ ABSL_GUARDED_BY(mu_) = 0;
@@ -111,8 +130,13 @@ class ThreadPool {
 
 ThreadPool& PoolOf(Pool pool) {
   static auto* const background = new ThreadPool("qs-background", 64, 64);
-  static auto* const callbacks = new ThreadPool("qs-callback", 8, kMaxCallbackThreads);
+  static auto* const callbacks = new ThreadPool("qs-callback", 8, kMaxCallbackThreads, background);
   return pool == Pool::kBackground ? *background : *callbacks;
+}
+
+ThreadPool& StoragePool() {
+  static auto* const pool = new ThreadPool("qs-storage", kStorageThreads, kStorageThreads);
+  return *pool;
 }
 
 class Timers {
@@ -200,9 +224,11 @@ uint64_t Runtime::RandomId() {
 
 absl::Status StartSharedThreads() {
   QS_RETURN_IF_ERROR(Timers::Instance().Start());
-  QS_RETURN_IF_ERROR(PoolOf(Pool::kBackground).Start());
-  return PoolOf(Pool::kCallbacks).Start();
+  return PoolOf(Pool::kBackground).Start();
 }
+
+absl::Status StartStoragePool() { return StoragePool().Start(); }
+void RunStorageJob(Task job) { StoragePool().Post(std::move(job)); }
 
 void Runtime::RunSoon(Pool pool, Task task) { PoolOf(pool).Post(std::move(task)); }
 
