@@ -13,6 +13,7 @@ target_link_libraries(qs_core
   PRIVATE absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::synchronization fmt::fmt
           gRPC::grpc++ c-ares::cares OpenSSL::SSL protobuf::libprotobuf RocksDB::rocksdb-shared
           zstd::libzstd_shared ${CMAKE_DL_LIBS})
+set_property(SOURCE api/metrics.cc PROPERTY COMPILE_DEFINITIONS QS_VERSION="${PROJECT_VERSION}")
 
 add_library(qs_testing STATIC testing/cluster.cc testing/network.cc)
 add_library(qs::testing ALIAS qs_testing)

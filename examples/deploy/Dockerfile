@@ -13,7 +13,7 @@ FROM debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends \
       ca-certificates libabsl20220623 libc-ares2 libcsv3 libcurl4 libfmt9 libgrpc++1.51 \
-      libprometheus-cpp-core1.0 libprotobuf32 libpugixml1v5 \
+      libprotobuf32 libpugixml1v5 \
       librocksdb7.8 libspdlog1.10 libssl3 libxxhash0 libyaml-cpp0.7 libzstd1 \
  && rm -rf /var/lib/apt/lists/* \
  && install -d -o 10001 -g 10001 /var/lib/qs

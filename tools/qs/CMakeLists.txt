@@ -17,7 +17,6 @@ target_link_libraries(qs_program PRIVATE
   fmt::fmt
   nlohmann_json::nlohmann_json
   OpenSSL::SSL
-  prometheus-cpp-core::prometheus-cpp-core
   spdlog::spdlog
   Threads::Threads
   yaml-cpp::yaml-cpp)

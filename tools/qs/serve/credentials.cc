@@ -1,38 +1,15 @@
 #include "serve/credentials.h"
 
-#include <openssl/err.h>
-#include <openssl/pem.h>
-
-#include <algorithm>
-#include <memory>
 #include <set>
-#include <vector>
 
 #include "absl/time/clock.h"
 #include "http/tls.h"
+#include "qs/metrics.h"
 #include "qs/security.h"
 #include "util/log.h"
 #include "util/status.h"
 
 namespace qs::program {
-namespace {
-
-// Of each certificate in the file.
-std::vector<absl::Time> ReadExpiries(const std::string& path) {
-  std::vector<absl::Time> expiries;
-  const std::unique_ptr<BIO, decltype(&BIO_free)> file(BIO_new_file(path.c_str(), "re"), BIO_free);
-  while (file != nullptr) {
-    const std::unique_ptr<X509, decltype(&X509_free)> certificate(
-        PEM_read_bio_X509_AUX(file.get(), nullptr, nullptr, nullptr), X509_free);
-    tm time = {};
-    if (!certificate || ASN1_TIME_to_tm(X509_get0_notAfter(certificate.get()), &time) != 1) break;
-    expiries.push_back(absl::FromTM(time, absl::UTCTimeZone()));
-  }
-  ERR_clear_error();
-  return expiries;
-}
-
-}  // namespace
 
 CertificateExpiries::CertificateExpiries(const ResolvedSettings& resolved) {
   const Settings& process = resolved.process;
@@ -50,12 +27,11 @@ CertificateExpiries::CertificateExpiries(const ResolvedSettings& resolved) {
 
 const std::map<std::string, CertificateExpiries::File>& CertificateExpiries::Read() {
   for (auto& [path, file] : files_) {
-    const std::vector<absl::Time> expiries = ReadExpiries(path);
-    if (expiries.empty()) continue;
-    if (file.key_file.empty()) {
-      file.expiry = std::ranges::max(expiries);
-    } else if (TlsContext::Open({.cert_file = path, .key_file = file.key_file}).ok()) {
-      file.expiry = std::ranges::min(expiries);
+    const bool authorities = file.key_file.empty();
+    const absl::StatusOr<absl::Time> expiry = CertificateExpiry(path, authorities);
+    if (expiry.ok() &&
+        (authorities || TlsContext::Open({.cert_file = path, .key_file = file.key_file}).ok())) {
+      file.expiry = *expiry;
     }
   }
   return files_;
