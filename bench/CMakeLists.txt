@@ -28,6 +28,8 @@ add_executable(qs_bench main.cc
   reads/arena.cc reads/data_set.cc reads/point_reads.cc reads/race.cc reads/range_reads.cc
   reads/reads.cc
 
+  host/idle.cc host/live.cc
+
   scale/scale.cc scale/soak.cc
 
   proxy/relays.cc proxy/space.cc proxy/speed.cc)

@@ -9,6 +9,7 @@
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "bench/compare/compare.h"
+#include "bench/host/host.h"
 #include "bench/proxy/proxy.h"
 #include "bench/reads/reads.h"
 #include "bench/scale/scale.h"
@@ -44,6 +45,10 @@ Size and time:
       --memory_mib=N      leave the whole machine only this much memory
   soak                  churn and eviction
       --minutes=N         20 by default
+
+In a host:
+  live                  Live::Get, on one thread and on two
+  idle                  the threads and wake-ups of an idle proxy
 
 The proxy:
   read-back RECORDS     read every key back, byte for byte, through a new proxy
@@ -108,6 +113,10 @@ bool Run(const std::vector<std::string>& arguments) {
     MeasureScale(absl::GetFlag(FLAGS_keys), uint64_t{absl::GetFlag(FLAGS_memory_mib)} << 20);
   } else if (is("soak", 0)) {
     Soak(absl::GetFlag(FLAGS_minutes));
+  } else if (is("live", 0)) {
+    MeasureLive();
+  } else if (is("idle", 0)) {
+    MeasureIdleProxy();
   } else if (is("read-back", 1)) {
     ReadBack(arguments[1]);
   } else if (is("hit-ratio", 1)) {

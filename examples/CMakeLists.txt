@@ -1,4 +1,4 @@
-foreach(name root replica proxy watch most_specific)
+foreach(name root replica proxy watch live most_specific)
   add_executable(example_${name} ${name}.cc)
   target_link_libraries(example_${name} PRIVATE qs::qs)
   qs_enable_warnings(example_${name})
@@ -19,5 +19,12 @@ if(QS_BUILD_TESTS)
          "2001:db8:1::1: allow by net/2001:db8::/32"
          "2001:DB8:BAD:0::1: block by net/2001:db8:bad::/48")
   set_tests_properties(most_specific PROPERTIES PASS_REGULAR_EXPRESSION "^${answers}\n$")
+  add_test(NAME live COMMAND example_live live-data)
+  string(JOIN "\n" answers
+         "acme may make 100"
+         "write [0-9]+ is ignored: limit/acme is not a number"
+         "acme may make 100"
+         "acme may make 250")
+  set_tests_properties(live PROPERTIES PASS_REGULAR_EXPRESSION "^${answers}\n$")
   add_subdirectory(testing)
 endif()

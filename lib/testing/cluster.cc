@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "lib/api/live.h"
 #include "lib/api/proxy.h"
 #include "lib/api/store.h"
 #include "lib/db/node_access.h"
@@ -84,6 +85,7 @@ class LocalCluster final : public Cluster {
     for (const Member& member : members_) {
       Core& core = *NodeAccess::CoreOf(*member.node);
       if (core.closed()) continue;
+      QS_RETURN_IF_ERROR(internal::SettleLives(core));
       if (const auto* proxy = dynamic_cast<const Proxy*>(member.node.get())) {
         internal::ProxyParts::Of(*proxy).values.Synchronize();
       }
