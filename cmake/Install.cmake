@@ -3,6 +3,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/qs)
 
 install(EXPORT qsTargets NAMESPACE qs:: DESTINATION ${package_dir})
+install(EXPORT qsAttachTargets NAMESPACE qs:: DESTINATION ${package_dir})
 install(DIRECTORY include/qs TYPE INCLUDE)
 install(DIRECTORY proto/qs DESTINATION ${CMAKE_INSTALL_DATADIR}/qs/proto)
 install(FILES LICENSE TYPE DOC)

@@ -51,3 +51,5 @@ foreach(target ${libraries})
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   qs_enable_warnings(${target})
 endforeach()
+
+add_subdirectory(attach)

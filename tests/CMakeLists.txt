@@ -20,6 +20,7 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(api)
+add_subdirectory(attach)
 add_subdirectory(host)
 add_subdirectory(internal)
 add_subdirectory(fuzz)

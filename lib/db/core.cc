@@ -46,9 +46,10 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Open(CoreOptions options) {
       options.role == Role::kRoot && !options.on_etcd ? kRootRemedy : kFollowerRemedy;
   if (utsname host{}; options.node.name.empty() && uname(&host) == 0)
     options.node.name = host.nodename;
+  if (options.node.attachable) memory->KeepsMemory();
   const auto budget = [share = memory.get()](size_t used) { return share->Report(used); };
   QS_ASSIGN_OR_RETURN(std::unique_ptr<HotTable> hot_table,
-                      HotTable::Create(memory->capacity(), budget));
+                      HotTable::Create(memory->capacity(), budget, options.node.attachable));
   std::shared_ptr<Core> core(new Core(std::move(options), std::move(hot_table), std::move(memory)));
   if (const absl::Status status = core->db_.Open(); !status.ok()) {
     core->Close();

@@ -135,6 +135,9 @@ void LocalDb::Announce(Directory& directory, const Database& database) {
   const Head head = database.head();
   const uint64_t generation = database.lineage()->generation();
   NoteRejoined(node_, directory, generation);
+  cache_.Announce({database.lineage()->database, generation, database.lineage()->generation_id(),
+                   head.index, head.ready ? 1U : 0U},
+                  head.keys);
   notifier_.Announce({head.ready, generation, head.index, database.lineage()->generation_id()});
 }
 

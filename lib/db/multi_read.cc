@@ -1,22 +1,15 @@
 // Reads of several keys at one index. Each tries memory first, at an index for which it needs no
 // view. Only if memory lacks an answer does it take a view, and start again if that is at another.
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "lib/db/pending_items.h"
 #include "lib/db/read_path.h"
 #include "lib/db/spare_buffers.h"
-#include "lib/util/inline_hash.h"
+#include "lib/memory/group_lookup.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
-
-// Keys are looked up in groups, one step for all before the next, so that their cache misses
-// overlap. A larger group would push its first lines out of the cache again.
-constexpr size_t kGroupKeys = 32;
-using GroupHashes = std::array<uint64_t, kGroupKeys>;
 
 // An Output takes the answers of a MultiGet. A value is first put into Buffer(i), in kForm, and
 // becomes the answer through SetFound.
@@ -71,24 +64,7 @@ class DecodedOutput {
   const bool reuse_;
 };
 
-uint64_t HashOf(std::string_view key) {
-  return key.size() <= kMaxInlineHashBytes ? InlineHash(key) : Hash(key);
-}
-
-template <typename Key>
-[[gnu::flatten]] void HashGroup(const ReadCache& cache, std::span<const Key> group,
-                                GroupHashes& hashes) {
-  // Fetching a few buckets in vain costs less than waiting for the filter to name the right ones.
-  constexpr size_t kFewKeys = 8;
-  for (size_t i = 0; i < group.size(); ++i) {
-    hashes[i] = HashOf(group[i]);
-    cache.filter().Prefetch(hashes[i]);
-    if (group.size() <= kFewKeys) cache.values().PrefetchBucket(hashes[i]);
-  }
-}
-
-void PrefetchBucket(Core& core, uint64_t hash) {
-  core.cache().values().PrefetchBucket(hash);
+void ExpectUse(Core& core, uint64_t hash) {
   if (core.value_source() != nullptr) core.value_source()->Prefetch(hash);
 }
 
@@ -102,43 +78,31 @@ struct Tally {
 
 // Gives up once the answer is too large.
 template <typename Key, typename Output>
-Tally RecallAll(Core& core, const ReadPoint& point, std::span<const Key> keys,
-                const ReadOptions& options, Output& out) {
+[[gnu::flatten]] Tally RecallAll(Core& core, const ReadPoint& point, std::span<const Key> keys,
+                                 const ReadOptions& options, Output& out) {
   const ReadCache& cache = core.cache();
   Tally tally;
-  GroupHashes hashes;
-  std::array<size_t, kGroupKeys> candidates;
-  for (size_t first = 0; first < keys.size(); first += kGroupKeys) {
-    const std::span<const Key> group =
-        keys.subspan(first, std::min(kGroupKeys, keys.size() - first));
-    HashGroup(cache, group, hashes);
-    size_t count = 0;
-    for (size_t i = 0; i < group.size(); ++i) {
-      if (cache.filter().Excludes(hashes[i], point.index)) {
-        out.SetAbsent(first + i);
-      } else {
-        PrefetchBucket(core, hashes[i]);
-        candidates[count++] = i;
-      }
+  const auto absent = [&](size_t i) {
+    out.SetAbsent(i);
+    ++tally.absent;
+  };
+  const auto find = [&](size_t i, uint64_t hash) {
+    ValueId id;
+    if (!FindInTableAt(core, point, keys[i], hash, Output::kForm, options.fill_cache, out.Buffer(i),
+                       id)) {
+      out.SetAbsent(i);
+      tally.cold.push_back(i);
+      return true;
     }
-    tally.absent += group.size() - count;
-    for (size_t n = 0; n < count; ++n) cache.values().PrefetchItem(hashes[candidates[n]]);
-    for (size_t n = 0; n < count; ++n) {
-      const size_t i = candidates[n];
-      ValueId id;
-      if (!FindInTableAt(core, point, group[i], hashes[i], Output::kForm, options.fill_cache,
-                         out.Buffer(first + i), id)) {
-        out.SetAbsent(first + i);
-        tally.cold.push_back(first + i);
-        continue;
-      }
-      out.SetFound(first + i, id);
-      NoteUse(core, hashes[i], options);
-      ++tally.found;
-      if ((tally.value_bytes += id.length) > kMaxAnswerBytes) return tally;
-    }
-  }
-  if (cache.StillIs(point.era)) return tally;
+    out.SetFound(i, id);
+    NoteUse(core, hash, options);
+    ++tally.found;
+    return (tally.value_bytes += id.length) <= kMaxAnswerBytes;
+  };
+  const auto expect = [&core](uint64_t hash) { ExpectUse(core, hash); };
+  const bool whole =
+      LookUpEach(cache.filter().lookup(), cache.values(), keys, point.index, absent, expect, find);
+  if (!whole || cache.StillIs(point.era)) return tally;
   tally = {};
   for (size_t i = 0; i < keys.size(); ++i) {
     out.SetAbsent(i);
@@ -215,23 +179,6 @@ struct First {
   Index index = 0;
 };
 
-// The position of the first key that the filter does not exclude, or the number of keys.
-template <typename Key>
-size_t FirstCandidate(Core& core, const ReadPoint& point, std::span<const Key> keys,
-                      uint64_t& hash) {
-  const KeyFilter& filter = core.cache().filter();
-  GroupHashes hashes;
-  for (size_t first = 0; first < keys.size(); first += kGroupKeys) {
-    const size_t count = std::min(kGroupKeys, keys.size() - first);
-    HashGroup(core.cache(), keys.subspan(first, count), hashes);
-    for (size_t i = 0; i < count; ++i) {
-      hash = hashes[i];
-      if (!filter.Excludes(hash, point.index)) return first + i;
-    }
-  }
-  return keys.size();
-}
-
 template <typename Key>
 [[gnu::noinline]] absl::StatusOr<First> FindFirstAtView(Core& core, std::span<const Key> keys,
                                                         const ReadOptions& options, Form form,
@@ -263,9 +210,10 @@ absl::StatusOr<First> FindFirst(Core& core, std::span<const Key> keys, const Rea
   QS_RETURN_IF_ERROR(CheckAge(core, options));
   QS_ASSIGN_OR_RETURN(const ReadPoint point, CurrentPoint(core));
   uint64_t hash = 0;
-  const size_t position = FirstCandidate(core, point, keys, hash);
+  const size_t position = FirstCandidate(core.cache().filter().lookup(), core.cache().values(),
+                                         keys, 0, point.index, hash);
   const bool none = position == keys.size();
-  if (!none) PrefetchBucket(core, hash);
+  if (!none) ExpectUse(core, hash);
   ValueId id;
   const bool known =
       none || FindInTableAt(core, point, keys[position], hash, form, options.fill_cache, bytes, id);

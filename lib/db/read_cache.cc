@@ -2,10 +2,22 @@
 
 #include <span>
 
+#include "lib/db/shared_state.h"
+#include "lib/memory/shared_memory.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/check.h"
 
 namespace qs::internal {
+
+ReadCache::ReadCache(std::unique_ptr<HotTable> table)
+    : filter_(table->shared_memory()),
+      values_(table->reader()),
+      table_(std::move(table)),
+      private_header_(table_->shared_memory() ? nullptr : std::make_unique<SharedHeader>()),
+      header_(private_header_ ? *private_header_ : table_->shared_memory()->header()),
+      shared_state_(private_header_ ? nullptr : std::make_unique<SharedState>(*table_)) {}
+
+ReadCache::~ReadCache() = default;
 
 std::shared_ptr<SharedView> ReadCache::shared_view() const {
   MutexLock lock(view_mu_);
@@ -34,6 +46,12 @@ void ReadCache::BeginCommit() {
   QS_DCHECK(!committing());
   ++commit_sequence_;
   DropSharedView();
+  if (shared_state_) shared_state_->BeginChange();
+}
+
+void ReadCache::EndCommit() {
+  ++commit_sequence_;
+  if (shared_state_) shared_state_->EndChange();
 }
 
 absl::Status ReadCache::Commit(Transaction& transaction, absl::Time now,
@@ -49,10 +67,11 @@ absl::Status ReadCache::Commit(Transaction& transaction, absl::Time now,
     table_->Update(key, hashes[i], HotValue::Stored(record.id, *record.bytes), heats[i]);
   };
   absl::Status status = transaction.Commit(now);
+  if (status.ok() && shared_state_) shared_state_->NoteShown(transaction.head().index, era());
   if (status.ok()) transaction.VisitNewValues(update);
   table_->EndCommit();
   announce();
-  ++commit_sequence_;
+  EndCommit();
   return status;
 }
 
@@ -61,21 +80,27 @@ void ReadCache::Switch(KeyFilter::Draft filter, const Head& head, absl::Function
   // The filter and the hot table stop answering first, so that all reads change database at the
   // swap.
   BeginCommit();
-  ++switch_sequence_;
+  ++header_.switch_sequence;
   filter_.Install(nullptr, 0, KeyFilter::kNow);
+  if (shared_state_) shared_state_->ForgetFreshness();
   Serve(ready_);
   table_->InvalidateAll();
   swap();
   table_->EndCommit();
   filter_.Install(std::move(filter), head.keys, head.index);
   announce();
-  ++switch_sequence_;
-  ++commit_sequence_;
+  ++header_.switch_sequence;
+  EndCommit();
 }
 
 void ReadCache::Serve(bool serve) {
   serving_ = serve;
   filter_.Serve(serve);
+  if (shared_state_) shared_state_->Serve(serve);
+}
+
+void ReadCache::Announce(const HistoryPosition& position, uint64_t keys) {
+  if (shared_state_) shared_state_->Announce(position, keys);
 }
 
 void ReadCache::MarkReady() {
@@ -92,11 +117,15 @@ void ReadCache::DropValues() {
   BeginCommit();
   table_->InvalidateAll();
   table_->EndCommit();
-  ++commit_sequence_;
+  EndCommit();
 }
 
 // This commit never ends, so no value is taken and no view is shared again.
 void ReadCache::Close() {
+  if (shared_state_) {
+    table_->Abandon();
+    table_->shared_memory()->Withdraw();
+  }
   BeginCommit();
   filter_.Install(nullptr, 0, KeyFilter::kNow);
   table_->InvalidateAll();

@@ -12,11 +12,13 @@
 #include "absl/time/time.h"
 #include "lib/memory/hot_table.h"
 #include "lib/memory/key_filter.h"
+#include "lib/memory/shared_header.h"
 #include "lib/storage/meta.h"
 #include "lib/util/mutex.h"
 
 namespace qs::internal {
 
+class SharedState;
 class SharedView;
 class Transaction;
 
@@ -32,8 +34,8 @@ struct ReadPoint {
 // this class, which changes filter and table around it in the right order. `hash` is Hash(key).
 class ReadCache {
  public:
-  explicit ReadCache(std::unique_ptr<HotTable> table)
-      : values_(table->reader()), table_(std::move(table)) {}
+  explicit ReadCache(std::unique_ptr<HotTable> table);
+  ~ReadCache();
 
   // These are for readers, and thread-safe.
 
@@ -43,6 +45,8 @@ class ReadCache {
   // Every value here is the current one.
   const HotReader& values() const { return values_; }
   const HotTable& table() const { return *table_; }
+  // Null unless other processes can attach.
+  SharedState* shared_state() const { return shared_state_.get(); }
 
   // Take a ticket before reading the disk. Offer refuses a value that may have changed since.
   HotTable::Ticket ticket() const { return table_->ticket(); }
@@ -55,13 +59,9 @@ class ReadCache {
   // A seqlock over commits: odd while one is in progress, and the disk may be ahead of the index
   // that the node has announced.
   uint64_t commit_sequence() const { return commit_sequence_; }
-  // Each resync begins a new era, in which an index may stand for other data than it did before.
-  // Read the era before choosing an index. What memory then says holds only if the era StillIs.
-  uint64_t era() const { return switch_sequence_.load(std::memory_order_acquire) & ~uint64_t{1}; }
-  bool StillIs(uint64_t era) const {
-    std::atomic_thread_fence(std::memory_order_acquire);
-    return switch_sequence_.load(std::memory_order_relaxed) == era;
-  }
+  // As in SharedHeader.
+  uint64_t era() const { return header_.era(); }
+  bool StillIs(uint64_t era) const { return header_.StillIs(era); }
 
   // The view that readers share until the next commit; null if there is none.
   std::shared_ptr<SharedView> shared_view() const;
@@ -85,12 +85,14 @@ class ReadCache {
   // that one's keys, or is null.
   void Switch(KeyFilter::Draft filter, const Head& head, absl::FunctionRef<void()> swap,
               absl::FunctionRef<void()> announce);
+  // Tells attached readers where the node stands. Call it wherever the node announces that.
+  void Announce(const HistoryPosition& position, uint64_t keys);
   // The node has caught up, so memory may begin to answer.
   void MarkReady();
   // The database has lost data, so memory gives no answer until the next Switch.
   void Distrust();
   void DropValues();
-  // Memory gives no answer ever again.
+  // Memory gives this process no answer ever again. Attached readers keep what it held.
   void Close();
 
   // The caller adds to `draft` the `keys` keys that exist now, at index `at`. Commit adds the later
@@ -102,12 +104,15 @@ class ReadCache {
  private:
   bool committing() const { return commit_sequence_ % 2 != 0; }
   void BeginCommit();
+  void EndCommit();
   void Serve(bool serve);
 
   KeyFilter filter_;
   const HotReader values_;
   const std::unique_ptr<HotTable> table_;
-  std::atomic<uint64_t> switch_sequence_ = 0;  // Odd during a Switch.
+  const std::unique_ptr<SharedHeader> private_header_;  // If the table has none.
+  SharedHeader& header_;
+  const std::unique_ptr<SharedState> shared_state_;
 
   // What follows changes with each commit, so it is kept off the lines that every read loads.
   alignas(128) std::atomic<uint64_t> commit_sequence_ = 0;

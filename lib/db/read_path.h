@@ -24,6 +24,8 @@ inline Decoder DecoderFor(Core& core) {
 
 // Unavailable if `age` is above the max_age of the read.
 absl::Status CheckMaxAge(const Core& core, const ReadOptions& options, absl::Duration age);
+// A max_age that sets even the node's default aside.
+inline constexpr absl::Duration kAgeJudgedByCaller = absl::Seconds(INT64_MAX);
 inline absl::Duration MaxAgeOf(const Core& core, const ReadOptions& options) {
   return options.max_age != absl::InfiniteDuration() ? options.max_age : core.options().max_age;
 }
@@ -33,7 +35,8 @@ inline bool IsSurelyFresh(const Core& core, const ReadOptions& options) {
 }
 // CheckMaxAge for the node's present age, and with the node's max_age if the read has none.
 inline absl::Status CheckAge(const Core& core, const ReadOptions& options) {
-  if (IsSurelyFresh(core, options)) return absl::OkStatus();
+  if (IsSurelyFresh(core, options) || options.max_age == kAgeJudgedByCaller)
+    return absl::OkStatus();
   return CheckMaxAge(core, {.max_age = MaxAgeOf(core, options)}, core.freshness().age());
 }
 

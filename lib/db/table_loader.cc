@@ -6,6 +6,7 @@
 #include "lib/util/coding.h"
 #include "lib/util/compression.h"
 #include "lib/util/hash.h"
+#include "lib/util/side_by_side.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -23,35 +24,77 @@ constexpr size_t kPageBytes = size_t{4} << 20;
 TableLoader::TableLoader(Core& core)
     : core_(core), column_(core.value_source() != nullptr ? Column::kValues : Column::kData) {}
 
+// Values as they were read, each after its key.
+struct TableLoader::Page {
+  struct Item {
+    uint64_t hash;
+    ValueId id;
+    size_t key_bytes;
+    size_t value_bytes;
+  };
+
+  HotTable::Ticket ticket = {};
+  std::string bytes;
+  std::vector<Item> items;
+};
+
+// Reading a page and putting one into the table take about as long, so they are done side by side.
 absl::Status TableLoader::LoadPrefix(const std::string& prefix, Demand demand) {
   const std::string end = PrefixEnd(prefix);
-  std::string next = prefix;
   full_ = false;
-  do {
-    QS_ASSIGN_OR_RETURN(next, LoadPage(next, end, demand));
-  } while (!next.empty() && !full_);
-  return absl::OkStatus();
+  Page page;
+  Page following;
+  absl::StatusOr<std::string> next = ReadPage(prefix, end, page);
+  while (next.ok() && !next->empty() && !full_) {
+    absl::Status offered;
+    RunSideBySide(
+        core_.runtime(), [&] { offered = OfferPage(page, demand); },
+        [&] { next = ReadPage(*next, end, following); });
+    QS_RETURN_IF_ERROR(offered);
+    std::swap(page, following);
+  }
+  QS_RETURN_IF_ERROR(next.status());
+  return OfferPage(page, demand);
 }
 
-absl::StatusOr<std::string> TableLoader::LoadPage(const std::string& first, const std::string& end,
-                                                  Demand demand) {
-  const HotTable::Ticket ticket = core_.cache().ticket();
+absl::StatusOr<std::string> TableLoader::ReadPage(const std::string& first, const std::string& end,
+                                                  Page& page) {
+  page.ticket = core_.cache().ticket();
+  page.bytes.clear();
+  page.items.clear();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Readable());
   Engine::Iterator it = database->engine().NewIterator(column_, nullptr, /*bulk=*/true, end);
-  std::vector<std::string> outdated;
   size_t keys = 0;
   size_t bytes = 0;
-  for (it.Seek(first); it.valid() && keys < kPageKeys && bytes < kPageBytes && !full_; it.Next()) {
-    QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(it.value()));
-    if (record.bytes) {
-      QS_RETURN_IF_ERROR(Offer(it.key(), record.id, *record.bytes, ticket, demand, outdated));
-    }
-    ++keys;
+  std::string_view key;
+  std::string_view encoded;
+  for (it.Seek(first); it.Read(key, encoded); it.Next()) {
+    if (keys++ == kPageKeys || bytes >= kPageBytes) return std::string(key);
+    QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(encoded));
     bytes += record.id.length;
+    if (!record.bytes) continue;
+    page.items.push_back({Hash(key), record.id, key.size(), record.bytes->size()});
+    page.bytes.append(key).append(*record.bytes);
   }
   QS_RETURN_IF_ERROR(it.status());
-  QS_RETURN_IF_ERROR(LoadBetweenCommits(outdated, demand));
-  return it.valid() ? std::string(it.key()) : std::string();
+  return std::string();
+}
+
+absl::Status TableLoader::OfferPage(const Page& page, Demand demand) {
+  constexpr size_t kLookAhead = 8;
+  std::vector<std::string> outdated;
+  const char* at = page.bytes.data();
+  for (size_t i = 0; i < page.items.size() && !full_; ++i) {
+    if (i + kLookAhead < page.items.size()) {
+      core_.cache().values().PrefetchBucket(page.items[i + kLookAhead].hash);
+    }
+    const Page::Item& item = page.items[i];
+    QS_RETURN_IF_ERROR(Offer({at, item.key_bytes}, item.hash, item.id,
+                             {at + item.key_bytes, item.value_bytes}, page.ticket, demand,
+                             outdated));
+    at += item.key_bytes + item.value_bytes;
+  }
+  return LoadBetweenCommits(outdated, demand);
 }
 
 // The first piece is the memory that a key took on average. The others hold whole keys, each after
@@ -91,7 +134,7 @@ absl::Status TableLoader::LoadKey(const Database& database, HotTable::Ticket tic
   QS_ASSIGN_OR_RETURN(Lookup found, database.Read(column_, key));
   const StoredEntry* const entry = found.value();
   if (entry == nullptr) return absl::OkStatus();
-  return Offer(key, ValueId::Of(*entry), entry->bytes, ticket, demand, outdated);
+  return Offer(key, Hash(key), ValueId::Of(*entry), entry->bytes, ticket, demand, outdated);
 }
 
 absl::Status TableLoader::LoadBetweenCommits(std::span<const std::string> keys, Demand demand) {
@@ -105,11 +148,10 @@ absl::Status TableLoader::LoadBetweenCommits(std::span<const std::string> keys, 
   });
 }
 
-absl::Status TableLoader::Offer(std::string_view key, const ValueId& id, std::string_view bytes,
-                                HotTable::Ticket ticket, Demand demand,
+absl::Status TableLoader::Offer(std::string_view key, uint64_t hash, const ValueId& id,
+                                std::string_view bytes, HotTable::Ticket ticket, Demand demand,
                                 std::vector<std::string>& outdated) {
   ReadCache& cache = core_.cache();
-  const uint64_t hash = Hash(key);
   HotValue value = HotValue::Stored(id, bytes);
   std::string decoded;
   if (id.encoding != Encoding::kRaw && cache.table().CanHold(key.size() + id.length)) {

@@ -22,14 +22,17 @@ class TableLoader {
   absl::Status LoadHotKeys();
 
  private:
+  struct Page;
+
   // Returns where the next page starts; empty after the last.
-  absl::StatusOr<std::string> LoadPage(const std::string& first, const std::string& end,
-                                       Demand demand);
+  absl::StatusOr<std::string> ReadPage(const std::string& first, const std::string& end,
+                                       Page& page);
+  absl::Status OfferPage(const Page& page, Demand demand);
   absl::Status LoadKey(const Database& database, HotTable::Ticket ticket, std::string_view key,
                        Demand demand, std::vector<std::string>& outdated);
   // For keys that a commit may have changed while they were being read.
   absl::Status LoadBetweenCommits(std::span<const std::string> keys, Demand demand);
-  absl::Status Offer(std::string_view key, const ValueId& id, std::string_view bytes,
+  absl::Status Offer(std::string_view key, uint64_t hash, const ValueId& id, std::string_view bytes,
                      HotTable::Ticket ticket, Demand demand, std::vector<std::string>& outdated);
 
   Core& core_;

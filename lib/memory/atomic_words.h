@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "lib/memory/racy.h"
 
 namespace qs::internal {
 
@@ -18,39 +19,47 @@ class AtomicWords {
 
   static absl::StatusOr<AtomicWords> Allocate(size_t count);
 
+  // A part of a SharedMemory, which must outlive it.
+  static AtomicWords Borrow(void* start, size_t count) {
+    return {static_cast<Word*>(start), count, /*shared=*/true};
+  }
+
   AtomicWords() = default;
   AtomicWords(AtomicWords&& other) noexcept
-      : words_(std::exchange(other.words_, nullptr)), count_(std::exchange(other.count_, 0)) {}
+      : words_(std::exchange(other.words_, nullptr)),
+        count_(std::exchange(other.count_, 0)),
+        shared_(other.shared_) {}
   AtomicWords& operator=(AtomicWords&&) = delete;
   ~AtomicWords();
 
   // Page-aligned.
   Word* data() const { return words_; }
   size_t size() const { return count_; }
+  bool shared() const { return shared_; }
 
-  // Gives the pages back. The words stay readable, as zeros.
-  void Zero();
+  // Zeroes the words, of which only the first `used` may have been written. Private pages are given
+  // back.
+  void Zero(size_t used);
 
  private:
-  AtomicWords(Word* words, size_t count) : words_(words), count_(count) {}
+  AtomicWords(Word* words, size_t count, bool shared)
+      : words_(words), count_(count), shared_(shared) {}
 
   Word* words_ = nullptr;
   size_t count_ = 0;
+  bool shared_ = false;
 };
 
-// Starts to load the cache line at `address`.
-inline void PrefetchLine(const void* address) {
-  __builtin_prefetch(address);
-  asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
-}
-
-inline constexpr size_t kHugePageBytes = size_t{2} << 20;
-
-// These act on whole pages of an AtomicWords. The first is Zero for a part.
+// These act on whole pages of a private mapping. The first is Zero for a part.
 void ZeroPages(void* start, size_t bytes);
 // Chooses the size of the pages that are touched from now on.
 void UseHugePages(void* start, size_t bytes, bool huge);
 // Merges small pages that are in use into huge ones, if the kernel can.
 void CollapsePages(void* start, size_t bytes);
+
+// These two are for shared memory, which is never given back and gets no huge pages unasked.
+void ZeroWords(void* start, size_t bytes);
+// Backs a range that starts at a huge page with huge pages now, if the kernel can.
+void FillWithHugePages(void* start, size_t bytes);
 
 }  // namespace qs::internal

@@ -2,58 +2,51 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
-#include "absl/base/config.h"
+#include "lib/memory/shared_memory.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
-namespace {
-
-// ThreadSanitizer cannot know that each lane of an aligned vector load is read atomically.
-bool CpuHasAvx2() {
-#if defined(__x86_64__) && !defined(ABSL_HAVE_THREAD_SANITIZER)
-  return __builtin_cpu_supports("avx2");
-#else
-  return false;
-#endif
-}
-
-// The bits of the two lanes that share a word.
-uint64_t WordMask(uint64_t hash, size_t word) {
-  const auto& multipliers = BloomFilter::kMultipliers;
-  const auto low = static_cast<uint32_t>(hash);
-  return uint64_t{1} << (low * multipliers[2 * word] >> 27) |
-         uint64_t{1} << (32 + (low * multipliers[2 * word + 1] >> 27));
-}
-
-}  // namespace
 
 BloomFilter::BloomFilter(AtomicWords memory, uint64_t blocks)
-    : memory_(std::move(memory)), blocks_(blocks), use_avx2_(CpuHasAvx2()) {}
+    : memory_(std::move(memory)), blocks_(blocks) {}
 
 uint64_t BloomFilter::BlocksFor(uint64_t bits) {
-  return std::clamp<uint64_t>(bits / kBlockBits, 1, uint64_t{1} << 32);
+  return std::clamp<uint64_t>(bits / kBlockBits, 1, bloom::kMostBlocks);
 }
 
-absl::StatusOr<std::unique_ptr<BloomFilter>> BloomFilter::Create(uint64_t bits) {
+absl::StatusOr<std::unique_ptr<BloomFilter>> BloomFilter::Create(uint64_t bits,
+                                                                 SharedMemory* shared) {
   const uint64_t blocks = BlocksFor(bits);
+  const size_t words = bloom::kHeaderWords + std::bit_ceil(blocks) * bloom::kBlockWords;
   QS_ASSIGN_OR_RETURN(AtomicWords memory,
-                      AtomicWords::Allocate(std::bit_ceil(blocks) * kBlockWords));
-  return std::unique_ptr<BloomFilter>(new BloomFilter(std::move(memory), blocks));
+                      shared != nullptr ? shared->Allocate(words) : AtomicWords::Allocate(words));
+  std::unique_ptr<BloomFilter> filter(new BloomFilter(std::move(memory), blocks));
+  filter->Resize(bits);
+  return filter;
 }
 
 bool BloomFilter::Resize(uint64_t bits) {
   const uint64_t blocks = BlocksFor(bits);
-  if (std::bit_ceil(blocks) * kBlockWords != memory_.size()) return false;
-  blocks_.store(blocks, std::memory_order_relaxed);
+  if (std::bit_ceil(blocks) != std::bit_ceil(blocks_)) return false;
+  blocks_ = blocks;
+  if (memory_.shared() && words().size_bytes() > kHugePageBytes / 2) {
+    FillWithHugePages(memory_.data(), words().size_bytes());
+  }
   return true;
+}
+
+const void* BloomFilter::Publish() {
+  memory_.data()->store(blocks_, std::memory_order_relaxed);
+  return memory_.data();
 }
 
 bool BloomFilter::Add(uint64_t hash) {
   if (MayContain(hash)) return false;  // Leaves the line clean in readers' caches.
   AtomicWords::Word* block = Block(hash);
-  for (size_t word = 0; word < kBlockWords; ++word) {
-    block[word].fetch_or(WordMask(hash, word), std::memory_order_relaxed);
+  for (size_t word = 0; word < bloom::kBlockWords; ++word) {
+    block[word].fetch_or(bloom::WordMask(hash, word), std::memory_order_relaxed);
   }
   return true;
 }
@@ -66,15 +59,6 @@ uint64_t BloomFilter::AddAll(std::span<const uint64_t> hashes) {
     added += Add(hashes[i]) ? 1 : 0;
   }
   return added;
-}
-
-bool BloomFilter::MayContainPortable(uint64_t hash) const {
-  const AtomicWords::Word* block = Block(hash);
-  uint64_t missing = 0;
-  for (size_t word = 0; word < kBlockWords; ++word) {
-    missing |= WordMask(hash, word) & ~block[word].load(std::memory_order_relaxed);
-  }
-  return missing == 0;
 }
 
 }  // namespace qs::internal

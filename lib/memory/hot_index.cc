@@ -65,7 +65,7 @@ void HashIndex::Remove(Cell cell) {
 }
 
 void HashIndex::ShrinkIfSparse() {
-  if (BytesFor(size_) < bytes() / 2) Resize(BytesFor(size_));
+  if (!shared_ && BytesFor(size_) < bytes() / 2) Resize(BytesFor(size_));
 }
 
 void HashIndex::Clear() {
@@ -73,15 +73,37 @@ void HashIndex::Clear() {
   SwitchPlace(0);
 }
 
-void HashIndex::Resize(size_t bytes) {
+void HashIndex::Forget() {
+  size_ = 0;
+  state_ = {};
+}
+
+std::span<Bucket> HashIndex::PrepareOtherPlace(size_t bytes) {
   QS_DCHECK(bytes <= place_bytes_);
-  const std::span<Bucket> resized(PlaceAt(1 - state_.place()), bytes / sizeof(Bucket));
-  UseHugePages(resized.data(), place_bytes_, bytes >= kHugePageBytes);
+  const uint64_t place = 1 - state_.place();
+  const bool huge = bytes >= kHugePageBytes;
+  if (!shared_) {
+    UseHugePages(PlaceAt(place), place_bytes_, huge);
+  } else if (bytes > touched_[place]) {
+    touched_[place] = bytes;
+    if (huge) FillWithHugePages(PlaceAt(place), bytes);
+  }
+  return {PlaceAt(place), bytes / sizeof(Bucket)};
+}
+
+void HashIndex::Empty(std::span<Bucket> place) {
+  if (shared_) return ZeroWords(place.data(), place.size_bytes());
+  UseHugePages(place.data(), place_bytes_, false);  // A late reader may yet touch it.
+  ZeroPages(place.data(), place_bytes_);
+}
+
+void HashIndex::Resize(size_t bytes) {
+  const std::span<Bucket> resized = PrepareOtherPlace(bytes);
   for (const Bucket& bucket : buckets()) {
     for (size_t i = 0; i < Bucket::kSlots; ++i) {
       const uint64_t slot = bucket.slots[i].load(kRelaxed);
       if (slot != 0 && !Place(resized, slot, bucket.heat[i].load(kRelaxed))) {
-        return ZeroPages(resized.data(), place_bytes_);
+        return Empty(resized);
       }
     }
   }
@@ -89,10 +111,9 @@ void HashIndex::Resize(size_t bytes) {
 }
 
 void HashIndex::SwitchPlace(size_t buckets) {
-  Bucket* const old = PlaceAt(state_.place());
+  const std::span<Bucket> old = this->buckets();
   Publish(1 - state_.place(), buckets);
-  UseHugePages(old, place_bytes_, false);  // A late reader may yet touch it.
-  ZeroPages(old, place_bytes_);
+  Empty(old);
 }
 
 void HashIndex::Publish(uint64_t place, uint64_t buckets) {

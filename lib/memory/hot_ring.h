@@ -1,14 +1,15 @@
-// The memory of one shard's items: a log that grows at its head and is given back from its tail.
+// The memory of one shard's items: a log that grows at its head and is freed from its tail.
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
+#include <memory>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 
 namespace qs::internal::hot {
 
-// Only the pages between tail and head take memory. Not thread-safe.
+// Not thread-safe.
 class Ring {
  public:
   // How large a ring must be in order to hold `capacity` bytes and, while an item of up to
@@ -16,37 +17,49 @@ class Ring {
   static size_t BytesFor(size_t capacity, size_t item_bytes);
   // What a ring and the parts of the mapping beside it are aligned to.
   static size_t AlignmentFor(size_t capacity);
+  // The unit in which memory is freed, until the ring is large enough for huge pages.
+  static size_t SmallStep(size_t capacity);
 
-  Ring(char* memory, size_t bytes, size_t capacity);
+  // It gives the pages behind its tail back to the system, so only those up to its head take
+  // memory.
+  static std::unique_ptr<Ring> Releasing(char* memory, size_t bytes, size_t capacity);
+  // For shared memory, which cannot be given back. It fills the pages behind its tail again before
+  // it touches new ones, so it takes about as much as it has ever held at once.
+  static std::unique_ptr<Ring> Recycling(char* memory, size_t bytes, size_t capacity);
+
+  virtual ~Ring() = default;
 
   char* at(size_t offset) const { return memory_ + offset; }
   size_t tail() const { return tail_; }
   // From tail to head.
   size_t used_bytes() const { return used_; }
-  // With the unused parts of the pages at both ends.
-  size_t touched_bytes() const;
-  // The most that those parts can be.
+  // All the memory that it takes.
+  virtual size_t touched_bytes() const = 0;
+  // For the unused parts of the pages at both ends.
   size_t slack_bytes() const { return 2 * step_; }
 
-  // Returns the offset of the new bytes.
-  size_t Append(size_t bytes);
-  // Calls `before_reuse` before it gives pages back.
-  void DropFromTail(size_t bytes, absl::FunctionRef<void()> before_reuse);
-  void Clear();
+  // Returns the offset of the new bytes. Only a recycling ring can lack a place for them.
+  virtual std::optional<size_t> Append(size_t bytes) = 0;
+  // Calls `before_reuse` before it frees pages.
+  virtual void DropFromTail(size_t bytes, absl::FunctionRef<void()> before_reuse) = 0;
+  virtual void Clear() = 0;
 
- private:
+ protected:
+  Ring(char* memory, size_t bytes, size_t capacity)
+      : memory_(memory),
+        bytes_(bytes),
+        may_use_huge_pages_(AlignmentFor(capacity) > SmallStep(capacity)),
+        step_(SmallStep(capacity)) {}
+
+  // Huge pages spare each lookup a TLB miss, but would waste megabytes on a small database.
+  bool WantsHugePages() const;
+
   char* const memory_;
   const size_t bytes_;
-  const size_t small_step_;
   const bool may_use_huge_pages_;
-  size_t step_;  // Pages are given back this many bytes at a time.
-
-  size_t head_ = 0;
+  size_t step_;  // Pages are freed this many bytes at a time.
   size_t tail_ = 0;
   size_t used_ = 0;
-  size_t kept_from_ = 0;  // The pages before this have been given back.
-  // An item does not wrap. While the head is a lap ahead, the tail's lap ends here; otherwise 0.
-  size_t lap_end_ = 0;
 };
 
 }  // namespace qs::internal::hot

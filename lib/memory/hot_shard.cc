@@ -69,16 +69,20 @@ Geometry Shard::Plan(size_t shards, size_t capacity) {
   return geometry;
 }
 
-Shard::Shard(char* mapping, const Geometry& geometry, size_t number, size_t capacity)
-    : max_item_bytes_(MaxItemBytes(capacity)),
+Shard::Shard(char* mapping, const Geometry& geometry, size_t number, size_t capacity,
+             SharedHeader* header)
+    : header_(header),
+      max_item_bytes_(MaxItemBytes(capacity)),
       missed_(reinterpret_cast<std::atomic<uint64_t>*>(
                   NotesOf(RingOf(mapping, geometry, number), geometry) +
                   LastCommitCount(capacity) * sizeof(uint64_t)),
               MissedCount(capacity)),
       limit_(capacity),
       index_(reinterpret_cast<std::atomic<uint64_t>*>(mapping)[number],
-             RingOf(mapping, geometry, number) + geometry.ring_bytes, geometry.index_bytes),
-      ring_(RingOf(mapping, geometry, number), geometry.ring_bytes, capacity),
+             RingOf(mapping, geometry, number) + geometry.ring_bytes, geometry.index_bytes,
+             header != nullptr),
+      ring_((header != nullptr ? Ring::Recycling : Ring::Releasing)(
+          RingOf(mapping, geometry, number), geometry.ring_bytes, capacity)),
       last_commits_(
           reinterpret_cast<uint64_t*>(NotesOf(RingOf(mapping, geometry, number), geometry)),
           LastCommitCount(capacity)) {}
@@ -90,12 +94,12 @@ size_t Shard::size() const {
 
 ItemHeader Shard::HeaderAt(size_t offset) const {
   ItemHeader header{};
-  std::memcpy(&header, ring_.at(offset), ItemHeader::kBytes);
+  std::memcpy(&header, ring_->at(offset), ItemHeader::kBytes);
   return header;
 }
 
 std::string_view Shard::KeyAt(size_t offset) const {
-  return {ring_.at(offset + ItemHeader::kBytes), HeaderAt(offset).key_bytes};
+  return {ring_->at(offset + ItemHeader::kBytes), HeaderAt(offset).key_bytes};
 }
 
 HashIndex::Cell Shard::Locate(std::string_view key, uint64_t hash) const {
@@ -175,8 +179,10 @@ void Shard::AddForm(HashIndex::Cell cell, std::string_view key, uint64_t hash, H
     Add(key, hash, value, 1);
     return;
   }
+  const uint64_t slot = Append(key, hash, value);
+  if (slot == 0) return;
   live_bytes_ += bytes - held.item_bytes();
-  cell.slot().store(Append(key, hash, value), std::memory_order_release);
+  cell.slot().store(slot, std::memory_order_release);
 }
 
 bool Shard::AddUnasked(std::string_view key, uint64_t hash, const HotValue& value) {
@@ -186,7 +192,7 @@ bool Shard::AddUnasked(std::string_view key, uint64_t hash, const HotValue& valu
       !Add(key, hash, value, 0)) {
     return false;
   }
-  unasked_bytes_.store(std::min(unasked_bytes_.load(kRelaxed) + bytes, ring_.used_bytes()),
+  unasked_bytes_.store(std::min(unasked_bytes_.load(kRelaxed) + bytes, ring_->used_bytes()),
                        kRelaxed);
   return true;
 }
@@ -226,18 +232,29 @@ void Shard::Update(std::string_view key, uint64_t hash, const HotValue& value,
 void Shard::Clear(uint64_t commit) {
   MutexLock lock(mu_);
   cleared_by_ = commit;
+  NoteLoss();
   index_.Clear();
-  ring_.Clear();
+  ring_->Clear();
   live_bytes_ = 0;
   unasked_bytes_.store(0, kRelaxed);
   NoteSize();
 }
 
+void Shard::Abandon(uint64_t commit) {
+  MutexLock lock(mu_);
+  cleared_by_ = std::max(cleared_by_, commit);
+  index_.Forget();
+  ring_->Clear();
+  live_bytes_ = 0;
+}
+
 uint64_t Shard::Append(std::string_view key, uint64_t hash, const HotValue& value) {
   const ItemHeader header = HeaderFor(key, value);
-  const size_t offset = ring_.Append(header.item_bytes());
-  CopyRacily(ring_.at(offset), &header, ItemHeader::kBytes);
-  char* to = ring_.at(offset + ItemHeader::kBytes);
+  const std::optional<size_t> place = ring_->Append(header.item_bytes());
+  if (!place) return 0;
+  const size_t offset = *place;
+  CopyRacily(ring_->at(offset), &header, ItemHeader::kBytes);
+  char* to = ring_->at(offset + ItemHeader::kBytes);
   for (const std::string_view part : {key, value.decoded.value_or(""), value.frame}) {
     if (!part.empty()) CopyRacily(to, part.data(), part.size());
     to += part.size();
@@ -246,20 +263,26 @@ uint64_t Shard::Append(std::string_view key, uint64_t hash, const HotValue& valu
 }
 
 bool Shard::Add(std::string_view key, uint64_t hash, const HotValue& value, uint8_t heat) {
-  if (!index_.Add(Append(key, hash, value), heat)) return false;
+  const uint64_t slot = Append(key, hash, value);
+  if (slot == 0 || !index_.Add(slot, heat)) return false;
   live_bytes_ += HeaderFor(key, value).item_bytes();
   return true;
 }
 
+void Shard::NoteLoss() {
+  if (header_ != nullptr) ++header_->losses;
+}
+
 void Shard::Remove(HashIndex::Cell cell) {
+  NoteLoss();
   live_bytes_ -= HeaderAt(OffsetOf(cell.slot().load(kRelaxed))).item_bytes();
   index_.Remove(cell);
 }
 
 size_t Shard::usable_bytes() const {
   const size_t limit = limit_.load(kRelaxed);
-  return limit - std::min(limit / 8,
-                          ring_.slack_bytes() + missed_.size_bytes() + last_commits_.size_bytes());
+  const size_t overhead = ring_->slack_bytes() + missed_.size_bytes() + last_commits_.size_bytes();
+  return limit - std::min(limit / 8, overhead) - std::min(limit / 4, index_.idle_bytes());
 }
 
 // The part that is kept free bounds how many items must move in order to reclaim one.
@@ -276,8 +299,8 @@ bool Shard::Fits(size_t bytes) {
 
 bool Shard::MakeRoom(size_t bytes, Effort effort) {
   if (bytes > usable_bytes() / 2) return false;
-  while (!Fits(bytes) || ring_.used_bytes() + bytes + index_.bytes_after_add() > usable_bytes()) {
-    if (ring_.used_bytes() == 0) return false;
+  while (!Fits(bytes) || ring_->used_bytes() + bytes + index_.bytes_after_add() > usable_bytes()) {
+    if (ring_->used_bytes() == 0) return false;
     if (AdvanceTail(overfull() ? effort.sweep : Sweep::kKeepAll) && --effort.moves == 0) {
       return false;
     }
@@ -286,24 +309,24 @@ bool Shard::MakeRoom(size_t bytes, Effort effort) {
 }
 
 bool Shard::AdvanceTail(Sweep sweep) {
-  const size_t offset = ring_.tail();
+  const size_t offset = ring_->tail();
   const size_t bytes = HeaderAt(offset).item_bytes();
-  __builtin_prefetch(ring_.at(offset + bytes));
+  __builtin_prefetch(ring_->at(offset + bytes));
   const uint64_t hash = Hash(KeyAt(offset));
   bool moved = false;
   if (const HashIndex::Cell cell = index_.Find(hash, [&](size_t at) { return at == offset; })) {
     const uint8_t heat = cell.heat().load(kRelaxed);
-    moved = sweep == Sweep::kKeepAll || (heat > 0 && sweep != Sweep::kKeepNone);
-    if (moved) {
+    const bool keep = sweep == Sweep::kKeepAll || (heat > 0 && sweep != Sweep::kKeepNone);
+    if (const std::optional<size_t> copy = keep ? ring_->Append(bytes) : std::nullopt) {
+      moved = true;
       if (sweep == Sweep::kCoolWarm) cell.heat().store(heat - 1, kRelaxed);
-      const size_t copy = ring_.Append(bytes);
-      CopyRacily(ring_.at(copy), ring_.at(offset), bytes);
-      cell.slot().store(MakeSlot(hash, copy, bytes), std::memory_order_release);
+      CopyRacily(ring_->at(*copy), ring_->at(offset), bytes);
+      cell.slot().store(MakeSlot(hash, *copy, bytes), std::memory_order_release);
     } else {
       Remove(cell);
     }
   }
-  ring_.DropFromTail(bytes, [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { index_.AdvanceVersion(); });
+  ring_->DropFromTail(bytes, [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { index_.AdvanceVersion(); });
   if (const size_t unasked = unasked_bytes_.load(kRelaxed); unasked != 0) {
     unasked_bytes_.store(unasked - std::min(unasked, bytes), kRelaxed);
   }
@@ -315,8 +338,8 @@ void Shard::NoteSize() {
       index_.bytes_after_add() <= index_.max_bytes()) {
     overfull_.store(false, kRelaxed);
   }
-  const size_t touched =
-      ring_.touched_bytes() + index_.bytes() + (overfull() ? missed_.size_bytes() : 0);
+  const size_t touched = ring_->touched_bytes() + index_.bytes() + index_.idle_bytes() +
+                         (overfull() ? missed_.size_bytes() : 0);
   if (touched != touched_bytes()) touched_bytes_.store(touched, kRelaxed);
 }
 
@@ -325,15 +348,15 @@ bool Shard::Tidy() {
   MutexLock lock(mu_);
   index_.ShrinkIfSparse();
   size_t steps = 0;
-  for (; steps < kSteps && ring_.used_bytes() != 0; ++steps) {
+  for (; steps < kSteps && ring_->used_bytes() != 0; ++steps) {
     const size_t usable = usable_bytes();
     const size_t needed = live_bytes_ + index_.bytes();
-    const size_t wasted = ring_.used_bytes() - live_bytes_;
+    const size_t wasted = ring_->used_bytes() - live_bytes_;
     if (needed + wasted > usable) {  // The limit has fallen.
       AdvanceTail(Fits(0)              ? Sweep::kKeepAll
                   : steps < kSteps / 2 ? Sweep::kCoolWarm
                                        : Sweep::kKeepNone);
-    } else if (!overfull() && wasted > std::min(live_bytes_ / 16 + ring_.slack_bytes() / 2,
+    } else if (!overfull() && wasted > std::min(live_bytes_ / 16 + ring_->slack_bytes() / 2,
                                                 (usable - needed) / 2)) {
       AdvanceTail(Sweep::kKeepAll);  // Before a commit has to.
     } else {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -12,6 +13,7 @@
 #include "lib/memory/hot_index.h"
 #include "lib/memory/hot_reader.h"
 #include "lib/memory/hot_ring.h"
+#include "lib/memory/shared_header.h"
 #include "lib/util/mutex.h"
 
 namespace qs::internal {
@@ -51,7 +53,9 @@ class alignas(128) Shard {
  public:
   static Geometry Plan(size_t shards, size_t capacity);
 
-  Shard(char* mapping, const Geometry& geometry, size_t number, size_t capacity);
+  // `header` is that of the shared memory in which the mapping lies, or null.
+  Shard(char* mapping, const Geometry& geometry, size_t number, size_t capacity,
+        SharedHeader* header);
 
   bool CanHold(size_t key_and_value_bytes) const {
     return key_and_value_bytes + ItemHeader::kBytes + kItemAlignment <= max_item_bytes_;
@@ -70,6 +74,8 @@ class alignas(128) Shard {
   void Update(std::string_view key, uint64_t hash, const HotValue& value,
               std::optional<uint8_t> heat);
   void Clear(uint64_t commit);
+  // Leaves the memory as it is, and never writes to it again. `commit` must never end.
+  void Abandon(uint64_t commit);
 
   // Does a little towards giving back what is wasted or above the limit. False if nothing is.
   bool Tidy();
@@ -99,11 +105,13 @@ class alignas(128) Shard {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool AddUnasked(std::string_view key, uint64_t hash, const HotValue& value)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Returns the slot for the new item.
+  // Returns the slot for the new item, or 0 if the ring has no place for it.
   uint64_t Append(std::string_view key, uint64_t hash, const HotValue& value)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool Add(std::string_view key, uint64_t hash, const HotValue& value, uint8_t heat)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Call it before the shard lets go of a current item.
+  void NoteLoss();
   void Remove(HashIndex::Cell cell) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   // What ring and index may take together.
@@ -115,6 +123,7 @@ class alignas(128) Shard {
   bool AdvanceTail(Sweep sweep) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void NoteSize() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
+  SharedHeader* const header_;
   const size_t max_item_bytes_;
   const std::span<std::atomic<uint64_t>> missed_;  // Four fingerprints of keys in each.
   std::atomic<size_t> limit_;
@@ -126,7 +135,7 @@ class alignas(128) Shard {
 
   mutable Mutex mu_;
   HashIndex index_ ABSL_GUARDED_BY(mu_);
-  Ring ring_ ABSL_GUARDED_BY(mu_);
+  const std::unique_ptr<Ring> ring_ ABSL_PT_GUARDED_BY(mu_);
   size_t live_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   // The last commit that changed a key, by its hash, and the last that changed them all.
   const std::span<uint64_t> last_commits_;

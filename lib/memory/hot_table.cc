@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "lib/memory/shared_memory.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -12,34 +13,48 @@ namespace {
 // Enough that a shard holds the largest values, and wastes little on the huge pages at its ends.
 constexpr size_t kSmallestShardBytes = size_t{128} << 20;
 constexpr size_t kLargestShardBytes = size_t{3} << 29;  // A slot's offset must reach all of it.
-constexpr size_t kMostShards = 256;
 constexpr size_t kSmallestTableBytes = 4096;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HotTable>> HotTable::Create(size_t capacity, Budget budget) {
+absl::StatusOr<std::unique_ptr<HotTable>> HotTable::Create(size_t capacity, Budget budget,
+                                                           bool shared) {
   if (capacity < kSmallestTableBytes) capacity = 0;
-  capacity = std::min(capacity, kMostShards * kLargestShardBytes);
+  capacity = std::min(capacity, hot::kMostShards * kLargestShardBytes);
   const size_t shards =
-      std::bit_floor(std::clamp<size_t>(capacity / kSmallestShardBytes, 1, kMostShards));
+      std::bit_floor(std::clamp<size_t>(capacity / kSmallestShardBytes, 1, hot::kMostShards));
   const hot::Geometry geometry = hot::Shard::Plan(shards, capacity / shards);
   const size_t bytes = geometry.first_shard + shards * geometry.shard_bytes;
-  QS_ASSIGN_OR_RETURN(AtomicWords memory, AtomicWords::Allocate(bytes / sizeof(uint64_t)));
-  UseHugePages(memory.data(), bytes, false);  // Each part asks for them once it is large.
-  return std::unique_ptr<HotTable>(
-      new HotTable(std::move(memory), geometry, capacity, std::move(budget)));
+  std::shared_ptr<SharedMemory> shared_memory;
+  if (shared) {
+    QS_ASSIGN_OR_RETURN(shared_memory, SharedMemory::Create(bytes));
+  }
+  const size_t words = bytes / sizeof(uint64_t);
+  QS_ASSIGN_OR_RETURN(AtomicWords memory,
+                      shared ? shared_memory->Allocate(words) : AtomicWords::Allocate(words));
+  if (shared) {
+    SharedHeader& header = shared_memory->header();
+    header.table_offset = reinterpret_cast<char*>(memory.data()) - reinterpret_cast<char*>(&header);
+    header.geometry = geometry;
+  } else {
+    UseHugePages(memory.data(), bytes, false);  // Each part asks for them once it is large.
+  }
+  return std::unique_ptr<HotTable>(new HotTable(std::move(shared_memory), std::move(memory),
+                                                geometry, capacity, std::move(budget)));
 }
 
-HotTable::HotTable(AtomicWords memory, const hot::Geometry& geometry, size_t capacity,
-                   Budget budget)
+HotTable::HotTable(std::shared_ptr<SharedMemory> shared_memory, AtomicWords memory,
+                   const hot::Geometry& geometry, size_t capacity, Budget budget)
     : reader_(reinterpret_cast<char*>(memory.data()), geometry),
+      shared_memory_(std::move(shared_memory)),
       memory_(std::move(memory)),
       capacity_(capacity),
       budget_(std::move(budget)),
       limit_(capacity) {
+  SharedHeader* const header = shared_memory_ != nullptr ? &shared_memory_->header() : nullptr;
   for (size_t i = 0; i < geometry.shards; ++i) {
-    shards_.push_back(std::make_unique<hot::Shard>(reinterpret_cast<char*>(memory_.data()),
-                                                   geometry, i, capacity / geometry.shards));
+    shards_.push_back(std::make_unique<hot::Shard>(
+        reinterpret_cast<char*>(memory_.data()), geometry, i, capacity / geometry.shards, header));
   }
   ConsultBudget();
 }
@@ -69,6 +84,11 @@ void HotTable::InvalidateAll() {
   const uint64_t commit = commits_ended_.load(std::memory_order_relaxed) + 1;
   for (const auto& shard : shards_) shard->Clear(commit);
   ConsultBudget();
+}
+
+void HotTable::Abandon() {
+  const uint64_t commit = commits_ended_.load(std::memory_order_relaxed) + 1;
+  for (const auto& shard : shards_) shard->Abandon(commit);
 }
 
 void HotTable::Update(std::string_view key, uint64_t hash, const HotValue& value,

@@ -19,6 +19,8 @@
 
 namespace qs::internal {
 
+class SharedMemory;
+
 // A cache in which every item is the current version of its key. The table reserves addresses for
 // its whole capacity, and takes memory only as it fills. An item takes its key and value, 20 to 23
 // bytes beside them, and about 14 in the index.
@@ -38,9 +40,13 @@ class HotTable {
     size_t bucket = 0;
   };
 
-  static absl::StatusOr<std::unique_ptr<HotTable>> Create(size_t capacity, Budget budget = nullptr);
+  // A `shared` table lies in memory that other processes can map. It never gives memory back.
+  static absl::StatusOr<std::unique_ptr<HotTable>> Create(size_t capacity, Budget budget = nullptr,
+                                                          bool shared = false);
 
   const HotReader& reader() const { return reader_; }
+  // Null unless the table is shared.
+  const std::shared_ptr<SharedMemory>& shared_memory() const { return shared_memory_; }
 
   Ticket ticket() const { return Ticket{commits_ended_.load(std::memory_order_acquire)}; }
   // Refuses the value as outdated if the key may have changed since `ticket`.
@@ -50,6 +56,8 @@ class HotTable {
   // Before a commit: removes keys, and bars every read begun before EndCommit from offering them.
   Heats Invalidate(std::span<const uint64_t> hashes);
   void InvalidateAll();
+  // In place of InvalidateAll, for a commit that never ends: leaves the memory as it is for good.
+  void Abandon();
   // Once the commit is durable, and at most once for each key: gives the table its new value.
   void Update(std::string_view key, uint64_t hash, const HotValue& value,
               std::optional<uint8_t> heat);
@@ -72,12 +80,14 @@ class HotTable {
   size_t limit_bytes() const { return limit_.load(std::memory_order_relaxed); }
 
  private:
-  HotTable(AtomicWords memory, const hot::Geometry& geometry, size_t capacity, Budget budget);
+  HotTable(std::shared_ptr<SharedMemory> shared_memory, AtomicWords memory,
+           const hot::Geometry& geometry, size_t capacity, Budget budget);
 
   hot::Shard& ShardOf(uint64_t hash) const { return *shards_[hash & (shards_.size() - 1)]; }
   void ConsultBudget();
 
   const HotReader reader_;
+  const std::shared_ptr<SharedMemory> shared_memory_;
   const AtomicWords memory_;
   const size_t capacity_;
   const Budget budget_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/memory/shared_memory.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -20,6 +21,10 @@ void AddAll(KeyFilter::Contents& contents, std::span<const uint64_t> hashes) {
 
 }  // namespace
 
+KeyFilter::KeyFilter(std::shared_ptr<SharedMemory> shared)
+    : shared_(std::move(shared)),
+      state_(shared_ != nullptr ? shared_->header().filter : private_state_) {}
+
 absl::StatusOr<KeyFilter::Draft> KeyFilter::Allocate(uint64_t keys) {
   return AllocateBits(std::max(keys, kFewestKeys) * kBuiltBitsPerKey);
 }
@@ -36,7 +41,7 @@ absl::StatusOr<KeyFilter::Draft> KeyFilter::AllocateBits(uint64_t bits) {
     }
   }
   if (filter == nullptr) {
-    QS_ASSIGN_OR_RETURN(filter, BloomFilter::Create(bits));
+    QS_ASSIGN_OR_RETURN(filter, BloomFilter::Create(bits, shared_.get()));
   }
   return Draft(filter.release(), [this](BloomFilter* retired) {
     retired->Clear();
@@ -52,9 +57,15 @@ void KeyFilter::Add(std::span<const uint64_t> hashes) {
 }
 
 void KeyFilter::InstallLocked(Contents contents) {
-  built_at_.store(contents.built_at, std::memory_order_relaxed);  // Published with the filter.
-  served_.store(serve_ ? contents.filter.get() : nullptr, std::memory_order_release);
-  version_.fetch_add(1);  // Before the old filter is emptied.
+  uint64_t offset = 0;
+  if (serve_ && contents.filter != nullptr) {
+    offset = reinterpret_cast<uintptr_t>(contents.filter->Publish()) -
+             reinterpret_cast<uintptr_t>(&state_);
+  }
+  state_.built_at.store(contents.built_at,
+                        std::memory_order_relaxed);  // Published with the filter.
+  state_.offset.store(offset, std::memory_order_release);
+  state_.version.fetch_add(1);  // Before the old filter is emptied.
   current_ = std::move(contents);
 }
 

@@ -1,7 +1,6 @@
 // The filter over all of a node's keys, and its replacement while readers use it.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -9,15 +8,13 @@
 
 #include "absl/status/statusor.h"
 #include "lib/memory/bloom.h"
+#include "lib/memory/filter_lookup.h"
 #include "lib/util/mutex.h"
 #include "qs/types.h"
 
 namespace qs::internal {
 
-// Readers take no lock and write nothing. A replaced filter is emptied but never unmapped, so a
-// late probe is harmless, and a version number tells the reader to discard its result.
-//
-// Excludes, Allocate and the accessors are safe from any thread. The other calls must come between
+// Lookups, Allocate and the accessors are safe from any thread. The other calls must come between
 // commits, one at a time.
 class KeyFilter {
  public:
@@ -26,19 +23,11 @@ class KeyFilter {
 
   static constexpr Index kNow = UINT64_MAX;
 
-  // True only if no key with this hash exists, or existed at index `at`. False whenever no filter
-  // is being served, and if it was built after `at`, since it then lacks the keys deleted between.
-  bool Excludes(uint64_t hash, Index at = kNow) const {
-    const uint64_t version = version_.load(std::memory_order_acquire);
-    const BloomFilter* filter = served_.load(std::memory_order_acquire);
-    if (filter == nullptr || filter->MayContain(hash)) return false;
-    if (at != kNow && built_at_.load(std::memory_order_relaxed) > at) return false;
-    std::atomic_thread_fence(std::memory_order_acquire);
-    return version_.load(std::memory_order_relaxed) == version;
-  }
-  void Prefetch(uint64_t hash) const {
-    if (const BloomFilter* filter = served_.load(std::memory_order_acquire)) filter->Prefetch(hash);
-  }
+  // It lies in `shared` memory, if that is not null.
+  explicit KeyFilter(std::shared_ptr<SharedMemory> shared = nullptr);
+
+  const FilterLookup<Bounds::kTrusted>& lookup() const { return lookup_; }
+  bool Excludes(uint64_t hash, Index at = kNow) const { return lookup_.Excludes(hash, at); }
 
   absl::StatusOr<Draft> Allocate(uint64_t keys);
   absl::StatusOr<Draft> AllocateBits(uint64_t bits);
@@ -71,9 +60,10 @@ class KeyFilter {
  private:
   void InstallLocked(Contents contents) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  alignas(128) std::atomic<uint64_t> version_ = 0;
-  std::atomic<const BloomFilter*> served_ = nullptr;
-  std::atomic<Index> built_at_ = 0;
+  const std::shared_ptr<SharedMemory> shared_;
+  alignas(128) FilterState private_state_;
+  FilterState& state_;
+  const FilterLookup<Bounds::kTrusted> lookup_{state_};
 
   alignas(128) Mutex spare_mu_;  // Taken inside mu_.
   std::vector<std::unique_ptr<BloomFilter>> spares_ ABSL_GUARDED_BY(spare_mu_);

@@ -100,14 +100,21 @@ size_t MemoryPool::FixedBytes() const {
 size_t MemoryPool::LimitOf(const Share& share) const {
   constexpr uint64_t kDiskBytesPerIndexByte = 64;
   uint64_t disk_bytes = 0;
-  std::vector<size_t> others;
-  for (const Share* other : shares_) {
-    disk_bytes += other->disk_bytes_;
-    if (other != &share && !other->fixed_) others.push_back(other->used_bytes_);
-  }
+  for (const Share* other : shares_) disk_bytes += other->disk_bytes_;
   const size_t needed = std::clamp<uint64_t>(disk_bytes / kDiskBytesPerIndexByte,
                                              LeastForRocksDb(bytes_), bytes_ / 2);
   size_t left = bytes_ - std::min(bytes_, needed + FixedBytes());
+  const size_t reserve = share.keeps_memory_ ? left / std::max<size_t>(2 * shares_.size(), 1) : 0;
+  std::vector<size_t> others;
+  for (const Share* other : shares_) {
+    if (other == &share || other->fixed_) continue;
+    const size_t used = std::max(other->used_bytes_, reserve);
+    if (other->keeps_memory_) {
+      left -= std::min(left, used);
+    } else {
+      others.push_back(used);
+    }
+  }
   std::ranges::sort(others);
   size_t tables = others.size() + 1;
   for (const size_t used : others) left -= std::min(used, left / tables--);
@@ -132,6 +139,11 @@ size_t MemoryPool::Share::Report(size_t used_bytes) {
   used_bytes_ = used_bytes;
   pool_->ResizeRocksDb();
   return pool_->LimitOf(*this);
+}
+
+void MemoryPool::Share::KeepsMemory() {
+  MutexLock lock(pool_->mu_);
+  keeps_memory_ = true;
 }
 
 void MemoryPool::Share::set_disk_bytes(uint64_t bytes) {

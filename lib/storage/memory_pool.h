@@ -34,6 +34,9 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
     // Takes the table's size, and returns the size that it may have now. That falls when another
     // table, which has less than this one, needs room.
     size_t Report(size_t used_bytes);
+    // The table cannot give memory back. So others get only what it leaves, and it leaves each of
+    // them half of an equal part.
+    void KeepsMemory();
     // The size of the database's files, whose indexes and filters RocksDB needs room for.
     void set_disk_bytes(uint64_t bytes);
     // Gives the share back for good.
@@ -50,6 +53,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
     // Guarded by the pool's lock.
     size_t used_bytes_ = 0;
     uint64_t disk_bytes_ = 0;
+    bool keeps_memory_ = false;
   };
 
   explicit MemoryPool(size_t bytes);

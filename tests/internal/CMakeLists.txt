@@ -8,9 +8,9 @@ qs_add_test(qs_internal_tests rig.cc ${tests})
 target_link_libraries(qs_internal_tests PRIVATE qs_test_disk)
 
 # Built from the tables' own sources, without RocksDB or gRPC, so that TSan can judge it.
-set(tables util/hash.cc memory/atomic_words.cc memory/bloom.cc memory/hot_index.cc memory/hot_ring.cc
-           memory/hot_shard.cc memory/hot_table.cc memory/key_filter.cc proxy/recency_tracker.cc)
+set(tables util/hash.cc memory/*.cc proxy/recency_tracker.cc)
 list(TRANSFORM tables PREPEND ${PROJECT_SOURCE_DIR}/lib/)
+file(GLOB tables CONFIGURE_DEPENDS ${tables})
 add_executable(qs_table_tests tables_test.cc ${tables})
 target_include_directories(qs_table_tests PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(qs_table_tests SYSTEM PRIVATE ${QS_XXHASH_INCLUDE_DIR})

@@ -220,7 +220,7 @@ class HotTableTest : public ::testing::Test {
     return {index, static_cast<uint32_t>(value.size()), static_cast<uint32_t>(index * 7)};
   }
 
-  void Create(size_t bytes) { table_ = HotTable::Create(bytes).value(); }
+  void Create(size_t bytes) { table_ = HotTable::Create(bytes, nullptr, shared_).value(); }
 
   Offered Offer(std::string_view key, const HotValue& value, Demand demand = Demand::kRead) {
     return table_->Offer(key, Hash(key), value, table_->ticket(), demand);
@@ -275,10 +275,34 @@ class HotTableTest : public ::testing::Test {
     return keys;
   }
 
+  bool shared_ = false;
   size_t least_value_bytes_ = 0;
   size_t value_spread_ = 200;
   std::unique_ptr<HotTable> table_ = HotTable::Create(16 * kKiB).value();
 };
+
+// In private memory, which is given back, and in shared memory, which is recycled.
+class HotTableMemoryTest : public HotTableTest, public ::testing::WithParamInterface<bool> {
+ protected:
+  HotTableMemoryTest() {
+    shared_ = GetParam();
+    Create(16 * kKiB);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Shared, HotTableMemoryTest, ::testing::Bool());
+
+TEST_P(HotTableMemoryTest, OverwritesDoNotMakeItGrow) {
+  constexpr uint64_t kKeys = 2000;
+  Create(64 * kMiB);
+  for (uint64_t key = 0; key < kKeys; ++key) Commit(key, 1);
+  const size_t loaded = table_->used_bytes();
+  for (Index index = 2; index < 30; ++index) {
+    for (uint64_t key = 0; key < kKeys; key += 2) Commit(key, index);
+    table_->Tidy(Deadline::Never());
+  }
+  EXPECT_LE(table_->used_bytes(), 2 * loaded + 256 * kKiB);
+  for (uint64_t key = 0; key < kKeys; ++key) ASSERT_EQ(Find(key), key % 2 == 0 ? 29 : 1);
+}
 
 TEST_F(HotTableTest, KeepsKeysAndValuesOfEveryShortLength) {
   const std::string bytes("\xff\0abcdefghijklmnopqrstuvwxyz", 28);
@@ -386,7 +410,7 @@ TEST_F(HotTableTest, TakesLittleBesideItsRecordsAndGivesItBack) {
   EXPECT_LE(table_->used_bytes(), kEnds + 8 * kKiB);
 }
 
-TEST_F(HotTableTest, SetThatFitsStaysWhollyInMemoryUnderOverwrites) {
+TEST_P(HotTableMemoryTest, SetThatFitsStaysWhollyInMemoryUnderOverwrites) {
   const struct {
     size_t capacity;
     size_t least_value_bytes;
@@ -403,13 +427,14 @@ TEST_F(HotTableTest, SetThatFitsStaysWhollyInMemoryUnderOverwrites) {
     for (Index index = 2; index < 2 * latest.size(); ++index) {
       const uint64_t key = HashOf(index) % latest.size();
       Commit(key, latest[key] = index);
-      ASSERT_LE(table_->used_bytes(), c.capacity);
+      // Recycled pages are not all full, and an index may grow after the ring has had its peak.
+      ASSERT_LE(table_->used_bytes(), c.capacity + (shared_ ? c.capacity / 16 : 0));
     }
     for (uint64_t key = 0; key < latest.size(); ++key) ASSERT_EQ(Find(key), latest[key]);
   }
 }
 
-TEST_F(HotTableTest, KeysThatAreReadOutlastAPassOverColdOnes) {
+TEST_P(HotTableMemoryTest, KeysThatAreReadOutlastAPassOverColdOnes) {
   Create(512 * kKiB);
   const uint64_t room = LoadUntilFull();
   const uint64_t hot = room / 2;
@@ -465,7 +490,7 @@ TEST_F(HotTableTest, ListsTheKeysThatAreReadMostFirst) {
   EXPECT_EQ(keys, (std::vector<std::string>{"3", "2", "1"}));
 }
 
-TEST_F(HotTableTest, RandomHistoryNeverShowsAnOldVersion) {
+TEST_P(HotTableMemoryTest, RandomHistoryNeverShowsAnOldVersion) {
   for (const size_t spread : {20, 600, 5000}) {
     value_spread_ = spread;
     Create(32 * kKiB);
@@ -492,7 +517,7 @@ TEST_F(HotTableTest, RandomHistoryNeverShowsAnOldVersion) {
 }
 
 // Items move, their memory is reused, and the index grows and shrinks, all under the readers.
-TEST_F(HotTableTest, KeysThatNobodyChangesAreAlwaysFound) {
+TEST_P(HotTableMemoryTest, KeysThatNobodyChangesAreAlwaysFound) {
   constexpr uint64_t kKeys = 100;
   Create(512 * kKiB);
   for (uint64_t key = 0; key < kKeys; ++key) Commit(key, 1);
@@ -513,7 +538,7 @@ TEST_F(HotTableTest, KeysThatNobodyChangesAreAlwaysFound) {
 }
 
 // The ring holds fewer keys than are in use, so items are overwritten under their readers.
-TEST_F(HotTableTest, HitsAreWholeAndCurrentUnderCommits) {
+TEST_P(HotTableMemoryTest, HitsAreWholeAndCurrentUnderCommits) {
   constexpr uint64_t kKeys = 200;
   constexpr uint64_t kBusyKeys = 4;
   std::vector<std::atomic<Index>> disk(kKeys);

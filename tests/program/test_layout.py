@@ -5,7 +5,7 @@ from pathlib import Path
 
 LIB = Path(__file__).parents[2] / "lib"
 # From the bottom up. Neither of the last two may include the other.
-LAYERS = ["util", "storage", "memory", "db", "discovery", "replication", "proxy", "rpc", "api"]
+LAYERS = "util storage memory attach db discovery replication proxy rpc api".split()
 TOPS = ["ext", "testing"]
 
 
