@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -40,6 +41,15 @@ void ComparePropagation(Subjects& subjects, Goals& goals) {
                                        .security = replica.security()}));
   Index index = Must(root.client().Write(Batch().Put("started", "")));
   Check(proxy->WaitFor(index, absl::Minutes(1)));
+  // One hop has a root of its own, so that no other follower competes with it, or with the two.
+  const std::filesystem::path near_dir = subjects.dir() / "one-hop";
+  std::filesystem::remove_all(near_dir);
+  std::filesystem::create_directories(near_dir);
+  Served near_root(near_dir, Role::kRoot, {"--memory", "1GiB"});
+  const auto near_replica = Must(Replica::Open({.dir = near_dir / "replica",
+                                                .upstreams = {near_root.address()},
+                                                .security = near_root.security()}));
+  Check(near_replica->WaitUntilReady(absl::Minutes(1)));
   const auto next_etcd_key = subjects.etcd().Watch(std::string(kPrefix));
   Redis& redis = subjects.redis();
   Redis& redis_replica = subjects.redis_replica();
@@ -54,14 +64,16 @@ void ComparePropagation(Subjects& subjects, Goals& goals) {
   const auto sync = [&] {
     Require(write(file, value.data(), value.size()) > 0 && fdatasync(file) == 0, "cannot sync");
   };
+  const auto read_from = [&index](Node& node) {
+    return [&index, &node](const std::string& key) {
+      Check(node.WaitFor(index, absl::Minutes(1)));
+      Require(Must(node.Get(key)).has_value(), "a follower lacks a write");
+    };
+  };
 
   std::vector<Path> paths = {
       {"qs: a proxy, two hops away",
-       [&](const Batch& batch) { index = Must(root.client().Write(batch)); },
-       [&](const std::string& key) {
-         Check(proxy->WaitFor(index, absl::Minutes(1)));
-         Require(Must(proxy->Get(key)).has_value(), "the proxy lacks a write");
-       }},
+       [&](const Batch& batch) { index = Must(root.client().Write(batch)); }, read_from(*proxy)},
       {"its syncs and hops alone",
        [&](const Batch& /*batch*/) {
          echo();
@@ -74,6 +86,9 @@ void ComparePropagation(Subjects& subjects, Goals& goals) {
        }},
       {"etcd: a watch on the one member", subjects.etcd().Connect(),
        [&](const std::string& key) { Require(next_etcd_key() == key, "etcd lost a write"); }},
+      {"qs: a replica, one hop away",
+       [&](const Batch& batch) { index = Must(near_root.client().Write(batch)); },
+       read_from(*near_replica)},
       {"Redis: a replica, one hop away", [&](const Batch& batch) { redis.Write(batch); },
        [&](const std::string& key) {
          for (const Stopwatch watch; !redis_replica.Contains(key);) {
@@ -99,16 +114,19 @@ void ComparePropagation(Subjects& subjects, Goals& goals) {
   Table table({"µs until readable", "from the acknowledgement: p50", "p99",
                "from the write's start: p50", "p99"});
   for (Path& path : paths) {
-    const Latency late = path.from_acknowledgement.Summarize();
+    const Latency rest = path.from_acknowledgement.Summarize();
     const Latency whole = path.from_start.Summarize();
-    table.Add({path.name, Figure(late.p50 / 1000), Figure(late.p99 / 1000),
+    table.Add({path.name, Figure(rest.p50 / 1000), Figure(rest.p99 / 1000),
                Figure(whole.p50 / 1000), Figure(whole.p99 / 1000)});
   }
   table.Print();
-  const Latency own = paths[0].from_acknowledgement.Summarize();
-  const Latency floor = paths[1].from_acknowledgement.Summarize();
-  goals.AtMost("a write's way to a proxy over its syncs and hops: p50, p99", 1.5,
-               {own.p50 / floor.p50, own.p99 / floor.p99});
+  const auto late = [&](size_t path) { return paths[path].from_acknowledgement.Summarize(); };
+  goals.AtMost("a write's way to a proxy over its syncs and hops: p50", 1.0,
+               {late(0).p50 / late(1).p50});
+  goals.AtMost("a write's way to a proxy over its syncs and hops: p99", 1.5,
+               {late(0).p99 / late(1).p99});
+  goals.AtMost("a write's way to a replica over Redis's: p50", 1.0, {late(3).p50 / late(4).p50});
+  near_root.process().Stop(SIGTERM);
   replica.process().Stop(SIGTERM);
   root.process().Stop(SIGTERM);
 }

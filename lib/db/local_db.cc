@@ -171,6 +171,9 @@ absl::Status LocalDb::Commit(absl::FunctionRef<absl::Status(Transaction&)> build
        [this](const LogEntry& entry, std::string_view encoded) { NoteEntry(entry, encoded); }});
   absl::Status status = build(transaction);
   if (status.ok()) {
+    // A follower's entries are durable on the root already, so its children's syncs can overlap its
+    // own. A root's exist nowhere else, and their indexes are issued again if the sync fails.
+    if (node_.role() != Role::kRoot) tail_.PassOn();
     status = cache_.Commit(transaction, node_.runtime().Wall(), [&, &directory = *directory_] {
       if (db->index() != notifier_.index()) ++commits_;
       Announce(directory, *db);

@@ -88,8 +88,10 @@ absl::Status LogSender::Begin(const std::shared_ptr<Database>& database) {
   hold_->Renew(sent_);
   if (!request_.snapshot()) return absl::OkStatus();
 
-  QS_ASSIGN_OR_RETURN(snapshot_slot_, source_.limiter().Enter());
   QS_ASSIGN_OR_RETURN(View view, View::Of(database));
+  QS_ASSIGN_OR_RETURN(const uint32_t format, view.SnapshotFormat());
+  QS_RETURN_IF_ERROR(CheckReads(format, "the upstream's data"));
+  QS_ASSIGN_OR_RETURN(snapshot_slot_, source_.limiter().Enter());
   sent_ = view.head.index;
   QS_ASSIGN_OR_RETURN(std::shared_ptr<SnapshotReader> reader,
                       SnapshotReader::Open(std::move(view), core_.runtime().Wall(), request_,
@@ -103,6 +105,15 @@ absl::Status LogSender::CheckSame(const Database& database) const {
   return absl::UnavailableError("the upstream has resynced");
 }
 
+// On FailedPrecondition, every release reports the message, keeps its data and tries again later.
+absl::Status LogSender::CheckReads(uint32_t format, std::string_view what) const {
+  const uint32_t reads = std::max(request_.format(), kFirstFormat);
+  if (format <= reads) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      fmt::format("upgrade this node: {} is in format {}, and this node's qs reads only up to {}",
+                  what, format, reads));
+}
+
 absl::StatusOr<bool> LogSender::FillBody(const Database& database, bool may_block,
                                          v1::Frame& frame) {
   hold_->Renew(sent_);
@@ -113,8 +124,15 @@ absl::StatusOr<bool> LogSender::FillBody(const Database& database, bool may_bloc
     if (!may_block) return false;
     QS_RETURN_IF_ERROR(ContinueSnapshot(frame));
   } else if (chunk_ == nullptr && sent_ < last) {
-    QS_ASSIGN_OR_RETURN(const auto log, shared_->ReadLog(database, sent_ + 1, last, may_block));
+    const auto read = shared_->ReadLog(database, sent_ + 1, last, may_block);
+    // An older follower may have stopped at an entry that has been trimmed since. A snapshot would
+    // take it only as far as the next such entry, and it would copy the data again and again.
+    if (absl::IsOutOfRange(read.status())) {
+      QS_RETURN_IF_ERROR(CheckReads(database.format(), "the upstream's log"));
+    }
+    QS_ASSIGN_OR_RETURN(const std::shared_ptr<const LogChunk> log, read);
     if (log == nullptr) return may_block;
+    QS_RETURN_IF_ERROR(CheckReads(log->format, "the upstream's next write"));
     sent_ = log->last;
     chunk_ = {log, &log->chunk};
   }

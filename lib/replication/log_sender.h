@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "lib/db/log_tail.h"
 #include "lib/replication/replication_source.h"
@@ -55,6 +56,8 @@ class LogSender {
  private:
   absl::Status Begin(const std::shared_ptr<Database>& database);
   absl::Status CheckSame(const Database& database) const;
+  // Fails if the follower cannot read `format`, which `what` is in.
+  absl::Status CheckReads(uint32_t format, std::string_view what) const;
   // Returns false if it would have had to block.
   absl::StatusOr<bool> FillBody(const Database& database, bool may_block, v1::Frame& frame);
   absl::Status ContinueSnapshot(v1::Frame& frame);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "lib/db/log_tail.h"
 #include "lib/util/coding.h"
@@ -20,9 +21,12 @@ Deadline NextHeartbeat(const Core& core) {
 
 // The chunk that starts at one entry.
 struct SharedBySenders::Slot {
-  Slot(uint64_t database, Index first) : database(database), first(first) {}
+  Slot(std::shared_ptr<const Lineage> lineage, Index first)
+      : lineage(std::move(lineage)), first(first) {}
 
-  const uint64_t database;
+  // The object stands for one database and one history. The database alone would not do: an entry
+  // that was passed on may fail to commit, and a promote then gives its index to another.
+  const std::shared_ptr<const Lineage> lineage;
   const Index first;
   Mutex encoding_mu;  // Held by a sender that may block, so that its like wait for the result.
   // These two are guarded by the lock of SharedBySenders.
@@ -64,13 +68,14 @@ void SharedBySenders::Tick() {
 std::shared_ptr<SharedBySenders::Slot> SharedBySenders::SlotFor(const Database& database,
                                                                 Index first) {
   constexpr size_t kRecentChunks = 16;
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
   MutexLock lock(mu_);
   const auto found = std::find_if(recent_.rbegin(), recent_.rend(), [&](const auto& slot) {
-    return slot->database == database.serial() && slot->first == first;
+    return slot->lineage == lineage && slot->first == first;
   });
   if (found != recent_.rend()) return *found;
   if (recent_.size() == kRecentChunks) recent_.pop_front();
-  return recent_.emplace_back(std::make_shared<Slot>(database.serial(), first));
+  return recent_.emplace_back(std::make_shared<Slot>(lineage, first));
 }
 
 absl::StatusOr<std::shared_ptr<const LogChunk>> SharedBySenders::ReadLog(const Database& database,
@@ -105,23 +110,31 @@ absl::StatusOr<std::shared_ptr<const LogChunk>> SharedBySenders::Encode(const Da
   constexpr size_t kMostWithoutBlocking = size_t{64} << 10;
   std::string entries;
   Index reached = first - 1;
-  const auto add = [&](std::string_view entry) {
+  uint32_t format = 0;
+  // A chunk ends before an entry of a newer format, so that an older follower gets all it can read.
+  const auto add = [&](std::string_view entry, uint32_t entry_format) {
+    if (format == 0) format = entry_format;
+    if (entry_format > format) return false;
     PutBytes(entries, entry);
     ++reached;
     return entries.size() < kChunkBytes;
+  };
+  const auto add_from_disk = [&](std::string_view entry) {
+    const bool known = format == kNewestFormat || database.format() == kFirstFormat;
+    return add(entry, known ? kFirstFormat : FormatOfEntry(entry));
   };
   while (reached < last) {
     const auto kept = core_.log_tail().Find(database, reached + 1);
     if (kept == nullptr) break;
     if (!may_block && entries.size() + kept->encoded.size() > kMostWithoutBlocking) return nullptr;
-    if (!add(kept->encoded)) break;
+    if (!add(kept->encoded, kept->decoded.format())) break;
   }
   if (entries.empty() && may_block) {
-    QS_RETURN_IF_ERROR(database.ReadLog(first, std::min(last, database.index()), add));
+    QS_RETURN_IF_ERROR(database.ReadLog(first, std::min(last, database.index()), add_from_disk));
   }
   if (entries.empty()) return nullptr;
   core_.counters().Increment(Counter::kEntriesEncoded, reached + 1 - first);
-  return std::make_shared<const LogChunk>(LogChunk{Chunk(entries), reached});
+  return std::make_shared<const LogChunk>(LogChunk{Chunk(entries), reached, format});
 }
 
 }  // namespace qs::internal

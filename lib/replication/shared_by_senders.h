@@ -15,6 +15,7 @@ namespace qs::internal {
 struct LogChunk {
   Chunk chunk;
   Index last = 0;
+  uint32_t format = 0;  // That of its first entry. None of the others has a newer one.
 };
 
 // Thread-safe.

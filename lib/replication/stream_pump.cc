@@ -3,15 +3,24 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/storage/format.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
+namespace {
+
+v1::FollowRequest WithFormat(v1::FollowRequest request) {
+  request.set_format(kNewestFormat);
+  return request;
+}
+
+}  // namespace
 
 StreamPump::StreamPump(Core& core, Link& link, const v1::FollowRequest& request, Options options)
     : core_(core),
       options_(std::move(options)),
       applier_(core, request.snapshot()),
-      stream_(link.Follow(request)) {}
+      stream_(link.Follow(WithFormat(request))) {}
 
 absl::Status StreamPump::RunUntil(absl::FunctionRef<bool()> done) {
   do {

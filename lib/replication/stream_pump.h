@@ -32,7 +32,7 @@ class StreamPump {
     absl::Duration poll_period = absl::InfiniteDuration();
   };
 
-  // Sends the request. The link must outlive the pump.
+  // Sends the request, with the format that this node reads. The link must outlive the pump.
   StreamPump(Core& core, Link& link, const v1::FollowRequest& request, Options options);
 
   // Receives and applies frames until `done` is true after one.

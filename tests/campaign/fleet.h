@@ -76,6 +76,7 @@ class Host {
   const std::map<std::string, uint64_t>& totals() const { return totals_; }
   // Call once for each run, at its end.
   void CollectStats();
+  void Count(const std::string& name) { ++totals_[name]; }
 
  protected:
   void OpenSession(std::shared_ptr<Reader> reader);

@@ -1,5 +1,6 @@
 #include "tests/campaign/local_host.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <optional>
 #include <stdexcept>
@@ -7,6 +8,7 @@
 
 #include "lib/api/proxy.h"
 #include "lib/db/core.h"
+#include "lib/db/log_tail.h"
 #include "lib/db/node_access.h"
 #include "lib/proxy/evictor.h"
 #include "tests/campaign/damage.h"
@@ -35,6 +37,7 @@ void LocalHost::Start() {
   if (!may_be_damaged_ && node_->position().damaged) {
     throw std::runtime_error(name() + " takes itself for damaged: " + node_->Stats()->damage);
   }
+  opened_at_ = node_->index();
   wires_.network().Serve(name(), *node_);
   wires_.network().SetConnected(name(), true);
   OpenSession(node_);
@@ -63,6 +66,12 @@ void LocalHost::Forget() {
 void LocalHost::Unplug() { wires_.network().SetConnected(name(), false); }
 
 void LocalHost::Crash(bool power_cut, Dice& dice) {
+  CrashWhen([left = dice.Below(12)]() mutable { return left-- == 0; }, absl::Milliseconds(40),
+            power_cut, dice);
+}
+
+void LocalHost::CrashWhen(const std::function<bool()>& now, absl::Duration patience, bool power_cut,
+                          Dice& dice) {
   std::optional<Disk::Image> image;
   const std::shared_ptr<Session> dying = session();
   const auto strike = [&] {
@@ -70,10 +79,10 @@ void LocalHost::Crash(bool power_cut, Dice& dice) {
     Unplug();
     image = disk_.Capture(dir() + ".image", power_cut, dice);
   };
-  disk_.BeforeEachChange([&, left = dice.Below(12)]() mutable {
-    if (left-- == 0) strike();
+  disk_.BeforeEachChange([&] {
+    if (!dying->crashed && now()) strike();
   });
-  test::Eventually([&] { return dying->crashed.load(); }, absl::Milliseconds(40));
+  test::Eventually([&] { return dying->crashed.load(); }, patience);
   disk_.BeforeEachChange(nullptr);
   strike();
   Stop();
@@ -140,6 +149,33 @@ Heal LocalFleet::Isolate(const Host& host) {
   return [this, &host] { wires_.network().SetConnected(host.name(), true); };
 }
 
+// The simulated syncs take no time, so an ordinary power cut rarely finds a child ahead. This one
+// holds a commit up until a child shows it. The replica then runs behind that child for a while.
+Heal LocalFleet::CutPowerBehindAChild(LocalHost& parent, Dice& dice) {
+  if (parent.spec().role != Role::kReplica) return nullptr;
+  const internal::Core& core = CoreOf(parent);
+  Index shown = 0;
+  const auto child_is_ahead = [&] {
+    for (const std::unique_ptr<Host>& host : hosts_) {
+      const internal::Core& child = CoreOf(static_cast<LocalHost&>(*host));
+      if (child.topology().upstream().address != parent.name()) continue;
+      if (child.index() > core.index()) shown = std::max(shown, child.index());
+    }
+    return shown != 0;
+  };
+  const auto passed_on = [&] {
+    const auto database = core.db().Current();
+    return database.ok() && core.log_tail().LastToSend(**database) > (*database)->index();
+  };
+  parent.CrashWhen(
+      [&] { return passed_on() && test::Eventually(child_is_ahead, absl::Milliseconds(50)); },
+      absl::Milliseconds(200), /*power_cut=*/true, dice);
+  Heal heal = Disturb(parent, {.cut_from = parent.spec().upstreams.front()});
+  parent.Start();
+  if (parent.opened_at() < shown) parent.Count("power cuts that left a child ahead");
+  return heal;
+}
+
 // Upkeep may fail while the node recovers from a fault of its disk, or when a resync overtakes it.
 Heal LocalFleet::Upkeep(const absl::Status& status) const {
   if (status.ok()) return [] {};
@@ -161,6 +197,8 @@ std::vector<Fault> LocalFleet::Faults() {
       return [&host] { host.Start(); };
     });
   }
+  add("power cut in a sync", 6,
+      [this](LocalHost& host, Dice& dice) { return CutPowerBehindAChild(host, dice); });
   add("full disk", 6, [](LocalHost& host, Dice& dice) {
     host.disk().Fill(dice.Below(20'000), /*strict=*/dice.OneIn(3));
     return [&host] { host.disk().Free(); };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -32,12 +33,18 @@ class LocalHost : public Host {
   void Forget() override;
   // Strikes just before one of the node's next few changes to a file, or soon if it makes none.
   void Crash(bool power_cut, Dice& dice);
+  // Strikes before the first change to a file for which `now` is true, or else after `patience`.
+  // The change waits for `now`.
+  void CrashWhen(const std::function<bool()>& now, absl::Duration patience, bool power_cut,
+                 Dice& dice);
   // Expires all the log and history that no follower or watcher is holding.
   absl::Status Expire();
   // A root loses only log or history, since nothing could bring its data back.
   Fault::Heal Damage(Dice& dice);
 
   Node& node() const { return *node_; }
+  // Its index when it last started, before it heard from any other node.
+  Index opened_at() const { return opened_at_; }
   Disk& disk() { return disk_; }
   JumpingClock& clock() { return clock_; }
 
@@ -50,6 +57,7 @@ class LocalHost : public Host {
   Disk disk_;
   JumpingClock clock_;
   std::shared_ptr<Node> node_;
+  Index opened_at_ = 0;
   bool may_be_damaged_ = false;
 };
 
@@ -71,6 +79,7 @@ class LocalFleet : public Fleet {
  private:
   Fault::Heal Disturb(const Host& host, Wires::Trouble trouble);
   Fault::Heal Isolate(const Host& host);
+  Fault::Heal CutPowerBehindAChild(LocalHost& parent, Dice& dice);
   Fault::Heal Upkeep(const absl::Status& status) const;
 
   Wires wires_;
