@@ -67,7 +67,7 @@ TEST_F(Waking, CommitWakesExactlyTheWatchersOfItsPrefixes) {
     Batch batch;
     // Every tenth batch is too large for the tail of the log.
     const std::string value =
-        round % 10 == 0 ? RandomBytes(internal::LogTail::kMaxEntryBytes, 1) : "v";
+        RandomBytes(round % 10 == 0 ? internal::LogTail::kMaxEntryBytes : 8, round);
     for (int i = 0; i <= round % 4; ++i) {
       batch.Put(*keys.insert(text(1 + random() % 5)).first, value);
     }
@@ -98,7 +98,7 @@ TEST_F(Waking, IdleWatcherHoldsNoLogAndOutlastsItsTrimming) {
     Must(DatabaseOf(root)->RaiseWatermarks({.log_trimmed = root.index()}));
     EXPECT_FALSE(sleeper.woken);
 
-    const Index index = Put(root, "mine/k", "v");
+    const Index index = Put(root, Key("mine/", round), "v");
     EXPECT_EQ(CoreOf(root).log_holds().Lowest(), index - 1);
     const std::vector<WatchEvent> events = sleeper.Drain();
     ASSERT_EQ(events.size(), 1);
