@@ -54,6 +54,8 @@ struct WriteRecord {
 struct WriteList {
   std::vector<WriteRecord> writes;  // Newest first.
   Index first_index = 0;            // Of the oldest write that the node could still list.
+  // The time of the write before that one, or the infinite future if the node does not know it.
+  absl::Time starts_after = absl::InfiniteFuture();
 };
 
 // A key that differs between two indexes. A side is none where the key is absent.

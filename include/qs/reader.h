@@ -109,7 +109,7 @@ class Reader {
   virtual absl::StatusOr<WriteList> ListWrites(const WriteQuery& /*query*/) {
     return absl::UnimplementedError("this reader cannot list writes");
   }
-  // The index of the last write at or before `time`. OutOfRange if the log starts later.
+  // The index of the last write at or before `time`. OutOfRange if the log no longer tells.
   absl::StatusOr<Index> IndexAt(absl::Time time);
 
   // Reads all the data and checks each value against its checksum. Without `at` it digests the

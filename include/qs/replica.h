@@ -22,6 +22,7 @@ struct ReplicaOptions {
   std::vector<std::string> upstreams = {};
   Security security = {};
   std::string database = std::string(kDefaultDatabase);
+  // After a promote, an age that is still at its default here becomes a root's default.
   RetentionOptions retention = {};
   FollowOptions follow = {};
   NodeOptions node = {};

@@ -58,7 +58,8 @@ struct EtcdOptions {
 
 struct StoreOptions {
   std::string dir = {};
-  // A root keeps a week by default, so that a change can be traced and undone days later.
+  // A root keeps a week by default, so that a change can be traced and undone days later. Change
+  // its members one by one: a RetentionOptions that replaces it starts from two hours.
   RetentionOptions retention = {.history = absl::Hours(7 * 24), .log_age = absl::Hours(7 * 24)};
   CompressionOptions compression = {};
   NodeOptions node = {};

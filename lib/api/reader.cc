@@ -50,6 +50,7 @@ absl::StatusOr<Index> Reader::IndexAt(absl::Time time) {
   QS_ASSIGN_OR_RETURN(const WriteList list, ListWrites({.until = time, .limit = 1, .max_keys = 0}));
   if (!list.writes.empty()) return list.writes.front().index;
   if (list.first_index <= 1) return 0;
+  if (list.starts_after <= time) return list.first_index - 1;
   return absl::OutOfRangeError(
       fmt::format("the log no longer reaches back to {}; it starts at index {}",
                   absl::FormatTime(time, absl::UTCTimeZone()), list.first_index));

@@ -89,6 +89,11 @@ bool HasUpstreams(const std::string& dir) {
 absl::StatusOr<uint64_t> PromoteChecked(const std::string& dir, uint64_t min_generation,
                                         const char* remedy) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, OpenChecked(dir, remedy));
+  const Directory& directory = database->directory();
+  const std::optional<RetentionOptions> retention = internal::RecallRetention(directory);
+  if (retention && directory.marker().role == Role::kReplica) {
+    internal::RememberRetention(directory, internal::RetentionOncePromoted(*retention));
+  }
   QS_RETURN_IF_ERROR(internal::StartGeneration(*database, min_generation));
   return database->lineage()->generation();
 }

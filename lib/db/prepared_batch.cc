@@ -18,6 +18,9 @@ namespace {
 constexpr Index kExpiresFromCommit = 1;
 constexpr Index kExpiresFrom1970 = 2;
 
+// The end of the year 9999, after which a time cannot be written as RFC 3339 has it.
+constexpr int64_t kLatestExpiryMicros = 253'402'300'799'000'000;
+
 }  // namespace
 
 std::string& PreparedBatch::BlockFor(size_t bytes) {
@@ -240,8 +243,8 @@ Mutation PreparedBatch::mutation(size_t i, Index index, int64_t unix_micros) con
   if (slot.rest().empty()) return {slot.key(), std::nullopt};
   Record record = *Record::Decode(slot.rest());  // Add encoded it.
   if (record.expires_micros != 0 && record.id.index == kExpiresFromCommit) {
-    const int64_t now = std::max<int64_t>(unix_micros, 0);
-    record.expires_micros = now + std::min(record.expires_micros, INT64_MAX - now);
+    const int64_t now = std::clamp<int64_t>(unix_micros, 0, kLatestExpiryMicros - 1);
+    record.expires_micros = now + std::min(record.expires_micros, kLatestExpiryMicros - now);
   }
   record.id.index = index;
   return {slot.key(), record};

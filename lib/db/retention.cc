@@ -6,6 +6,7 @@
 
 #include "lib/util/coding.h"
 #include "lib/util/status.h"
+#include "qs/store.h"
 
 namespace qs::internal {
 namespace {
@@ -62,6 +63,13 @@ absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& databa
   std::partial_sum(sizes.begin(), sizes.end(), sizes.begin());
   const uint64_t kept = std::ranges::upper_bound(sizes, most) - sizes.begin();
   return last - std::min(kept * width, last - start);
+}
+
+RetentionOptions RetentionOncePromoted(RetentionOptions retention) {
+  for (const auto age : {&RetentionOptions::history, &RetentionOptions::log_age}) {
+    if (retention.*age == RetentionOptions().*age) retention.*age = StoreOptions().retention.*age;
+  }
+  return retention;
 }
 
 void RememberRetention(const Directory& directory, const RetentionOptions& retention) {

@@ -15,6 +15,10 @@ std::optional<RetentionOptions> RetentionUnderDiskPressure(const RetentionOption
 absl::StatusOr<Index> HistoryStartLeaving(uint64_t bytes, const Database& database,
                                           const Core& core);
 
+// What a replica keeps once it is promoted: an age that was left at a replica's default becomes a
+// root's default.
+RetentionOptions RetentionOncePromoted(RetentionOptions retention);
+
 // The directory remembers the retention that it was last opened with.
 void RememberRetention(const Directory& directory, const RetentionOptions& retention);
 std::optional<RetentionOptions> RecallRetention(const Directory& directory);

@@ -47,17 +47,22 @@ void RetentionTask::Stop() {
   // write-ahead log.
   SaveFreshness().IgnoreError();
   const absl::StatusOr<std::shared_ptr<Database>> database = core_.db().Current();
+  if (database.ok()) RememberPromotion(**database);
   if (database.ok() && (*database)->unflushed_bytes() > (uint64_t{1} << 20)) {
     (*database)->Flush().IgnoreError();
   }
+}
+
+RetentionOptions RetentionTask::retention() const {
+  return promoted() ? RetentionOncePromoted(retention_) : retention_;
 }
 
 absl::StatusOr<Watermarks> RetentionTask::DueWatermarks(const Database& database) const {
   const absl::Time now = core_.runtime().Wall();
   const ValueSource* const source = core_.value_source();
   const Index limit = source != nullptr ? source->newest_fetchable_index() : UINT64_MAX;
-  const RetentionOptions retention =
-      RetentionUnderDiskPressure(retention_, database).value_or(retention_);
+  const RetentionOptions usual = this->retention();
+  const RetentionOptions retention = RetentionUnderDiskPressure(usual, database).value_or(usual);
   Watermarks watermarks = database.watermarks();
   QS_ASSIGN_OR_RETURN(const Index aged,
                       database.WalkCommitTimes(watermarks.expired, [&](const CommitTime& commit) {
@@ -89,9 +94,16 @@ absl::Status RetentionTask::Expire() {
                           Quote(name)));
   }
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
+  RememberPromotion(*database);
   QS_RETURN_IF_ERROR(SaveFreshness());
   QS_ASSIGN_OR_RETURN(const Watermarks watermarks, DueWatermarks(*database));
   return database->RaiseWatermarks(watermarks);
+}
+
+void RetentionTask::RememberPromotion(const Database& database) {
+  if (promoted() && !promotion_remembered_.exchange(true)) {
+    RememberRetention(database.directory(), retention());
+  }
 }
 
 absl::Status RetentionTask::SaveFreshness() {
@@ -192,6 +204,7 @@ absl::Status RetentionTask::CompactSparseTables(Database& database) {
   }
   QS_RETURN_IF_ERROR(engine.CompactDeletedRanges(Column::kData));
   QS_RETURN_IF_ERROR(engine.CompactDeletedRanges(Column::kValues));
+  QS_RETURN_IF_ERROR(engine.CompactDeletedRanges(Column::kMeta));  // For the expiry index.
   QS_RETURN_IF_ERROR(engine.MergeSmallTables());
   compaction_.tables = tables;
   compaction_.oldest_snapshot = oldest_snapshot;

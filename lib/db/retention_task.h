@@ -1,6 +1,8 @@
 // Expires history and log, and gives their disk back, also on a node that nobody writes to.
 #pragma once
 
+#include <atomic>
+
 #include "lib/db/core.h"
 #include "lib/db/maintenance_task.h"
 
@@ -16,15 +18,19 @@ class RetentionTask final : public Component {
   void Stop() override;
 
  private:
+  bool promoted() const { return core_.role() != core_.core_options().role; }
+  RetentionOptions retention() const;
   absl::Status Expire();
   absl::StatusOr<Watermarks> DueWatermarks(const Database& database) const;
+  void RememberPromotion(const Database& database);
   absl::Status SaveFreshness();
   absl::Status Reclaim(MaintenanceMode mode);
   absl::Status LimitHistory(Database& database, uint64_t max_bytes);
   absl::Status CompactSparseTables(Database& database);
 
   Core& core_;
-  const RetentionOptions retention_;
+  const RetentionOptions retention_;  // As the node was opened.
+  std::atomic<bool> promotion_remembered_ = false;
 
   absl::Duration saved_fresh_at_ = -absl::InfiniteDuration();  // Used only between commits.
 

@@ -22,12 +22,17 @@ class WriteLister {
         abandoned_(abandoned),
         last_(std::min(query.last, database.index())),
         log_(database.engine().NewIterator(Column::kLog, nullptr, /*bulk=*/true)),
-        steps_(database.engine().NewIterator(Column::kMeta, nullptr, /*bulk=*/false)) {
-    // An open iterator keeps its files, so what is untrimmed now stays readable.
-    list_.first_index = database.watermarks().log_trimmed + 1;
-  }
+        steps_(database.engine().NewIterator(Column::kMeta, nullptr, /*bulk=*/false)) {}
 
   absl::StatusOr<WriteList> List() && {
+    // An open iterator keeps its files, so what is untrimmed now stays readable.
+    list_.first_index = database_.watermarks().log_trimmed + 1;
+    QS_ASSIGN_OR_RETURN(const auto start, database_.ReadMeta<LogStart>(LogStart::kKey));
+    // That record is written just before the watermark rises, so it may be ahead.
+    if (start && start->trimmed + 1 >= list_.first_index) {
+      list_.first_index = start->trimmed + 1;
+      list_.starts_after = absl::FromUnixMicros(start->unix_micros);
+    }
     const Index first = std::max(query_.first, list_.first_index);
     for (Index last = last_; last >= first && !full();) {
       QS_ASSIGN_OR_RETURN(const Index step, LastClockStep(last));

@@ -18,12 +18,6 @@ void ToMessage(Entry entry, v1::Value& message) {
   message.set_data(std::move(entry.value));
 }
 
-// A server that predates format 2 ignores the fields for prefixes and times to live, and would
-// write something other than what was asked. A batch that has any therefore starts with this
-// condition on the empty prefix. It always holds, but such a server takes it for an empty key and
-// refuses it.
-constexpr Index kFormatGuardIndex = UINT64_MAX;
-
 }  // namespace
 
 void ToMessage(const ReadOptions& options, v1::ReadOptions& message) {
@@ -191,15 +185,11 @@ void ToMessages(const Batch& batch, const v1::Ticket& ticket,
     condition.set_prefix(prefix);
     return true;
   };
-  if (!batch.lifetimes().empty() || !batch.prefix_deletes().empty() ||
-      !batch.prefix_conditions().empty()) {
-    add_condition("", kFormatGuardIndex, /*prefix=*/true);
-  }
   for (const auto& [key, index] : batch.conditions()) {
     if (!add_condition(key, index, /*prefix=*/false)) return;
   }
   for (const auto& [prefix, since] : batch.prefix_conditions()) {
-    if (!add_condition(prefix, std::min(since, kFormatGuardIndex - 1), /*prefix=*/true)) return;
+    if (!add_condition(prefix, since, /*prefix=*/true)) return;
   }
   const absl::Status sent = VisitChanges(batch, [&](const BatchChange& change) {
     if (!make_room(change.key.size() + change.value.value_or("").size())) {
@@ -220,11 +210,9 @@ void ToMessages(const Batch& batch, const v1::Ticket& ticket,
 absl::Status FromMessage(const v1::WriteRequest& message, PreparedBatch& batch) {
   if (!message.message().empty()) QS_RETURN_IF_ERROR(batch.SetMessage(message.message()));
   for (const v1::WriteRequest::Condition& condition : message.conditions()) {
-    if (!condition.prefix()) {
-      QS_RETURN_IF_ERROR(batch.Require(condition.key(), condition.index()));
-    } else if (!condition.key().empty() || condition.index() != kFormatGuardIndex) {
-      QS_RETURN_IF_ERROR(batch.RequireUnchanged(condition.key(), condition.index()));
-    }
+    QS_RETURN_IF_ERROR(condition.prefix()
+                           ? batch.RequireUnchanged(condition.key(), condition.index())
+                           : batch.Require(condition.key(), condition.index()));
   }
   for (const v1::WriteRequest::Operation& operation : message.operations()) {
     BatchChange change{.key = operation.key(), .prefix = operation.prefix()};
@@ -268,6 +256,9 @@ WriteQuery FromMessage(const v1::ListWritesRequest& message) {
 
 void ToMessage(WriteList list, v1::ListWritesReply& message) {
   message.set_first_index(list.first_index);
+  if (list.starts_after != absl::InfiniteFuture()) {
+    message.set_starts_after_micros(absl::ToUnixMicros(list.starts_after));
+  }
   for (WriteRecord& write : list.writes) {
     v1::ListWritesReply::Write& added = *message.add_writes();
     added.set_index(write.index);
@@ -282,6 +273,9 @@ void ToMessage(WriteList list, v1::ListWritesReply& message) {
 
 WriteList FromMessage(v1::ListWritesReply& message) {
   WriteList list{{}, message.first_index()};
+  if (message.has_starts_after_micros()) {
+    list.starts_after = absl::FromUnixMicros(message.starts_after_micros());
+  }
   list.writes.reserve(message.writes_size());
   for (v1::ListWritesReply::Write& write : *message.mutable_writes()) {
     list.writes.push_back({write.index(),

@@ -137,6 +137,13 @@ absl::Status Database::RaiseWatermarks(const Watermarks& least) {
   MutexLock lock(watermarks_mu_);
   const Watermarks watermarks = least.AtLeast(this->watermarks());
   if (watermarks == this->watermarks()) return absl::OkStatus();
+  if (const Index trimmed = watermarks.log_trimmed; trimmed > log_trimmed_) {
+    if (const std::optional<int64_t> micros = EntryMicros(trimmed)) {
+      Engine::WriteSet writes(*engine_);
+      writes.Put(Column::kMeta, LogStart::kKey, LogStart{trimmed, *micros}.Encode());
+      QS_RETURN_IF_ERROR(engine_->Write(writes, /*sync=*/false));
+    }
+  }
   QS_RETURN_IF_ERROR(PutMeta(Watermarks::kKey, watermarks.Encode()));
   expired_ = watermarks.expired;
   log_trimmed_ = watermarks.log_trimmed;
@@ -197,6 +204,17 @@ StoredResult Database::HistoricalValue(std::string_view key, const Record& recor
   return engine_->health().Note(
       Column::kHistory,
       absl::DataLossError(fmt::format("a version of {} has lost its value", Quote(key))));
+}
+
+std::optional<int64_t> Database::EntryMicros(Index index) const {
+  std::optional<int64_t> micros;
+  const auto read = [&micros](std::string_view encoded) {
+    const absl::StatusOr<LogEntry> entry = LogEntry::DecodeHeader(encoded);
+    if (entry.ok()) micros = entry->unix_micros;
+    return absl::OkStatus();
+  };
+  engine_->Get(Column::kLog, LogKey(index), nullptr, read).IgnoreError();
+  return micros;
 }
 
 absl::Status Database::CheckLogEntry(const Engine::Iterator& it, Index index) const {
@@ -282,10 +300,12 @@ bool Database::ShouldDrop(Column column, std::string_view key, std::string_view 
       return TrailingIndex(key) <= expired_;
     case Column::kLog:
       return TrailingIndex(key) <= log_trimmed_;
-    case Column::kMeta:
+    case Column::kMeta: {
       if (key.starts_with(ClockStep::kPrefix)) return TrailingIndex(key) <= log_trimmed_;
-      return key.starts_with(CommitTime::kPrefix) &&
-             TrailingIndex(key) <= std::min(expired_.load(), log_trimmed_.load());
+      if (!key.starts_with(CommitTime::kPrefix)) return false;
+      const CommitTime unreadable{TrailingIndex(key), 0, {}};
+      return CommitTime::Decode(key, value).value_or(unreadable).Expendable(watermarks());
+    }
     case Column::kValues: {
       MutexLock lock(evictor_mu_);
       if (!evictor_) return false;

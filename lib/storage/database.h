@@ -146,6 +146,8 @@ class Database {
   // been trimmed or is damaged.
   absl::Status ReadLog(Index first, Index last,
                        absl::FunctionRef<absl::StatusOr<bool>(std::string_view)> visit) const;
+  // The time in a log entry, or none if that is gone or damaged.
+  std::optional<int64_t> EntryMicros(Index index) const;
   // DataLoss unless an iterator over the log stands at entry `index`.
   absl::Status CheckLogEntry(const Engine::Iterator& it, Index index) const;
   // Walks the commit times beyond `after` while `pass` accepts them, and returns the index reached.

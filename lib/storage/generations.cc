@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/time.h"
 #include "lib/storage/files.h"
 #include "lib/storage/generation_step.h"
 #include "lib/storage/log_entry.h"
@@ -49,6 +50,11 @@ absl::Status SaveChanges(const Database& old, Index after, const std::string& fo
       if (last) {
         QS_ASSIGN_OR_RETURN(const Entry decoded, Decode(*std::move(last)));
         line += "," + JsonField("value", decoded.value);
+        if (const int64_t expires = found.expires_micros(); expires != 0) {
+          const std::string time = absl::FormatTime(
+              "%E4Y-%m-%dT%H:%M:%E6SZ", absl::FromUnixMicros(expires), absl::UTCTimeZone());
+          line += "," + JsonField("qs_expires", time);
+        }
       }
       if ((bytes += line.size() + 2) > max_bytes) {
         return absl::ResourceExhaustedError(fmt::format("they take over {} MiB", max_bytes >> 20));

@@ -36,6 +36,15 @@ absl::StatusOr<Watermarks> Watermarks::Decode(std::string_view encoded) {
 
 std::string Watermarks::Encode() const { return Varints({expired, log_trimmed}); }
 
+absl::StatusOr<LogStart> LogStart::Decode(std::string_view encoded) {
+  ByteReader in(encoded);
+  return Checked(in, LogStart{in.Varint(), static_cast<int64_t>(in.Varint())});
+}
+
+std::string LogStart::Encode() const {
+  return Varints({trimmed, static_cast<uint64_t>(unix_micros)});
+}
+
 absl::StatusOr<SavedFreshness> SavedFreshness::Decode(std::string_view encoded) {
   ByteReader in(encoded);
   return Checked(in, SavedFreshness{absl::UnixEpoch() + ReadMicros(in), ReadMicros(in)});
@@ -61,6 +70,16 @@ absl::StatusOr<CommitTime> CommitTime::Decode(std::string_view key, std::string_
 
 std::string CommitTime::Encode() const {
   return Varints({after, Micros(time - absl::UnixEpoch()), logged_before});
+}
+
+// The log has a limit in bytes, and so in commits, while a week of history may span a billion. Far
+// before the log's start a sample of the times is enough: history then expires a few writes late.
+bool CommitTime::Expendable(const Watermarks& watermarks) const {
+  constexpr Index kExactWrites = Index{1} << 20;
+  constexpr Index kWritesPerSample = 256;
+  if (index > watermarks.log_trimmed) return false;
+  const bool sampled = index / kWritesPerSample != after / kWritesPerSample;
+  return index <= watermarks.expired || (!sampled && watermarks.log_trimmed - index > kExactWrites);
 }
 
 Expiry Expiry::OfKey(std::string_view meta_key) {

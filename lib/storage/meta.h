@@ -47,6 +47,18 @@ struct Watermarks {
   bool operator==(const Watermarks&) const = default;
 };
 
+// The time of the newest entry that has been trimmed. In a database that is seldom written, that
+// entry is still the answer to which index was current yesterday.
+struct LogStart {
+  static constexpr std::string_view kKey = "start";
+
+  Index trimmed = 0;
+  int64_t unix_micros = 0;
+
+  static absl::StatusOr<LogStart> Decode(std::string_view encoded);
+  std::string Encode() const;
+};
+
 // The last moment at which a follower is known to have had every write, on both of its clocks.
 struct SavedFreshness {
   static constexpr std::string_view kKey = "fresh";
@@ -79,6 +91,8 @@ struct CommitTime {
   bool OlderThan(absl::Duration age, absl::Time now) const {
     return absl::AbsDuration(now - time) >= age;
   }
+  // Whether a compaction may drop it.
+  bool Expendable(const Watermarks& watermarks) const;
 };
 
 // An entry of the expiry index, which lists the keys that have a time to live in the order in which

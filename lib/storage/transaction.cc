@@ -30,17 +30,7 @@ absl::StatusOr<std::optional<Record>> Transaction::Current(std::string_view key)
 }
 
 int64_t Transaction::HeadMicros() {
-  if (!head_.unix_micros) {
-    head_.unix_micros = 0;
-    // A damaged log must not stop writes.
-    database_.engine()
-        .Get(Column::kLog, LogKey(head_.index), nullptr,
-             [this](std::string_view encoded) {
-               head_.unix_micros = LogEntry::DecodeHeader(encoded).value_or(LogEntry()).unix_micros;
-               return absl::OkStatus();
-             })
-        .IgnoreError();
-  }
+  if (!head_.unix_micros) head_.unix_micros = database_.EntryMicros(head_.index).value_or(0);
   return *head_.unix_micros;
 }
 

@@ -15,7 +15,7 @@ class WatchTest : public ::testing::Test {
     return mirror.cursor();
   }
 
-  std::unique_ptr<Cluster> cluster_ = Must(Cluster::Create());
+  std::unique_ptr<Cluster> cluster_ = Must(Cluster::Create({.retention = {.log_age = Hours(2)}}));
   Store& root_ = cluster_->root();
 };
 

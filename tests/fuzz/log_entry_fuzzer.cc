@@ -37,6 +37,9 @@ void Fuzz(std::string_view input) {
   again = LogEntry::Decode(without_values);
   Require(again.ok() && again->mutations.size() == entry->mutations.size(),
           "a proxy's form keeps every key");
+  Require(again->author == entry->author && again->message == entry->message &&
+              FormatOfEntry(without_values) == entry->format(),
+          "a proxy's form keeps the attribution and the format");
 }
 
 }  // namespace qs::internal

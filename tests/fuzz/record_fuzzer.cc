@@ -11,7 +11,8 @@ void Fuzz(std::string_view input) {
 
   const std::string encoded = record->Encode();
   const absl::StatusOr<Record> again = Record::Decode(encoded);
-  Require(again.ok() && again->id == record->id && again->bytes == record->bytes,
+  Require(again.ok() && again->id == record->id && again->bytes == record->bytes &&
+              again->expires_micros == record->expires_micros,
           "a record survives encoding");
 
   if (!record->bytes) return;

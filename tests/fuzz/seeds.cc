@@ -51,9 +51,11 @@ void SaveSeeds(const fs::path& dir) {
   const test::TempDir scratch;
   const std::unique_ptr<Store> root = Store::Open({.dir = scratch.path()}).value();
   const Batch batches[] = {
-      Batch(), Batch().Put("a", "1").Put(std::string("a\0", 2), "").Put("gone", "2"),
+      Batch(),
+      Batch().Put("a", "1").Put(std::string("a\0", 2), "").Put("gone", "2"),
       Batch().Delete("gone").Put("zstd", test::Text(5000, 1)),
       Batch().Put("text", test::Text(1000, 2)),  // Makes the chunks compress.
+      Batch().Put("lease", "3", absl::Hours(1)).SetAuthor("ci").SetMessage("why"),
   };
   for (const Batch& batch : batches) {
     const std::string index = std::to_string(root->Write(batch).value());

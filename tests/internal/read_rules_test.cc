@@ -270,13 +270,13 @@ TEST_F(Rule8, HorizonIsSyncedBeforeItIsUsedAndOutlastsAPowerCut) {
   const auto horizon = [&] { return DatabaseOf(root)->history_start(); };
   host("root").disk.sync.InterruptAnyThread(
       [&] {
-        clock_.Advance(2 * RetentionOptions().history);
+        clock_.Advance(2 * StoreOptions().retention.history);
         EXPECT_TRUE(Eventually([&] { return horizon() == 2; }));
       },
       [&] { EXPECT_EQ(horizon(), 0); });
   Must(DatabaseOf(root)->engine().Compact(internal::Column::kHistory));
   host("root").disk.powered = false;
-  clock_.JumpWall(-2 * RetentionOptions().history);  // So that it cannot just expire again.
+  clock_.JumpWall(-2 * StoreOptions().retention.history);  // So that it cannot just expire again.
   EXPECT_THAT(OpenRoot().GetAt("k", 1), StatusIs(StatusCode::kOutOfRange));
 }
 

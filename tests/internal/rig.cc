@@ -133,7 +133,7 @@ Proxy& Rig::OpenProxy(ProxyOptions options) {
 }
 
 void Rig::Expire(Node& node) {
-  clock_.Advance(2 * std::max(RetentionOptions().history, RetentionOptions().log_age));
+  clock_.Advance(2 * std::max(StoreOptions().retention.history, StoreOptions().retention.log_age));
   Must(node.Compact());
 }
 

@@ -1,10 +1,13 @@
-"""Directories that a release wrote open in every later one. Never regenerate a fixture."""
+"""What was stored in an earlier format opens in every later release. Never regenerate a fixture."""
 
 import json
 import tarfile
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+from harness import connect, eventually, request
+from test_etcd import etcd  # noqa: F401
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CONTENTS = {
@@ -18,14 +21,45 @@ FOR_EVER = {"history_retention": "876000h", "log_retention": "876000h"}
 
 @pytest.fixture(autouse=True)
 def format_1(qs):
-    with tarfile.open(FIXTURES / "format-1.tar.gz") as fixture:
-        fixture.extractall(qs.directory)
+    for name in "format-1.tar.gz", "format-1-logs.tar.gz":
+        with tarfile.open(FIXTURES / name) as fixture:
+            fixture.extractall(qs.directory)
+
+
+def assert_whole(qs, *target):
+    assert qs.contents(*target) == CONTENTS
+    assert qs("verify", *target).split()[:3] == [b"f2543b3819336862", b"index", b"7"]
 
 
 @pytest.mark.parametrize("role", ["root", "replica", "proxy"])
 def test_each_role_opens_whole(qs, role):
-    assert qs.contents("--dir", role) == CONTENTS
-    assert qs("verify", "--dir", role).split()[:3] == [b"f2543b3819336862", b"index", b"7"]
+    assert_whole(qs, "--dir", role)
+
+
+@pytest.mark.parametrize("source", ["backup", "archive"])
+def test_a_backup_or_archive_is_restored_with_its_history(qs, source):
+    # A backup is a replica's directory.
+    origin = "replica" if source == "backup" else f"file://{qs.directory}/archive"
+    qs("restore", origin, "--dir", "restored")
+    assert_whole(qs, "--dir", "restored")
+    assert "later" in qs("diff", "--dir", "restored", "6", "7", code=1).decode()
+    assert (qs.directory / "restored/QS").read_text().startswith("format 1")
+
+
+def test_a_log_in_etcd_is_replayed_and_continued(qs, etcd):  # noqa: F811
+    def is_up():
+        with suppress(ConnectionRefusedError):
+            return request(etcd, "/health", {}).status == 200
+
+    eventually(is_up)
+    with closing(connect(etcd)) as connection:
+        for pair in json.loads((qs.directory / "etcd.json").read_text()):
+            connection.request("POST", "/v3/kv/put", json.dumps(pair))
+            assert b"revision" in connection.getresponse().read()
+    root = qs.serve("joined", "--insecure", etcd=etcd).wait_until_ready()
+    assert_whole(qs, *root.target)
+    assert qs("get", *root.target, "plain", "--at", "1") == b"one"
+    assert qs("put", *root.target, "new", "value") == b"8\n"
 
 
 def test_history_is_kept_and_replication_goes_on_without_a_snapshot(qs):
@@ -43,11 +77,11 @@ def test_history_is_kept_and_replication_goes_on_without_a_snapshot(qs):
 
 def test_a_newer_format_is_refused_by_its_number_and_left_alone(qs):
     marker = qs.directory / "root/QS"
-    marker.write_text(marker.read_text().replace("format 1", "format 2"))
+    marker.write_text(marker.read_text().replace("format 1", "format 3"))
 
     def files():
         return {path: path.read_bytes() for path in marker.parent.rglob("*") if path.is_file()}
 
     before = files()
-    assert "format version 2, newer than the 1" in qs.error("put", "--dir", "root", "k", "v")
+    assert "format version 3, newer than the 2" in qs.error("put", "--dir", "root", "k", "v")
     assert files() == before

@@ -16,21 +16,27 @@ namespace {
 
 constexpr auto kKindNames =
     std::to_array<std::string_view>({"log", "keys", "values", "snapshot", "page", "pin"});
-constexpr uint8_t kFormatVersion = 1;
 constexpr size_t kChecksumBytes = sizeof(uint64_t);
-constexpr size_t kHeaderBytes = kChecksumBytes + sizeof(kFormatVersion) + sizeof(uint32_t);
+constexpr size_t kHeaderBytes = kChecksumBytes + sizeof(uint8_t) + sizeof(uint32_t);
 constexpr size_t kMaxObjectBytes = size_t{512} << 20;  // As for a chunk.
 constexpr int kLevel = 3;
 
 // Encodes all of an object but its checksum. That comes last, because it covers the object's name,
 // and the name includes the size of these bytes.
-std::string Pack(std::string_view contents) {
+std::string Pack(std::string_view contents, uint32_t format) {
   const std::optional<std::string> frame = Compress(contents, kLevel);
   std::string packed;
-  PutFixed(packed, kFormatVersion);
+  PutFixed(packed, static_cast<uint8_t>(format));
   PutFixed(packed, static_cast<uint32_t>(frame ? contents.size() : 0));
   packed.append(frame ? *frame : contents);
   return packed;
+}
+
+// An older qs refuses an object by its number, where it would take the contents for damage.
+uint32_t FormatOf(ObjectKind kind, std::string_view contents) {
+  if (kind == ObjectKind::kLog) return FormatOfEntries(contents);
+  if (kind != ObjectKind::kKeys) return kFirstFormat;
+  return MutationList::Decode(contents).value_or(MutationList()).format();
 }
 
 std::string WithChecksum(std::string_view name, std::string_view packed) {
@@ -134,7 +140,7 @@ absl::StatusOr<Manifest> Manifest::Unseal(std::string_view object) {
   return Decode(contents);
 }
 
-std::string Manifest::Seal() const { return WithChecksum(kCurrent, Pack(Encode())); }
+std::string Manifest::Seal() const { return WithChecksum(kCurrent, Pack(Encode(), kFirstFormat)); }
 
 absl::StatusOr<std::deque<ObjectId>> FindLog(
     Manifest page, Index position,
@@ -214,7 +220,7 @@ absl::StatusOr<std::string> UnsealObject(const std::string& name, std::string_vi
   ByteReader reader(object.substr(kChecksumBytes));
   const auto version = reader.Fixed<uint8_t>();
   const auto length = reader.Fixed<uint32_t>();
-  if (version != kFormatVersion || length > kMaxObjectBytes) {
+  if (version < kFirstFormat || version > kNewestFormat || length > kMaxObjectBytes) {
     return absl::FailedPreconditionError(
         fmt::format("the object {} has a format that this qs cannot read; upgrade qs", name));
   }
@@ -224,7 +230,7 @@ absl::StatusOr<std::string> UnsealObject(const std::string& name, std::string_vi
 
 absl::StatusOr<ObjectId> WriteObject(Bucket& bucket, ObjectId id, std::string_view contents,
                                      const RetryPolicy& retry, Runtime& runtime) {
-  const std::string packed = Pack(contents);
+  const std::string packed = Pack(contents, FormatOf(id.kind, contents));
   id.nonce = runtime.RandomId();
   id.size = kChecksumBytes + packed.size();
   const std::string name = id.Name();

@@ -168,7 +168,7 @@ absl::StatusOr<Database> OpenToWrite(const Target& target) {
   if (!target.server.empty()) return AsDatabase(Client::Connect(target.client_options()));
   QS_ASSIGN_OR_RETURN(const std::string dir, DatabaseDir(target.dir, target.db));
   absl::StatusOr<RetentionOptions> retention = DirectoryRetention(dir);
-  if (absl::IsNotFound(retention.status())) retention = RetentionOptions();
+  if (absl::IsNotFound(retention.status())) retention = StoreOptions().retention;
   QS_RETURN_IF_ERROR(retention.status());
   return AsDatabase(
       Store::Open({.dir = dir, .retention = *retention, .node = CommandNodeOptions()}));

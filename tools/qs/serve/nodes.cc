@@ -157,10 +157,13 @@ absl::Status CheckRootExists(const std::string& name, const Settings& settings) 
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const std::string& name, const Settings& settings,
                                                NodeOptions node) {
   node.max_age = settings.max_age;
-  const RetentionOptions retention = {.history = settings.history_retention,
-                                      .log_age = settings.log_retention,
-                                      .log_bytes = settings.log_limit_bytes,
-                                      .history_bytes = settings.history_limit_bytes};
+  RetentionOptions retention =
+      settings.role == "root" ? StoreOptions().retention : ReplicaOptions().retention;
+  constexpr absl::Duration kUnset = absl::InfiniteDuration();
+  if (settings.history_retention != kUnset) retention.history = settings.history_retention;
+  if (settings.log_retention != kUnset) retention.log_age = settings.log_retention;
+  retention.log_bytes = settings.log_limit_bytes;
+  retention.history_bytes = settings.history_limit_bytes;
   const FollowOptions follow = {.silence_timeout = settings.silence_timeout,
                                 .stale_after = settings.stale_after,
                                 .max_children = static_cast<int>(settings.max_children)};

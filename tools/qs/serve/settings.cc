@@ -114,11 +114,13 @@ std::vector<Setting> MakeTable() {
       {"max-age", Time{&S::max_age, false}, kNodes,
        "Fail a read when the node's view of the root may be older, unless the read sets a limit."},
       {"history-retention", Time{&S::history_retention}, kFullCopies,
-       "How long an overwritten or deleted value stays readable."},
+       "How long an overwritten or deleted value stays readable. By default 168h on a root and 2h "
+       "on a replica."},
       {"history-limit", Size{&S::history_limit_bytes}, kFullCopies,
        "The most history to keep. Above it, the oldest expires early."},
       {"log-retention", Time{&S::log_retention}, kFullCopies,
-       "How long the replication log is kept. A follower further behind copies a snapshot."},
+       "How long the replication log is kept. A follower further behind copies a snapshot. By "
+       "default 168h on a root and 2h on a replica."},
       {"log-limit", Size{&S::log_limit_bytes}, kFullCopies, "The most replication log to keep."},
       {"compression-level", Count{&S::compression_level, 19}, "root", "Of zstd, from 1 to 19."},
       {"compression-min-size", Size{&S::compression_min_bytes}, "root",

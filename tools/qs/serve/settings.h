@@ -68,9 +68,10 @@ struct Settings {
   absl::Duration silence_timeout = FollowOptions().silence_timeout;
   absl::Duration stale_after = FollowOptions().stale_after;
   absl::Duration max_age = NodeOptions().max_age;
-  absl::Duration history_retention = RetentionOptions().history;
+  // The two retentions are infinite until they are set, which leaves them to the role's default.
+  absl::Duration history_retention = absl::InfiniteDuration();
   uint64_t history_limit_bytes = RetentionOptions().history_bytes;
-  absl::Duration log_retention = RetentionOptions().log_age;
+  absl::Duration log_retention = absl::InfiniteDuration();
   uint64_t log_limit_bytes = RetentionOptions().log_bytes;
   uint64_t compression_level = CompressionOptions().level;
   uint64_t compression_min_bytes = CompressionOptions().min_bytes;
