@@ -7,6 +7,7 @@
 #include "qs/batch.h"
 #include "qs/client.h"
 #include "qs/discovery.h"
+#include "qs/front_end.h"
 #include "qs/history.h"
 #include "qs/listener.h"
 #include "qs/node.h"
