@@ -52,11 +52,12 @@ conda_program() {
   if [[ -x $prefix/bin/$2 ]]; then echo "$prefix/bin/$2"; fi
 }
 
-# unpacked_program PACKAGE PROGRAM: prints the path of a program from a Debian package that is only
-# unpacked, because installing it would start a system service.
+# unpacked_program PACKAGE PROGRAM [FOLDER]: prints the path of a program from a Debian package that
+# is only unpacked, because installing it would start a system service.
 unpacked_program() {
   local dir=${XDG_CACHE_HOME:-$HOME/.cache}/qs/$1
-  if [[ ! -x $dir/usr/bin/$2 ]]; then
+  local program=$dir/${3:-usr/bin}/$2
+  if [[ ! -x $program ]]; then
     mkdir -p "$dir"
     (
       cd "$dir" && rm -f ./*.deb &&
@@ -64,5 +65,19 @@ unpacked_program() {
         dpkg -x ./*.deb . && rm ./*.deb
     ) >&2 || return
   fi
-  echo "$dir/usr/bin/$2"
+  echo "$program"
+}
+
+# node_modules PACKAGE...: prints a folder for NODE_PATH that has these packages, installing their
+# current versions with npm if need be. Prints nothing where that cannot be done.
+node_modules() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/qs/node package
+  for package in "$@"; do
+    [[ -d $prefix/node_modules/$package ]] && continue
+    command -v npm >/dev/null || return 0
+    mkdir -p "$prefix"
+    npm install --prefix "$prefix" --silent --no-audit --no-fund --ignore-scripts "$package" >&2 ||
+      return 0
+  done
+  echo "$prefix/node_modules"
 }

@@ -11,10 +11,11 @@ for list in "$root"/third_party/packages/*.txt; do
 done
 install_packages "${lists[@]}"
 
-# Without Consul or MinIO, the tests that need them report a skip, or fail under CI.
+# Without Consul, MinIO or npm, the tests that need them report a skip, or fail under CI.
 QS_TEST_CONSUL=${QS_TEST_CONSUL:-$(conda_program consul consul)}
 QS_TEST_MINIO=${QS_TEST_MINIO:-$(conda_program minio-server minio)}
-export QS_TEST_CONSUL QS_TEST_MINIO MINIO_UPDATE=off
+QS_TEST_NODE_MODULES=${QS_TEST_NODE_MODULES:-$(node_modules redis ioredis)}
+export QS_TEST_CONSUL QS_TEST_MINIO QS_TEST_NODE_MODULES MINIO_UPDATE=off
 QS_TEST_ETCD=${QS_TEST_ETCD:-$(unpacked_program etcd-server etcd)}
 PATH=$PATH:$(dirname "$(unpacked_program prometheus promtool)")
 export QS_TEST_ETCD

@@ -12,6 +12,15 @@ foreach(name record log_entry snapshot)
 endforeach()
 target_link_libraries(qs_fuzz_snapshot PRIVATE qs_test_disk qs_test_support)
 
+# These parts of the program need none of its dependencies.
+set(program ${PROJECT_SOURCE_DIR}/tools/qs)
+add_executable(qs_fuzz_resp EXCLUDE_FROM_ALL
+  resp_fuzzer.cc ${program}/resp/glob.cc ${program}/resp/parser.cc)
+target_include_directories(qs_fuzz_resp PRIVATE ${program} ${PROJECT_SOURCE_DIR})
+target_compile_options(qs_fuzz_resp PRIVATE $<$<BOOL:${QS_BUILD_FUZZERS}>:-fsanitize=fuzzer-no-link>)
+target_link_options(qs_fuzz_resp PRIVATE -fsanitize=fuzzer)
+add_dependencies(qs_fuzzers qs_fuzz_resp)
+
 if(QS_BUILD_FUZZERS)
   # Only the decoders report coverage, so that other tests can share the library at little cost.
   set(decoders base/compression.cc node/stored.cc replication/chunk.cc replication/intake.cc

@@ -48,6 +48,7 @@ std::string Stream(Store& root, bool proxy) {
 }
 
 void SaveSeeds(const fs::path& dir) {
+  Save(dir / "resp", "pipeline", "*2\r\n$3\r\nGET\r\n$1\r\na\r\n*0\r\nMGET a*[^b-d]\\? ax?\r\n");
   const test::TempDir scratch;
   const std::unique_ptr<Store> root = Store::Open({.dir = scratch.path()}).value();
   const Batch batches[] = {

@@ -12,6 +12,6 @@ foreach(file ${files})
             --protoc=$<TARGET_FILE:protobuf::protoc>)
   set_tests_properties(program.${subject} PROPERTIES TIMEOUT 300 LABELS program)
 endforeach()
-# Without MinIO. A failure elsewhere in the file still shows, since it changes the summary's start.
-set_tests_properties(program.archive program.archive_cache program.aws PROPERTIES
+# Without MinIO or npm. A failure elsewhere in the file still shows, since it changes the summary's start.
+set_tests_properties(program.archive program.archive_cache program.aws program.resp_clients PROPERTIES
   SKIP_REGULAR_EXPRESSION "\n([0-9]+ passed, )?[0-9]+ skipped")

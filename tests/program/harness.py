@@ -58,10 +58,10 @@ def receive(connection):
     return Reply(response.status, response.headers, response.read())
 
 
-def request(address, target, headers, method="GET"):
+def request(address, target, headers, method="GET", body=None):
     connection = connect(address)
     try:
-        connection.request(method, target, headers=headers)
+        connection.request(method, target, body, headers)
         return receive(connection)
     finally:
         connection.close()
@@ -182,6 +182,7 @@ class Server:
         bound = dict(re.findall(r"(\w+) listening on (\S+)", self.log()))
         self.address = bound.get("gRPC") or bound["HTTP"]
         self.http_address = bound.get("HTTP")
+        self.resp_address = bound.get("RESP")
         self.admin_address = bound.get("admin")
         self.target = ("--server", self.address, "--token-file", "tokens")
 

@@ -78,7 +78,7 @@ def test_only_an_absent_key_is_404(qs, root, page):
         "/v1/current?after=-1": 400,
     }
     assert {target: root.get(target).status for target in wanted} == wanted
-    assert root.get(page, method="DELETE").status == 405
+    assert root.get(page, method="PATCH").status == 405
     never_caught_up = qs.serve("new", role="replica", upstream="unix:nobody.sock")
     assert never_caught_up.get("/v1/kv/absent").status == 503
 

@@ -6,17 +6,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/str_cat.h"
 #include "util/status.h"
 #include "util/text.h"
 
 namespace qs::program {
 namespace {
-
-std::vector<std::string> Split(std::string_view text, char separator) {
-  return absl::StrSplit(Absl(text), separator, absl::SkipEmpty());
-}
 
 // What comes before and after the first `separator`.
 std::pair<std::string_view, std::string_view> Cut(std::string_view text, char separator) {
@@ -25,21 +20,18 @@ std::pair<std::string_view, std::string_view> Cut(std::string_view text, char se
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
-absl::StatusOr<std::string> PercentDecode(std::string_view text) {
-  std::string bytes;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '%') {
-      bytes += text[i];
-      continue;
-    }
-    const std::string_view hex = text.substr(i + 1, 2);
+absl::Status PercentDecode(std::string_view text, std::string& bytes) {
+  bytes.clear();
+  for (size_t percent = 0; (percent = text.find('%')) != std::string_view::npos;) {
+    const std::string_view hex = text.substr(percent + 1, 2);
     if (hex.size() < 2 || !absl::ascii_isxdigit(hex[0]) || !absl::ascii_isxdigit(hex[1])) {
       return Invalid("the URL has a % that two hex digits do not follow; write it as %25");
     }
-    bytes += absl::HexStringToBytes(Absl(hex));
-    i += 2;
+    bytes.append(text.substr(0, percent)).append(absl::HexStringToBytes(Absl(hex)));
+    text.remove_prefix(percent + 3);
   }
-  return bytes;
+  bytes += text;
+  return absl::OkStatus();
 }
 
 // A request that was meant for a proxy has "http://HOST" before its path.
@@ -49,11 +41,6 @@ std::string_view WithoutOrigin(std::string_view target) {
     return target.substr(std::min(target.find_first_of("/?", scheme.size()), target.size()));
   }
   return target;
-}
-
-std::string_view Find(const std::map<std::string, std::string>& map, const std::string& name) {
-  const auto found = map.find(name);
-  return found == map.end() ? std::string_view() : found->second;
 }
 
 }  // namespace
@@ -70,19 +57,49 @@ std::optional<ByteRange> ParseRange(std::string_view header, uint64_t size) {
   return ByteRange{*first, *last < size ? *last + 1 : size};
 }
 
-std::string_view HttpRequest::Header(const std::string& lowercase_name) const {
-  return Find(headers, lowercase_name);
+size_t HttpHeaders::Position(std::string_view name) const {
+  size_t position = 0;
+  while (position < count_ && (fields_[position].first.size() != name.size() ||
+                               !EqualsIgnoreCase(fields_[position].first, name))) {
+    ++position;
+  }
+  return position;
 }
 
-std::string_view HttpRequest::Parameter(const std::string& name) const { return Find(query, name); }
+void HttpHeaders::Add(std::string_view name, std::string_view value) {
+  if (const size_t position = Position(name); position < count_) {
+    std::string& values = fields_[position].second;
+    values.append(values.empty() ? "" : ",").append(value);
+    return;
+  }
+  if (count_ == fields_.size()) fields_.emplace_back();
+  fields_[count_].first = name;
+  fields_[count_++].second = value;
+}
+
+std::string_view HttpHeaders::Find(std::string_view name) const {
+  const size_t position = Position(name);
+  return position < count_ ? fields_[position].second : std::string_view();
+}
+
+std::string_view HttpRequest::Parameter(std::string_view name) const {
+  const auto found = query.find(name);
+  return found == query.end() ? std::string_view() : found->second;
+}
 
 absl::Status HttpRequest::SetTarget(std::string_view target) {
   const auto [encoded_path, parameters] = Cut(WithoutOrigin(target), '?');
-  QS_ASSIGN_OR_RETURN(path, PercentDecode(encoded_path));
-  for (const std::string& pair : Split(absl::StrReplaceAll(Absl(parameters), {{"+", " "}}), '&')) {
-    QS_ASSIGN_OR_RETURN(const std::string name, PercentDecode(Cut(pair, '=').first));
-    QS_ASSIGN_OR_RETURN(const std::string value, PercentDecode(Cut(pair, '=').second));
-    if (!query.emplace(name, value).second) {
+  QS_RETURN_IF_ERROR(PercentDecode(encoded_path, path));
+  query.clear();
+  for (std::string_view rest = parameters; !rest.empty(); rest = Cut(rest, '&').second) {
+    std::string pair(Cut(rest, '&').first);
+    if (pair.empty()) continue;
+    std::replace(pair.begin(), pair.end(), '+', ' ');
+    std::string name;
+    std::string value;
+    QS_RETURN_IF_ERROR(PercentDecode(Cut(pair, '=').first, name));
+    QS_RETURN_IF_ERROR(PercentDecode(Cut(pair, '=').second, value));
+    if (!query.emplace(name, std::move(value)).second) {
       return Invalid("the parameter {} is given twice", Quote(name));
     }
   }
@@ -98,24 +115,38 @@ absl::Status HttpRequest::AllowParameters(std::initializer_list<std::string_view
   return absl::OkStatus();
 }
 
-bool HttpRequest::Lists(const std::string& lowercase_name, std::string_view item) const {
-  for (const std::string& element : Split(Header(lowercase_name), ',')) {
-    const auto [name, parameter] = Cut(element, ';');
-    if (!EqualsIgnoreCase(Trim(name), item)) continue;
+bool HttpRequest::Lists(std::string_view name, std::string_view item) const {
+  for (std::string_view rest = Header(name); !rest.empty(); rest = Cut(rest, ',').second) {
+    const auto [listed, parameter] = Cut(Cut(rest, ',').first, ';');
+    if (!EqualsIgnoreCase(Trim(listed), item)) continue;
     double weight = 1;
     return !absl::SimpleAtod(Absl(Cut(parameter, '=').second), &weight) || weight > 0;
   }
   return false;
 }
 
-HttpResponse& HttpResponse::Set(std::string name, std::string value) {
-  headers.emplace_back(std::move(name), std::move(value));
+void HttpResponse::Reset() {
+  constexpr size_t kMostKeptBytes = size_t{64} << 10;
+  status = 200;
+  headers.clear();
+  body.clear();
+  if (body.capacity() > kMostKeptBytes) body.shrink_to_fit();
+  parts = nullptr;
+}
+
+HttpResponse& HttpResponse::Set(std::string_view name, std::string_view value) {
+  absl::StrAppend(&headers, Absl(name), ": ", Absl(value), "\r\n");
+  return *this;
+}
+
+HttpResponse& HttpResponse::Set(std::string_view name, uint64_t number) {
+  absl::StrAppend(&headers, Absl(name), ": ", number, "\r\n");
   return *this;
 }
 
 HttpResponse& HttpResponse::SetAge(absl::Duration age) {
   if (age == absl::InfiniteDuration()) return *this;
-  return Set("Qs-Age-Ms", std::to_string(absl::ToInt64Milliseconds(age)));
+  return Set("Qs-Age-Ms", absl::ToInt64Milliseconds(std::max(age, absl::ZeroDuration())));
 }
 
 HttpResponse& HttpResponse::SetRange(ByteRange range, uint64_t size) {
@@ -135,7 +166,7 @@ HttpResponse JsonResponse(std::string json) {
 }
 
 HttpResponse BinaryResponse(std::string bytes) {
-  return {.content_type = "application/octet-stream", .body = std::move(bytes)};
+  return {.content_type = std::string(kBinaryType), .body = std::move(bytes)};
 }
 
 HttpResponse ErrorResponse(const absl::Status& status) {
@@ -156,18 +187,27 @@ std::string HttpDate(absl::Time time) {
   return absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", time, absl::UTCTimeZone());
 }
 
-void ApplyConditionsAndRange(const HttpRequest& request, const std::string& etag,
+bool PassesIfMatch(const HttpRequest& request, std::string_view etag) {
+  return !request.headers.Has("if-match") || request.Lists("if-match", etag) ||
+         request.Lists("if-match", "*");
+}
+
+bool PassesIfNoneMatch(const HttpRequest& request, std::string_view etag) {
+  return !request.headers.Has("if-none-match") ||
+         !(request.Lists("if-none-match", etag) || request.Lists("if-none-match", "*") ||
+           request.Lists("if-none-match", absl::StrCat("W/", Absl(etag))));
+}
+
+void ApplyConditionsAndRange(const HttpRequest& request, std::string_view etag,
                              HttpResponse& response) {
   response.Set("ETag", etag).Set("Accept-Ranges", "bytes");
-  if (request.headers.contains("if-match") && !request.Lists("if-match", etag) &&
-      !request.Lists("if-match", "*")) {
+  if (!PassesIfMatch(request, etag)) {
     // Anew, since headers such as Content-Encoding do not describe this body.
     response = TextResponse(412, "the value does not have an ETag that If-Match lists");
     response.Set("ETag", etag);
     return;
   }
-  if (request.Lists("if-none-match", etag) || request.Lists("if-none-match", "W/" + etag) ||
-      request.Lists("if-none-match", "*")) {
+  if (!PassesIfNoneMatch(request, etag)) {
     response.status = 304;
     response.body = {};
     return;

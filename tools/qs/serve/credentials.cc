@@ -3,7 +3,7 @@
 #include <set>
 
 #include "absl/time/clock.h"
-#include "http/tls.h"
+#include "net/tls.h"
 #include "qs/metrics.h"
 #include "qs/security.h"
 #include "util/log.h"

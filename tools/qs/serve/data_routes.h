@@ -1,4 +1,4 @@
-// The HTTP API: /v1/kv, /v1/first, /v1/scan and /v1/current.
+// The HTTP API: who may call which route, and the routes that read.
 #pragma once
 
 #include <cstddef>
@@ -10,15 +10,19 @@
 
 #include "absl/time/time.h"
 #include "http/message.h"
+#include "http/session.h"
 #include "qs/node.h"
 #include "qs/security.h"
+#include "serve/databases.h"
 #include "serve/held_snapshots.h"
 #include "serve/long_polls.h"
+#include "serve/read_pool.h"
+#include "serve/settings.h"
+#include "serve/watch_streams.h"
+#include "serve/write_gate.h"
 #include "util/worker_pool.h"
 
 namespace qs::program {
-
-using Nodes = std::map<std::string, Node*>;
 
 // Told of each response. `route` is one of a few fixed words.
 using RequestObserver =
@@ -27,30 +31,45 @@ using RequestObserver =
 class DataRoutes {
  public:
   // `nodes` must outlive this.
-  DataRoutes(const Nodes& nodes, std::unique_ptr<AccessPolicy> access, absl::Duration read_timeout,
+  DataRoutes(const Nodes& nodes, std::unique_ptr<AccessPolicy> access, const Settings& settings,
              RequestObserver observer);
 
-  // An HttpHandler.
-  void Handle(HttpRequest request, HttpResponder respond);
+  HttpHandlers handlers();
+  // Call it on the server's thread, at least once a second.
+  void Tick();
 
-  // Answers the long polls that are held, and later ones at once.
-  void ReleaseLongPolls();
+  // Answers the long polls and ends the watches that are held, and later ones at once.
+  void ReleaseWaiters();
   size_t HeldLongPolls(const std::string& database);
 
  private:
-  using Read = std::function<absl::StatusOr<HttpResponse>(absl::Duration timeout, bool retry)>;
+  struct Database {
+    Database(Node& node, absl::Duration cursor_timeout)
+        : node(node), polls(node), snapshots(cursor_timeout) {}
 
-  absl::Status Route(std::string_view route, HttpRequest request, const HttpResponder& respond);
-  void RunRead(const Read& read, const HttpResponder& respond);
+    Node& node;
+    LongPolls polls;
+    HeldSnapshots snapshots;
+  };
 
-  const Nodes nodes_;
+  bool TryAnswer(const HttpRequest& request, HttpResponse& response);
+  bool AdmitWrite(const HttpRequest& request, HttpResponse& refusal);
+  void Handle(HttpRequest request, HttpResponder respond);
+
+  absl::Status CheckReader(const HttpRequest& request);
+  absl::StatusOr<Grant> CheckWriter(const HttpRequest& request);
+  absl::StatusOr<Database*> Find(const HttpRequest& request);
+  absl::Status RouteRead(std::string_view route, HttpRequest request, const HttpResponder& respond);
+  absl::Status RouteWrite(std::string_view route, HttpRequest request,
+                          const HttpResponder& respond);
+
   const std::unique_ptr<AccessPolicy> access_;
-  const absl::Duration read_timeout_;
+  const WriteGate write_gate_;
   const RequestObserver observer_;
-  std::map<std::string, LongPolls> polls_;
-  std::map<std::string, HeldSnapshots> snapshots_;
-  WorkerPool patient_{32};  // For reads that may wait for a replica.
-  WorkerPool prompt_{4};  // For those that may not. It feeds `patient_`, so it is destroyed first.
+  std::map<std::string, Database, std::less<>> databases_;
+  WatchStreams watches_;
+  ReadPool reads_;
+  WorkerPool writes_{32};  // Each waits for a sync, which all that wait together share.
 };
 
 }  // namespace qs::program

@@ -3,24 +3,23 @@
 
 #include <chrono>
 #include <compare>
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <thread>
+#include <vector>
 
+#include "absl/time/time.h"
 #include "qs/scan.h"
 
 namespace qs::program {
 
 // Holds snapshots of one database. HTTP callers never say that they have finished, so a snapshot
-// is dropped once it has gone unused for kLongestPause, or is the least recently used of more than
+// is dropped once it has gone unused for a while, or is the least recently used of more than
 // kMostHeld. Scans at one index share a snapshot, so only writes add to their number. Thread-safe.
 class HeldSnapshots {
  public:
-  static constexpr std::chrono::seconds kLongestPause{60};
   static constexpr size_t kMostHeld = 1024;
 
   struct Name {
@@ -30,15 +29,15 @@ class HeldSnapshots {
     auto operator<=>(const Name&) const = default;
   };
 
-  HeldSnapshots() = default;
-  HeldSnapshots(const HeldSnapshots&) = delete;
-  HeldSnapshots& operator=(const HeldSnapshots&) = delete;
-  ~HeldSnapshots();
+  explicit HeldSnapshots(absl::Duration longest_pause)
+      : longest_pause_(absl::ToChronoMilliseconds(longest_pause)) {}
 
   // Starts to hold the snapshot, or renews the hold.
   void Hold(Name name, std::shared_ptr<Snapshot> snapshot);
   // Null if it is not held.
   std::shared_ptr<Snapshot> Find(Name name);
+  // Stops holding those whose pause is over, and leaves it to the caller to destroy them.
+  std::vector<std::shared_ptr<Snapshot>> TakeUnused();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -48,15 +47,9 @@ class HeldSnapshots {
   };
   using Map = std::map<Name, Held>;
 
-  // Needs the lock, and at least one snapshot.
-  Map::iterator LeastRecentlyUsed();
-  void DropUnused();
-
+  const Clock::duration longest_pause_;
   std::mutex mu_;
-  std::condition_variable changed_;
   Map held_;
-  bool stopping_ = false;
-  std::thread thread_;  // Started by the first Hold.
 };
 
 }  // namespace qs::program

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/target.h"
-#include "http/tls.h"
+#include "net/tls.h"
 #include "qs/qs.h"
 #include "serve/access_log.h"
 #include "util/status.h"
@@ -132,10 +132,10 @@ absl::Status Check(const ResolvedSettings& resolved) {
   const Settings& settings = resolved.process;
   const Security security = ListenerSecurity(settings);
   if (!settings.tls_cert.empty()) QS_RETURN_IF_ERROR(TlsContext::Open(security.tls).status());
-  QS_RETURN_IF_ERROR(Within("listen", AccessPolicy::Open(settings.listen, security).status()));
-  if (!settings.http_listen.empty()) {
-    QS_RETURN_IF_ERROR(
-        Within("http-listen", AccessPolicy::Open(settings.http_listen, security).status()));
+  for (const ListenerSettings& listener : {kMainListener, kHttpListener, kRespListener}) {
+    const std::string& address = settings.*listener.address;
+    if (address.empty()) continue;
+    QS_RETURN_IF_ERROR(Within(listener.name, AccessPolicy::Open(address, security).status()));
   }
   for (const auto& [name, database] : resolved.databases) {
     QS_RETURN_IF_ERROR(Within("database " + name, CheckDatabase(name, database)));

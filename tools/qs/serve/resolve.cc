@@ -35,6 +35,46 @@ absl::Status Missing(std::string_view name) {
                  FindSetting(name)->EnvironmentName());
 }
 
+absl::Status CheckListeners(const Settings& settings) {
+  std::map<std::string, std::string_view> taken;
+  for (const ListenerSettings& listener :
+       {kMainListener, kHttpListener, kRespListener, kAttachListener, kAdminListener}) {
+    const std::string& address = settings.*listener.address;
+    const bool has_mode = !(settings.*listener.mode).empty();
+    if (!address.starts_with("unix:") && (has_mode || !(settings.*listener.group).empty())) {
+      return Invalid("{0}-{1} needs {0} to be unix:PATH", listener.name,
+                     has_mode ? "mode" : "group");
+    }
+    if (address.empty() || address.ends_with(":0")) continue;
+    if (const auto [first, added] = taken.emplace(address, listener.name); !added) {
+      return Invalid("{} and {} are both {}", first->second, listener.name, address);
+    }
+  }
+  if (!settings.attach_listen.empty() && !settings.attach_listen.starts_with("unix:")) {
+    return Invalid("attach-listen must be unix:PATH");
+  }
+  return absl::OkStatus();
+}
+
+// What can be judged only once the databases are known.
+absl::Status CheckFrontEnds(const ResolvedSettings& resolved) {
+  const Settings& settings = resolved.process;
+  for (const ListenerSettings& listener : {kRespListener, kAttachListener}) {
+    if (resolved.is_cache && !(settings.*listener.address).empty()) {
+      return Invalid("{} contradicts the role: a cache holds no keys", listener.name);
+    }
+  }
+  if (resolved.is_cache && settings.lock_timeout > absl::ZeroDuration()) {
+    return Invalid("lock-timeout contradicts the role: a cache does not wait for its directory");
+  }
+  for (const std::string& name : settings.resp_dbs) {
+    if (!resolved.databases.contains(name)) {
+      return Invalid("resp-db: this process has no database {}", Quote(name));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckProcess(const Settings& settings) {
   if (settings.listen.empty()) return Missing("listen");
   const struct {
@@ -47,6 +87,7 @@ absl::Status CheckProcess(const Settings& settings) {
       {"tls-key", !settings.tls_key.empty(), "tls-cert", settings.tls_cert},
       {"tls-client-ca", !settings.tls_client_ca.empty(), "tls-cert", settings.tls_cert},
       {"tls-writer", !settings.tls_writers.empty(), "tls-client-ca", settings.tls_client_ca},
+      {"resp-db", !settings.resp_dbs.empty(), "resp-listen", settings.resp_listen},
       {"tls-server-name", !settings.tls_server_name.empty(), "tls-ca", settings.tls_ca},
   };
   for (const auto& [name, set, needs, needed] : dependencies) {
@@ -55,16 +96,7 @@ absl::Status CheckProcess(const Settings& settings) {
   if (!settings.tls_writers.empty() && !settings.token_file.empty()) {
     return Invalid("tls-writer contradicts token-file, which alone says who may write");
   }
-  std::map<std::string, std::string_view> listeners;
-  for (const auto& [name, address] : {std::pair("listen", settings.listen),
-                                      {"http-listen", settings.http_listen},
-                                      {"admin-listen", settings.admin_listen}}) {
-    if (address.empty() || address.ends_with(":0")) continue;
-    if (const auto [first, added] = listeners.emplace(address, name); !added) {
-      return Invalid("{} and {} are both {}", first->second, name, address);
-    }
-  }
-  return absl::OkStatus();
+  return CheckListeners(settings);
 }
 
 // Fills in what follows from other settings, and checks the rest.
@@ -145,6 +177,7 @@ class Resolver {
       if (TunesAccessLog(*setting) && !resolved_.is_cache) return NeedsAccessLog(given);
       return WrongRole(*setting, given);
     }
+    QS_RETURN_IF_ERROR(CheckFrontEnds(resolved_));
     return resolved_;
   }
 

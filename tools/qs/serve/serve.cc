@@ -16,14 +16,18 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "http/server.h"
-#include "http/tls.h"
+#include "http/session.h"
+#include "net/server.h"
+#include "net/tls.h"
 #include "qs/qs.h"
+#include "resp/service.h"
+#include "resp/session.h"
 #include "serve/access_log.h"
 #include "serve/admin_routes.h"
 #include "serve/cache_routes.h"
 #include "serve/credentials.h"
 #include "serve/data_routes.h"
+#include "serve/directory_wait.h"
 #include "serve/nodes.h"
 #include "util/io.h"
 #include "util/log.h"
@@ -62,32 +66,50 @@ absl::Notification& WatchSignals() {
   return *stop;
 }
 
-// Null if there is to be none.
-absl::StatusOr<std::unique_ptr<HttpServer>> StartAdmin(const Settings& settings,
-                                                       AdminRoutes& admin) {
-  if (settings.admin_listen.empty()) return nullptr;
-  QS_ASSIGN_OR_RETURN(
-      auto server,
-      HttpServer::Start(
-          {.listen = settings.admin_listen, .max_connections = 128, .for_probes = true},
-          std::bind_front(&AdminRoutes::Handle, &admin)));
-  admin.AddListener("admin", server->listener(), /*for_probes=*/true);
-  Log(LogLevel::kInfo, "admin listening on " + server->address());
+absl::StatusOr<std::unique_ptr<NetServer>> StartListener(std::string_view protocol,
+                                                         const NetServerOptions& options,
+                                                         SessionFactory new_session) {
+  QS_ASSIGN_OR_RETURN(auto server, NetServer::Start(options, std::move(new_session)));
+  Log(LogLevel::kInfo, fmt::format("{} listening on {}", protocol, server->listener().address()));
   return server;
 }
 
-absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpServer(const Settings& settings,
-                                                            const std::string& listen,
-                                                            HttpHandler handler) {
+// Null if there is to be none.
+absl::StatusOr<std::unique_ptr<NetServer>> StartAdmin(const Settings& settings,
+                                                      AdminRoutes& admin) {
+  if (settings.admin_listen.empty()) return nullptr;
   QS_ASSIGN_OR_RETURN(auto server,
-                      HttpServer::Start({.listen = listen,
-                                         .tls = ListenerSecurity(settings).tls,
-                                         .request_timeout = settings.http_request_timeout,
-                                         .max_connections = settings.http_max_connections,
-                                         .max_unsent_bytes = settings.http_unsent_limit_bytes},
-                                        std::move(handler)));
-  Log(LogLevel::kInfo, "HTTP listening on " + server->address());
+                      StartListener("admin",
+                                    {.listen = settings.admin_listen,
+                                     .socket = kAdminListener.SocketIn(settings),
+                                     .max_connections = 128,
+                                     .for_probes = true},
+                                    HttpSessions({std::bind_front(&AdminRoutes::Handle, &admin)})));
+  admin.AddListener("admin", server->listener(), /*for_probes=*/true);
   return server;
+}
+
+NetServerOptions HttpOptions(const Settings& settings, const ListenerSettings& listener) {
+  return {.listen = settings.*listener.address,
+          .socket = listener.SocketIn(settings),
+          .tls = ListenerSecurity(settings).tls,
+          .request_timeout = settings.http_request_timeout,
+          .max_connections = settings.http_max_connections,
+          .buffer_limit_bytes = settings.http_unsent_limit_bytes};
+}
+
+ServerOptions GrpcOptions(const Settings& settings) {
+  return {.listen = settings.listen,
+          .security = ListenerSecurity(settings),
+          .max_snapshots = static_cast<int>(settings.max_snapshots),
+          .snapshot_bytes_per_second = settings.snapshot_bytes_per_second,
+          .max_calls = static_cast<int>(settings.max_calls),
+          .log = Log,
+          .max_followers = static_cast<int>(settings.max_followers),
+          .max_watchers = static_cast<int>(settings.max_watchers),
+          .max_waits = static_cast<int>(settings.max_waits),
+          .max_open_snapshots = static_cast<int>(settings.max_open_snapshots),
+          .socket = kMainListener.SocketIn(settings)};
 }
 
 // Returns by when requests must have finished.
@@ -106,14 +128,18 @@ class Process {
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
-  // Listeners stop before their routes, which stop before the responders' servers are destroyed.
+  // Every address is given up before any directory, so that a successor that has waited for the
+  // directories can bind them all. Attached readers are served for as long as possible.
   ~Process() {
     registration_.reset();
     if (admin_server_) admin_server_->FinishShutdown(absl::Now());
     admin_.Stop();
-    if (http_server_) http_server_->FinishShutdown(absl::Now());
+    for (const auto& server : front_ends_) server->FinishShutdown(absl::Now());
+    server_.reset();
+    attach_server_.reset();
     for (const auto& node : owned_nodes_) node->Close();
     data_.reset();
+    resp_.reset();
     FlushAccessLogs();
   }
 
@@ -121,15 +147,11 @@ class Process {
     // First, so that liveness probes pass while large databases open.
     QS_ASSIGN_OR_RETURN(admin_server_, StartAdmin(settings_, admin_));
     QS_RETURN_IF_ERROR(OpenDatabases());
+    // Next, since attached readers may be waiting for this process to take over.
+    if (!settings_.attach_listen.empty()) QS_RETURN_IF_ERROR(StartAttach());
     if (!settings_.http_listen.empty()) QS_RETURN_IF_ERROR(StartHttp());
-    QS_ASSIGN_OR_RETURN(
-        server_, Server::Start({.listen = settings_.listen,
-                                .security = ListenerSecurity(settings_),
-                                .max_snapshots = static_cast<int>(settings_.max_snapshots),
-                                .snapshot_bytes_per_second = settings_.snapshot_bytes_per_second,
-                                .max_calls = static_cast<int>(settings_.max_calls),
-                                .log = Log},
-                               nodes_));
+    if (!settings_.resp_listen.empty()) QS_RETURN_IF_ERROR(StartResp());
+    QS_ASSIGN_OR_RETURN(server_, Server::Start(GrpcOptions(settings_), nodes_));
     admin_.AddListener("grpc", *server_);
     admin_.SetServing(nodes_, data_.get());
     server_->SetServing(admin_.Readiness().ok());
@@ -165,12 +187,10 @@ class Process {
     server_->SetServing(false);
     registration_.reset();
     const absl::Time deadline = AwaitDrain(settings_);
-    if (http_server_) {
-      http_server_->BeginShutdown();
-      data_->ReleaseLongPolls();
-    }
+    for (const auto& server : front_ends_) server->BeginShutdown();
+    if (data_) data_->ReleaseWaiters();
     server_->Shutdown(settings_.shutdown_grace);
-    if (http_server_) http_server_->FinishShutdown(deadline);
+    for (const auto& server : front_ends_) server->FinishShutdown(deadline);
   }
 
  private:
@@ -189,7 +209,10 @@ class Process {
                                  [prefix = name + ": "](LogLevel level, std::string_view line) {
                                    Log(level, prefix + std::string(line));
                                  },
-                             .name = NodeName(settings_)};
+                             .name = NodeName(settings_),
+                             // Long enough for a command that took the directory just now.
+                             .lock_timeout = std::min(settings_.lock_timeout, absl::Seconds(1)),
+                             .attachable = !settings_.attach_listen.empty()};
       AccessLog* access_log = nullptr;
       if (!settings.access_log.empty()) {
         access_log =
@@ -211,15 +234,45 @@ class Process {
     return absl::OkStatus();
   }
 
+  absl::Status StartAttach() {
+    QS_ASSIGN_OR_RETURN(attach_server_,
+                        AttachServer::Start({.listen = settings_.attach_listen,
+                                             .socket = kAttachListener.SocketIn(settings_),
+                                             .log = Log},
+                                            nodes_));
+    admin_.AddListener("attach", *attach_server_);
+    Log(LogLevel::kInfo, "attach listening on " + attach_server_->address());
+    return absl::OkStatus();
+  }
+
   absl::Status StartHttp() {
     const Security security = ListenerSecurity(settings_);
     QS_ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(settings_.http_listen, security));
-    data_ = std::make_unique<DataRoutes>(nodes_, std::move(access), settings_.http_read_timeout,
+    data_ = std::make_unique<DataRoutes>(nodes_, std::move(access), settings_,
                                          std::bind_front(&AdminRoutes::Observe, &admin_));
-    QS_ASSIGN_OR_RETURN(http_server_,
-                        StartHttpServer(settings_, settings_.http_listen,
-                                        std::bind_front(&DataRoutes::Handle, data_.get())));
-    admin_.AddListener("http", http_server_->listener());
+    NetServerOptions options = HttpOptions(settings_, kHttpListener);
+    options.on_tick = std::bind_front(&DataRoutes::Tick, data_.get());
+    return AddFrontEnd("http", StartListener("HTTP", options, HttpSessions(data_->handlers())));
+  }
+
+  absl::Status StartResp() {
+    const Security security = ListenerSecurity(settings_);
+    QS_ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(settings_.resp_listen, security));
+    resp_ = std::make_unique<RespService>(nodes_, settings_.resp_dbs, std::move(access),
+                                          settings_.resp_read_timeout);
+    const NetServerOptions options = {.listen = settings_.resp_listen,
+                                      .socket = kRespListener.SocketIn(settings_),
+                                      .tls = security.tls,
+                                      .request_timeout = settings_.resp_request_timeout,
+                                      .max_connections = settings_.resp_max_connections,
+                                      .buffer_limit_bytes = settings_.resp_unsent_limit_bytes};
+    return AddFrontEnd("resp", StartListener("RESP", options, RespSessions(*resp_)));
+  }
+
+  // `name` labels its metrics.
+  absl::Status AddFrontEnd(std::string name, absl::StatusOr<std::unique_ptr<NetServer>> server) {
+    QS_RETURN_IF_ERROR(server.status());
+    admin_.AddListener(std::move(name), front_ends_.emplace_back(*std::move(server))->listener());
     return absl::OkStatus();
   }
 
@@ -239,9 +292,11 @@ class Process {
   Nodes nodes_;
   AdminRoutes admin_;
   std::unique_ptr<DataRoutes> data_;
-  std::unique_ptr<HttpServer> admin_server_;
-  std::unique_ptr<HttpServer> http_server_;
+  std::unique_ptr<RespService> resp_;
+  std::unique_ptr<NetServer> admin_server_;
+  std::vector<std::unique_ptr<NetServer>> front_ends_;
   std::unique_ptr<Server> server_;
+  std::unique_ptr<AttachServer> attach_server_;
   std::unique_ptr<ConsulRegistration> registration_;
   absl::Status last_registration_;
   bool has_been_ready_ = false;
@@ -251,11 +306,11 @@ class Process {
 absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notification& stop) {
   const Settings& settings = resolved.databases.begin()->second;
   AdminRoutes admin(resolved);
-  std::unique_ptr<HttpServer> admin_server;
-  std::vector<std::unique_ptr<HttpServer>> servers;
+  std::unique_ptr<NetServer> admin_server;
+  std::vector<std::unique_ptr<NetServer>> servers;
   std::unique_ptr<ArchiveCache> cache;
   std::list<CacheRoutes> routes;
-  // Responders are called until the cache is gone, so the servers must be destroyed after it.
+  // The listeners stop before what they call is destroyed.
   const absl::Cleanup stop_listening = [&] {
     if (admin_server) admin_server->FinishShutdown(absl::Now());
     admin.Stop();
@@ -269,14 +324,16 @@ absl::Status ServeCache(const ResolvedSettings& resolved, const absl::Notificati
   QS_ASSIGN_OR_RETURN(
       cache, ArchiveCache::Open({settings.dir, settings.archive, names, settings.cache_limit_bytes,
                                  settings.archive_poll, Log}));
-  for (const std::string& listen : {settings.listen, settings.http_listen}) {
+  for (const ListenerSettings& listener : {kMainListener, kHttpListener}) {
+    const std::string& listen = settings.*listener.address;
     if (listen.empty()) continue;
     QS_ASSIGN_OR_RETURN(auto access, AccessPolicy::Open(listen, ListenerSecurity(settings)));
     routes.emplace_back(*cache, settings.archive, std::move(access),
                         std::bind_front(&AdminRoutes::Observe, &admin));
     QS_ASSIGN_OR_RETURN(
         auto server,
-        StartHttpServer(settings, listen, std::bind_front(&CacheRoutes::Handle, &routes.back())));
+        StartListener("HTTP", HttpOptions(settings, listener),
+                      HttpSessions({std::bind_front(&CacheRoutes::Handle, &routes.back())})));
     admin.AddListener(servers.empty() ? "cache" : "http", server->listener());
     servers.push_back(std::move(server));
   }
@@ -331,9 +388,10 @@ Outcome RunServe(const ServeArgs& args) {
   }
   // The gRPC server watches its own file.
   LogTokenWarnings(resolved, resolved.is_cache ? "" : resolved.process.token_file);
+  QS_RETURN_IF_ERROR(AwaitDirectories(resolved, stop));
   if (resolved.is_cache) {
     QS_RETURN_IF_ERROR(ServeCache(resolved, stop));
-  } else {
+  } else if (!stop.HasBeenNotified()) {
     Process process(resolved);
     QS_RETURN_IF_ERROR(process.Start());
     do {

@@ -16,6 +16,7 @@ namespace {
 
 using Text = Setting::Text;
 using Listen = Setting::Listen;
+using Mode = Setting::Mode;
 using List = Setting::List;
 using Switch = Setting::Switch;
 using Count = Setting::Count;
@@ -28,6 +29,9 @@ constexpr std::string_view kAnyRole = "root, replica, proxy, cache";
 constexpr std::string_view kNodes = "root, replica, proxy";
 constexpr std::string_view kFollowers = "replica, proxy";
 constexpr std::string_view kFullCopies = "root, replica";
+constexpr std::string_view kModeHelp =
+    "The mode of that unix socket. Without it 0600, or 0660 with a group.";
+constexpr std::string_view kGroupHelp = "The group of that unix socket.";
 
 std::vector<Setting> MakeTable() {
   using S = Settings;
@@ -47,9 +51,25 @@ std::vector<Setting> MakeTable() {
 
       {"listen", Listen{&S::listen}, kProcess,
        "Where to serve gRPC or, on a cache, HTTP. Required."},
+      {"listen-mode", Mode{&S::listen_mode}, kProcess, kModeHelp},
+      {"listen-group", Text{&S::listen_group, "GROUP"}, kProcess, kGroupHelp},
       {"http-listen", Listen{&S::http_listen}, kProcess, "Where to serve the HTTP API."},
+      {"http-listen-mode", Mode{&S::http_listen_mode}, kProcess, kModeHelp},
+      {"http-listen-group", Text{&S::http_listen_group, "GROUP"}, kProcess, kGroupHelp},
+      {"resp-listen", Listen{&S::resp_listen}, kProcess, "Where to serve the Redis protocol."},
+      {"resp-listen-mode", Mode{&S::resp_listen_mode}, kProcess, kModeHelp},
+      {"resp-listen-group", Text{&S::resp_listen_group, "GROUP"}, kProcess, kGroupHelp},
+      {"attach-listen", Listen{&S::attach_listen}, kProcess,
+       "A unix socket through which other processes read this one's memory, without tokens."},
+      {"attach-listen-mode", Mode{&S::attach_listen_mode}, kProcess, kModeHelp},
+      {"attach-listen-group", Text{&S::attach_listen_group, "GROUP"}, kProcess, kGroupHelp},
       {"admin-listen", Listen{&S::admin_listen}, kProcess,
        "Where to serve /healthz, /readyz and /metrics, without authentication."},
+      {"admin-listen-mode", Mode{&S::admin_listen_mode}, kProcess, kModeHelp},
+      {"admin-listen-group", Text{&S::admin_listen_group, "GROUP"}, kProcess, kGroupHelp},
+      {"lock-timeout", Time{&S::lock_timeout}, kProcess,
+       "How long to wait, before binding any address, for another process to leave the "
+       "directories."},
 
       {"name", Text{&S::name, "NAME"}, kProcess,
        "How qs topology shows this process. Without it, the host and the listen port."},
@@ -165,18 +185,37 @@ std::vector<Setting> MakeTable() {
       {"cache-limit", Size{&S::cache_limit_bytes}, "cache", "Disk for the archive's objects."},
 
       {"max-calls", Count{&S::max_calls}, kProcess,
-       "gRPC followers, watchers and other calls at once."},
+       "gRPC reads at once that memory could not answer."},
+      {"max-followers", Count{&S::max_followers}, kProcess, "Replicas and proxies fed at once."},
+      {"max-watchers", Count{&S::max_watchers}, kProcess, "gRPC watchers at once."},
+      {"max-waits", Count{&S::max_waits}, kProcess, "gRPC calls at once that wait for an index."},
+      {"max-open-snapshots", Count{&S::max_open_snapshots}, kProcess,
+       "Snapshots and scanners that gRPC clients hold at once."},
       {"max-snapshots", Count{&S::max_snapshots}, kProcess, "Snapshots being sent at once."},
       {"snapshot-rate", Size{&S::snapshot_bytes_per_second, 1}, kProcess,
        "The most that snapshots send in a second."},
       {"http-max-connections", Count{&S::http_max_connections}, kProcess,
-       "HTTP connections at once, long polls included."},
+       "HTTP connections at once, long polls and watches included."},
       {"http-unsent-limit", Size{&S::http_unsent_limit_bytes}, kProcess,
-       "Memory for large HTTP responses that clients have yet to take. More get a 503."},
+       "Memory for large HTTP bodies in transit, either way. More get a 503."},
       {"http-request-timeout", Time{&S::http_request_timeout, false}, kProcess,
        "Cut off an HTTP request that takes longer to arrive."},
       {"http-read-timeout", Time{&S::http_read_timeout, false}, kProcess,
        "How long an HTTP read waits for a fetch."},
+      {"http-cursor-timeout", Time{&S::http_cursor_timeout, false}, kProcess,
+       "How long an HTTP scan may pause between two pages."},
+      {"http-writes", Text{&S::http_writes, "auto|on|off"}, kProcess,
+       "Whether HTTP takes writes. With auto, only from callers that could write over gRPC."},
+      {"resp-db", List{&S::resp_dbs, "NAME"}, kProcess,
+       "The databases that Redis clients select as 0, 1 and so on."},
+      {"resp-max-connections", Count{&S::resp_max_connections}, kProcess,
+       "Redis connections at once."},
+      {"resp-unsent-limit", Size{&S::resp_unsent_limit_bytes}, kProcess,
+       "Memory for large Redis commands and replies in transit. More get an error."},
+      {"resp-request-timeout", Time{&S::resp_request_timeout, false}, kProcess,
+       "Cut off a Redis command that takes longer to arrive."},
+      {"resp-read-timeout", Time{&S::resp_read_timeout, false}, kProcess,
+       "How long a Redis command waits for a fetch."},
       {"shutdown-drain", Time{&S::shutdown_drain}, kProcess,
        "After a signal, how long to go on serving while not ready."},
       {"shutdown-grace", Time{&S::shutdown_grace}, kProcess,
@@ -210,6 +249,15 @@ absl::StatusOr<std::string> Parse(const Listen&, const std::string& text) {
     return Invalid("{} is not HOST:PORT, PORT or unix:PATH", Quote(text));
   }
   return fmt::format("{}:{}", host.empty() ? "127.0.0.1" : host, *port);
+}
+
+absl::StatusOr<std::string> Parse(const Mode&, const std::string& text) {
+  const bool three_digits = text.size() == 3 || (text.size() == 4 && text[0] == '0');
+  if (text.empty()) return text;
+  if (three_digits && text.find_first_not_of("01234567") == std::string::npos) {
+    return "0" + text.substr(text.size() - 3);
+  }
+  return Invalid("{} is not a mode in octal, such as 0660", Quote(text));
 }
 
 absl::StatusOr<bool> Parse(const Switch&, const std::string& text) {
@@ -257,12 +305,14 @@ absl::Status AssignField(const List& field, const std::vector<std::string>& valu
 
 // JSON's quoted strings are YAML's too.
 std::string ShowText(const std::string& text) {
-  const bool plain = std::all_of(text.begin(), text.end(), absl::ascii_islower) && text != "null";
+  const bool plain = std::all_of(text.begin(), text.end(), absl::ascii_islower) && text != "null" &&
+                     text != "on" && text != "off";
   return plain ? text : JsonString(text);
 }
 
 std::string Show(const Text&, const std::string& text) { return ShowText(text); }
 std::string Show(const Listen&, const std::string& address) { return ShowText(address); }
+std::string Show(const Mode&, const std::string& mode) { return ShowText(mode); }
 std::string Show(const Switch&, bool value) { return value ? "true" : "false"; }
 std::string Show(const Count&, uint64_t count) { return std::to_string(count); }
 std::string Show(const Size&, uint64_t bytes) { return ExactSize(bytes); }
@@ -278,6 +328,7 @@ std::string Show(const List&, const std::vector<std::string>& items) {
 std::string_view PlaceholderOf(const Text& field) { return field.placeholder; }
 std::string_view PlaceholderOf(const List& field) { return field.placeholder; }
 std::string_view PlaceholderOf(const Listen&) { return "ADDR"; }
+std::string_view PlaceholderOf(const Mode&) { return "MODE"; }
 std::string_view PlaceholderOf(const Switch&) { return ""; }
 std::string_view PlaceholderOf(const Count&) { return "COUNT"; }
 std::string_view PlaceholderOf(const Size&) { return "SIZE"; }
@@ -285,6 +336,16 @@ std::string_view PlaceholderOf(const Time&) { return "TIME"; }
 std::string_view PlaceholderOf(const Share&) { return "SHARE"; }
 
 }  // namespace
+
+SocketAccess ListenerSettings::SocketIn(const Settings& settings) const {
+  SocketAccess access = {.group = settings.*group};
+  if (!(settings.*mode).empty()) {
+    access.mode = std::stoul(settings.*mode, nullptr, 8);
+  } else if (!access.group.empty()) {
+    access.mode = 0660;
+  }
+  return access;
+}
 
 std::string Setting::EnvironmentName() const {
   return "QS_" + absl::AsciiStrToUpper(absl::StrReplaceAll(Absl(name), {{"-", "_"}}));

@@ -24,8 +24,21 @@ struct Settings {
   // Of the process.
   std::vector<std::string> db;
   std::string listen;
+  std::string listen_mode;
+  std::string listen_group;
   std::string http_listen;
+  std::string http_listen_mode;
+  std::string http_listen_group;
+  std::string resp_listen;
+  std::string resp_listen_mode;
+  std::string resp_listen_group;
+  std::string attach_listen;
+  std::string attach_listen_mode;
+  std::string attach_listen_group;
   std::string admin_listen;
+  std::string admin_listen_mode;
+  std::string admin_listen_group;
+  absl::Duration lock_timeout = NodeOptions().lock_timeout;
   std::string token_file;
   std::string tls_cert;
   std::string tls_key;
@@ -36,12 +49,23 @@ struct Settings {
   bool insecure = false;
   uint64_t memory_bytes = uint64_t{512} << 20;
   uint64_t max_calls = ServerOptions().max_calls;
+  uint64_t max_followers = ServerOptions().max_followers;
+  uint64_t max_watchers = ServerOptions().max_watchers;
+  uint64_t max_waits = ServerOptions().max_waits;
+  uint64_t max_open_snapshots = ServerOptions().max_open_snapshots;
   uint64_t max_snapshots = ServerOptions().max_snapshots;
   uint64_t snapshot_bytes_per_second = ServerOptions().snapshot_bytes_per_second;
   uint64_t http_max_connections = 16384;
   uint64_t http_unsent_limit_bytes = uint64_t{128} << 20;
   absl::Duration http_request_timeout = absl::Seconds(5);
   absl::Duration http_read_timeout = ReadOptions().timeout;
+  absl::Duration http_cursor_timeout = absl::Seconds(60);
+  std::string http_writes = "auto";
+  std::vector<std::string> resp_dbs;
+  uint64_t resp_max_connections = 16384;
+  uint64_t resp_unsent_limit_bytes = uint64_t{128} << 20;
+  absl::Duration resp_request_timeout = absl::Seconds(5);
+  absl::Duration resp_read_timeout = ReadOptions().timeout;
   absl::Duration shutdown_drain = absl::Seconds(5);
   absl::Duration shutdown_grace = absl::Seconds(30);
   std::string log_level = "info";
@@ -103,6 +127,32 @@ struct Settings {
   uint64_t access_log_limit_bytes = uint64_t{1} << 30;
 };
 
+// The settings that each listener has.
+struct ListenerSettings {
+  std::string_view name;  // Of the address. The other two add "-mode" and "-group".
+  std::string Settings::*address;
+  std::string Settings::*mode;
+  std::string Settings::*group;
+
+  // The settings must have been checked.
+  SocketAccess SocketIn(const Settings& settings) const;
+};
+
+inline constexpr ListenerSettings kMainListener = {"listen", &Settings::listen,
+                                                   &Settings::listen_mode, &Settings::listen_group};
+inline constexpr ListenerSettings kHttpListener = {"http-listen", &Settings::http_listen,
+                                                   &Settings::http_listen_mode,
+                                                   &Settings::http_listen_group};
+inline constexpr ListenerSettings kRespListener = {"resp-listen", &Settings::resp_listen,
+                                                   &Settings::resp_listen_mode,
+                                                   &Settings::resp_listen_group};
+inline constexpr ListenerSettings kAttachListener = {"attach-listen", &Settings::attach_listen,
+                                                     &Settings::attach_listen_mode,
+                                                     &Settings::attach_listen_group};
+inline constexpr ListenerSettings kAdminListener = {"admin-listen", &Settings::admin_listen,
+                                                    &Settings::admin_listen_mode,
+                                                    &Settings::admin_listen_group};
+
 struct Setting {
   // The member that a setting fills, and how its text is read.
   struct Text {
@@ -111,6 +161,9 @@ struct Setting {
   };
   struct Listen {
     std::string Settings::*member;
+  };
+  struct Mode {
+    std::string Settings::*member;  // In octal.
   };
   struct List {
     std::vector<std::string> Settings::*member;
@@ -136,7 +189,7 @@ struct Setting {
   };
 
   std::string_view name;
-  std::variant<Text, Listen, List, Switch, Count, Size, Time, Share> field;
+  std::variant<Text, Listen, Mode, List, Switch, Count, Size, Time, Share> field;
   // The roles whose databases have it. Empty for a setting of the whole process.
   std::string_view roles;
   std::string_view help;

@@ -1,4 +1,4 @@
-#include "http/tls.h"
+#include "net/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -88,9 +88,9 @@ SSL* TlsContext::NewConnection() {
     if (FileVersions(options_) != file_versions_) {
       // A failure is tried again, since its cause may be a shortage and not the files.
       const absl::Status loaded = Load();
-      if (loaded.ok()) Log(LogLevel::kInfo, "reloaded the HTTPS certificate");
+      if (loaded.ok()) Log(LogLevel::kInfo, "reloaded a listener's certificate");
       if (std::exchange(last_load_, loaded) != loaded && !loaded.ok()) {
-        Log(LogLevel::kWarning, "keeping the old HTTPS certificate: " + Message(loaded));
+        Log(LogLevel::kWarning, "keeping the old certificate of a listener: " + Message(loaded));
       }
     }
   }
