@@ -30,6 +30,8 @@ add_executable(qs_bench main.cc
 
   host/idle.cc host/live.cc
 
+  fronts/http.cc fronts/load.cc fronts/resp.cc
+
   scale/scale.cc scale/soak.cc
 
   proxy/relays.cc proxy/space.cc proxy/speed.cc)

@@ -9,6 +9,7 @@
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "bench/compare/compare.h"
+#include "bench/fronts/fronts.h"
 #include "bench/host/host.h"
 #include "bench/proxy/proxy.h"
 #include "bench/reads/reads.h"
@@ -39,6 +40,11 @@ Beside RocksDB, LMDB, Redis and etcd:
       --chart=FILE        draw the lookups as SVG
       --benchmark_filter=REGEX  only some lookups, which are named WORKLOAD/SUBJECT
 
+The Redis protocol and HTTP:
+  resp [KEYS]           GET at depths 1 and 64 beside Redis; 1 million keys by default
+  http [REQUESTS]       server CPU for a hot key beside nginx; 300,000 requests a round by default
+  routes [KEYS]         each HTTP route, with 100,000 keys by default and with ten times as many
+
 Size and time:
   scale                 load, bootstrap, memory and restarts
       --keys=N
@@ -63,7 +69,7 @@ The proxy:
 
 RECORDS is JSON Lines: {"key": ..., "value": ...} or {"key": ..., "value_base64": ...}.
 TRACE has one requested key a line. Either may be compressed, as NAME.zst.
-Data that is not kept goes under $TMPDIR. qs, etcd and redis-server must be on the PATH.
+Data that is not kept goes under $TMPDIR. qs, etcd, redis-server and nginx must be on the PATH.
 )";
 
 // Returns false if a part is unknown.
@@ -99,6 +105,9 @@ bool Run(const std::vector<std::string>& arguments) {
   const auto is = [&](const char* command, size_t files) {
     return arguments.size() == 1 + files && arguments[0] == command;
   };
+  const auto size_or = [&](size_t usual) -> size_t {
+    return arguments.size() > 1 ? std::stoull(arguments[1]) : usual;
+  };
   if (!arguments.empty() && arguments[0] == "compare") {
     return Compare({arguments.begin() + 1, arguments.end()});
   }
@@ -109,6 +118,12 @@ bool Run(const std::vector<std::string>& arguments) {
                                       : DataSet::Generate(absl::GetFlag(FLAGS_keys)),
                  kept.empty() ? scratch.path() : std::filesystem::path(kept),
                  absl::GetFlag(FLAGS_rows));
+  } else if (is("resp", 0) || is("resp", 1)) {
+    CompareResp(size_or(1'000'000));
+  } else if (is("http", 0) || is("http", 1)) {
+    CompareHttp(size_or(300'000));
+  } else if (is("routes", 0) || is("routes", 1)) {
+    TimeRoutes(size_or(100'000));
   } else if (is("scale", 0)) {
     MeasureScale(absl::GetFlag(FLAGS_keys), uint64_t{absl::GetFlag(FLAGS_memory_mib)} << 20);
   } else if (is("soak", 0)) {

@@ -15,5 +15,6 @@ compile "$build" qs_bench qs_program
 # Debian's redis-server is only this link and a system service.
 ln -sf /usr/bin/redis-check-rdb "$build/bench/redis-server"
 etcd=$(unpacked_program etcd-server etcd)
-PATH=$build/tools/qs:$build/bench:$(dirname "$etcd"):$PATH
+nginx=$(unpacked_program nginx nginx usr/sbin)
+PATH=$build/tools/qs:$build/bench:$(dirname "$etcd"):$(dirname "$nginx"):$PATH
 exec "$build/bench/qs_bench" "$@"

@@ -25,6 +25,9 @@ class Redis {
   void Write(const Batch& batch);
   bool Contains(std::string_view key);
 
+  int port() const { return port_; }
+  pid_t pid() const { return process_->pid(); }
+
  private:
   std::shared_ptr<redisReply> Run(const std::vector<std::string_view>& command);
 
