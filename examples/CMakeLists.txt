@@ -4,6 +4,11 @@ foreach(name root replica proxy watch live most_specific)
   qs_enable_warnings(example_${name})
 endforeach()
 
+add_executable(example_prefork prefork.c)
+target_link_libraries(example_prefork PRIVATE qs::attach)
+target_compile_options(example_prefork PRIVATE
+  -std=c99 -pedantic -Wall -Wextra $<$<BOOL:${QS_WERROR}>:-Werror>)
+
 if(QS_BUILD_TESTS)
   enable_testing()
   add_test(NAME most_specific COMMAND example_most_specific most_specific-data

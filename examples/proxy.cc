@@ -4,10 +4,13 @@
 //   domain HOST   the registrable domain, and where the lookups were answered
 //   time KEY      how long a Get of KEY takes
 //   wait INDEX    the time at which the write INDEX became readable
+//
+// Given an ATTACH_ADDRESS, it lets other processes read its memory, as prefork.c does.
 #include "qs/proxy.h"
 
 #include <chrono>
 #include <iostream>
+#include <memory>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -16,6 +19,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "or_exit.h"
+#include "qs/attach_server.h"
 
 namespace {
 
@@ -73,8 +77,8 @@ absl::StatusOr<std::string> Wait(qs::Proxy& proxy, const std::string& number) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 4) {
-    std::cerr << "usage: example_proxy DIR TOKEN_FILE UPSTREAM\n";
+  if (argc != 4 && argc != 5) {
+    std::cerr << "usage: example_proxy DIR TOKEN_FILE UPSTREAM [ATTACH_ADDRESS]\n";
     return 2;
   }
   const auto proxy = OrExit(qs::Proxy::Open({
@@ -83,9 +87,12 @@ int main(int argc, char** argv) {
       .security = {.token_file = argv[2]},
       // By default a proxy keeps the last five minutes' values, which in the demo is all of them.
       .cache = {.window = absl::ZeroDuration()},
+      .node = {.attachable = argc == 5},
   }));
   OrExit(proxy->WaitUntilReady(absl::Seconds(30)));
   OrExit(proxy->Compact());  // Only so that the demo compares settled directories.
+  std::unique_ptr<qs::AttachServer> attach;
+  if (argc == 5) attach = OrExit(qs::AttachServer::Start({.listen = argv[4]}, *proxy));
   std::cout << "ready at index " << proxy->index() << std::endl;
 
   for (std::string command, argument; std::cin >> command >> argument;) {

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the root, replica and proxy of examples/ as three processes on loopback, with the Public
-# Suffix List as their data. Installs what is missing and builds first.
+# Suffix List as their data, and C workers that read the proxy's memory. Installs what is missing
+# and builds first.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -10,7 +11,7 @@ install_packages library demo
 build=${QS_BUILD_DIR:-$root/build-demo}
 [[ -f $build/build.ninja ]] ||
   configure "$build" -DQS_BUILD_TESTS=OFF -DQS_BUILD_BENCHMARKS=OFF -DQS_BUILD_PROGRAM=OFF
-compile "$build" example_root example_replica example_proxy
+compile "$build" example_root example_replica example_proxy example_prefork
 
 work=$(mktemp -d)
 declare -A pid input output
@@ -75,7 +76,7 @@ echo "Three processes on loopback, with a generated token:"
 (umask 077 && od -An -N24 -tx1 -w24 /dev/urandom | tr -d ' ' >"$work/token")
 start root 127.0.0.1:0 "$work/token" /usr/share/publicsuffix/public_suffix_list.dat
 start replica 127.0.0.1:0 "$work/token" "${reply%% *}"
-start proxy "$work/token" "${reply%% *}"
+start proxy "$work/token" "${reply%% *}" "unix:$work/attach.sock"
 index=${reply##* }
 
 printf '\nDisk, every file counted. The proxy has all the keys, and no value yet:\n'
@@ -109,3 +110,10 @@ domain www.example.com.au error
 printf '\nA Get on the proxy, as the mean of a million of one key:\n'
 latency absent no-such-rule
 latency cached co.uk
+
+printf "\nA C master attaches to the proxy and forks. Its workers read the proxy's memory:\n"
+"$build/examples/example_prefork" "unix:$work/attach.sock" no-such-rule co.uk >"$work/workers" ||
+  fail "a worker could not read"
+sort "$work/workers" | sed 's/^/  /'
+[[ $(grep -Ec 'no-such-rule is absent|co.uk is present' "$work/workers") == 8 ]] ||
+  fail "expected each of four workers to find only co.uk"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Checks the given files, or all, with clang-format, clang-tidy, shellcheck and ruff. It needs the
-# build that scripts/test.sh makes.
+# Checks the given files, or all, with clang-format, clang-tidy, shellcheck, ruff and mypy. It needs
+# the build that scripts/test.sh makes.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -10,12 +10,12 @@ cd "$root"
 files() { git ls-files -- "${paths[@]}" | grep -E "$1" || true; }
 paths=("$@")
 
-files '\.(h|cc)$' | xargs -r clang-format --dry-run --Werror
+files '\.(h|c|cc)$' | xargs -r clang-format --dry-run --Werror
 files '(\.sh|^\.ci/run)$' | xargs -r shellcheck -x
 
 ruff=$(conda_program ruff ruff)
 if [[ -n $ruff ]]; then
-  files '\.py$' | xargs -r "$ruff" check --quiet --no-cache
+  files '\.pyi?$' | xargs -r "$ruff" check --quiet --no-cache
 elif [[ ${CI:-} == true ]]; then
   echo "ruff is missing, and micromamba could not install it" >&2
   exit 1
@@ -23,7 +23,13 @@ else
   echo "Skipping ruff, which needs micromamba" >&2
 fi
 
+if [[ -n $(files '^python/') ]]; then
+  /usr/bin/python3 -B -m mypy --strict --no-error-summary --cache-dir=/dev/null python/qs_attach
+  # Compares the stub with the extension itself.
+  (cd "$build/python" && /usr/bin/python3 -B -m mypy.stubtest --concise qs_attach)
+fi
+
 # Largest first, so that no core is left with a long file at the end.
-files '\.cc$' | xargs -r ls -S |
+files '\.cc?$' | xargs -r ls -S |
   xargs -r -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet 2> >(grep -v 'warnings\? generated' >&2)
 echo "Lint passed"

@@ -12,6 +12,7 @@
 
 #include "lib/attach/clock.h"
 #include "lib/attach/errors.h"
+#include "lib/attach/interruption.h"
 
 namespace qs::internal::attach {
 namespace {
@@ -66,9 +67,9 @@ int Connection::Greet(const sockaddr_un& address, std::string_view database, uin
 bool Connection::Await(short events, int64_t deadline) const {
   do {
     pollfd wanted = {socket_, events, 0};
-    const timespec wait = Until(deadline, 10 * kSecond);
+    const timespec wait = Until(deadline, Interruption::kPeriod);
     if (ppoll(&wanted, 1, &wait, nullptr) > 0) return true;
-  } while (Now() < deadline);
+  } while (Now() < deadline && !Interruption::Ends(deadline));
   return false;
 }
 

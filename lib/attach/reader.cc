@@ -8,6 +8,8 @@
 #include <cinttypes>
 #include <ctime>
 
+#include "lib/attach/interruption.h"
+
 namespace qs::internal::attach {
 namespace {
 
@@ -33,7 +35,7 @@ int Reader::Persist(Times times, const Attempt& attempt) {
     if (code == QS_OK) code = attempt(*session);
     if (code != kTryAgain) return code;
     if (pause > 0) Sleep(times.deadline, pause);
-    if (Now() >= times.deadline) {
+    if (Now() >= times.deadline || Interruption::Ends(times.deadline)) {
       return Fail(QS_TIMEOUT, "timed out at %s: %s", link_.path(), LastErrorText().data());
     }
   }
@@ -144,7 +146,8 @@ int Reader::WaitFor(uint64_t index, int64_t timeout) {
           std::max(times.deadline, After(start, std::min(timeout_.load(), kSecond)));
       if (const int code = FindPosition(session, false, deadline, position)) return code;
       if (position.ready != 0 && position.node_index >= index) return QS_OK;
-      if (!session.mapped() || !session.owner_alive() || Now() >= times.deadline) {
+      if (!session.mapped() || !session.owner_alive() || Now() >= times.deadline ||
+          Interruption::Ends(times.deadline)) {
         if (position.ready == 0) return Fail(kTryAgain, "the node has not caught up yet");
         return Fail(kTryAgain, "waited for index %" PRIu64 ", but the node is at %" PRIu64, index,
                     position.node_index);

@@ -2,6 +2,9 @@
 # distribution's packages, so the system's is tried first.
 find_program(QS_TEST_PYTHON python3 HINTS /usr/bin REQUIRED DOC "A Python with pytest and grpcio")
 
+set(Python3_EXECUTABLE ${QS_TEST_PYTHON})
+add_subdirectory(${PROJECT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/python)
+
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 foreach(file ${files})
   string(REGEX REPLACE "^test_(.*)\\.py$" "\\1" subject ${file})
