@@ -32,7 +32,7 @@ struct Reader {
   PyObject base;
   qs_reader* handle;
   bool closed;
-  int waiting;          // Calls that are using `handle` without the interpreter lock.
+  int calls;            // In progress, and so using `handle`.
   PyObject* arguments;  // With which a pickled copy attaches.
 };
 
@@ -118,9 +118,20 @@ bool Failed(int code) {
   return code < 0;
 }
 
-// A closed reader keeps its handle until the last waiting call has returned.
+// A closed reader keeps its handle until the last call has returned.
 void DetachIfUnused(Reader& reader) {
-  if (reader.closed && reader.waiting == 0) qs_detach(std::exchange(reader.handle, nullptr));
+  if (reader.closed && reader.calls == 0) qs_detach(std::exchange(reader.handle, nullptr));
+}
+
+// Runs `call`, during which the handle stays valid even if the reader is closed.
+template <typename Call>
+int Use(Reader& reader, const Call& call) {
+  if (reader.closed) return RaiseClosed();
+  ++reader.calls;
+  const int code = call();
+  --reader.calls;
+  DetachIfUnused(reader);
+  return code;
 }
 
 // Runs Python's signal handlers from within a wait, which ends if one of them raises.
@@ -141,9 +152,7 @@ class SignalCheck final : public qs::internal::attach::Interruption {
 
 // Makes a call that may wait, without the interpreter lock.
 template <typename Call>
-int Wait(Reader& reader, const Call& call) {
-  if (reader.closed) return RaiseClosed();
-  ++reader.waiting;
+int Wait(const Call& call) {
   SignalCheck signals;
   // There is an outer one if a signal handler makes this call.
   auto* const outer = std::exchange(SignalCheck::current, &signals);
@@ -151,29 +160,33 @@ int Wait(Reader& reader, const Call& call) {
   const int code = call();
   PyEval_RestoreThread(signals.thread);
   SignalCheck::current = outer;
-  --reader.waiting;
-  DetachIfUnused(reader);
   return signals.raised ? kRaised : code;
+}
+
+template <typename Call>
+int UseAndWait(Reader& reader, const Call& call) {
+  return Use(reader, [&] { return Wait(call); });
 }
 
 // Calls `read(false)`, which never waits, and then `read(true)` if the node must be asked.
 template <typename Read>
-int TryThenWait(Reader& reader, const Read& read) {
-  if (reader.closed) return RaiseClosed();
+int TryThenWait(const Read& read) {
   const int code = read(false);
-  return code != QS_WOULD_BLOCK ? code : Wait(reader, [&] { return read(true); });
+  return code != QS_WOULD_BLOCK ? code : Wait([&] { return read(true); });
 }
 
 // The bytes that a read returns.
 struct Answer {
   // Calls `read()` until the buffer is large enough.
   template <typename Read>
-  int Fill(const Read& read) {
-    while (true) {
-      const int code = read();
-      if (code != QS_TOO_SMALL) return code;
-      if (!buffer.Reserve(size)) return kRaised;
-    }
+  int Fill(Reader& reader, const Read& read) {
+    return Use(reader, [&] {
+      while (true) {
+        const int code = read();
+        if (code != QS_TOO_SMALL) return code;
+        if (!buffer.Reserve(size)) return kRaised;
+      }
+    });
   }
 
   PyObject* ToBytes() { return PyBytes_FromStringAndSize(buffer.data(), size); }
@@ -246,10 +259,7 @@ PyObject* Find(PyObject* self, PyObject* key_object, PyObject* fallback) {
   if (!ToKey(key_object, key)) return nullptr;
   Answer answer;
   const auto read = [&](bool wait) { return ReadOne(reader, key, wait, answer); };
-  const int code = answer.Fill([&] {
-    if (kMayWait) return TryThenWait(reader, read);
-    return reader.closed ? RaiseClosed() : read(false);
-  });
+  const int code = answer.Fill(reader, [&] { return kMayWait ? TryThenWait(read) : read(false); });
   if (Failed(code)) return nullptr;
   if (code == QS_FOUND) return answer.ToBytes();
   if (fallback == nullptr) {
@@ -275,8 +285,8 @@ int Contains(PyObject* self, PyObject* key_object) {
   qs_key key;
   if (!ToKey(key_object, key)) return -1;
   Answer answer;
-  const int code =
-      TryThenWait(reader, [&](bool wait) { return ReadOne(reader, key, wait, answer); });
+  const auto read = [&](bool wait) { return ReadOne(reader, key, wait, answer); };
+  const int code = Use(reader, [&] { return TryThenWait(read); });
   if (code == QS_FOUND || code == QS_TOO_SMALL) return 1;
   return Failed(code) ? -1 : 0;
 }
@@ -292,7 +302,7 @@ PyObject* GetFirst(PyObject* self, PyObject* iterable) {
         reader.handle, wanted.keys.data(), wanted.count, &position, answer.buffer.data(),
         answer.buffer.capacity(), &answer.size, nullptr);
   };
-  const int code = answer.Fill([&] { return TryThenWait(reader, read); });
+  const int code = answer.Fill(reader, [&] { return TryThenWait(read); });
   if (Failed(code)) return nullptr;
   if (code == QS_ABSENT) Py_RETURN_NONE;
   return Py_BuildValue("ON", PyTuple_GetItem(wanted.objects.get(), position), answer.ToBytes());
@@ -313,7 +323,7 @@ PyObject* GetMany(PyObject* self, PyObject* iterable) {
                                                   values.data(), answer.buffer.data(),
                                                   answer.buffer.capacity(), &answer.size, nullptr);
   };
-  if (Failed(answer.Fill([&] { return TryThenWait(reader, read); }))) return nullptr;
+  if (Failed(answer.Fill(reader, [&] { return TryThenWait(read); }))) return nullptr;
   Reference list(PyList_New(wanted.count));
   for (size_t i = 0; list && i < wanted.count; ++i) {
     const qs_value& value = values.data()[i];
@@ -330,7 +340,8 @@ PyObject* GetMany(PyObject* self, PyObject* iterable) {
 PyObject* Position(PyObject* self, PyObject* /*unused*/) {
   Reader& reader = ReaderOf(self);
   qs_position at{};
-  if (Failed(Wait(reader, [&] { return qs_get_position(reader.handle, &at); }))) return nullptr;
+  if (Failed(UseAndWait(reader, [&] { return qs_get_position(reader.handle, &at); })))
+    return nullptr;
   const Reference type = PackageClass("Position");
   if (!type) return nullptr;
   return PyObject_CallFunction(type.get(), "NNdNN", PyLong_FromUnsignedLongLong(at.generation),
@@ -353,7 +364,7 @@ PyObject* WaitFor(PyObject* self, PyObject* arguments, PyObject* keywords) {
   const uint64_t index = PyLong_AsUnsignedLongLong(number);
   if (PyErr_Occurred() != nullptr) return nullptr;
   Reader& reader = ReaderOf(self);
-  if (Failed(Wait(reader, [&] { return qs_wait_for(reader.handle, index, timeout_ms); }))) {
+  if (Failed(UseAndWait(reader, [&] { return qs_wait_for(reader.handle, index, timeout_ms); }))) {
     return nullptr;
   }
   Py_RETURN_NONE;
@@ -396,7 +407,7 @@ PyObject* New(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   reader.arguments =
       Py_BuildValue("(ss){sOsO}", address, database, "timeout", timeout, "max_age", max_age);
   if (reader.arguments == nullptr ||
-      Failed(Wait(reader, [&] { return qs_attach(address, database, &reader.handle); })) ||
+      Failed(UseAndWait(reader, [&] { return qs_attach(address, database, &reader.handle); })) ||
       Failed(qs_set_option(reader.handle, "timeout_ms", timeout_ms)) ||
       (max_age != Py_None && Failed(qs_set_option(reader.handle, "max_age_ms", max_age_ms)))) {
     return nullptr;

@@ -23,7 +23,7 @@ from harness import PATIENCE, eventually, freeze, json_lines
 
 FORK = multiprocessing.get_context("fork")
 # The nodes have so little memory that such a value is never in it.
-LARGE = "x" * (2 << 20)
+LARGE = "x" * 3_900_000
 SMALL_NODE = {"memory": "16MiB"}
 
 
@@ -58,7 +58,7 @@ def serve(qs, address):
 
 
 def write(qs, root, records):
-    qs("import", *root.target, stdin=json_lines(records))
+    qs("import", "-", *root.target, stdin=json_lines(records))
 
 
 @pytest.fixture
@@ -88,6 +88,11 @@ def in_child(function):
     child.start()
     child.join(PATIENCE)
     assert child.exitcode == 0
+
+
+def kill(process):
+    process.kill()
+    process.wait()
 
 
 def open_sockets():
@@ -151,8 +156,9 @@ def test_mistakes_raise(package, address, reader):
         with pytest.raises(error, match=text):
             call()
     reader.close()
-    for call in (reader.get, reader.try_get, reader.__contains__, reader.get_many):
-        assert raises(package.ClosedError, call, [] if call == reader.get_many else "a")
+    for call in (reader.get, reader.try_get, reader.__contains__):
+        assert raises(package.ClosedError, call, "a")
+    assert raises(package.ClosedError, reader.get_many, [])
     assert raises(package.ClosedError, reader.position)
     assert raises(package.ClosedError, pickle.dumps, reader)
 
@@ -205,12 +211,11 @@ def test_a_signal_handler_can_end_any_wait(package, address, node):
     interrupt(reader.wait_for, 2)
     freeze(node.process)
     interrupt(reader.get, "large")
-    node.process.kill()
-    node.process.wait()
+    kill(node.process)
     interrupt(reader.get, "large")
 
 
-@pytest.mark.parametrize("fault", [freeze, lambda process: (process.kill(), process.wait())])
+@pytest.mark.parametrize("fault", [freeze, kill])
 def test_memory_answers_with_a_growing_age_while_a_root_is_away(package, address, node, fault):
     hasty = package.Reader(address, timeout=0.05)
     strict = pickle.loads(pickle.dumps(package.Reader(address, max_age=0.3, timeout=0.2)))
@@ -273,7 +278,7 @@ class Workers:
                 assert absent is None and least <= number <= self.written.value
                 least = number
             self.seen[slot] = least
-            time.sleep(0.005)
+            time.sleep(0.08 if slot % 2 else 0.002)
 
     def advance(self, root):
         """Makes a write, and waits until every worker has read it."""
@@ -283,6 +288,9 @@ class Workers:
         for slot, process in self.processes.items():
             eventually(lambda s=slot, p=process: self.seen[s] == int(number) or not p.is_alive())
             assert process.is_alive()
+
+    def await_age(self):
+        eventually(lambda: self.reader.position().age > 0.3)
 
     def close(self):
         for process in self.processes.values():
@@ -311,12 +319,16 @@ def test_no_read_fails_while_a_root_is_restarted_or_killed(qs, serve, workers):
         successor = threads.submit(serve, "successor", dir="root", lock_timeout="1m")
         eventually(lambda: log.exists() and "waiting for another process" in log.read_text())
         readers.advance(root)
+        waiting = qs.started[1 + qs.started.index(root.process)]
+        freeze(waiting)  # So that the workers read while neither node serves.
         root.stop()
+        readers.await_age()
+        waiting.send_signal(signal.SIGCONT)
         root = successor.result()
     readers.advance(root)
 
-    root.process.kill()
-    root.process.wait()
+    kill(root.process)
+    readers.await_age()
     readers.advance(serve())
 
 
@@ -325,12 +337,11 @@ def test_no_read_is_wrong_while_a_replica_is_frozen_wiped_and_promoted(qs, root,
     readers = workers(root)
 
     freeze(replica.process)
-    eventually(lambda: readers.reader.position().age > 0.2)
+    readers.await_age()
     replica.process.send_signal(signal.SIGCONT)
     readers.advance(root)
 
-    replica.process.kill()
-    replica.process.wait()
+    kill(replica.process)
     shutil.rmtree(qs.directory / "replica")
     replica = serve("replica", root)
     readers.advance(root)
@@ -344,11 +355,10 @@ def test_no_read_is_wrong_while_a_replica_is_frozen_wiped_and_promoted(qs, root,
 def test_a_stopped_or_killed_reader_holds_up_nobody(serve, workers):
     root = serve()
     readers = workers(root)
-    stopped = readers.processes[1]
+    stopped = readers.processes.pop(1)
     os.kill(stopped.pid, signal.SIGSTOP)
     readers.processes.pop(3).kill()
     try:
-        del readers.processes[1]
         readers.advance(root)
         root.stop()
         root = serve()
