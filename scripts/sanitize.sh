@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds with Clang, whose warnings check the lock annotations, and runs
-#   - the white-box tests, a short fault campaign and the fuzzers under ASan and UBSan;
+#   - the white-box and attach tests, a short fault campaign and the fuzzers under ASan and UBSan;
 #   - the tests of the lock-free tables under TSan.
 #
 # Usage: scripts/sanitize.sh [SECONDS_PER_FUZZER]
@@ -28,9 +28,11 @@ export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 
 asan=$root/build-asan
 sanitized "$asan" address,undefined -DQS_BUILD_FUZZERS=ON
-compile "$asan" qs_internal_tests qs_table_tests qs_campaign qs_fuzzers
+compile "$asan" qs_internal_tests qs_table_tests qs_attach_tests qs_campaign qs_fuzzers
 "$asan/tests/internal/qs_internal_tests" --gtest_brief=1
 "$asan/tests/internal/qs_table_tests" --gtest_brief=1
+# ASan makes system calls of its own, which the test that is left out forbids.
+"$asan/tests/attach/qs_attach_tests" --gtest_brief=1 --gtest_filter='-*NoSystemCall'
 ctest --test-dir "$asan/tests/campaign" -L campaign -j "$(nproc)" --no-tests=error \
   --output-on-failure
 

@@ -1,5 +1,6 @@
 #include "lib/attach/connection.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -18,6 +19,12 @@ namespace qs::internal::attach {
 namespace {
 
 bool MustWait() { return errno == EAGAIN || errno == EINTR; }
+
+bool IsOutOfDescriptors(int any_open) {
+  const int copy = fcntl(any_open, F_DUPFD_CLOEXEC, 0);
+  if (copy >= 0) close(copy);
+  return copy < 0;
+}
 
 std::string_view Cut(std::string_view key) {
   return {key.data(), std::min(key.size(), kMostKeyBytes)};
@@ -131,6 +138,11 @@ int Connection::ReceiveSome(std::span<char> into, size_t& received, int64_t dead
         memcpy(welcome_->files.data(), CMSG_DATA(files), files->cmsg_len - CMSG_LEN(0));
       }
       received = size;
+      // Without this error, the reader would use only the socket for as long as this node lives.
+      if ((message.msg_flags & MSG_CTRUNC) != 0 && IsOutOfDescriptors(socket_)) {
+        Close();
+        return Fail(QS_EXHAUSTED, "this process has no descriptors left for the node's memory");
+      }
       return QS_OK;
     }
     if (size == 0 || !MustWait()) return Lost("the node closed the connection");

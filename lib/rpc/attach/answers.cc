@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/db/read_path.h"
+#include "lib/db/shared_state.h"
 #include "lib/util/status.h"
 
 namespace qs::internal::attach {
@@ -119,7 +120,11 @@ absl::Status Read(Core& core, const Request& request, const KeyList& keys,
   while (true) {
     const ReadOptions options = {.timeout = std::min(deadline.remaining(), absl::Seconds(1)),
                                  .max_age = kAgeJudgedByCaller};
-    absl::Status status = read(core, keys, options, request.capacity, draft);
+    // Readers are told that the node is ready a moment before it takes reads.
+    const bool early = !core.ready() && core.cache().shared_state()->header().ready != 0;
+    absl::Status status =
+        early ? core.WaitFor(0, Deadline::After(options.timeout)) : absl::OkStatus();
+    if (status.ok()) status = read(core, keys, options, request.capacity, draft);
     if (!absl::IsDeadlineExceeded(status) || deadline.passed() || !wanted()) return status;
   }
 }
