@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(qs_campaign ${sources})
-target_link_libraries(qs_campaign PRIVATE qs_test_etcd qs_internal qs::testing GTest::gmock
-                      absl::flags absl::flags_parse RocksDB::rocksdb-shared)
+target_link_libraries(qs_campaign PRIVATE qs_test_etcd qs_internal qs::attach qs::testing
+                      GTest::gmock absl::flags absl::flags_parse RocksDB::rocksdb-shared)
 # These run for every read, and would otherwise take longer than the reads themselves.
 set_source_files_properties(checker.cc history.cc workload.cc PROPERTIES COMPILE_OPTIONS -O1)
 gtest_discover_tests(qs_campaign DISCOVERY_MODE PRE_TEST TEST_FILTER "-OnEtcd.*"

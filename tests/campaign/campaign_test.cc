@@ -205,6 +205,9 @@ int main(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == qs::campaign::kNodeCommand) {
     return qs::campaign::RunNodeProcess({argv + 2, argv + argc});
   }
+  if (argc > 1 && std::string_view(argv[1]) == qs::campaign::kReaderCommand) {
+    return qs::campaign::RunReaderProcess({argv + 2, argv + argc});
+  }
   testing::InitGoogleMock(&argc, argv);
   absl::ParseCommandLine(argc, argv);
   return RUN_ALL_TESTS();

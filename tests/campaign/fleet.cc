@@ -46,7 +46,7 @@ std::vector<NodeSpec> Topology() {
   const CacheOptions tiny{32 << 10, 64 << 10, absl::ZeroDuration()};
   const CacheOptions roomy{128 << 10, 1 << 20, Milliseconds(500), {"a/11"}};
   // The replicas of the first level can form a loop, which they must leave.
-  return {
+  std::vector<NodeSpec> nodes = {
       {"root", kRoot, {}, {}, longer},
       {"upper-1", kReplica, {"root", "upper-2"}, {}, longer},
       {"upper-2", kReplica, {"root", "upper-1"}, {}, brief},
@@ -63,12 +63,17 @@ std::vector<NodeSpec> Topology() {
        .hot_table_bytes = kHoldsNothing,
        .relays = {"proxy-1", "proxy-2", "proxy-3"}},
   };
+  // Shared memory has a hot table of another kind, so each role appears both ways where it can.
+  for (NodeSpec& node : nodes) {
+    node.attachable = node.name != "upper-1" && node.name != "lower-1" && node.name != "proxy-3";
+  }
+  return nodes;
 }
 
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
                                                const internal::NodeEnvironment& environment,
                                                const Security& security) {
-  const NodeOptions node{.hot_table_bytes = spec.hot_table_bytes};
+  const NodeOptions node{.hot_table_bytes = spec.hot_table_bytes, .attachable = spec.attachable};
   const FollowOptions follow{Milliseconds(600), Milliseconds(800)};
   if (spec.role == Role::kRoot) {
     return internal::OpenStore(
@@ -94,6 +99,14 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::
                               .relays = spec.relays,
                               .prefetch = !spec.relays.empty()},
                              environment);
+}
+
+std::string AttachAddress(const std::string& dir) { return "unix:" + dir + ".attach"; }
+
+std::unique_ptr<AttachServer> ServeAttachedReaders(const NodeSpec& spec, const std::string& dir,
+                                                   Node& node) {
+  if (!spec.attachable) return nullptr;
+  return Must(AttachServer::Start({.listen = AttachAddress(dir)}, node));
 }
 
 std::vector<std::string> StrayFiles(const std::string& dir) {
@@ -144,6 +157,22 @@ size_t Fleet::roots() const {
   return std::ranges::count_if(hosts_,
                                [](const auto& host) { return host->spec().role == Role::kRoot; });
 }
+
+std::vector<const Host*> Fleet::attachable_hosts() const {
+  std::vector<const Host*> attachable;
+  for (const std::unique_ptr<Host>& host : hosts_) {
+    if (host->spec().attachable) attachable.push_back(host.get());
+  }
+  return attachable;
+}
+
+std::vector<std::string> Fleet::AttachAddresses() const {
+  std::vector<std::string> addresses;
+  for (const Host* host : attachable_hosts()) addresses.push_back(AttachAddress(host->dir()));
+  return addresses;
+}
+
+std::unique_ptr<AttachedClient> Fleet::Attach() { return AttachHere(AttachAddresses()); }
 
 absl::Status Fleet::CheckError(const absl::Status& error) const {
   const auto says = [&](const char* text) { return absl::StrContains(error.message(), text); };

@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "lib/api/open.h"
+#include "qs/attach_server.h"
+#include "tests/campaign/attached_client.h"
 #include "tests/campaign/checker.h"
 #include "tests/support/files.h"
 
@@ -31,6 +33,7 @@ struct NodeSpec {
   size_t hot_table_bytes = kHoldsEverything;
   std::vector<std::string> relays = {};  // It prefetches from them too.
   EtcdOptions etcd = {};
+  bool attachable = false;
 };
 
 // The root comes first. A new row joins both campaigns that have one root.
@@ -39,6 +42,11 @@ std::vector<NodeSpec> Topology();
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
                                                const internal::NodeEnvironment& environment,
                                                const Security& security = {});
+
+// Where readers attach to the node of `dir`, and its server; null unless the node is attachable.
+std::string AttachAddress(const std::string& dir);
+std::unique_ptr<AttachServer> ServeAttachedReaders(const NodeSpec& spec, const std::string& dir,
+                                                   Node& node);
 
 // What in `dir` is neither the marker nor a file of the one current database.
 std::vector<std::string> StrayFiles(const std::string& dir);
@@ -118,6 +126,10 @@ class Fleet {
   // Those that suit every kind of host: restart, wipe and promote.
   virtual std::vector<Fault> Faults();
 
+  std::vector<const Host*> attachable_hosts() const;
+  // A client of those, in their order. Make it on the main thread, and destroy it before the fleet.
+  virtual std::unique_ptr<AttachedClient> Attach();
+
   // Fails for an error that none of the faults so far accounts for. Thread-safe.
   absl::Status CheckError(const absl::Status& error) const;
 
@@ -126,6 +138,8 @@ class Fleet {
   absl::Status Converge();
 
  protected:
+  std::vector<std::string> AttachAddresses() const;
+
   History& history_;
   test::TempDir dir_;
   std::vector<std::unique_ptr<Host>> hosts_;

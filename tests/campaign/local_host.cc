@@ -40,6 +40,7 @@ void LocalHost::Start() {
   opened_at_ = node_->index();
   wires_.network().Serve(name(), *node_);
   wires_.network().SetConnected(name(), true);
+  attach_server_ = ServeAttachedReaders(spec(), dir(), *node_);
   OpenSession(node_);
 }
 
@@ -51,6 +52,7 @@ void LocalHost::Stop() {
     may_be_damaged_ = false;
   wires_.network().SetConnected(name(), false);
   node_->Close();
+  attach_server_.reset();
 }
 
 void LocalHost::Kill() {

@@ -58,6 +58,7 @@ class LocalHost : public Host {
   JumpingClock clock_;
   std::shared_ptr<Node> node_;
   Index opened_at_ = 0;
+  std::unique_ptr<AttachServer> attach_server_;
   bool may_be_damaged_ = false;
 };
 

@@ -1,9 +1,11 @@
 #include "tests/campaign/process_host.h"
 
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
@@ -29,7 +31,7 @@ sigset_t StopSignal() {
   return signals;
 }
 
-pid_t Spawn(std::vector<std::string> arguments) {
+pid_t Spawn(std::vector<std::string> arguments, int input = STDIN_FILENO) {
   std::vector<char*> argv;
   argv.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) argv.push_back(argument.data());
@@ -44,6 +46,7 @@ pid_t Spawn(std::vector<std::string> arguments) {
   if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
   if (child > 0) return child;
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
+    dup2(input, STDIN_FILENO);
     execv("/proc/self/exe", argv.data());
   }
   _exit(1);
@@ -131,6 +134,26 @@ ProcessFleet::ProcessFleet(History& history) : Fleet(history) {
   for (const std::unique_ptr<Host>& host : hosts_) host->Start();
 }
 
+ProcessFleet::~ProcessFleet() {
+  for (const pid_t reader : readers_) {
+    kill(reader, SIGKILL);
+    waitpid(reader, nullptr, 0);
+  }
+}
+
+std::unique_ptr<AttachedClient> ProcessFleet::Attach() {
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw std::system_error(errno, std::generic_category(), "socketpair");
+  }
+  internal::Descriptor ours(ends[0]);
+  const internal::Descriptor theirs(ends[1]);
+  std::vector<std::string> arguments = AttachAddresses();
+  arguments.insert(arguments.begin(), {"qs_campaign", kReaderCommand});
+  readers_.push_back(Spawn(std::move(arguments), theirs.get()));
+  return ClientOfProcess(std::move(ours));
+}
+
 std::vector<Fault> ProcessFleet::Faults() {
   std::vector<Fault> faults = Fleet::Faults();
   faults.push_back({"SIGKILL", 30, [](Host& host, Dice& /*dice*/) {
@@ -163,6 +186,8 @@ int RunNodeProcess(const std::vector<std::string>& arguments) {
   const std::unique_ptr<Server> server = Must(Server::Start(
       {.listen = addresses.at(name), .security = security, .snapshot_bytes_per_second = 1 << 20},
       *node));
+  const std::unique_ptr<AttachServer> attach_server =
+      ServeAttachedReaders(spec, arguments.at(1), *node);
   const sigset_t stop = StopSignal();
   int signal = 0;
   sigwait(&stop, &signal);

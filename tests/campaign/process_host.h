@@ -1,6 +1,9 @@
 // Nodes in processes of their own, joined by gRPC on loopback.
 #pragma once
 
+#include <sys/types.h>
+
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,8 +16,14 @@ namespace qs::campaign {
 class ProcessFleet final : public Fleet {
  public:
   explicit ProcessFleet(History& history);
+  ~ProcessFleet() override;
 
   std::vector<Fault> Faults() override;
+  // Starts a process for the client.
+  std::unique_ptr<AttachedClient> Attach() override;
+
+ private:
+  std::vector<pid_t> readers_;
 };
 
 // The first argument of such a process, and its main function, which gets the rest.

@@ -18,6 +18,7 @@ using internal::Deadline;
 constexpr uint64_t kLeast = 20;  // Successes that show a thing to be working.
 constexpr int kWriters = 3;
 constexpr int kReaders = 4;
+constexpr int kAttachedReaders = 2;
 constexpr absl::Duration kWritePeriod = Milliseconds(8);
 constexpr absl::Duration kReadTimeout = Milliseconds(50);
 constexpr absl::Duration kAfterError = Milliseconds(2);
@@ -28,6 +29,8 @@ struct Outcome {
   absl::StatusOr<Point> point = Point();
   size_t keys = 0;
 };
+
+std::string AttachedName(const Host& host) { return "the readers attached to " + host.name(); }
 
 }  // namespace
 
@@ -336,6 +339,18 @@ Workload::Workload(Fleet& fleet, uint64_t seed)
       watches_({{{.prefix = ""}, {}},
                 {{.prefix = "a/1"}, {}},
                 {{.prefix = "b/", .keys_only = true}, {}}}) {
+  // Threads share one client. A process serves one thread, since it has one worker.
+  std::vector<AttachedChecker*> attached;
+  for (int i = 0; i < kAttachedReaders && !attachable_.empty(); ++i) {
+    if (i == 0 || attached_.back().takes_signals()) {
+      attached_.emplace_back(history_, fleet.Attach(), attachable_.size());
+    }
+    attached.push_back(&attached_.back());
+    if (!attached_.back().takes_signals()) continue;
+    // These are named in advance, so that a run without them is not enough.
+    tally_.by_call.insert({{AttachedChecker::kStopped, {}}, {AttachedChecker::kKilled, {}}});
+  }
+
   Dice dice(seed);
   for (int i = 0; i < kWriters; ++i) {
     threads_.emplace_back([this, i, seed] { Write(i, Dice(seed + i)); });
@@ -345,6 +360,10 @@ Workload::Workload(Fleet& fleet, uint64_t seed)
   }
   for (WatchProgress& watch : watches_) {
     threads_.emplace_back([this, &watch, seed = dice.Next()] { Watch(watch, Dice(seed)); });
+  }
+  for (AttachedChecker* checker : attached) {
+    threads_.emplace_back(
+        [this, checker, seed = dice.Next()] { ReadAttached(*checker, Dice(seed)); });
   }
 }
 
@@ -376,6 +395,29 @@ void Workload::Write(Index number, Dice dice) {
     if (index.ok()) session->floor->Raise(write.point);
     const std::lock_guard lock(mu_);
     tally_.writes += index.ok() ? 1 : 0;
+  }
+}
+
+void Workload::ReadAttached(AttachedChecker& checker, Dice dice) {
+  constexpr int kBurst = 24;
+  while (!stopping_) {
+    const size_t node = dice.Below(attachable_.size());
+    const Host& host = *attachable_[node];
+    for (int left = kBurst; left > 0; --left) {
+      const AttachedChecker::Outcome outcome = checker.Read(node, dice);
+      const bool failed = !outcome.error.ok();
+      Report(host, Annotate(outcome.verdict, outcome.call));
+      if (failed) Report(host, Annotate(fleet_.CheckError(outcome.error), outcome.call));
+      if (failed) left /= 2;  // Each may have waited for its timeout.
+
+      const std::lock_guard lock(mu_);
+      tally_.keys += outcome.keys;
+      for (Tally::Reads* sum :
+           {&tally_.by_host[AttachedName(host)], &tally_.by_call[outcome.call]}) {
+        ++(failed ? sum->failed : sum->answered);
+      }
+    }
+    absl::SleepFor(Milliseconds(1));
   }
 }
 
@@ -418,13 +460,17 @@ absl::Status Workload::WatchOn(const Session& session, WatchChecker& checker,
 
 absl::Status Workload::AwaitProgress() const {
   Tally before = tally();
+  std::vector<std::string> names;
+  for (const std::unique_ptr<Host>& host : fleet_.hosts()) {
+    names.push_back(host->name());
+    if (host->spec().attachable) names.push_back(AttachedName(*host));
+  }
   std::string idle;
   const bool progressed = test::Eventually(
       [&] {
         Tally now = tally();
         idle = now.writes < before.writes + kLeast ? "the writers" : "";
-        for (const std::unique_ptr<Host>& host : fleet_.hosts()) {
-          const std::string& name = host->name();
+        for (const std::string& name : names) {
           if (now.by_host[name].answered < before.by_host[name].answered + kLeast) idle = name;
         }
         return idle.empty() || !verdict().ok();
@@ -450,6 +496,14 @@ absl::Status Workload::Converge() {
       return watch.reached >= goal || !verdict_.ok();
     });
     if (!arrived) return absl::InternalError("a watch never reached " + ToString(goal));
+  }
+  for (const AttachedChecker& checker : attached_) {
+    for (size_t node = 0; node < attachable_.size(); ++node) {
+      if (test::Eventually([&] { return checker.floor(node) >= goal || !verdict().ok(); }))
+        continue;
+      return absl::InternalError(AttachedName(*attachable_[node]) + " never reached " +
+                                 ToString(goal));
+    }
   }
   paused_ = false;
   return verdict();

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <shared_mutex>
@@ -10,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "tests/campaign/attached_checker.h"
 #include "tests/campaign/fleet.h"
 
 namespace qs::campaign {
@@ -42,7 +44,8 @@ class Workload {
   // With no fault in force: waits until the tally is enough. Until then it may be short by chance,
   // as of a rare kind of call on a slow machine.
   absl::Status AwaitEnough() const;
-  // Pauses the writers, and waits until every node and every watcher has all that was written.
+  // Pauses the writers, and waits until every node, attached reader and watcher has all that was
+  // written.
   absl::Status Converge();
 
   // The first breach of the contract.
@@ -57,6 +60,7 @@ class Workload {
   };
 
   void Write(Index number, Dice dice);
+  void ReadAttached(AttachedChecker& checker, Dice dice);
   void Watch(WatchProgress& progress, Dice dice);
   absl::Status WatchOn(const Session& session, WatchChecker& checker, WatchProgress& progress,
                        absl::Duration stay);
@@ -71,6 +75,8 @@ class Workload {
   absl::Status verdict_;
   Tally tally_;
   std::vector<WatchProgress> watches_;
+  const std::vector<const Host*> attachable_ = fleet_.attachable_hosts();
+  std::deque<AttachedChecker> attached_;
   std::vector<std::thread> threads_;
 };
 
