@@ -28,6 +28,8 @@ add_executable(qs_bench main.cc
   reads/arena.cc reads/data_set.cc reads/point_reads.cc reads/race.cc reads/range_reads.cc
   reads/reads.cc
 
+  attach/attach.cc attach/child.cc attach/restarts.cc
+
   host/idle.cc host/live.cc
 
   fronts/http.cc fronts/load.cc fronts/resp.cc
@@ -36,6 +38,9 @@ add_executable(qs_bench main.cc
 
   proxy/relays.cc proxy/space.cc proxy/speed.cc)
 target_link_libraries(qs_bench PRIVATE
-  qs::qs qs_internal qs_bench_proto absl::cleanup absl::flags absl::flags_parse benchmark::benchmark
+  qs::attach qs::qs qs_internal qs_bench_proto
+  absl::cleanup absl::flags absl::flags_parse benchmark::benchmark
   nlohmann_json::nlohmann_json PkgConfig::peers RocksDB::rocksdb-shared zstd::libzstd_shared)
+set_source_files_properties(attach/attach.cc PROPERTIES
+  COMPILE_DEFINITIONS QS_BENCH_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 qs_enable_warnings(qs_bench)

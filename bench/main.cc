@@ -8,6 +8,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
+#include "bench/attach/attach.h"
 #include "bench/compare/compare.h"
 #include "bench/fronts/fronts.h"
 #include "bench/host/host.h"
@@ -34,6 +35,9 @@ Beside RocksDB, LMDB, Redis and etcd:
       --keys=N            without a file; 10 million by default
       --dir=DIR           keep the loaded data there
       --rows=REGEX        only some rows
+  attach                readers in other processes, beside the node's own calls, LMDB and Redis
+      --keys=N, --dir=DIR as for reads, whose data it reuses
+      --rows=REGEX        only some of: C, LMDB, workers, Python, small pages, disk, restarts
   compare [PART...]     every part, or some of: loads lookups propagation writes fan-out
       --keys=N            10 million by default
       --dir=DIR           keep the loaded data there; "loads" loads it anew
@@ -111,13 +115,13 @@ bool Run(const std::vector<std::string>& arguments) {
   if (!arguments.empty() && arguments[0] == "compare") {
     return Compare({arguments.begin() + 1, arguments.end()});
   }
-  if (is("reads", 0) || is("reads", 1)) {
+  if (is("reads", 0) || is("reads", 1) || is("attach", 0)) {
     const ScratchDir scratch;
     const std::string kept = absl::GetFlag(FLAGS_dir);
-    CompareReads(arguments.size() > 1 ? DataSet::Read(arguments[1])
-                                      : DataSet::Generate(absl::GetFlag(FLAGS_keys)),
-                 kept.empty() ? scratch.path() : std::filesystem::path(kept),
-                 absl::GetFlag(FLAGS_rows));
+    const auto compare = arguments[0] == "reads" ? CompareReads : CompareAttached;
+    compare(arguments.size() > 1 ? DataSet::Read(arguments[1])
+                                 : DataSet::Generate(absl::GetFlag(FLAGS_keys)),
+            kept.empty() ? scratch.path() : std::filesystem::path(kept), absl::GetFlag(FLAGS_rows));
   } else if (is("resp", 0) || is("resp", 1)) {
     CompareResp(size_or(1'000'000));
   } else if (is("http", 0) || is("http", 1)) {

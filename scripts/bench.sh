@@ -17,4 +17,11 @@ ln -sf /usr/bin/redis-check-rdb "$build/bench/redis-server"
 etcd=$(unpacked_program etcd-server etcd)
 nginx=$(unpacked_program nginx nginx usr/sbin)
 PATH=$build/tools/qs:$build/bench:$(dirname "$etcd"):$(dirname "$nginx"):$PATH
+if [[ ${1:-} == attach ]]; then
+  # Debian's Python has the peers' packages. Ours is installed beside the build.
+  ln -sf /usr/bin/python3 "$build/bench/python3"
+  /usr/bin/python3 -m pip install --quiet --no-index --no-build-isolation --upgrade \
+    --target "$build/bench/python" "$root"
+  export PYTHONPATH=$build/bench/python
+fi
 exec "$build/bench/qs_bench" "$@"

@@ -14,6 +14,8 @@ Redis::Redis(const std::filesystem::path& dir, const Redis* primary) : port_(Fre
   std::vector<std::string> command = {"redis-server",
                                       "--bind 127.0.0.1",
                                       "--port " + std::to_string(port_),
+                                      "--unixsocket",
+                                      unix_socket_,
                                       "--dir",
                                       dir,
                                       "--appendonly yes",
@@ -37,6 +39,11 @@ Redis::Redis(const std::filesystem::path& dir, const Redis* primary) : port_(Fre
            (primary == nullptr || says("master_link_status:up"));
   };
   Require(Eventually(60, ready), "Redis did not start");
+}
+
+void Redis::UseUnixSocket() {
+  connection_.reset(redisConnectUnix(unix_socket_.c_str()), redisFree);
+  Require(connection_ != nullptr && connection_->err == 0, "cannot connect to " + unix_socket_);
 }
 
 std::shared_ptr<redisReply> Redis::Run(const std::vector<std::string_view>& command) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bench/support/measure.h"
 #include "bench/support/process.h"
 #include "qs/batch.h"
 
@@ -22,6 +23,10 @@ class Redis {
   // Returns once it answers and, given a `primary`, follows that.
   explicit Redis(const std::filesystem::path& dir, const Redis* primary = nullptr);
 
+  const std::string& unix_socket() const { return unix_socket_; }
+  // Later calls go there, not over TCP.
+  void UseUnixSocket();
+
   void Write(const Batch& batch);
   bool Contains(std::string_view key);
 
@@ -32,6 +37,8 @@ class Redis {
   std::shared_ptr<redisReply> Run(const std::vector<std::string_view>& command);
 
   int port_;
+  ScratchDir scratch_;  // A socket's path must be short.
+  std::string unix_socket_ = scratch_.path() / "redis";
   std::optional<Process> process_;
   std::shared_ptr<redisContext> connection_;
 };

@@ -97,16 +97,19 @@ bool Arena::HoldsAll(Node& node) const {
   return stats.memory_keys >= stats.keys;
 }
 
+NodeOptions Arena::RoomForAll() {
+  budget_bytes_ = large() ? DirectoryBytes(dir_ / "lmdb") / 4 * 5 : kDefaultBudgetBytes;
+  return large() ? NodeOptions{.memory = MemoryBudget(budget_bytes_)} : NodeOptions();
+}
+
 std::vector<double> Arena::OpenWithRoomForAll() {
   nodes_.clear();
   rocksdb_.reset();
-  budget_bytes_ = large() ? DirectoryBytes(dir_ / "lmdb") / 4 * 5 : kDefaultBudgetBytes;
   std::vector<double> seconds;
   for (const Role role : {Role::kReplica, Role::kProxy}) {
     const uint64_t resident = ResidentBytes();
     const Stopwatch watch;
-    Node& node = *nodes_.emplace_back(
-        Open(role, large() ? NodeOptions{.memory = MemoryBudget(budget_bytes_)} : NodeOptions()));
+    Node& node = *nodes_.emplace_back(Open(role, RoomForAll()));
     Eventually(60, [&] { return HoldsAll(node); });  // A minute stands for never.
     seconds.push_back(watch.seconds());
     if (role == Role::kReplica) {

@@ -42,6 +42,8 @@ class Arena {
   // The replica, then the proxy.
   const std::vector<std::unique_ptr<Node>>& nodes() const { return nodes_; }
 
+  // The options of a node that is to hold every value in memory.
+  NodeOptions RoomForAll();
   // Opens the nodes again, and returns the seconds until each had every value in memory.
   std::vector<double> OpenWithRoomForAll();
   // Opens the nodes and RocksDB again with `budget_bytes`.
