@@ -61,21 +61,25 @@ tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 cp -r "$root"/{CMakeLists.txt,cmake,include,lib,proto,tests,third_party} "$tree"
 export CCACHE_BASEDIR=$tree
-tests=$tree/build/tests/internal/qs_internal_tests
 
 # The broken files become sources of the test program, where the linker prefers them to the
-# library's own. So they compile unoptimised, and nothing has to be mended or rebuilt.
+# library's own. So they compile unoptimised, and nothing has to be mended or rebuilt. A file of
+# the attach library, which is small and shared, is instead changed where it is.
 slots=("$tree"/tests/internal/broken{0,1}.cc)
 touch "${slots[@]}"
-echo "target_sources(qs_internal_tests PRIVATE ${slots[*]})" >>"$tree/tests/internal/CMakeLists.txt"
+for suite in internal attach; do
+  echo "target_sources(qs_${suite}_tests PRIVATE ${slots[*]})" >>"$tree/tests/$suite/CMakeLists.txt"
+done
 root=$tree configure "$tree/build" -DQS_WERROR=ON -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=gold \
   -DQS_BUILD_PROGRAM=OFF -DQS_BUILD_EXAMPLES=OFF -DQS_BUILD_BENCHMARKS=OFF
 
 quietly() {
   "$@" >"$tree/log" 2>&1 || die "$* failed:"$'\n'"$(tail -n 50 "$tree/log")"
 }
-quietly compile "$tree/build" qs_internal_tests
-quietly "$tests" --gtest_filter='Rule*'
+for suite in internal attach; do
+  quietly compile "$tree/build" "qs_${suite}_tests"
+  quietly "$tree/build/tests/$suite/qs_${suite}_tests" --gtest_filter='Rule*'
+done
 
 missed=0
 echo "| rule | broken so that | caught by |"
@@ -84,10 +88,22 @@ for number in "${!rules[@]}"; do
   rule=${rules[number]}
   [[ $# -eq 0 || " $* " == *" $rule "* ]] || continue
   apply "$number"
-  texts=("${broken[@]}")
+  texts=() in_place=()
+  for file in "${!broken[@]}"; do
+    if [[ $file == lib/attach/* ]]; then
+      in_place+=("$file")
+      echo "${broken[$file]}" >"$tree/$file"
+    else
+      texts+=("${broken[$file]}")
+    fi
+  done
   [[ ${#texts[@]} -le ${#slots[@]} ]] || die "\"${titles[number]}\" changes too many files"
   for slot in "${!slots[@]}"; do echo "${texts[slot]:-}" >"${slots[slot]}"; done
-  quietly compile "$tree/build" qs_internal_tests
+  suite=internal
+  if grep -rqF "(Rule$rule," "$tree/tests/attach"; then suite=attach; fi
+  tests=$tree/build/tests/$suite/qs_${suite}_tests
+  quietly compile "$tree/build" "qs_${suite}_tests"
+  for file in "${in_place[@]}"; do cp "$root/$file" "$tree/$file"; done
 
   # Only a failed expectation counts; a crash or a hang would not show that the test sees the fault.
   timeout 300 "$tests" --gtest_color=no --gtest_filter="Rule$rule.*:Rule${rule}After*" \

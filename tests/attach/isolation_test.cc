@@ -77,6 +77,8 @@ Message RequestFor(Call call, std::string_view key) {
 // A reader that has been greeted, and does as it likes.
 struct RawReader {
   explicit RawReader(const AttachedRoot& root) : socket(SocketAt(connect, root.dir / "attach")) {
+    const timeval patience = absl::ToTimeval(kPatience);
+    setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     RequestFor(Call::kGreet, "default").Send(socket);
     files = Message::Receive(socket).files;
   }
@@ -156,6 +158,7 @@ TEST(Rule20, ReadersThatStopInMidMessageHoldUpNobody) {
   std::list<RawReader> stopped;
   for (int i = 0; i < kReaders; ++i) {
     RawReader& reader = stopped.emplace_back(root);
+    ASSERT_TRUE(reader.files[0].is_open()) << "the node did not answer reader " << i;
     reader.files = {Descriptor(), Descriptor()};
     Message request = RequestFor(Call::kGetFirst, "large");
     if (i % 8 == 0) request.bytes.pop_back();

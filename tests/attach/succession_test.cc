@@ -75,7 +75,7 @@ TEST(Rule21, AReaderThatOnlyHitsFindsTheSuccessor) {
     root.Stop();
     root.Start();
     Put(*root.store, "k", expected);
-    EXPECT_TRUE(Eventually([&] { return blocking.Get("k") == expected; }));
+    ASSERT_TRUE(Eventually([&] { return blocking.Get("k") == expected; }));
     std::string value;
     EXPECT_TRUE(Eventually(
         [&] { return polling.TryGetInto("k", value) == Tried::kFound && value == expected; }));
