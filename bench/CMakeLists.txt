@@ -24,6 +24,7 @@ add_executable(qs_bench main.cc
 
   compare/chart.cc compare/fan_out.cc compare/loads.cc compare/lookups.cc
   compare/propagation.cc compare/subjects.cc compare/writes.cc
+  compare/idle_calls.cc compare/served_reads.cc
 
   reads/arena.cc reads/data_set.cc reads/point_reads.cc reads/race.cc reads/range_reads.cc
   reads/reads.cc

@@ -39,6 +39,7 @@ Beside RocksDB, LMDB, Redis and etcd:
       --keys=N, --dir=DIR as for reads, whose data it reuses
       --rows=REGEX        only some of: C, LMDB, workers, Python, small pages, disk, restarts
   compare [PART...]     every part, or some of: loads lookups propagation writes fan-out
+                          served-reads idle-calls
       --keys=N            10 million by default
       --dir=DIR           keep the loaded data there; "loads" loads it anew
       --chart=FILE        draw the lookups as SVG
@@ -90,6 +91,8 @@ bool Compare(const std::vector<std::string>& wanted) {
       {"lookups", [&] { CompareLookups(subjects, goals, absl::GetFlag(FLAGS_chart)); }},
       {"propagation", [&] { ComparePropagation(subjects, goals); }},
       {"writes", [&] { CompareWrites(subjects, goals); }},
+      {"served-reads", [&] { CompareServedReads(goals); }},
+      {"idle-calls", [&] { MeasureIdleCalls(goals); }},
       {"fan-out", [&] { MeasureFanOut(goals); }}};
   for (const std::string& name : wanted) {
     if (std::ranges::none_of(parts, [&](const auto& part) { return part.first == name; })) {

@@ -15,16 +15,17 @@ foreach(name data replication tree)
   list(APPEND generated ${outputs})
 endforeach()
 
-# etcd's messages alone: its services are called by name.
-set(outputs ${CMAKE_CURRENT_BINARY_DIR}/etcd/qs_etcd.pb.h
-            ${CMAKE_CURRENT_BINARY_DIR}/etcd/qs_etcd.pb.cc)
-add_custom_command(
-  OUTPUT ${outputs}
-  COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR}
-          --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/etcd/qs_etcd.proto
-  DEPENDS etcd/qs_etcd.proto
-  VERBATIM)
-list(APPEND generated ${outputs})
+# Others' messages alone: their services are called or served by name.
+foreach(name etcd/qs_etcd standard/qs_standard)
+  set(outputs ${CMAKE_CURRENT_BINARY_DIR}/${name}.pb.h ${CMAKE_CURRENT_BINARY_DIR}/${name}.pb.cc)
+  add_custom_command(
+    OUTPUT ${outputs}
+    COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR}
+            --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
+    DEPENDS ${name}.proto
+    VERBATIM)
+  list(APPEND generated ${outputs})
+endforeach()
 add_custom_target(qs_proto_sources DEPENDS ${generated})
 
 add_library(qs_proto OBJECT ${generated})

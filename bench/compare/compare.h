@@ -17,6 +17,10 @@ void CompareLookups(Subjects& subjects, Goals& goals, const std::string& chart_f
 void ComparePropagation(Subjects& subjects, Goals& goals);
 // Small synced writes from many clients, beside etcd.
 void CompareWrites(Subjects& subjects, Goals& goals);
+// The server's CPU for a read of a hot key, beside etcd's.
+void CompareServedReads(Goals& goals);
+// The threads, and the delay to a write, that 5,000 idle watchers and 1,000 followers cost.
+void MeasureIdleCalls(Goals& goals);
 // What a follower costs its parent.
 void MeasureFanOut(Goals& goals);
 

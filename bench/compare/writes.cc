@@ -79,7 +79,7 @@ void CompareWrites(Subjects& subjects, Goals& goals) {
                Figure(1e6 * Ratio(target.client_cpu_seconds, target.writes))});
   }
   table.Print();
-  goals.AtLeast("synced writes from 32 clients: rate over etcd's", 2, {own.rate() / etcd.rate()});
+  goals.AtLeast("synced writes from 32 clients: rate over etcd's", 2.5, {own.rate() / etcd.rate()});
   root.process().Stop(SIGTERM);
 }
 

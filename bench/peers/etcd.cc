@@ -79,6 +79,19 @@ std::function<void(const Batch&)> Etcd::Connect() const {
   };
 }
 
+std::function<std::string(const std::string&)> Etcd::ConnectReader() const {
+  return [stub = std::make_shared<pb::KV::Stub>(NewChannel(address_))](const std::string& key) {
+    pb::Query query;
+    query.set_key(key);
+    query.set_serializable(true);
+    grpc::ClientContext context;
+    pb::Found found;
+    Require(stub->Range(&context, query, &found).ok() && found.entries_size() == 1,
+            "etcd did not find a key");
+    return found.entries(0).value();
+  };
+}
+
 std::function<std::string()> Etcd::Watch(const std::string& prefix) const {
   return [watcher = std::make_shared<Watcher>(address_, prefix)] { return watcher->NextKey(); };
 }

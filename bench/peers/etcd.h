@@ -18,6 +18,8 @@ class Etcd {
 
   // A function, with a connection of its own, that commits a batch of puts.
   std::function<void(const Batch&)> Connect() const;
+  // A function, with a connection of its own, that makes a serializable read of a key that exists.
+  std::function<std::string(const std::string&)> ConnectReader() const;
   // A function that waits for the next write under `prefix`, and returns its key.
   std::function<std::string()> Watch(const std::string& prefix) const;
 

@@ -29,7 +29,10 @@ struct ClientOptions {
 // index() is the newest index that a reply has shown. It reconnects by itself. Calls fail with
 // Unavailable while the server is unreachable, except WaitFor and a watcher, which keep trying
 // until their timeout. A server that is too old for reverse scans or Seek makes them fail with
-// Unimplemented; for GetFirst, such a server is asked for all the keys' values.
+// Unimplemented; for GetFirst, such a server is asked for all the keys' values. The same error
+// comes from a server that is too old for ListWrites, a watch with a max_age, or a batch with a
+// time to live, a prefix delete or a prefix condition, and then nothing is written. Such a server
+// does not record a write's message.
 //
 // With several addresses a read moves on from a node that is unreachable, silent, full or damaged,
 // and is answered only by one that has reached index(). Each node gets an equal share of the

@@ -39,8 +39,8 @@ struct Item {
 // long as a Snapshot may be left unused. It reads ahead in proportion to what has been taken from
 // it, so it is cheap to stop early. Not thread-safe.
 //
-// A Client's scanner is one of the server's `max_calls` until it is destroyed, and needs its
-// connection to last. A server keeps at most 1,024 paused scans of large values.
+// A Client's scanner is one of the server's `max_open_snapshots` until it is destroyed, and needs
+// its connection to last. A server keeps at most 1,024 paused scans of large values.
 class Scanner {
  public:
   virtual ~Scanner() = default;

@@ -26,6 +26,7 @@ struct ServerOptions {
   uint64_t snapshot_bytes_per_second = uint64_t{512} << 20;
   // Reads in progress that memory could not answer. This and the four limits below are separate, so
   // that no kind of call starves another, and writes and status calls count towards none of them.
+  // Proxies' fetches are counted apart from other reads, up to the same number.
   int max_calls = 2048;
   Logger log = {};
   // These cost memory only. A call past its limit fails with ResourceExhausted.
@@ -74,10 +75,12 @@ class Server {
   virtual void SetServing(bool serving) = 0;
 
   // Unavailable, with the cause, while a node is damaged, connections are being refused or
-  // `max_calls` are in progress. An upstream's outage, or a disk that takes no writes, is no cause.
+  // `max_calls` reads are in progress. An upstream's outage, a disk that takes no writes, or one of
+  // the other limits is no cause.
   virtual absl::Status Health() = 0;
   virtual ListenerStats Stats() = 0;
-  virtual std::vector<MethodStats> CallStats() { return {}; }
+  // One for each method, always in the same order. A call that its caller ends counts as Cancelled.
+  virtual std::vector<MethodStats> CallStats() = 0;
 
   // Stops accepting calls and ends log streams, waits and watches, the last with their cursor.
   // Other calls get `grace` to finish. Blocks until all have ended.

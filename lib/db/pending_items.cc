@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "lib/util/blocking_call.h"
 #include "lib/util/read_meter.h"
 #include "lib/util/status.h"
 
@@ -51,7 +52,10 @@ absl::StatusOr<std::vector<StoredItem>> PendingItems::Complete(Core& core, const
 
   const std::shared_ptr<Fetches> fetches = fetches_;
   MutexLock lock(fetches->mu);
-  while (fetches->awaited > 0 && fetches->settled.Wait(fetches->mu, deadline)) {
+  if (fetches->awaited > 0 && !deadline.passed()) {
+    const ScopedBlockingCall blocking;
+    while (fetches->awaited > 0 && fetches->settled.Wait(fetches->mu, deadline)) {
+    }
   }
   if (fetches->awaited > 0) {
     if (!std::exchange(fetches->timed_out, true)) core.counters().Increment(Counter::kMisses);

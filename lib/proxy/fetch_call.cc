@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/util/read_meter.h"
 #include "lib/util/status.h"
 #include "qs/v1/replication.pb.h"
 
@@ -40,6 +41,13 @@ absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request) 
     items.push_back({{version.key(), id}, version.epoch()});
   }
   return items;
+}
+
+void AddRelayedValue(const FetchResult& result, v1::FetchReply& reply) {
+  v1::FetchReply::Value& value = *reply.add_values();
+  if (!result.status.ok()) return;
+  ReadMeter::ChargeAnswer(result.bytes->size());
+  value.set_data(*result.bytes);
 }
 
 FetchCall::FetchCall(uint64_t database_id, std::vector<FetchItem> items, FetchContext context)

@@ -25,6 +25,9 @@ absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request);
 absl::StatusOr<std::optional<std::string>> HeldValue(const Database& database,
                                                      const FetchItem& item);
 
+// Adds the outcome of a relay's own fetch to its reply.
+void AddRelayedValue(const FetchResult& result, v1::FetchReply& reply);
+
 // Not thread-safe.
 class FetchCall {
  public:

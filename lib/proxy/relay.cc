@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/db/fetch_results.h"
 #include "lib/util/hash.h"
 #include "lib/util/read_meter.h"
 #include "qs/v1/replication.pb.h"
@@ -37,7 +38,7 @@ bool AnswerIfAllHeld(const Database& database, const std::vector<FetchItem>& ite
 }  // namespace
 
 absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& request,
-                          v1::FetchReply& reply) {
+                          v1::FetchReply& reply, FetchResults* later) {
   if (request.has_missed_after()) AnswerRecentMisses(request.missed_after(), reply);
   QS_ASSIGN_OR_RETURN(std::vector<FetchItem> items, ItemsOf(request));
   if (!request.prefetch() && !request.no_cache()) NoteMissed(items);
@@ -50,12 +51,20 @@ absl::Status Relay::Serve(const Database& database, const v1::FetchRequest& requ
   // If that fails, the caller asks a replica itself.
   const FetchContext context{!request.no_cache(), FetchContext::For::kAnotherProxy,
                              std::string(ValidTraceparent(request.traceparent()))};
+  const auto count = [this, prefetch = request.prefetch()](const FetchResult& result) {
+    if (!prefetch) ++(result.held ? hits_ : misses_);
+  };
+  if (later != nullptr) {
+    auto arrived = [count, keep = later->Expect(items.size())](size_t i, const FetchResult& got) {
+      count(got);
+      keep(i, got);
+    };
+    values_.fetcher().Fetch(database, std::move(items), context, std::move(arrived));
+    return absl::OkStatus();
+  }
   for (const FetchResult& result : values_.FetchNow(database, std::move(items), context)) {
-    if (!request.prefetch()) ++(result.held ? hits_ : misses_);
-    v1::FetchReply::Value& value = *reply.add_values();
-    if (!result.status.ok()) continue;
-    ReadMeter::ChargeAnswer(result.bytes->size());
-    value.set_data(*result.bytes);
+    count(result);
+    AddRelayedValue(result, reply);
   }
   return absl::OkStatus();
 }

@@ -20,7 +20,7 @@ class Relay final : public Component, public FetchServer {
   explicit Relay(ValueCache& values) : values_(values) {}
 
   absl::Status Serve(const Database& database, const v1::FetchRequest& request,
-                     v1::FetchReply& reply) override;
+                     v1::FetchReply& reply, FetchResults* later) override;
   void Report(NodeStats& stats) override;
 
  private:

@@ -33,6 +33,7 @@ class ValueCache final : public Component, public ValueSource {
   Index newest_fetchable_index() const override { return pool_.newest_index(); }
   bool Admit(std::string_view key, uint64_t bytes, uint64_t used_bytes) override;
 
+  Fetcher& fetcher() { return fetcher_; }
   ReplicaPool& pool() { return pool_; }
   // Blocks until each value has arrived, was found to be held, or has failed.
   std::vector<FetchResult> FetchNow(const Database& database, std::vector<FetchItem> items,

@@ -8,6 +8,7 @@
 namespace qs::internal {
 
 class Database;
+class FetchResults;
 
 // Adds a value to the reply for each version in the request: an empty one if this node cannot give
 // that version. The reply's index must be set already.
@@ -18,8 +19,10 @@ absl::Status LookUpVersions(const Database& database, const v1::FetchRequest& re
 class FetchServer {
  public:
   virtual ~FetchServer() = default;
+  // With `later`, it does not wait for values that it has to fetch. They then go there, and the
+  // caller adds them to the reply.
   virtual absl::Status Serve(const Database& database, const v1::FetchRequest& request,
-                             v1::FetchReply& reply) = 0;
+                             v1::FetchReply& reply, FetchResults* later) = 0;
 };
 
 }  // namespace qs::internal

@@ -61,8 +61,8 @@ absl::StatusOr<std::shared_ptr<Database>> ReplicationSource::FullDatabase() cons
   return core_->db().Readable();
 }
 
-absl::Status ReplicationSource::Fetch(const v1::FetchRequest& request,
-                                      v1::FetchReply& reply) const {
+absl::Status ReplicationSource::Fetch(const v1::FetchRequest& request, v1::FetchReply& reply,
+                                      FetchResults* later) const {
   FetchServer* const relay = request.to_relay() ? core_->parts().relay() : nullptr;
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database,
                       relay != nullptr ? core_->db().Readable() : FullDatabase());
@@ -80,7 +80,7 @@ absl::Status ReplicationSource::Fetch(const v1::FetchRequest& request,
                fmt::format("traceparent={} asked for {} at index {}", trace,
                            Quote(request.versions(0).key()), request.versions(0).index()));
   }
-  return relay != nullptr ? relay->Serve(*database, request, reply)
+  return relay != nullptr ? relay->Serve(*database, request, reply, later)
                           : LookUpVersions(*database, request, reply);
 }
 

@@ -10,6 +10,7 @@
 
 namespace qs::internal {
 
+class FetchResults;
 class SharedBySenders;
 
 // Limits the snapshots that a server sends at once, and their rate together. Thread-safe.
@@ -44,8 +45,9 @@ class ReplicationSource {
   // Fails on a proxy, and until the node is ready.
   absl::StatusOr<std::shared_ptr<Database>> FullDatabase() const;
 
-  // Answers any of the uses of Fetch that replication.proto lists.
-  absl::Status Fetch(const v1::FetchRequest& request, v1::FetchReply& reply) const;
+  // Answers any of the uses of Fetch that replication.proto lists. `later` is for FetchServer.
+  absl::Status Fetch(const v1::FetchRequest& request, v1::FetchReply& reply,
+                     FetchResults* later = nullptr) const;
 
   // It lives for as long as there is a sender.
   std::shared_ptr<SharedBySenders> Share();

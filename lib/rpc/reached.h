@@ -17,7 +17,7 @@
 
 namespace qs::internal {
 
-// Travels as metadata, in both directions; see data.proto.
+// Travels in both directions; see data.proto.
 struct Reached {
   static constexpr const char* kKey = "qs-reached";
 
@@ -29,8 +29,10 @@ struct Reached {
       const std::multimap<grpc::string_ref, grpc::string_ref>& metadata) {
     const auto it = metadata.find(kKey);
     if (it == metadata.end()) return std::nullopt;
-    std::vector<absl::string_view> numbers =
-        absl::StrSplit(absl::string_view(it->second.data(), it->second.size()), ' ');
+    return Decode({it->second.data(), it->second.size()});
+  }
+  static std::optional<Reached> Decode(absl::string_view text) {
+    std::vector<absl::string_view> numbers = absl::StrSplit(text, absl::MaxSplits(' ', 3));
     numbers.resize(3, "0");
     Reached reached;
     const bool valid = absl::SimpleAtoi(numbers[0], &reached.generation) &&

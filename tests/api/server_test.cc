@@ -193,19 +193,6 @@ TEST_F(ServerTest, ShutdownCutsAStalledScanWhichThenFails) {
   EXPECT_THAT(scanning.get(), StatusIs(kUnavailable));
 }
 
-TEST_F(ServerTest, CallsBeyondTheLimitAreRefusedUntilOthersEnd) {
-  root_.server_options.max_calls = 4;
-  root_.Restart();
-  const auto client = deployment_.Connect(root_.address());
-  std::vector<std::unique_ptr<Watcher>> watchers;
-  for (int i = 0; i < 4; ++i) {
-    ASSERT_OK(watchers.emplace_back(Must(client->Watch()))->Next(kPatience)) << i;
-  }
-  EXPECT_THAT(client->Get("k"), StatusIs(kResourceExhausted));
-  watchers.clear();
-  EXPECT_TRUE(Eventually([&] { return client->Get("k").ok(); }));
-}
-
 TEST_F(ServerTest, AClientsCallsTimeOutOnAFrozenServer) {
   Forwarder link(root_.port());
   const auto client = Must(Client::Connect(

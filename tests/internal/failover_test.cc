@@ -97,20 +97,16 @@ class ClientFailover : public ::testing::Test {
 };
 
 TEST_F(ClientFailover, LeavesAFullServer) {
-  const TempDir dir;
-  const auto full = Must(
-      Server::Start({.listen = "unix:" + dir / "socket", .max_calls = 1}, *deployment_.root()));
-  const auto occupant = Must(Client::Connect({.address = full->address()}));
-  std::vector<std::unique_ptr<Snapshot>> calls;
-  ASSERT_TRUE(Eventually([&] {
-    absl::StatusOr<std::unique_ptr<Snapshot>> call = occupant->GetSnapshot();
-    if (!call.ok()) return internal::IsServerFull(call.status());
-    calls.push_back(*std::move(call));
-    return false;
-  }));
+  const FailingServer full({grpc::RESOURCE_EXHAUSTED, "it is at its limit"});
+  ExpectReadsToMoveOn(full.address());
 
-  ExpectReadsToMoveOn(full->address());
-  EXPECT_THAT(Connect(full->address())->Write(Batch().Put("k", "w")), IsOkAndHolds(2));
+  const TempDir dir;
+  const auto server = Must(Server::Start(
+      {.listen = "unix:" + dir / "socket", .max_open_snapshots = 1}, *deployment_.root()));
+  const auto occupant = Must(Client::Connect({.address = server->address()}));
+  const auto snapshot = Must(occupant->GetSnapshot());
+  ASSERT_THAT(occupant->GetSnapshot(), StatusIs(kResourceExhausted));
+  ExpectReadsToMoveOn(server->address());
 }
 
 TEST_F(ClientFailover, ReadsLeaveADamagedNode) {

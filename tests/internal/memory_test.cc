@@ -104,19 +104,17 @@ TEST(ReadLimiterTest, OnlyAReplyThatIsNotBeingTakenIsAbandonedForAReadThatWaits)
   TestCaller stalled_caller;
   TestCaller slow_caller;
   slow_caller.taken_each_look = kMiB / 16;
-  ReadLimiter::Claim slow(limiter, &slow_caller);
-  ReadLimiter::Claim stalled(limiter, &stalled_caller);
-  std::optional<HeldRead> next;
-  slow.Send(kMiB / 2, [&] {
-    return stalled.Send(16 * kMiB, [&] {
-      next.emplace(limiter, ReadAMebibyte);
-      EXPECT_TRUE(Eventually([&] { return stalled_caller.abandoned.load(); }));
-      return false;
-    });
-  });
+  ReadLimiter::Share slow(limiter, &slow_caller);
+  ReadLimiter::Share stalled(limiter, &stalled_caller);
+  slow.Cover(kMiB / 2);
+  slow.BeginSending();
+  stalled.Cover(16 * kMiB);
+  stalled.BeginSending();
+  const HeldRead next(limiter, ReadAMebibyte);
+  EXPECT_TRUE(Eventually([&] { return stalled_caller.abandoned.load(); }));
   EXPECT_FALSE(slow_caller.abandoned);
   stalled.Release();
-  next->done().wait();
+  next.done().wait();
 }
 
 TEST(ReadLimiterTest, ReadsWhoseCallersLeftStopWaitingOneAtATime) {

@@ -7,7 +7,7 @@ import subprocess
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2, empty_pb2, message_factory, unknown_fields
 from harness import PATIENCE, READER, REPOSITORY, WRITER, eventually
 
 # grpc.health.v1.HealthCheckResponse has one field, the status.
@@ -144,3 +144,65 @@ def test_shutdown_ends_a_watch_with_its_position(qs, root, call):
             positions.append(event.cursor.index)
     assert ended.value.code() == grpc.StatusCode.UNAVAILABLE
     assert positions[-1] == 1
+
+
+def test_a_write_is_one_plain_call(root, call):
+    put = {"operations": [{"key": b"k", "value": b"v"}], "conditions": [{"key": b"k"}]}
+    assert call(root, "Commit", token=WRITER, message=b"why", **put).index == 1
+    assert call(root, "Get", key=b"k").value.data == b"v"
+    assert [write.message for write in call(root, "ListWrites").writes] == [b"why"]
+    for options, code in [
+        ({"token": WRITER}, grpc.StatusCode.ABORTED),
+        ({"token": WRITER, "more": True}, grpc.StatusCode.INVALID_ARGUMENT),
+        ({"token": READER}, grpc.StatusCode.PERMISSION_DENIED),
+    ]:
+        with pytest.raises(grpc.RpcError) as refused:
+            call(root, "Commit", **options, **put)
+        assert refused.value.code() == code
+
+
+def fields(message):
+    """The (number, value) pairs of an encoded message."""
+    parsed = empty_pb2.Empty.FromString(message)
+    return [(field.field_number, field.data) for field in unknown_fields.UnknownFieldSet(parsed)]
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_reflection_describes_the_services_to_those_with_a_token(root, version):
+    def ask(question, text, token=READER):
+        request = bytes([question << 3 | 2, len(text)]) + text
+        path = f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
+        metadata = [("authorization", f"Bearer {token}")]
+        with channel(root) as opened:
+            (reply,) = opened.stream_stream(path)(iter([request]), PATIENCE, metadata)
+        return dict(fields(reply))
+
+    # The numbers are those of gRPC's reflection.proto.
+    list_services, file_containing_symbol = 7, 4
+    services, files, error = 6, 4, 7
+    listed = [fields(service)[0][1] for _, service in fields(ask(list_services, b"")[services])]
+    assert listed == [b"qs.v1.Data", b"qs.v1.Replication"]
+    described = fields(ask(file_containing_symbol, b"qs.v1.Data")[files])
+    protos = [descriptor_pb2.FileDescriptorProto.FromString(file) for _, file in described]
+    request = message_factory.GetMessages(protos)["qs.v1.GetRequest"](key=b"k")
+    with channel(root) as opened:
+        get = opened.unary_unary("/qs.v1.Data/Get")
+        assert (
+            get(request.SerializeToString(), PATIENCE, [("authorization", f"Bearer {READER}")])
+            == b""
+        )
+    assert error in ask(file_containing_symbol, b"google.protobuf.FileDescriptorProto")
+    with pytest.raises(grpc.RpcError) as refused:
+        ask(list_services, b"", token="unknown")
+    assert refused.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_a_watcher_of_health_hears_of_a_shutdown(root):
+    with channel(root) as opened:
+        watch = opened.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=PATIENCE)
+        assert next(watch) == SERVING
+        root.process.send_signal(signal.SIGTERM)
+        assert next(watch) == NOT_SERVING
+        with pytest.raises(grpc.RpcError) as ended:
+            next(watch)
+        assert ended.value.code() == grpc.StatusCode.UNAVAILABLE

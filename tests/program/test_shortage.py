@@ -7,7 +7,7 @@ import resource
 import socket
 import subprocess
 
-from harness import PATIENCE, READER, eventually, receive
+from harness import PATIENCE, READER, eventually, freeze, receive
 from test_grpc import NOT_SERVING, SERVING, channel, health
 
 FILES = resource.RLIMIT_NOFILE
@@ -134,22 +134,26 @@ def test_a_certificate_renewed_during_a_shortage_is_picked_up(qs):
 
 
 def test_a_server_at_its_limit_of_calls_is_not_ready(qs):
-    root = qs.serve("root", max_calls="2")
-    watchers = [qs.start("watch", *root.target, stdout=subprocess.DEVNULL) for _ in range(2)]
+    root = qs.serve("root")
+    qs("put", *root.target, "k", "v")
+    proxy = qs.follow(root, "proxy", cache_window="0s", max_calls="2")
+    freeze(root.process)
+    readers = []
 
     def is_full():
-        # A watcher that starts beside another may be refused, and then exits.
-        for i, watcher in enumerate(watchers):
-            if watcher.poll() is not None:
-                watchers[i] = qs.start("watch", *root.target, stdout=subprocess.DEVNULL)
-        return b"limit of 2 (max_calls)" in root.admin("/readyz").body
+        # A miss gives up on the frozen root after a while.
+        readers[:] = [reader for reader in readers if reader.poll() is None]
+        while len(readers) < 2:
+            get = ("get", *proxy.target, "--timeout=1m", "k")
+            readers.append(qs.start(*get, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        return b"limit of 2 (max_calls)" in proxy.admin("/readyz").body
 
     eventually(is_full)
-    eventually(lambda: health(root) == NOT_SERVING and "max_calls" in root.log())
-    assert root.admin("/healthz").status == 200
-    watchers[0].kill()
-    root.wait_until_ready()
-    eventually(lambda: health(root) == SERVING)
+    eventually(lambda: is_full() and health(proxy) == NOT_SERVING and "max_calls" in proxy.log())
+    assert proxy.admin("/healthz").status == 200
+    readers[0].kill()
+    proxy.wait_until_ready()
+    eventually(lambda: health(proxy) == SERVING)
 
 
 def test_a_full_http_listener_is_not_ready(qs):

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/rpc/client/failover.h"
+#include "lib/rpc/client/remote_watch.h"
 #include "lib/rpc/messages.h"
 #include "lib/util/process.h"
 #include "lib/util/shared_threads.h"
@@ -109,12 +110,7 @@ class GrpcClient final : public Client {
   absl::StatusOr<std::unique_ptr<Watcher>> Watch(const WatchOptions& options) override {
     QS_RETURN_IF_ERROR(CheckProcess());
     if (servers_->closed()) return ClosedError();
-    const PickNode pick = [servers = servers_](Deadline deadline) {
-      return servers->OpenStream(deadline.remaining(), [](const auto& node) {
-        return absl::StatusOr<std::shared_ptr<RemoteNode>>(node);
-      });
-    };
-    return decode_.Wrap(OpenRemoteWatch(pick, options));
+    return decode_.Wrap(OpenRemoteWatch(servers_, options));
   }
 
   Index index() const override { return servers_->index(); }
@@ -155,7 +151,7 @@ class GrpcClient final : public Client {
   Result GetAt(std::string_view key, Index index) override {
     v1::GetRequest request = MakeGetRequest(key, {});
     request.set_at(index);
-    return decode_(Get(request, timeout_));
+    return decode_(Get(std::move(request), timeout_));
   }
 
   absl::StatusOr<KeyHistory> History(std::string_view key, size_t limit) override {
@@ -190,6 +186,15 @@ class GrpcClient final : public Client {
       QS_ASSIGN_OR_RETURN(difference, next());
     }
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<WriteList> ListWrites(const WriteQuery& query) override {
+    absl::StatusOr<v1::ListWritesReply> reply = Call(&Stub::ListWrites, ToMessage(query), timeout_);
+    if (absl::IsUnimplemented(reply.status())) {
+      return absl::UnimplementedError("the server is too old to list writes; upgrade it");
+    }
+    QS_RETURN_IF_ERROR(reply.status());
+    return FromMessage(*reply);
   }
 
   absl::StatusOr<Digest> GetDigest(std::optional<Index> at) override {
@@ -230,7 +235,12 @@ class GrpcClient final : public Client {
   }
 
   absl::StatusOr<Index> Revert(Index first, Index last) override {
+    return RevertWith(first, last, {});
+  }
+
+  absl::StatusOr<Index> RevertWith(Index first, Index last, const RevertOptions& options) override {
     v1::RevertRequest request;
+    request.set_message(options.message);
     request.set_first(first);
     request.set_last(last);
     return servers_->Write(0, [&](RemoteNode& node, const v1::Ticket& ticket, Deadline deadline) {
@@ -245,23 +255,16 @@ class GrpcClient final : public Client {
     v1::GetRequest request;
     std::function<void(Result)> done;
     std::optional<Failover::Route> route = {};
-    const grpc::ClientContext* context = nullptr;  // Of the try in progress.
   };
 
   void Continue(const std::shared_ptr<AsyncGet>& get) {
     const std::shared_ptr<RemoteNode> node = get->route->node();
-    CallAsync<v1::GetReply>(
-        node->connection(), Deadline::After(get->route->share()),
-        [&](auto* context, auto* queue) {
-          get->context = context;
-          node->SendProgress(*context, RemoteNode::kNoGoingBack);
-          return node->stub().AsyncGet(context, get->request, queue);
-        },
-        [this, node, get](absl::StatusOr<v1::GetReply> reply) {
-          if (reply.ok()) node->NoteProgress(*get->context);
-          if (servers_->MoveOn(*get->route, reply.status())) return Continue(get);
-          Finish(get, Unpack(*node, std::move(reply)));
-        });
+    node->StartCall<v1::GetReply>(&Stub::AsyncGet, get->request, get->route->share(),
+                                  [this, node, get](absl::StatusOr<v1::GetReply> reply) {
+                                    if (servers_->MoveOn(*get->route, reply.status()))
+                                      return Continue(get);
+                                    Finish(get, Unpack(*node, std::move(reply)));
+                                  });
   }
 
   void Finish(const std::shared_ptr<AsyncGet>& get, StoredResult stored) {
@@ -281,9 +284,9 @@ class GrpcClient final : public Client {
     });
   }
 
-  StoredResult Get(const v1::GetRequest& request, absl::Duration timeout) {
+  StoredResult Get(v1::GetRequest request, absl::Duration timeout) {
     return servers_->Read(timeout, [&](const auto& node, absl::Duration share) {
-      return Unpack(*node, node->Call(&Stub::Get, request, share));
+      return Unpack(*node, node->Get(request, share));
     });
   }
 

@@ -14,6 +14,7 @@
 #include "absl/synchronization/mutex.h"
 #include "lib/rpc/tls.h"
 #include "lib/util/address.h"
+#include "lib/util/latch.h"
 #include "lib/util/thread.h"
 #include "qs/types.h"
 
@@ -53,11 +54,19 @@ void KeepGrpcQuiet() {
 #endif
 }
 
+const Latch& FirstConnection() {
+  static const auto* const opened = new Latch;
+  return *opened;
+}
+
 // The thread also answers pings on connections that no caller is reading.
 void ServeSharedQueue() {
+  // All the threads that poll take turns at all the sockets of the process. In one that only
+  // serves, this thread would add a change of thread to the server's calls.
+  FirstConnection().Wait(Deadline::Never());
   void* tag = nullptr;
   for (bool ok = false; SharedQueue().Next(&tag, &ok);) {
-    (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))();
+    (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok);
   }
 }
 
@@ -111,6 +120,7 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
   auto connection = std::make_shared<Connection>();
   QS_ASSIGN_OR_RETURN(connection->tokens_, TokenFile::OpenToSend(parsed, security));
   QS_RETURN_IF_ERROR(StartGrpc());
+  FirstConnection().Open();
   QS_ASSIGN_OR_RETURN(const auto credentials, ClientCredentials(security.tls));
   connection->channel_ =
       grpc::CreateCustomChannel(Target(parsed), credentials, Arguments(security.tls));
@@ -150,14 +160,12 @@ void Connection::Close() {
 }
 
 CallContext::CallContext(std::shared_ptr<Connection> connection, std::optional<Deadline> deadline)
-    : connection_(std::move(connection)) {
+    : connection_(std::move(connection)), token_(connection_->token()) {
   if (deadline) context_.set_deadline(ToGrpc(*deadline));
   if (connection_->database_ != kDefaultDatabase) {
     context_.AddMetadata("qs-database", connection_->database_);
   }
-  if (const auto token = connection_->tokens_ ? connection_->tokens_->first() : std::nullopt) {
-    context_.AddMetadata("authorization", "Bearer " + *token);
-  }
+  if (token_) context_.AddMetadata("authorization", "Bearer " + *token_);
   MutexLock lock(connection_->mu_);
   connection_->calls_.insert(&context_);
   if (connection_->closed_) context_.TryCancel();

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "lib/rpc/server/token_file.h"
+#include "lib/rpc/standing_stream.h"
 #include "lib/util/mutex.h"
 #include "lib/util/status.h"
 #include "qs/security.h"
@@ -53,6 +54,8 @@ class Connection {
  private:
   friend class CallContext;
 
+  std::optional<std::string> token() const { return tokens_ ? tokens_->first() : std::nullopt; }
+
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<TokenFile> tokens_;
   std::string database_;
@@ -71,15 +74,20 @@ class CallContext {
 
   grpc::ClientContext* get() { return &context_; }
   absl::Status Translate(const grpc::Status& status) const;
+  // False once the token file names another than the one with which the call began.
+  bool HasCurrentToken() const { return token_ == connection_->token(); }
+  // For a standing stream that has ended: whether its status answers the last request.
+  bool refused() const { return context_.GetServerTrailingMetadata().count(kRefusedKey) > 0; }
 
  private:
   const std::shared_ptr<Connection> connection_;
+  const std::optional<std::string> token_;
   grpc::ClientContext context_;
 };
 
-// The queue on which unary calls complete. One thread serves it for the whole process; its tags
-// are heap-allocated Completions, which it runs and deletes.
-using Completion = std::function<void()>;
+// The queue on which asynchronous calls complete. One thread serves it for the whole process; its
+// tags are heap-allocated Completions, which it runs and deletes.
+using Completion = std::function<void(bool ok)>;
 grpc::CompletionQueue& SharedQueue();
 
 // Starts a unary call with `start(context, queue)`. Calls `done`, which must not block, on the
@@ -99,7 +107,7 @@ std::function<void()> CallAsync(std::shared_ptr<Connection> connection, Deadline
   const auto state = std::make_shared<State>(std::move(connection), deadline);
   state->reader = start(state->context.get(), &SharedQueue());
   state->reader->Finish(&state->reply, &state->status,
-                        new Completion([state, done = std::move(done)] {
+                        new Completion([state, done = std::move(done)](bool /*ok*/) {
                           if (state->status.ok()) return done(std::move(state->reply));
                           done(state->context.Translate(state->status));
                         }));

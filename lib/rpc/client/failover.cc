@@ -100,6 +100,25 @@ absl::Status Failover::Probe(RemoteNode& node, absl::Duration timeout) {
   return node.Call(&RemoteNode::Stub::WaitFor, v1::WaitForRequest(), timeout).status();
 }
 
+void Failover::FindForStream(Deadline deadline, OnNode then) {
+  BeforeRead(deadline, [this, deadline, then = std::move(then)](absl::StatusOr<Nodes> nodes) {
+    if (!nodes.ok()) return then(nodes.status());
+    if (!several_) return then(nodes->front());
+    ProbeInTurn(std::make_shared<Route>(*std::move(nodes), deadline), then);
+  });
+}
+
+void Failover::ProbeInTurn(const std::shared_ptr<Route>& route, const OnNode& then) {
+  const std::shared_ptr<RemoteNode> node = route->node();
+  node->StartCall<v1::IndexReply>(&RemoteNode::Stub::AsyncWaitFor, v1::WaitForRequest(),
+                                  route->share(), [this, route, node, then](const auto& reply) {
+                                    if (reply.ok()) return then(node);
+                                    if (!MoveOn(*route, reply.status()))
+                                      return then(reply.status());
+                                    ProbeInTurn(route, then);
+                                  });
+}
+
 absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
   constexpr int64_t kSlowestBytesPerSecond = int64_t{1} << 20;
   const Deadline deadline = Deadline::After(timeout_);

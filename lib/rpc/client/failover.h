@@ -79,6 +79,10 @@ class Failover {
         });
   }
 
+  // Finds such a server without blocking, and calls `then`, which must keep this alive.
+  using OnNode = std::function<void(absl::StatusOr<std::shared_ptr<RemoteNode>>)>;
+  void FindForStream(Deadline deadline, OnNode then);
+
   // Sends a write of about `bytes` until a root has decided it.
   absl::StatusOr<Index> Write(size_t bytes, Send send);
 
@@ -90,6 +94,7 @@ class Failover {
   using Pool = EndpointPool<RemoteNode>;
 
   static absl::Status Probe(RemoteNode& node, absl::Duration timeout);
+  void ProbeInTurn(const std::shared_ptr<Route>& route, const OnNode& then);
   void Demote(RemoteNode& node);
   // Sends the servers of a replaced generation to the back of the line, and returns the new order.
   Nodes LatestFirst(Nodes nodes);

@@ -1,6 +1,7 @@
 #include "lib/rpc/client/grpc_link.h"
 
 #include "lib/rpc/client/connection.h"
+#include "lib/rpc/client/fetch_streams.h"
 #include "qs/v1/replication.grpc.pb.h"
 
 namespace qs::internal {
@@ -37,10 +38,7 @@ class GrpcLink final : public Link {
   }
 
   Cancel Fetch(const v1::FetchRequest& request, Deadline deadline, OnReply done) override {
-    return CallAsync(
-        connection_, deadline,
-        [&](auto* context, auto* queue) { return stub_.AsyncFetch(context, request, queue); },
-        std::move(done));
+    return fetches_->Fetch(request, deadline, std::move(done));
   }
 
   void Close() override { connection_->Close(); }
@@ -48,6 +46,7 @@ class GrpcLink final : public Link {
  private:
   const std::shared_ptr<Connection> connection_;
   v1::Replication::Stub stub_;
+  const std::shared_ptr<FetchStreams> fetches_ = std::make_shared<FetchStreams>(connection_);
 };
 
 }  // namespace

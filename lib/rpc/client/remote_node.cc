@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "lib/rpc/client/remote_scan.h"
@@ -40,74 +39,6 @@ class RemoteSnapshot final : public SnapshotSource {
   const Index index_;
 };
 
-class RemoteWatch final : public EventSource {
- public:
-  RemoteWatch(PickNode pick, WatchOptions options)
-      : pick_(std::move(pick)), options_(std::move(options)), cursor_(options_.after) {}
-
-  absl::StatusOr<StoredEvent> Next(Deadline deadline) override {
-    absl::flat_hash_set<std::string> failed;  // Each server gets one chance in a call.
-    while (true) {
-      absl::Status subscribed;
-      if (events_ == nullptr) {
-        // A new call starts the contents over, perhaps at another index.
-        if (std::exchange(within_contents_, false)) return StoredEvent{WatchEvent::Kind::kReset};
-        subscribed = Subscribe(deadline);
-      }
-      absl::StatusOr<std::optional<v1::WatchEvent>> event =
-          subscribed.ok() ? node_->Receive(*events_, deadline) : subscribed;
-      if (event.ok() && event->has_value()) {
-        if (std::optional<StoredEvent> stored = Accept(**event)) return *std::move(stored);
-        continue;
-      }
-      if (absl::IsDeadlineExceeded(event.status()) && deadline.passed()) {
-        return absl::DeadlineExceededError("no change within the timeout");
-      }
-      events_.reset();
-      const bool try_another = subscribed.ok() && node_->one_of_several() &&
-                               IsServerFault(event.status()) &&
-                               failed.insert(node_->address()).second;
-      if (!event.ok() && !try_another && !absl::IsUnavailable(event.status()) &&
-          !absl::IsDeadlineExceeded(subscribed)) {
-        return event.status();
-      }
-      if (!RemoteNode::PauseBeforeRetry(deadline)) {
-        return absl::DeadlineExceededError("the watch is cut off: " + Message(event.status()));
-      }
-    }
-  }
-
-  std::optional<Cursor> cursor() const override { return cursor_; }
-
- private:
-  absl::Status Subscribe(Deadline deadline) {
-    QS_ASSIGN_OR_RETURN(node_, pick_(deadline));
-    v1::WatchRequest request;
-    request.set_prefix(options_.prefix);
-    request.set_keys_only(options_.keys_only);
-    request.set_accept_zstd(true);
-    if (cursor_) ToMessage(*cursor_, *request.mutable_after());
-    events_ = node_->Stream(&RemoteNode::Stub::AsyncWatch, request, deadline);
-    return absl::OkStatus();
-  }
-
-  std::optional<StoredEvent> Accept(v1::WatchEvent& event) {
-    cursor_ = event.has_cursor() ? std::optional(FromMessage(event.cursor())) : std::nullopt;
-    const std::optional<WatchEvent::Kind> kind = FromMessage(event.kind());
-    if (!kind) return std::nullopt;
-    within_contents_ = kind == WatchEvent::Kind::kContents;
-    if (cursor_) node_->NoteIndex(cursor_->index);
-    return StoredEvent{*kind, FromMessage(*event.mutable_changes()), cursor_.value_or(Cursor())};
-  }
-
-  const PickNode pick_;
-  const WatchOptions options_;
-  std::shared_ptr<RemoteNode> node_;
-  std::optional<Cursor> cursor_;
-  bool within_contents_ = false;
-  std::unique_ptr<ReplyStream<v1::WatchEvent>> events_;
-};
-
 }  // namespace
 
 bool IsServerFull(const absl::Status& status) {
@@ -129,16 +60,48 @@ void RemoteNode::SendProgress(grpc::ClientContext& context, Floor floor) const {
 }
 
 void RemoteNode::NoteProgress(const grpc::ClientContext& context) {
-  if (!one_of_several_) return;
-  if (const std::optional<Reached> shown = Reached::Find(context.GetServerTrailingMetadata())) {
-    generation_ = shown->generation;
-    progress_->Note(*shown);
-  }
+  if (one_of_several_) NoteShown(Reached::Find(context.GetServerTrailingMetadata()));
+}
+
+void RemoteNode::NoteShown(const std::optional<Reached>& shown) {
+  if (!shown) return;
+  generation_ = shown->generation;
+  progress_->Note(*shown);
 }
 
 bool RemoteNode::PauseBeforeRetry(Deadline deadline) {
   absl::SleepFor(std::min(deadline.remaining(), absl::Milliseconds(50)));
   return !deadline.passed();
+}
+
+absl::StatusOr<v1::GetReply> RemoteNode::Get(v1::GetRequest& request, absl::Duration timeout) {
+  const Deadline deadline = Deadline::After(timeout);
+  if (one_of_several_) request.set_reached(progress_->get().Encode());
+  while (!get_stream_method_.missing() && !deadline.passed()) {
+    std::shared_ptr<GetStream> stream = get_streams_.Take();
+    const bool reused = stream != nullptr;
+    if (!reused) {
+      connection_->Connect(deadline);
+      stream = std::make_shared<GetStream>(
+          connection_, [this](grpc::ClientContext* context) { return stub_.GetStream(context); });
+    }
+    absl::StatusOr<v1::GetReply> reply =
+        stream->Exchange([&](GetStream::Call& call) { call.Write(request); }, deadline);
+    if (reply.ok()) {
+      get_streams_.PutBack(std::move(stream));
+      if (one_of_several_) NoteShown(Reached::Decode(reply->reached()));
+      return reply;
+    }
+    if (stream->refused()) return reply;
+    if (absl::IsUnimplemented(reply.status())) {
+      get_stream_method_.Note();
+    } else if (reused && absl::IsUnavailable(reply.status())) {
+      get_streams_.Clear();  // The server may have ended them all while they were idle.
+    } else {
+      return reply;
+    }
+  }
+  return Call(&Stub::Get, request, deadline.remaining());
 }
 
 absl::StatusOr<StoredItems> RemoteNode::MultiGet(const std::vector<std::string>& keys,
@@ -173,10 +136,6 @@ absl::StatusOr<std::unique_ptr<SnapshotSource>> RemoteNode::OpenSnapshot(
   if (!reply || reply->snapshot() == 0) return absl::DataLossError("the server named no snapshot");
   NoteIndex(reply->index());
   return std::make_unique<RemoteSnapshot>(shared_from_this(), std::move(call), *reply);
-}
-
-std::unique_ptr<EventSource> OpenRemoteWatch(PickNode pick, const WatchOptions& options) {
-  return std::make_unique<RemoteWatch>(std::move(pick), options);
 }
 
 }  // namespace qs::internal

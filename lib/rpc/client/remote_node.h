@@ -15,7 +15,7 @@
 
 namespace qs::internal {
 
-// The server had no thread for the call, and did not begin it.
+// The server, one that takes a thread for each call, had none left and did not begin this one.
 bool IsServerFull(const absl::Status& status);
 // The read failed for a reason that lies with this server, so another may answer it.
 bool IsServerFault(const absl::Status& status);
@@ -53,14 +53,14 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
       : address_(std::move(address)),
         connection_(std::move(connection)),
         stub_(connection_->channel()),
-        writes_(std::make_shared<WriteStreams>(connection_)),
+        writes_(connection_),
         progress_(std::move(progress)),
         one_of_several_(one_of_several) {}
 
   const std::string& address() const { return address_; }
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   Stub& stub() { return stub_; }
-  WriteStreams& writes() { return *writes_; }
+  WriteStreams& writes() { return writes_; }
   bool one_of_several() const { return one_of_several_; }
   // As of its last reply; 0 if unknown.
   uint64_t generation() const { return generation_; }
@@ -89,6 +89,24 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
     QS_RETURN_IF_ERROR(context.Translate((stub_.*method)(context.get(), request, &reply)));
     NoteProgress(*context.get());
     return reply;
+  }
+
+  // The same without blocking. `done` is as for CallAsync.
+  template <typename Reply, typename Method, typename Request>
+  void StartCall(Method method, const Request& request, absl::Duration timeout,
+                 std::function<void(absl::StatusOr<Reply>)> done) {
+    const auto started = std::make_shared<const grpc::ClientContext*>();
+    CallAsync<Reply>(
+        connection_, Deadline::After(timeout),
+        [&](auto* context, auto* queue) {
+          *started = context;
+          SendProgress(*context, kNoGoingBack);
+          return (stub_.*method)(context, request, queue);
+        },
+        [self = shared_from_this(), started, done = std::move(done)](absl::StatusOr<Reply> reply) {
+          if (reply.ok()) self->NoteProgress(**started);
+          done(std::move(reply));
+        });
   }
 
   template <typename Request, typename Reply>
@@ -121,6 +139,8 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   // Waits a moment before another try at an unreachable server. False if there is no time for one.
   static bool PauseBeforeRetry(Deadline deadline);
 
+  // On a standing stream, unless the server is too old for one. It sets the request's `reached`.
+  absl::StatusOr<v1::GetReply> Get(v1::GetRequest& request, absl::Duration timeout);
   // `snapshot` is the server's name for one, or 0 for the current data.
   absl::StatusOr<StoredItems> MultiGet(const std::vector<std::string>& keys,
                                        const ReadOptions& options, uint64_t snapshot);
@@ -128,18 +148,20 @@ class RemoteNode : public std::enable_shared_from_this<RemoteNode> {
   absl::StatusOr<std::unique_ptr<SnapshotSource>> OpenSnapshot(const ReadOptions& options);
 
  private:
+  using GetStream = BlockingStream<v1::GetRequest, v1::GetReply>;
+
+  void NoteShown(const std::optional<Reached>& shown);
+
   const std::string address_;
   const std::shared_ptr<Connection> connection_;
   Stub stub_;
-  const std::shared_ptr<WriteStreams> writes_;
+  WriteStreams writes_;
+  StreamPool<GetStream> get_streams_{absl::Seconds(5)};
+  MissingMethod get_stream_method_;
   const std::shared_ptr<Progress> progress_;
   const bool one_of_several_;
   std::atomic<bool> stream_fault_ = false;
   std::atomic<uint64_t> generation_ = 0;  // Stays 0 unless the client has several servers.
 };
-
-// `pick` chooses a server whenever the watch needs one.
-using PickNode = std::function<absl::StatusOr<std::shared_ptr<RemoteNode>>(Deadline)>;
-std::unique_ptr<EventSource> OpenRemoteWatch(PickNode pick, const WatchOptions& options);
 
 }  // namespace qs::internal

@@ -1,7 +1,8 @@
 #include "qs/server.h"
 
+#include <grpcpp/ext/health_check_service_server_builder_option.h>
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <netinet/in.h>
@@ -20,14 +21,15 @@
 #include "lib/db/node_access.h"
 #include "lib/rpc/client/connection.h"
 #include "lib/rpc/server/deposed.h"
+#include "lib/rpc/server/dispatcher.h"
 #include "lib/rpc/server/listener.h"
-#include "lib/rpc/server/services.h"
+#include "lib/rpc/server/methods.h"
 #include "lib/rpc/server/throttled_log.h"
 #include "lib/rpc/tls.h"
 #include "lib/util/address.h"
 #include "lib/util/logging.h"
 #include "lib/util/process.h"
-#include "lib/util/thread.h"
+#include "lib/util/tasks.h"
 
 namespace qs {
 namespace internal {
@@ -35,8 +37,7 @@ namespace {
 
 constexpr int kKeepaliveTimeoutMilliseconds = 20'000;
 
-void Tune(grpc::ServerBuilder& builder, int max_calls) {
-  constexpr int kMostIdleThreads = 32;  // With fewer, a burst of calls starts and ends threads.
+void Tune(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(2 * kMaxValueBytes);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMilliseconds);
@@ -44,9 +45,11 @@ void Tune(grpc::ServerBuilder& builder, int max_calls) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
-  grpc::ResourceQuota quota;
-  builder.SetResourceQuota(quota.SetMaxThreads(max_calls + 1));  // One more to take the next.
+  // Later versions of gRPC refuse calls when a thousand arrive together, as after a restart.
+  builder.AddChannelArgument("grpc.server.max_pending_requests", 1 << 20);
+  builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit", 1 << 20);
+  // The host may have switched gRPC's own health service on for all the servers of the process.
+  builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
 }
 
 // gRPC's own listener has no limit on connections, and in some versions stops for good at the first
@@ -92,16 +95,15 @@ absl::StatusOr<std::unique_ptr<Listener>> ListenForGrpc(const ServerOptions& opt
 class GrpcServer final : public Server {
  public:
   explicit GrpcServer(const ServerOptions& options)
-      : max_calls_(options.max_calls),
-        log_(options.log),
+      : log_(options.log),
         warnings_(options.log),
         limiter_(options.max_snapshots, options.snapshot_bytes_per_second),
-        health_watch_(Runtime::System(), CallAuthorizer::kRecheckPeriod, [this] { WatchHealth(); }),
+        health_watch_(Runtime::System(), absl::Milliseconds(200), [this] { WatchHealth(); }),
         token_watch_(Runtime::System(), absl::Seconds(2), [this] { WatchTokenFile(); }) {}
   ~GrpcServer() override { GrpcServer::Shutdown(absl::Seconds(1)); }
 
   absl::Status Start(const ServerOptions& options, const std::map<std::string, Node*>& nodes) {
-    std::map<std::string, std::unique_ptr<ReplicationSource>, std::less<>> databases;
+    CallAuthorizer::Databases databases;
     for (const auto& [name, node] : nodes) {
       QS_RETURN_IF_ERROR(ValidateDatabaseName(name));
       if (node == nullptr) return absl::InvalidArgumentError("no node for database " + name);
@@ -114,8 +116,9 @@ class GrpcServer final : public Server {
     QS_ASSIGN_OR_RETURN(const Address bound, Address::Parse(listener_->address()));
     address.port = bound.port;
     address_ = address.ToString();
-    authorizer_.emplace(*listener_, std::move(policy), !options.security.tls.client_ca_file.empty(),
-                        std::move(databases));
+    const bool by_certificate = !options.security.tls.client_ca_file.empty();
+    parts_.emplace(options, CallAuthorizer(*listener_, std::move(policy), by_certificate,
+                                           std::move(databases)));
     QS_RETURN_IF_ERROR(Serve(options.security.tls));
     for (const auto& [name, core] : cores_)
       core->parts().OnServed(address_, name, options.security);
@@ -144,14 +147,20 @@ class GrpcServer final : public Server {
       return absl::UnavailableError(
           fmt::format("the database {} is damaged; its log and its status say how", name));
     }
-    if (authorizer_->calls() >= max_calls_) {
-      return absl::UnavailableError(fmt::format(
-          "{} is refusing calls: it is at its limit of {} (max_calls)", address_, max_calls_));
+    if (const absl::Status room = parts_->limits.Check(Limit::kReads); !room.ok()) {
+      return absl::UnavailableError(fmt::format("{}: {}", address_, Message(room)));
     }
     return listener_->Health();
   }
 
   ListenerStats Stats() override { return listener_->Stats(); }
+
+  std::vector<MethodStats> CallStats() override {
+    std::vector<MethodStats> stats;
+    for (const Method& method : Methods()) stats.emplace_back().method = method.path.substr(1);
+    for (const auto& dispatcher : dispatchers_) dispatcher->AddTo(stats);
+    return stats;
+  }
 
   void Shutdown(absl::Duration grace) override {
     health_watch_.Stop();
@@ -159,9 +168,11 @@ class GrpcServer final : public Server {
     MutexLock lock(mu_);
     if (server_ != nullptr) {
       listener_->Stop();
-      authorizer_->BeginShutdown();
-      server_->GetHealthCheckService()->Shutdown();
+      parts_->shutting_down = true;
+      for (const auto& dispatcher : dispatchers_) dispatcher->NoteShutdown();
       server_->Shutdown(ToGrpc(Deadline::After(grace)));
+      for (const auto& dispatcher : dispatchers_) dispatcher->Stop();
+      for (WorkerPool& pool : parts_->pools) pool.Stop();
       server_.reset();
     }
     guard_.Close();
@@ -169,8 +180,6 @@ class GrpcServer final : public Server {
 
  private:
   absl::Status Serve(const TlsOptions& tls) {
-    data_ = NewDataService(*authorizer_);
-    replication_ = NewReplicationService(*authorizer_);
     const Logger log = guard_.Wrap(
         [this](LogLevel level, std::string_view line) { Log(log_, level, std::string(line)); });
     const RefusalReporter report =
@@ -178,20 +187,19 @@ class GrpcServer final : public Server {
     QS_ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(tls, log, report));
     MutexLock lock(mu_);
     grpc::ServerBuilder builder;
-    Tune(builder, max_calls_);
-    builder.RegisterService(data_.get());
-    builder.RegisterService(replication_.get());
+    Tune(builder);
+    builder.RegisterAsyncGenericService(&service_);
     const std::function<void(int)> enter = AddAcceptor(builder, credentials);
-    {
-      // The switch is one for the whole process, and the host's own servers must not inherit it.
-      static Mutex health_switch;
-      MutexLock switching(health_switch);
-      const bool was_enabled = grpc::DefaultHealthCheckServiceEnabled();
-      grpc::EnableDefaultHealthCheckService(true);
-      server_ = builder.BuildAndStart();
-      grpc::EnableDefaultHealthCheckService(was_enabled);
+    // Each further loop makes gRPC pass its sockets between threads, which costs every call.
+    const unsigned loops = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U);
+    for (unsigned i = 0; i < loops; ++i) {
+      dispatchers_.push_back(
+          std::make_unique<Dispatcher>(*parts_, service_, builder.AddCompletionQueue()));
+      QS_RETURN_IF_ERROR(dispatchers_.back()->StartThread());
     }
+    server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC cannot start a server");
+    for (const auto& dispatcher : dispatchers_) dispatcher->BeginAccepting();
     return listener_->Start([enter](int socket, const std::string&) {
       // Keepalive alone does not notice a dead peer while a write to it is blocked.
       setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveTimeoutMilliseconds,
@@ -204,10 +212,7 @@ class GrpcServer final : public Server {
     MutexLock lock(mu_);
     if (server_ == nullptr) return absl::OkStatus();
     absl::Status health = Health();
-    const bool serving = serving_ && health.ok();
-    if (std::exchange(published_serving_, serving) != serving) {
-      server_->GetHealthCheckService()->SetServingStatus(serving);
-    }
+    parts_->health.Set(serving_ && health.ok());
     return health;
   }
 
@@ -231,21 +236,19 @@ class GrpcServer final : public Server {
     token_warnings_ = std::move(warnings);
   }
 
-  const int max_calls_;
   const Logger log_;
   ThrottledLog warnings_;
   SnapshotLimiter limiter_;
   std::map<std::string, std::shared_ptr<Core>> cores_;
   std::unique_ptr<Listener> listener_;
-  std::optional<CallAuthorizer> authorizer_;
-  std::unique_ptr<grpc::Service> data_;
-  std::unique_ptr<grpc::Service> replication_;
+  std::optional<ServerParts> parts_;
+  grpc::AsyncGenericService service_;
+  std::vector<std::unique_ptr<Dispatcher>> dispatchers_;
   std::string address_;
   std::string token_file_;
   CallbackGuard guard_;
   std::atomic<bool> serving_ = true;
   Mutex mu_;
-  bool published_serving_ ABSL_GUARDED_BY(mu_) = true;
   std::unique_ptr<grpc::Server> server_ ABSL_GUARDED_BY(mu_);
   // Only health_watch_ uses logged_health_, and only token_watch_ uses token_warnings_.
   absl::Status logged_health_;
@@ -273,6 +276,10 @@ class ForkSafeServer final : public Server {
 
   ListenerStats Stats() override { return Abandoned() ? ListenerStats() : server_->Stats(); }
 
+  std::vector<MethodStats> CallStats() override {
+    return Abandoned() ? std::vector<MethodStats>() : server_->CallStats();
+  }
+
   void Shutdown(absl::Duration grace) override {
     if (!Abandoned()) server_->Shutdown(grace);
   }
@@ -290,18 +297,15 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     const ServerOptions& options, const std::map<std::string, Node*>& databases) {
-  // gRPC starts a thread that waits for calls, and up to 16 for the health service. It aborts
-  // without the first.
-  const auto threads =
-      1 + static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 2, 2U, 16U));
   QS_RETURN_IF_ERROR(internal::EnterProcess());
   QS_RETURN_IF_ERROR(internal::StartGrpc());
-  QS_RETURN_IF_ERROR(internal::CheckSpareThreads(threads));
-  if (options.max_snapshots < 1 || options.snapshot_bytes_per_second < 1 || options.max_calls < 1 ||
-      options.max_calls == INT_MAX) {
-    return absl::InvalidArgumentError(
-        "max_snapshots, snapshot_bytes_per_second and max_calls must be positive and finite");
-  }
+  QS_RETURN_IF_ERROR(internal::Require(
+      {{options.max_snapshots > 0 && options.snapshot_bytes_per_second > 0,
+        "max_snapshots and snapshot_bytes_per_second must be positive"},
+       {std::min({options.max_calls, options.max_followers, options.max_watchers, options.max_waits,
+                  options.max_open_snapshots}) > 0,
+        "max_calls, max_followers, max_watchers, max_waits and max_open_snapshots must be "
+        "positive"}}));
   auto server = std::make_unique<internal::GrpcServer>(options);
   QS_RETURN_IF_ERROR(server->Start(options, databases));
   return std::make_unique<internal::ForkSafeServer>(std::move(server));

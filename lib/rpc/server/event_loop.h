@@ -1,0 +1,59 @@
+// A thread that serves one completion queue of a server. gRPC reads a socket on the thread that
+// polls, so a call that needs only memory is read, answered and sent without a change of thread.
+#pragma once
+
+#include <grpcpp/alarm.h>
+#include <grpcpp/completion_queue.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "lib/util/mutex.h"
+#include "lib/util/runtime.h"
+
+namespace qs::internal {
+
+// What runs on it must not block.
+class EventLoop {
+ public:
+  // Every tag of the queue is one of these. It must live until it has been called.
+  using Tag = std::function<void(bool ok)>;
+
+  explicit EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue)
+      : queue_(std::move(queue)) {}
+
+  grpc::ServerCompletionQueue* queue() const { return queue_.get(); }
+
+  absl::Status Start();
+  // Waits for the operations that have been started on the queue. No more may follow.
+  void Stop();
+
+  // Thread-safe. The task is dropped if the loop has stopped.
+  void Post(Task task);
+
+  // These two are for the loop's own thread.
+  TimerId RunAt(Deadline deadline, Task task);
+  void CancelTimer(const TimerId& id) { timers_.erase(id); }
+
+ private:
+  void Run();
+  void RunPosted();
+
+  const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::thread thread_;
+  std::map<TimerId, std::pair<Deadline, Task>> timers_;
+  uint64_t timers_made_ = 0;
+
+  Tag on_alarm_ = [this](bool /*ok*/) { RunPosted(); };
+  Mutex mu_;
+  grpc::Alarm alarm_ ABSL_GUARDED_BY(mu_);  // Set while `posted_` has tasks.
+  std::vector<Task> posted_ ABSL_GUARDED_BY(mu_);
+  bool stopped_ ABSL_GUARDED_BY(mu_) = false;
+};
+
+}  // namespace qs::internal
