@@ -163,6 +163,23 @@ TEST_F(ScopedToken, OnABadLineGetsNothingAndIsNotQuoted) {
   }
 }
 
+TEST_F(ScopedToken, BindsAClient) {
+  Must(Open("TOKEN read,write name=ci prefix=a/"));
+  const auto root = Must(Store::Open({.dir = dir_ / "root"}));
+  const std::string address = "unix:" + (dir_ / "root.sock");
+  const Security security{.token_file = path_};
+  const auto server = Must(Server::Start({.listen = address, .security = security}, *root));
+  const auto client = Must(Client::Connect({.address = address, .security = security}));
+
+  const Index foreign = Put(*root, "b", "v");
+  const Index own = Must(client->Write(Batch().Put("a/1", "v").SetAuthor("forged")));
+  EXPECT_THAT(client->Get("b"), Holds("v"));
+  EXPECT_THAT(client->Write(Batch().Put("a/2", "v").DeletePrefix("")), StatusIs(kPermissionDenied));
+  EXPECT_THAT(client->Revert(foreign, own), StatusIs(kPermissionDenied));
+  EXPECT_THAT(client->RevertWith(own, own, {.author = "forged"}), IsOkAndHolds(own + 1));
+  EXPECT_EQ(Must(root->ListWrites({.author = "ci"})).writes.size(), 2);
+}
+
 TEST(Grant, CoversEveryPartOfABatch) {
   const Grant grant{"ci", {"a/", "b/"}};
   EXPECT_OK(grant.Check(

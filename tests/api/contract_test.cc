@@ -614,5 +614,50 @@ TEST_P(Contract, ARandomHistoryMatchesAMap) {
   EXPECT_EQ(digest.keys, last.size());
 }
 
+TEST_P(Contract, KnowsWhenEachKeyExpires) {
+  // Enough keys for several pages, of which every third expires.
+  Batch batch;
+  for (int i = 0; i < 60; ++i) {
+    batch.Put(Key("k", i), "v", i % 3 == 0 ? Hours(1 + i) : absl::InfiniteDuration());
+  }
+  Write(batch);
+  const absl::Time written = Must(root().ListWrites({})).writes.at(0).time;
+  const auto expiry = [&](int i) {
+    return i % 3 == 0 ? written + Hours(1 + i) : absl::InfiniteFuture();
+  };
+  for (const bool keys_only : {false, false, true}) {  // The second finds a proxy's values held.
+    const auto scan = Must(reader().Scan({.keys_only = keys_only}));
+    for (int i = 0; i < 60; i += i == 7 ? 20 : 1) {
+      if (i == 27) Must(scan->Seek(Key("k", i)));
+      ASSERT_EQ(Must(scan->Next()).value().key, Key("k", i));
+      EXPECT_EQ(scan->expires(), expiry(i)) << i;
+    }
+  }
+  EXPECT_EQ(Must(reader().GetExpiry(Key("k", 3))), expiry(3));
+  EXPECT_EQ(Must(reader().GetExpiry(Key("k", 4))), absl::InfiniteFuture());
+  EXPECT_EQ(Must(reader().GetExpiry("k")), std::nullopt);
+  EXPECT_EQ(Must(reader().GetDigest()), Must(root().GetDigest()));
+}
+
+TEST_P(Contract, ListsWritesWithTheirMessages) {
+  // A proxy keeps its log only as long as its window, and this one has none.
+  if (GetParam().valueless) {
+    Write(Batch().Put("k", "v"));
+    const WriteList list = Must(reader().ListWrites({}));
+    EXPECT_EQ(list.first_index + list.writes.size(), 2);
+    return;
+  }
+  Write(Batch().Put("a/1", "v").Put("a/2", "v").Put("b", "v").SetMessage("first"));
+  Write(Batch().RequireUnchanged("a/", 1).DeletePrefix("a/").Put("a/3", "v").SetMessage("second"));
+  const WriteQuery query{.prefix = "a/", .max_keys = 2};
+  const WriteList list = Must(reader().ListWrites(query));
+  EXPECT_EQ(list.writes, Must(root().ListWrites(query)).writes);
+  ASSERT_EQ(list.writes.size(), 2);
+  const WriteRecord& last = list.writes.front();
+  EXPECT_EQ(last, (WriteRecord{2, last.time, last.author, "second", 1, 2, {"a/1", "a/2"}}));
+  EXPECT_THAT(reader().IndexAt(last.time), IsOkAndHolds(2));
+  EXPECT_THAT(reader().IndexAt(absl::UnixEpoch()), IsOkAndHolds(0));
+}
+
 }  // namespace
 }  // namespace qs::test
