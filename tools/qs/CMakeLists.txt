@@ -19,11 +19,13 @@ target_link_libraries(qs_program PRIVATE
   OpenSSL::SSL
   spdlog::spdlog
   Threads::Threads
+  yaml::yaml
   yaml-cpp::yaml-cpp)
 qs_enable_warnings(qs_program)
 # These run once, at the start, and optimising them takes longer than they will ever run.
 set_source_files_properties(
-  main.cc cli/options.cc serve/resolve.cc serve/setting_sources.cc serve/settings.cc
+  main.cc cli/command_flags.cc cli/command_line.cc cli/options.cc
+  serve/resolve.cc serve/setting_sources.cc serve/settings.cc
   PROPERTIES COMPILE_OPTIONS -O0)
 
 install(TARGETS qs_program)

@@ -1,4 +1,4 @@
-// The commands other than serve. main.cc fills in their arguments.
+// The commands other than serve. command_flags.cc fills in their arguments.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "cli/delete_guard.h"
+#include "cli/moment.h"
 #include "cli/target.h"
+#include "formats/format.h"
 #include "formats/record.h"
 #include "qs/scan.h"
 
@@ -23,15 +26,21 @@ Outcome RunInit(const Target& target);
 
 struct WriteArgs {
   std::string key;
-  std::string value;  // "-" reads standard input. Only for put.
   std::optional<Index> if_index;
+  // Only for put.
+  std::string value;  // "-" reads standard input.
+  absl::Duration ttl = absl::InfiniteDuration();
+  // Only for del.
+  bool prefix = false;  // `key` is one.
+  DeleteGuard max_delete;
+  bool dry_run = false;
 };
 Outcome RunPut(const Target& target, const WriteArgs& args);
 Outcome RunDel(const Target& target, const WriteArgs& args);
 
 struct GetArgs {
   std::string key;
-  std::optional<Index> at;
+  std::optional<Moment> at;
   std::optional<Index> wait_for;
   absl::Duration max_age = absl::InfiniteDuration();
 };
@@ -53,6 +62,7 @@ Outcome RunScan(const Target& target, const ScanArgs& args);
 struct WatchArgs {
   std::string prefix;
   std::string after;  // "now", or all or part of a cursor. Empty to start with the contents.
+  absl::Duration max_age = absl::InfiniteDuration();
   bool keys_only = false;
   bool json = false;
 };
@@ -65,32 +75,49 @@ struct HistoryArgs {
 };
 Outcome RunHistory(const Target& target, const HistoryArgs& args);
 
+struct LogArgs {
+  std::string prefix;
+  std::optional<std::string> author;
+  std::optional<Moment> since;
+  std::optional<Moment> until;
+  uint64_t limit = 100;
+  uint64_t max_keys = 10;
+  bool json = false;
+};
+Outcome RunLog(const Target& target, const LogArgs& args);
+
 struct SpanArgs {
-  Index first = 0;
-  std::optional<Index> last;
+  Moment first;
+  std::optional<Moment> last;
   bool json = false;  // Only for diff.
 };
 Outcome RunDiff(const Target& target, const SpanArgs& args);
 Outcome RunRevert(const Target& target, const SpanArgs& args);
 
 struct ImportArgs {
-  std::string file;
-  std::string format;  // Empty to go by the file's name.
+  std::string file;              // Or a directory.
+  std::optional<Format> format;  // None to go by the file's name.
+  std::string prefix;            // Is put before every key.
   Columns columns;
   bool no_header = false;
   std::optional<char> delimiter;
   bool no_quotes = false;
   bool strip_apostrophes = false;
   std::optional<std::string> sync_prefix;
-  std::string max_delete;  // A count or a percentage. Empty for the default.
+  DeleteGuard max_delete;
+  bool allow_parts = false;
   bool dry_run = false;
 };
 Outcome RunImport(const Target& target, const ImportArgs& args);
 
 struct ExportArgs {
   std::string prefix;
-  std::string output = "-";  // A file, or standard output.
-  std::string format;        // Empty to go by the file's name.
+  std::string output = "-";      // A file, or standard output.
+  std::optional<Format> format;  // None to go by the file's name.
+  bool drop_ttl = false;
+  std::string to_dir;  // In place of `output`.
+  bool watch = false;
+  std::string exec;
 };
 Outcome RunExport(const Target& target, const ExportArgs& args);
 

@@ -1,4 +1,4 @@
-// How the command line reads options and their variables. Only main.cc includes it, since CLI11
+// How the command line reads options and their variables. Few files include it, since CLI11
 // compiles slowly.
 #pragma once
 

@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "qs/archive.h"
 #include "qs/recovery.h"
+#include "util/folder.h"
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -50,7 +51,7 @@ absl::Status CopyTogether(
     const Names& names, const fs::path& dir,
     absl::FunctionRef<absl::Status(const std::string& name, const std::string& to)> copy) {
   if (dir.empty()) return Invalid("the directory's name is empty");
-  QS_ASSIGN_OR_RETURN(const Names held, ListFolder(dir));
+  QS_ASSIGN_OR_RETURN(const Names held, NamesIn(dir));
   if (!held.empty()) return Invalid("{} is not empty: it holds {}", dir.string(), Quote(held[0]));
   const fs::path staging = PartialName(dir / kNamedFolder);
   const absl::Cleanup discard = [&staging] {

@@ -1,6 +1,10 @@
 #include "cli/target.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <set>
 #include <system_error>
@@ -13,6 +17,7 @@
 #include "qs/recovery.h"
 #include "qs/replica.h"
 #include "qs/store.h"
+#include "util/folder.h"
 #include "util/status.h"
 
 namespace qs::program {
@@ -31,7 +36,7 @@ absl::StatusOr<Database> AsDatabase(absl::StatusOr<std::unique_ptr<T>> opened) {
 }
 
 bool HoldsOnlyNamedDatabases(const std::string& dir) {
-  return std::ranges::all_of(ListFolder(dir).value_or(std::vector<std::string>()),
+  return std::ranges::all_of(NamesIn(dir).value_or(std::vector<std::string>()),
                              [](const std::string& name) { return name == kNamedFolder; });
 }
 
@@ -64,7 +69,22 @@ absl::StatusOr<Database> OpenAnyRole(const Target& target, bool read_only) {
   return copy.ok() ? std::move(copy) : std::move(root);
 }
 
+// The name under which the user logged in, which sudo does not change. A process with no login,
+// such as a service, has the name of its account.
+std::string LoginName() {
+  std::array<char, 4096> buffer = {};
+  if (getlogin_r(buffer.data(), buffer.size()) == 0 && buffer[0] != '\0') return buffer.data();
+  passwd account = {};
+  passwd* found = nullptr;
+  getpwuid_r(getuid(), &account, buffer.data(), buffer.size(), &found);
+  return found != nullptr ? found->pw_name : fmt::format("uid {}", getuid());
+}
+
 }  // namespace
+
+std::string Target::Author() const { return server.empty() ? LoginName() : ""; }
+
+Batch Target::NewBatch() const { return Batch().SetAuthor(Author()).SetMessage(message); }
 
 // No name has a '+', so "a" and "a/b" get directories side by side.
 std::string FolderOf(std::string name) {
@@ -92,13 +112,13 @@ bool HasNamedDatabases(const std::string& dir) {
 
 absl::StatusOr<std::vector<std::string>> DatabasesIn(const std::string& dir) {
   std::set<std::string> names;
-  QS_ASSIGN_OR_RETURN(const std::vector<std::string> top, ListFolder(dir));
+  QS_ASSIGN_OR_RETURN(const std::vector<std::string> top, NamesIn(dir));
   // Other files, such as an access log, may lie beside the named databases.
   for (const std::string& name : top) {
     if (name == "QS" || name.starts_with("data.")) names.emplace(kDefaultDatabase);
   }
   const fs::path named = fs::path(dir) / kNamedFolder;
-  QS_ASSIGN_OR_RETURN(std::vector<std::string> folders, ListFolder(named));
+  QS_ASSIGN_OR_RETURN(std::vector<std::string> folders, NamesIn(named));
   for (std::string& folder : folders) {
     std::error_code ignored;
     if (fs::is_regular_file(named / folder, ignored)) continue;
@@ -106,20 +126,6 @@ absl::StatusOr<std::vector<std::string>> DatabasesIn(const std::string& dir) {
     names.insert(folder);
   }
   return std::vector(names.begin(), names.end());
-}
-
-absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator it(path, error); it != fs::directory_iterator();
-       it.increment(error)) {
-    if (it->path().filename() != "lost+found") names.push_back(it->path().filename());
-  }
-  if (error && error != std::errc::no_such_file_or_directory) {
-    return Invalid("cannot list {}: {}", path, error.message());
-  }
-  std::ranges::sort(names);
-  return names;
 }
 
 std::string FlagsForDatabase(const std::string& own_dir, const std::string& name) {

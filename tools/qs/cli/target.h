@@ -29,9 +29,6 @@ bool HasNamedDatabases(const std::string& dir);
 // The names for which DatabaseDir finds something under `dir`, damaged or not, in order.
 absl::StatusOr<std::vector<std::string>> DatabasesIn(const std::string& dir);
 
-// The names in a folder, in order and without lost+found. None if it is missing.
-absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
-
 // The flags that lead DatabaseDir to `own_dir`, for advice in a message.
 std::string FlagsForDatabase(const std::string& own_dir, const std::string& name);
 
@@ -50,6 +47,12 @@ struct Target {
   Security security;
   absl::Duration timeout = absl::Seconds(30);
   DiscoveryOptions discovery;
+  std::string message;  // For each write.
+
+  // Empty for a server, which takes the author from the credentials.
+  std::string Author() const;
+  // An empty batch with the author and the message.
+  Batch NewBatch() const;
 
   ClientOptions client_options() const {
     return {.security = security,

@@ -1,11 +1,10 @@
 // The watch command.
-#include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "cli/commands.h"
+#include "cli/outage_reporter.h"
 #include "formats/change_line.h"
 #include "formats/json.h"
 #include "util/generation.h"
@@ -65,37 +64,6 @@ absl::Status PrintEvent(const WatchEvent& event, const WatchArgs& args) {
   return absl::OkStatus();
 }
 
-// Says when the server stops answering, and when it answers again. A watcher times out alike on a
-// quiet server and on a dead or frozen one, so during a silence this asks.
-class OutageReporter {
- public:
-  OutageReporter(Reader& server, const Target& target) : server_(server), target_(target) {}
-
-  void OnProgress() {
-    heard_ = absl::Now();
-    if (std::exchange(lost_, false)) Note("qs: resumed the watch on " + target_.server);
-  }
-
-  void OnSilence() {
-    constexpr absl::Duration kInterval = absl::Seconds(1);
-    constexpr absl::Duration kPatience = absl::Seconds(2);
-    if (absl::Now() - heard_ < kInterval) return;
-    const absl::Status answer = server_.WaitFor(0, std::min(kPatience, target_.timeout));
-    if (!absl::IsDeadlineExceeded(answer)) {
-      OnProgress();
-    } else if (!std::exchange(lost_, true)) {
-      Note(fmt::format("qs: lost the server {}, and will keep trying: {}", target_.server,
-                       Message(answer)));
-    }
-  }
-
- private:
-  Reader& server_;
-  const Target& target_;
-  absl::Time heard_ = absl::Now();
-  bool lost_ = false;
-};
-
 }  // namespace
 
 Outcome RunWatch(const Target& target, const WatchArgs& args) {
@@ -108,7 +76,8 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
     return absl::FailedPreconditionError(
         fmt::format("{} is not ready: it has never caught up with its upstream", target.dir));
   }
-  WatchOptions options = {.prefix = args.prefix, .keys_only = args.keys_only};
+  WatchOptions options = {
+      .prefix = args.prefix, .keys_only = args.keys_only, .max_age = args.max_age};
   if (!args.after.empty()) {
     const absl::StatusOr<Cursor> after = ParseCursor(args.after, stats.position);
     QS_RETURN_IF_ERROR(Within("--after", after.status()));
@@ -135,6 +104,9 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
       status = event.status();
     } else if (!ends) {
       outages.OnSilence();
+      if (outages.outage() > args.max_age) {
+        status = absl::UnavailableError("the server has not answered for longer than --max-age");
+      }
     } else if (reached && reached->index >= stats.position.index) {
       break;
     } else if (absl::Now() - progressed > target.timeout) {

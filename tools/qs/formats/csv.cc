@@ -51,12 +51,6 @@ std::string FromCell(std::string cell, bool strip_apostrophes) {
   return cell;
 }
 
-// Joining files leaves the later ones' byte-order marks at the start of a line.
-std::string_view WithoutMark(std::string_view text) {
-  constexpr std::string_view kMark = "\xef\xbb\xbf";
-  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
-}
-
 bool NamesBoth(const Row& cells, const Columns& columns) {
   const auto has = [&cells](const std::string& name) {
     return std::ranges::any_of(cells,
@@ -251,7 +245,8 @@ bool RepeatsHeader(std::string_view line, const Header& header, bool quotes,
   };
   return has(columns.key) && has(columns.value) &&
          has('"' + columns.key + '"') == has('"' + columns.value + '"') &&
-         NamesBoth(Split(WithoutMark(line), header.delimiter, quotes, header.padded), columns);
+         NamesBoth(Split(WithoutByteOrderMark(line), header.delimiter, quotes, header.padded),
+                   columns);
 }
 
 // None for a blank row.
@@ -308,11 +303,7 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
   bool unended = false;
   while (true) {
     unended |= !line.empty() && line.find_first_of("\r\n") == kNowhere;
-    if (unended && layout.require_line_end) {
-      return input.ErrorAt(input.line(),
-                           "the last row has no line end, so it is ambiguous: the file may have "
-                           "been cut short; if it is complete, add a line end");
-    }
+    if (unended && layout.require_line_end) return UnendedError(input);
     if (layout.header && input.line() == row_line &&
         RepeatsHeader(line, header, layout.quotes, columns)) {
       return input.ErrorAt(row_line,
@@ -329,7 +320,7 @@ absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& c
       if (!record.ok()) return input.ErrorAt(row_line, Message(record.status()));
       if (*record) {
         (*record)->line = row_line;
-        QS_RETURN_IF_ERROR(visit(**record));
+        QS_RETURN_IF_ERROR(visit(std::move(**record)));
       }
       row_line = input.line() + 1;
     }
@@ -355,7 +346,7 @@ absl::StatusOr<std::string> TableRow(std::string_view key, std::string_view valu
   }
   const bool like_header =
       value.size() <= Columns().value.size() &&
-      NamesBoth({std::string(WithoutMark(key)), std::string(value)}, Columns());
+      NamesBoth({std::string(WithoutByteOrderMark(key)), std::string(value)}, Columns());
   return ToCell(key, /*always_quote=*/like_header) + delimiter + ToCell(value) + '\n';
 }
 

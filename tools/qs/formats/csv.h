@@ -4,7 +4,6 @@
 // without. An apostrophe alone would do for spreadsheets, but other files have cells that start so.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,9 +33,6 @@ struct TableLayout {
 
 // One character, or "tab".
 absl::StatusOr<char> ParseDelimiter(std::string_view text);
-
-// Is told of what was read in a way that the file's author may not expect.
-using NoteVisitor = std::function<void(const std::string&)>;
 
 // The header is the first line that names both `columns`. Lines above it are a title, and skipped.
 absl::Status ReadTable(Input& input, const TableLayout& layout, const Columns& columns,

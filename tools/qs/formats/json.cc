@@ -1,12 +1,11 @@
 #include "formats/json.h"
 
 #include <cstddef>
-#include <iterator>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/escaping.h"
-#include "nlohmann/json.hpp"
+#include "formats/json_parser.h"
 #include "util/generation.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -14,43 +13,18 @@
 namespace qs::program {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr std::string_view kBase64Suffix = "_base64";
-
-// An iterator that shows how far the parser has read, which the parser itself does not tell.
-struct TellingIterator {
-  // NOLINTBEGIN(readability-identifier-naming): the standard's names.
-  using iterator_category = std::input_iterator_tag;
-  using value_type = char;
-  using difference_type = std::ptrdiff_t;
-  using pointer = const char*;
-  using reference = const char&;
-  // NOLINTEND(readability-identifier-naming)
-
-  const char& operator*() const { return *at; }
-  TellingIterator& operator++() {
-    *told = ++at;
-    return *this;
-  }
-  bool operator==(const TellingIterator& other) const { return at == other.at; }
-
-  const char* at;
-  const char** told;
-};
+// Other fields are ignored, and many files have one called "expires" that means something else.
+constexpr std::string_view kExpiresField = "qs_expires";
 
 // Picks the key and value out of one line without building a document, so nesting costs nothing.
 class LineParser final : public Json::json_sax_t {
  public:
   LineParser(std::string_view line, const Columns& columns)
-      : line_(line), read_(line.data()), key_{.name = columns.key}, value_{.name = columns.value} {}
+      : line_(line), key_{.name = columns.key}, value_{.name = columns.value} {}
 
   absl::StatusOr<Record> Parse() {
-    const char* const end = line_.data() + line_.size();
-    if (!Json::sax_parse(TellingIterator{line_.data(), &read_}, TellingIterator{end, &read_},
-                         this)) {
-      return error_;
-    }
+    if (!ParseJsonEvents(line_, read_, *this)) return error_;
     for (const Field* field : {&key_, &value_}) {
       if (!field->bytes) {
         return Invalid("the object has no {} or {}; name another field with --{}-column",
@@ -58,7 +32,13 @@ class LineParser final : public Json::json_sax_t {
                        field == &key_ ? "key" : "value");
       }
     }
-    return Record{.key = std::move(*key_.bytes), .value = std::move(*value_.bytes)};
+    Record record = {.key = std::move(*key_.bytes), .value = std::move(*value_.bytes)};
+    if (expires_.bytes) {
+      const absl::StatusOr<absl::Time> expires = ParseTimestamp(*expires_.bytes);
+      QS_RETURN_IF_ERROR(Within(kExpiresField, expires.status()));
+      record.expires = *expires;
+    }
+    return record;
   }
 
   bool key(std::string& name) override {
@@ -80,7 +60,9 @@ class LineParser final : public Json::json_sax_t {
     return true;
   }
 
-  bool null() override { return !AtWantedField() || Fail("is null; write \"\" for no bytes"); }
+  bool null() override {
+    return !AtWantedField() || field_ == &expires_ || Fail("is null; write \"\" for no bytes");
+  }
   bool boolean(bool) override { return TakeSpelling(); }
   bool number_integer(Json::number_integer_t) override { return TakeNumber(); }
   bool number_unsigned(Json::number_unsigned_t) override { return TakeNumber(); }
@@ -92,14 +74,7 @@ class LineParser final : public Json::json_sax_t {
   bool end_array() override { return Leave(); }
 
   bool parse_error(size_t column, const std::string&, const Json::exception& error) override {
-    // The parser's message starts with a place that counts this line as the first, and ends with
-    // a token of any length.
-    std::string_view cause = error.what();
-    cause = cause.substr(0, cause.find("; last read"));
-    if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) {
-      cause.remove_prefix(dash + 3);
-    }
-    error_ = Invalid("bad JSON at column {}: {}{}", column, cause.substr(0, 200),
+    error_ = Invalid("bad JSON at column {}: {}{}", column, JsonErrorCause(error),
                      column > line_.size() ? "; each object must be whole on one line" : "");
     return false;
   }
@@ -112,7 +87,8 @@ class LineParser final : public Json::json_sax_t {
 
   Field* FieldNamed(std::string_view name) {
     if (EqualsIgnoreCase(name, key_.name)) return &key_;
-    return EqualsIgnoreCase(name, value_.name) ? &value_ : nullptr;
+    if (EqualsIgnoreCase(name, value_.name)) return &value_;
+    return name == expires_.name ? &expires_ : nullptr;
   }
 
   bool AtWantedField() const { return depth_ == 1 && field_ != nullptr; }
@@ -134,31 +110,25 @@ class LineParser final : public Json::json_sax_t {
   }
 
   bool Fail(std::string_view what) {
-    error_ = Invalid("the {} {}", field_ == &key_ ? "key" : "value", what);
+    error_ = Invalid("the {} {}",
+                     field_ == &key_     ? "key"
+                     : field_ == &value_ ? "value"
+                                         : "expiry",
+                     what);
     return false;
   }
 
   std::string_view line_;
-  const char* read_;
+  const char* read_ = nullptr;
   Field key_;
   Field value_;
+  Field expires_ = {.name = kExpiresField};
   size_t depth_ = 0;
   Field* field_ = nullptr;  // The one that the last top-level name chose.
   bool base64_ = false;
   const char* after_name_ = nullptr;
   absl::Status error_;
 };
-
-absl::StatusOr<Record> ParseLine(std::string_view line, const Columns& columns) {
-  if (line.starts_with('[')) {
-    return Invalid("this is a JSON array, not one object a line");
-  }
-  if (!line.starts_with('{')) {
-    return Invalid("expected a JSON object but found {}; for a table, add --format csv or tsv",
-                   Quote(line));
-  }
-  return LineParser(line, columns).Parse();
-}
 
 }  // namespace
 
@@ -209,15 +179,27 @@ JsonObject PositionJson(const Position& position) {
       .Real("age_seconds", absl::ToDoubleSeconds(position.age));
 }
 
+std::string JsonLine(const Item& item, absl::Time expires) {
+  JsonObject object = JsonObject().Bytes("key", item.key).Bytes("value", item.entry.value);
+  if (expires != absl::InfiniteFuture()) object.Text(kExpiresField, Timestamp(expires));
+  return object.ToLine();
+}
+
+absl::StatusOr<Record> ParseJsonRecord(std::string_view text, const Columns& columns) {
+  if (text.starts_with('[')) return Invalid("this is a JSON array, not one object a line");
+  if (!text.starts_with('{')) return Invalid("expected a JSON object but found {}", Quote(text));
+  return LineParser(text, columns).Parse();
+}
+
 absl::Status ReadJsonLines(Input& input, const Columns& columns, const RecordVisitor& visit) {
   while (true) {
     QS_ASSIGN_OR_RETURN(const std::string_view line, input.ReadLine(kMaxLineBytes));
     if (line.empty()) return absl::OkStatus();
     if (Trim(line).empty()) continue;
-    absl::StatusOr<Record> record = ParseLine(Trim(line), columns);
+    absl::StatusOr<Record> record = ParseJsonRecord(Trim(WithoutByteOrderMark(line)), columns);
     if (!record.ok()) return input.ErrorAt(input.line(), Message(record.status()));
     record->line = input.line();
-    QS_RETURN_IF_ERROR(visit(*record));
+    QS_RETURN_IF_ERROR(visit(*std::move(record)));
   }
 }
 

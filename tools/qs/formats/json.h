@@ -6,6 +6,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "formats/record.h"
 #include "qs/scan.h"
 #include "qs/stats.h"
@@ -37,8 +39,14 @@ class JsonObject {
 JsonObject ItemJson(const Item& item, bool key_only);
 JsonObject PositionJson(const Position& position);
 
-// Reads one object a line. A value that is not a string is taken as the JSON text that spells it,
-// so no number is rounded.
+// One line of an export.
+std::string JsonLine(const Item& item, absl::Time expires);
+
+// Reads one object. A value that is not a string is taken as the JSON text that spells it, so no
+// number is rounded.
+absl::StatusOr<Record> ParseJsonRecord(std::string_view text, const Columns& columns);
+
+// Reads one such object a line.
 absl::Status ReadJsonLines(Input& input, const Columns& columns, const RecordVisitor& visit);
 
 }  // namespace qs::program

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -75,7 +76,7 @@ Input::Input(int fd, std::string name) : fd_(fd), name_(std::move(name)) {
 Input::~Input() { close(fd_); }
 
 absl::Status Input::Fill() {
-  buffer_.erase(0, std::exchange(consumed_, 0));
+  if (!peeking_) buffer_.erase(0, std::exchange(consumed_, 0));
   const size_t held = buffer_.size();
   buffer_.resize(held + kReadBytes);
   ssize_t count = -1;
@@ -120,13 +121,43 @@ absl::StatusOr<std::string_view> Input::ReadLine(size_t max_bytes) {
     if (line.starts_with("\xff\xfe") || line.starts_with("\xfe\xff")) {
       return ErrorAt(1, "the text is UTF-16; save it as UTF-8, or use iconv -f UTF-16 -t UTF-8");
     }
-    if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
+    line = WithoutByteOrderMark(line);
   }
+  if (!line.empty()) unended_ = WithoutLineEnd(line).size() == line.size() && !Trim(line).empty();
   if (!IsText(line)) {
     return ErrorAt(line_,
                    "this is not UTF-8 text, or has a zero byte; save it as UTF-8, or unpack it");
   }
   return line;
+}
+
+absl::StatusOr<std::string> Input::ReadText(size_t max_bytes) {
+  std::string text;
+  while (true) {
+    QS_ASSIGN_OR_RETURN(const std::string_view line, ReadLine(max_bytes));
+    if (line.empty()) return text;
+    const std::string_view content = WithoutLineEnd(line);
+    text.append(content).append(content.size() < line.size() ? "\n" : "");
+    if (text.size() > max_bytes) {
+      return Invalid("{} is larger than the limit of {}", name_, ExactSize(max_bytes));
+    }
+  }
+}
+
+absl::StatusOr<std::vector<std::string>> Input::PeekLines(size_t count, size_t max_line_bytes) {
+  constexpr size_t kMostBytes = size_t{1} << 20;
+  peeking_ = true;
+  const absl::Cleanup go_back = [this] {
+    consumed_ = line_ = 0;
+    peeking_ = false;
+  };
+  std::vector<std::string> lines;
+  while (lines.size() < count && consumed_ < kMostBytes) {
+    QS_ASSIGN_OR_RETURN(const std::string_view line, ReadLine(max_line_bytes));
+    if (line.empty()) break;
+    if (!Trim(line).empty()) lines.emplace_back(Trim(line));
+  }
+  return lines;
 }
 
 absl::Status Input::Rewind() {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -39,6 +40,13 @@ class Input {
   // Drops a byte-order mark, and refuses anything but UTF-8 text.
   absl::StatusOr<std::string_view> ReadLine(size_t max_bytes);
 
+  // The remaining lines as one text, with LF for each line end.
+  absl::StatusOr<std::string> ReadText(size_t max_bytes);
+
+  // Up to `count` of the first lines that are not blank, trimmed. They are still to be read
+  // afterwards, even from a pipe. Call it before any other read.
+  absl::StatusOr<std::vector<std::string>> PeekLines(size_t count, size_t max_line_bytes);
+
   // Only a regular file has a size and can be rewound.
   std::optional<uint64_t> size_bytes() const { return size_bytes_; }
   absl::Status Rewind();
@@ -46,6 +54,8 @@ class Input {
   const std::string& name() const { return name_; }
   uint64_t line() const { return line_; }  // Of the last ReadLine, from 1.
   uint64_t bytes_read() const { return bytes_read_; }
+  // Whether the last line that was read is not blank and has no line end.
+  bool unended() const { return unended_; }
 
   // An error that names this input and a line.
   absl::Status ErrorAt(uint64_t line, std::string_view message) const;
@@ -61,6 +71,8 @@ class Input {
   std::string buffer_;
   size_t consumed_ = 0;  // Of `buffer_`.
   bool ended_ = false;
+  bool unended_ = false;
+  bool peeking_ = false;  // The buffer keeps what has been consumed.
   uint64_t line_ = 0;
   uint64_t bytes_read_ = 0;
 };

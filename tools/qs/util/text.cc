@@ -59,6 +59,15 @@ std::string_view Trim(std::string_view text) {
   return {trimmed.data(), trimmed.size()};
 }
 
+std::string_view WithoutLineEnd(std::string_view line) {
+  return line.substr(0, line.find_last_not_of("\r\n") + 1);
+}
+
+std::string_view WithoutByteOrderMark(std::string_view line) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  return line.substr(line.starts_with(kMark) ? kMark.size() : 0);
+}
+
 bool EqualsIgnoreCase(std::string_view a, std::string_view b) {
   return absl::EqualsIgnoreCase(Absl(a), Absl(b));
 }
@@ -131,14 +140,39 @@ absl::StatusOr<uint64_t> ParseSize(std::string_view text) {
 }
 
 absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
-  absl::Duration duration;
-  if (!absl::ParseDuration(absl::StrReplaceAll(Absl(text), {{" ", ""}}), &duration) ||
-      duration < absl::ZeroDuration()) {
-    return Invalid("{} is not a time such as 500ms or 1h30m (units: ms, s, m, h)", Quote(text));
+  std::string rest = absl::StrReplaceAll(Absl(text), {{" ", ""}});
+  // Abseil's longest unit is the hour.
+  uint32_t days = 0;
+  if (const size_t unit = rest.find('d');
+      unit != std::string::npos && absl::SimpleAtoi(rest.substr(0, unit), &days)) {
+    rest = "0h" + rest.substr(unit + 1);
   }
+  absl::Duration duration;
+  if (!absl::ParseDuration(rest, &duration) || duration < absl::ZeroDuration()) {
+    return Invalid("{} is not a time such as 500ms or 1h30m (units: ms, s, m, h, d)", Quote(text));
+  }
+  duration += absl::Hours(24) * days;
   // Keeps every deadline within the range of the standard clocks.
   if (duration > absl::Hours(24) * 365 * 100) return Invalid("{} is too long", Quote(text));
   return duration;
+}
+
+absl::StatusOr<absl::Time> ParseTimestamp(std::string_view text) {
+  constexpr size_t kDateBytes = 10;
+  std::string spelled(text);
+  // RFC 3339 allows a space after the date, and `date --rfc-3339` prints one.
+  if (spelled.size() > kDateBytes && spelled[kDateBytes] == ' ') spelled[kDateBytes] = 'T';
+  absl::Time time;
+  // Abseil also reads words such as "infinite-past", and years of any length.
+  if (spelled.find_first_not_of("0123456789") != 4 || !IsText(spelled) ||
+      !absl::ParseTime(absl::RFC3339_full, spelled, &time, nullptr)) {
+    return Invalid("{} is not a time such as 2030-01-31T09:30:00Z", Quote(text));
+  }
+  return time;
+}
+
+std::string Timestamp(absl::Time time) {
+  return absl::FormatTime("%E4Y-%m-%dT%H:%M:%E6SZ", time, absl::UTCTimeZone());
 }
 
 std::string ExactSize(uint64_t bytes) {

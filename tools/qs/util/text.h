@@ -15,6 +15,9 @@ namespace qs::program {
 inline absl::string_view Absl(std::string_view text) { return {text.data(), text.size()}; }
 
 std::string_view Trim(std::string_view text);
+std::string_view WithoutLineEnd(std::string_view line);
+// Joining files leaves the later ones' byte-order marks at the start of a line.
+std::string_view WithoutByteOrderMark(std::string_view line);
 bool EqualsIgnoreCase(std::string_view a, std::string_view b);
 
 // UTF-8 without a zero byte.
@@ -34,7 +37,12 @@ std::string PercentEncode(std::string_view bytes);
 absl::StatusOr<uint64_t> ParseCount(std::string_view text);
 absl::StatusOr<double> ParseShare(std::string_view text);             // "0.05" or "5%".
 absl::StatusOr<uint64_t> ParseSize(std::string_view text);            // "200GiB".
-absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);  // "500ms".
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);  // "500ms" or "7d".
+
+// RFC 3339, as in "2030-01-31T09:30:00Z".
+absl::StatusOr<absl::Time> ParseTimestamp(std::string_view text);
+// RFC 3339 in UTC, to the microsecond.
+std::string Timestamp(absl::Time time);
 
 // The form that ParseSize reads back exactly.
 std::string ExactSize(uint64_t bytes);
