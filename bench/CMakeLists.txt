@@ -35,6 +35,7 @@ add_executable(qs_bench main.cc
 
   fronts/http.cc fronts/load.cc fronts/resp.cc
 
+  scale/commands.cc
   scale/scale.cc scale/soak.cc
 
   proxy/relays.cc proxy/space.cc proxy/speed.cc)

@@ -14,6 +14,7 @@
 #include "bench/host/host.h"
 #include "bench/proxy/proxy.h"
 #include "bench/reads/reads.h"
+#include "bench/scale/commands.h"
 #include "bench/scale/scale.h"
 #include "bench/support/measure.h"
 #include "benchmark/benchmark.h"
@@ -56,6 +57,7 @@ Size and time:
       --memory_mib=N      leave the whole machine only this much memory
   soak                  churn and eviction
       --minutes=N         20 by default
+  commands [KEYS]       each command of qs on 30,000 keys, and on ten times as many
 
 In a host:
   live                  Live::Get, on one thread and on two
@@ -139,6 +141,8 @@ bool Run(const std::vector<std::string>& arguments) {
     MeasureLive();
   } else if (is("idle", 0)) {
     MeasureIdleProxy();
+  } else if (is("commands", 0) || is("commands", 1)) {
+    TimeCommands(arguments.size() > 1 ? std::stoull(arguments[1]) : 30'000);
   } else if (is("read-back", 1)) {
     ReadBack(arguments[1]);
   } else if (is("hit-ratio", 1)) {

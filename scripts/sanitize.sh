@@ -23,7 +23,7 @@ sanitized() {
     -DQS_BUILD_PROGRAM=OFF -DQS_BUILD_EXAMPLES=OFF -DQS_BUILD_BENCHMARKS=OFF "${@:3}"
 }
 
-install_packages library tests sanitize
+install_packages library program tests sanitize
 export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 
 asan=$root/build-asan

@@ -12,6 +12,7 @@
 #include <iterator>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "bench/support/measure.h"
 #include "fmt/core.h"
@@ -80,6 +81,12 @@ void Process::RequireRunning() {
   std::ifstream log(log_);
   throw std::runtime_error(fmt::format("{} has ended, or is not on the PATH\n{}", program_,
                                        std::string(std::istreambuf_iterator<char>(log), {})));
+}
+
+int Process::Wait() {
+  int status = 0;
+  waitpid(std::exchange(pid_, 0), &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
 void Process::Stop(int signal) {

@@ -38,6 +38,8 @@ class Process {
 
   // Throws, with the process's output, if it has ended.
   void RequireRunning();
+  // Waits for its end, and returns its exit code, or -1 if a signal ended it.
+  int Wait();
   // Waits for its end.
   void Stop(int signal);
   pid_t pid() const { return pid_; }

@@ -1,4 +1,5 @@
-// Usage: qs_fuzz_seeds DIR. Fills DIR/NAME for each fuzzer with what a real root stores and sends.
+// Usage: qs_fuzz_seeds DIR. Fills DIR/NAME for each fuzzer, with what a real root stores and sends
+// or with files to import.
 #include <climits>
 #include <filesystem>
 #include <iostream>
@@ -47,8 +48,23 @@ std::string Stream(Store& root, bool proxy) {
   return stream;
 }
 
+void SaveImports(const fs::path& dir) {
+  Save(dir, "jsonl", R"({"key":"a","value_base64":"MQ==","qs_expires":"2030-01-31T09:30:00Z"})");
+  Save(dir, "csv", "title\nkey;value\n'qs:=a;\"1\n\"\"2\"\n");
+  Save(dir, "list", "# a\nb.test ; c\n");
+  Save(dir, "hosts", "0.0.0.0 a b # c\nfe80::1%lo0 d\n");
+  Save(dir, "env", "export A=1 # b\nC=\"d\\n\ne\"\nF='g'\n");
+  Save(dir, "json", R"({"a":{"b":[1.10,-0,null,{}]},"c":true})");
+  Save(dir, "yaml", "a: &a {b: [1, ~]}\nc:\n  <<: [*a]\n  d: !!binary MQ==\ne: |\n  f\n");
+  Save(dir, "consul", R"([{"key":"a","flags":1,"value":"MQ=="}])");
+  Save(dir, "etcd", R"({"header":{"cluster_id":1},"kvs":[{"key":"YQ==","lease":1}],"count":1})");
+  Save(dir, "time", "2030-01-31 09:30:00.5+01:00");
+  Save(dir, "duration", "1d2h ago");
+}
+
 void SaveSeeds(const fs::path& dir) {
   Save(dir / "resp", "pipeline", "*2\r\n$3\r\nGET\r\n$1\r\na\r\n*0\r\nMGET a*[^b-d]\\? ax?\r\n");
+  SaveImports(dir / "import");
   const test::TempDir scratch;
   const std::unique_ptr<Store> root = Store::Open({.dir = scratch.path()}).value();
   const Batch batches[] = {

@@ -116,7 +116,8 @@ def test_history_diff_and_revert(qs, target):
     qs("put", *target, "k", "bad")
     qs("del", *target, "k")
     assert qs("get", *target, "k", "--at", "1") == b"good"
-    assert qs("history", *target, "k") == b"3\tdel\tk\n2\tput\tk\tbad\n1\tput\tk\tgood\n"
+    versions = [b" ".join(v.split(b"\t")[:4]) for v in qs("history", *target, "k").splitlines()]
+    assert versions == [b"3 del k ", b"2 put k bad", b"1 put k good"]
     assert qs("diff", *target, "1", "2", code=1) == b"-\tk\tgood\n+\tk\tbad\n"
     assert json.loads(qs("diff", *target, "1", "--json", code=1)) == {"key": "k", "before": "good"}
     assert qs("revert", *target, "2", "3") == b"4\n"

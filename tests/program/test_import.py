@@ -16,7 +16,7 @@ import subprocess
 import threading
 
 import pytest
-from harness import PATIENCE, eventually, json_lines
+from harness import PATIENCE, json_lines
 
 DIR = ("--dir", "data")
 CLEAN = {"a": "1", "b": "café, two"}
@@ -42,7 +42,7 @@ BAD_FILES = {
     "cut.jsonl": (GOOD_JSON + '{"key":"b","val', 2, "bad JSON"),
     "two-on-a-line.jsonl": (GOOD_JSON.strip() + GOOD_JSON, 1, "bad JSON"),
     "zero-byte.jsonl": (GOOD_JSON.strip() + "\0" + GOOD_JSON, 1, "not UTF-8"),
-    "array.json": ('[\n{"key":"a","value":"1"}]', 1, "JSON array"),
+    "array.jsonl": ('[\n{"key":"a","value":"1"}]', 1, "JSON array"),
     "table.txt": ("key,value\n", 1, "--format csv"),
     "no-value.jsonl": (GOOD_JSON + '\n{"key":"b"}', 3, '"value"'),
     "null.jsonl": ('{"key":"a","value":null}', 1, "null"),
@@ -162,25 +162,27 @@ def test_a_json_value_that_is_not_a_string_keeps_its_spelling(qs):
     assert list(qs.contents(*DIR).values()) == values * 2
 
 
-def test_a_late_error_writes_nothing_from_a_file_and_is_counted_from_a_pipe(qs):
+def test_a_late_error_writes_nothing_from_a_file_or_a_pipe(qs):
     content = json_lines(numbered(25_000)) + b"oops\n"
     assert "line 25001" in qs.error("import", *DIR, qs.file("late.jsonl", content))
     assert not (qs.directory / "data").exists()
     message = qs.error("import", *DIR, "-", stdin=content)
-    committed = int(re.search(r"line 25001.*committed (\d+) records", message)[1])
-    assert committed > 0
-    assert qs.contents(*DIR) == numbered(committed)
+    assert re.search("line 25001.*nothing was written", message)
+    assert qs.contents(*DIR) == {}
 
 
-def test_an_interrupted_import_says_how_much_was_committed(qs, root):
-    process = qs.start("import", *root.target, "-", stdin=subprocess.PIPE, stderr=subprocess.PIPE)
-    process.stdin.write(json_lines(numbered(20_001)))
+@pytest.mark.parametrize("flags", [(), ("--sync", "k")])
+def test_an_interrupted_import_writes_nothing(qs, root, flags):
+    command = ("import", *root.target, "-", *flags)
+    process = qs.start(*command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    # A pipe holds little, so most of this has been read when the write returns.
+    process.stdin.write(json_lines(numbered(30_000)))
     process.stdin.flush()
-    eventually(lambda: root.metric("qs_index") == 1)
     process.send_signal(signal.SIGINT)
     message = process.communicate(timeout=PATIENCE)[1].decode()
     assert process.returncode == 2
-    assert f"interrupted; committed {len(qs.contents(*root.target))} records" in message
+    assert "interrupted; nothing was written" in message
+    assert index_of(qs, *root.target) == 0
 
 
 def test_any_bytes_survive_json_lines(qs):
@@ -274,7 +276,7 @@ def test_a_last_row_without_a_line_end_gets_a_note(qs, end):
     assert qs.contents(*DIR) == {"k": "valu"}
 
 
-@pytest.mark.parametrize("key", ["added", "changed", "deleted"])
+@pytest.mark.parametrize("key", ["added", "changed", "deleted", "unrelated"])
 def test_sync_does_not_overwrite_a_write_that_it_has_not_seen(qs, root, request, key):
     before = {"changed": "old", "deleted": "old"}
     qs("import", *root.target, "-", stdin=json_lines(before))

@@ -11,6 +11,7 @@ ARGUMENTS = {
     "first": ("k",),
     "del": ("k",),
     "history": ("k",),
+    "log": (),
     "diff": ("1",),
     "revert": ("1",),
     "import": ("one.jsonl",),

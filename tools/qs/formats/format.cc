@@ -46,7 +46,8 @@ std::optional<Format> FormatByName(const std::string& name) {
   return std::nullopt;
 }
 
-// A guess from the first lines of a file whose first line is no record of JSON Lines.
+// A guess from the first lines of a file whose first line is no record of JSON Lines. It is
+// kJsonLines if nothing fits better.
 Format LikelyFormat(const std::vector<std::string>& lines) {
   const auto mentions = [&lines](const char* text) {
     return std::ranges::any_of(lines,
@@ -67,9 +68,16 @@ Format LikelyFormat(const std::vector<std::string>& lines) {
   const size_t colon = (line + ' ').find(": ");
   if (line.starts_with("---") || colon < line.find_first_of("=,\t#")) return kYaml;
   if (IsEnvLine(line)) return kEnv;
-  const std::string entry = line.substr(0, std::min(line.find('#'), line.find(" ;")));
-  if (absl::StrContains(Absl(Trim(entry)), '\t')) return kTsv;
-  return entry.find_first_of(",;") != std::string::npos ? kCsv : kList;
+  const std::string entry(Trim(line.substr(0, std::min(line.find('#'), line.find(" ;")))));
+  if (absl::StrContains(entry, '\t')) return kTsv;
+  if (entry.find_first_of(",;") != std::string::npos) return kCsv;
+  return entry.find_first_of(" `<") == std::string::npos ? kList : kJsonLines;
+}
+
+// A name such as blocklist.txt is used for lists and for hosts files, and for price lists too.
+bool MayBeBlocklist(const std::string& name) {
+  return (name.ends_with(".txt") || !absl::StrContains(name, '.')) &&
+         (FileNameMentions(name, kList) || FileNameMentions(name, kHosts));
 }
 
 absl::Status ReadAs(Input& input, const ChosenFormat& chosen, const TableLayout& layout,
@@ -127,9 +135,7 @@ absl::StatusOr<ChosenFormat> ChooseFormat(Input& input, std::optional<Format> gi
   constexpr size_t kSampleLines = 1000;  // Blocklists start with long comments.
   lines = input.PeekLines(kSampleLines, kMaxDocumentBytes).value_or(lines);
   const Format likely = LikelyFormat(lines);
-  // A name such as blocklist.txt is used for both of these, and for price lists too.
-  if ((likely == kList || likely == kHosts) &&
-      (FileNameMentions(input.name(), kList) || FileNameMentions(input.name(), kHosts))) {
+  if ((likely == kList || likely == kHosts) && MayBeBlocklist(LowerFileName(input.name()))) {
     return ChosenFormat{likely};
   }
   if (likely == kJsonLines) return ChosenFormat{kJsonLines};

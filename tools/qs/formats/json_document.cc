@@ -55,7 +55,11 @@ class Builder final : public Json::json_sax_t {
     } else if (cause.starts_with("unexpected '}'") || cause.starts_with("unexpected ']'")) {
       advice = "; is there a comma too many?";
     }
-    error_ = input_.ErrorAt(Line(), fmt::format("bad JSON: {}{}", cause, advice));
+    const std::string_view rest = text_.substr(std::max<ptrdiff_t>(read_ - text_.data() - 1, 0));
+    const std::string_view place = Trim(rest.substr(0, std::min<size_t>(rest.find('\n'), 12)));
+    error_ = input_.ErrorAt(
+        Line(),
+        fmt::format("bad JSON{}: {}{}", place.empty() ? "" : " at " + Quote(place), cause, advice));
     return false;
   }
 
@@ -95,9 +99,7 @@ Format ShapeOf(const Value& root) {
   }
   if (root.kind != Kind::kList || root.children.empty()) return Format::kJson;
   const Value& first = *root.children[0];
-  const Value* flags = first.Find("flags");
-  const bool consul =
-      first.Find("key") && first.Find("value") && flags && ParseCount(flags->text).ok();
+  const bool consul = first.Find("key") && first.Find("value") && first.Find("flags");
   return consul ? Format::kConsul : Format::kJson;
 }
 

@@ -11,6 +11,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "formats/document.h"
 #include "util/status.h"
 #include "util/text.h"
@@ -21,6 +23,7 @@ namespace {
 using Kind = Value::Kind;
 
 constexpr std::string_view kStandardTags = "tag:yaml.org,2002:";
+constexpr const char* kNoBreakSpace = "\xc2\xa0";
 
 std::string Text(const yaml_char_t* text) {
   return text == nullptr ? "" : reinterpret_cast<const char*>(text);
@@ -63,7 +66,12 @@ class Builder {
         !absl::Base64Unescape(std::string(text), &text)) {
       return input_.ErrorAt(line_, "the !!binary value is not base64");
     }
-    const bool merge = scalar.style == YAML_PLAIN_SCALAR_STYLE && text == "<<";
+    const bool plain = scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    // Such a line looks indented, but would give a name at the top level.
+    if (plain && text.starts_with(kNoBreakSpace)) {
+      return input_.ErrorAt(line_, "a no-break space is no space in YAML; replace it, or quote it");
+    }
+    const bool merge = plain && text == "<<";
     return Add(merge ? Kind::kMerge : Kind::kScalar, scalar.anchor, scalar.tag, std::move(text));
   }
 
@@ -101,6 +109,20 @@ class Builder {
   bool at_top_ = false;  // The next value is a whole document.
 };
 
+// Names what an editor does not show, on the line of an error or the one before. Lines count from
+// 0.
+std::string_view Advice(std::string_view text, size_t error_line) {
+  size_t number = 0;
+  for (const absl::string_view line : absl::StrSplit(Absl(text), '\n')) {
+    if (number > error_line) break;
+    if (++number < error_line) continue;
+    if (line.find('\t') < line.find_first_not_of(" \t")) return "; indent with spaces, not tabs";
+    if (absl::StrContains(line, kNoBreakSpace)) return "; a no-break space is no space in YAML";
+    if (absl::StartsWith(line, "```")) return "; remove the Markdown fence";
+  }
+  return "";
+}
+
 absl::Status SyntaxError(const Input& input, std::string_view text, const yaml_parser_t& parser) {
   // For a character that YAML forbids, the parser gives only an offset.
   const size_t line = parser.error == YAML_READER_ERROR
@@ -110,6 +132,7 @@ absl::Status SyntaxError(const Input& input, std::string_view text, const yaml_p
   if (parser.context != nullptr) {
     message += fmt::format(", {} from line {}", parser.context, parser.context_mark.line + 1);
   }
+  if (parser.error == YAML_SCANNER_ERROR) message += Advice(text, line);
   const size_t last_line = std::max<size_t>(input.line(), 1);
   return input.ErrorAt(std::min(line + 1, last_line), "bad YAML: " + message);
 }
