@@ -143,7 +143,8 @@ def test_watch_follows_and_resumes_from_its_cursor(qs, root):
 
 def test_watching_a_directory_outlasts_a_slow_run_of_other_writes(qs):
     qs("put", *DIR, "p/first", "1")
-    qs("import", *DIR, "-", stdin=json_lines({f"{n:0100}": "" for n in range(200_000)}))
+    for part in range(10):
+        qs("import", *DIR, "-", stdin=json_lines({f"{part}{n:099}": "" for n in range(20_000)}))
     qs("put", *DIR, "p/last", "2")
     watch = qs.start("watch", *DIR, "p/", "--after", "0", stdout=subprocess.PIPE)
     assert b"p/first" in watch.stdout.readline()

@@ -29,13 +29,18 @@ std::string Text(const yaml_char_t* text) {
   return text == nullptr ? "" : reinterpret_cast<const char*>(text);
 }
 
+// The parser counts lines from 0, and puts what it finds at the end on a line after the last.
+uint64_t LineOf(const Input& input, size_t parser_line) {
+  return std::min<uint64_t>(parser_line + 1, input.line());
+}
+
 // Turns the parser's events into a Document.
 class Builder {
  public:
   Builder(const Input& input, Document& document) : input_(input), document_(document) {}
 
   absl::Status Take(const yaml_event_t& event) {
-    line_ = event.start_mark.line + 1;
+    line_ = LineOf(input_, event.start_mark.line);
     const auto& data = event.data;
     switch (event.type) {
       case YAML_DOCUMENT_START_EVENT:
@@ -133,8 +138,7 @@ absl::Status SyntaxError(const Input& input, std::string_view text, const yaml_p
     message += fmt::format(", {} from line {}", parser.context, parser.context_mark.line + 1);
   }
   if (parser.error == YAML_SCANNER_ERROR) message += Advice(text, line);
-  const size_t last_line = std::max<size_t>(input.line(), 1);
-  return input.ErrorAt(std::min(line + 1, last_line), "bad YAML: " + message);
+  return input.ErrorAt(LineOf(input, line), "bad YAML: " + message);
 }
 
 }  // namespace
