@@ -137,6 +137,9 @@ def test_tokens_scope_and_sign_writes(qs):
     assert [reply.status for reply in outside] == [403] * 4
     assert put(root, "app/k?message=first+try", token=SCOPED).json() == {"index": 1}
     assert batch(root, putting("app/k", "2"), message="second", token=SCOPED).status == 200
+    versions = map(json.loads, qs("history", *root.target, "app/k", "--json").splitlines())
+    signed = {(version["author"], version["message"]) for version in versions}
+    assert signed == {("ci", "first try"), ("ci", "second")}
 
 
 def test_a_browser_page_on_another_origin_cannot_write(qs, root):

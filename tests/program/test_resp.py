@@ -220,6 +220,19 @@ def test_a_node_that_has_never_caught_up_gives_errors(qs):
     assert ours.pipeline(("MULTI",), ("GET", "k"), ("EXEC",))[2][0].code == "ERR"
 
 
+def test_a_stale_replica_and_a_deposed_root_give_errors(qs, root):
+    replica = qs.follow(root, "replica", resp_listen="0", max_age="1s")
+    stale, deposed = connect(replica), connect(root)
+    eventually(lambda: stale("GET", "user:1") == b"v1")
+    freeze(root.process)
+    eventually(lambda: isinstance(stale("GET", "absent"), Error))
+    root.process.send_signal(signal.SIGCONT)
+    assert deposed("GET", "user:1") == b"v1"
+    qs("promote", *replica.target)
+    eventually(lambda: isinstance(deposed("GET", "user:1"), Error))
+    assert "deposed" in deposed("GET", "absent").line
+
+
 def test_commands_may_arrive_in_any_pieces(root):
     ours = connect(root)
     for byte in b"\r\n*0\r\nget user:1\r\n" + encode("MGET", "empty", "no") + b"PING\n":
