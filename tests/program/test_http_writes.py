@@ -188,8 +188,10 @@ def test_uploads_hold_only_so_much_memory(qs):
     host, port = server.http_address.split(":")
     with socket.create_connection((host, int(port)), PATIENCE) as stalled:
         head = f"PUT /v1/kv/a HTTP/1.1\r\nAuthorization: Bearer {WRITER}\r\n"
-        stalled.sendall(f"{head}Content-Length: 3000000\r\n\r\n".encode() + b"x" * 2_000_000)
-        eventually(lambda: put(server, "b", b"x" * 40_000).status == 503)
+        stalled.sendall(f"{head}Content-Length: 3000000\r\nExpect: 100-continue\r\n\r\n".encode())
+        assert stalled.recv(100).startswith(b"HTTP/1.1 100")
+        assert put(server, "b", b"x" * 40_000).status == 503
+        assert put(server, "b", iter([b"x" * 40_000])).status == 503
         assert put(server, "small").status == 200
     eventually(lambda: put(server, "b", b"x" * 40_000).status == 200)
     assert server.get("/v1/kv/a").status == 404

@@ -99,10 +99,6 @@ struct Shared {
   std::string date = {};
 };
 
-HttpResponse BodyTooLarge() {
-  return TextResponse(413, "the body is larger than " + ExactSize(kMaxRequestBodyBytes));
-}
-
 class HttpSession final : public Session {
  public:
   HttpSession(Connection& connection, Shared& shared)
@@ -179,7 +175,8 @@ class HttpSession final : public Session {
         Dispatch(request);
         return true;
       }
-      if (parser_->content_length().value_or(0) <= kMaxRequestBodyBytes) {
+      // All of it now, so that an upload of a known size is never refused halfway.
+      if (ClaimBody(parser_->content_length().value_or(0), refusal)) {
         upload_ = std::make_unique<HttpRequest>(request);
         parser_->Redirect(*upload_);
         if (request.Lists("expect", "100-continue") && !parser_->is_http_1_0()) {
@@ -187,9 +184,19 @@ class HttpSession final : public Session {
         }
         return true;
       }
-      refusal = BodyTooLarge();
     }
     Refuse(std::move(refusal));
+    return false;
+  }
+
+  bool ClaimBody(uint64_t bytes, HttpResponse& refusal) {
+    if (bytes > kMaxRequestBodyBytes) {
+      refusal = TextResponse(413, "the body is larger than " + ExactSize(kMaxRequestBodyBytes));
+      return false;
+    }
+    if (bytes <= body_claim_.bytes() || body_claim_.Resize(bytes)) return true;
+    refusal = ErrorResponse(
+        absl::ResourceExhaustedError("the server's buffers for large bodies are full"));
     return false;
   }
 
@@ -200,10 +207,8 @@ class HttpSession final : public Session {
     if (error && (error != http::error::need_more || input.size() - used >= kMaxHeadBytes)) {
       return Refuse(TextResponse(400, "malformed body: " + error.message()));
     }
-    if (upload_->body.size() > kMaxRequestBodyBytes) return Refuse(BodyTooLarge());
-    if (!body_claim_.Resize(upload_->body.size())) {
-      return Refuse(ErrorResponse(
-          absl::ResourceExhaustedError("the server's buffers for large bodies are full")));
+    if (HttpResponse refusal; !ClaimBody(upload_->body.size(), refusal)) {
+      return Refuse(std::move(refusal));
     }
     connection_.ExtendDeadline(upload_->body.size() - before);
     if (parser_->is_done()) Dispatch(std::move(*std::exchange(upload_, nullptr)));
