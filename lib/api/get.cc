@@ -50,7 +50,9 @@ struct TryGetCall {
     if (ValueId id; FindHot(core, key, hash, options, Form::kDecoded, value, id)) {
       return Answer(std::in_place, Entry{std::move(value), id.index});
     }
-    if (!core.ready() || core.closed()) QS_RETURN_IF_ERROR(core.db().Readable().status());
+    if (!core.ready() || core.closed()) {
+      QS_RETURN_IF_ERROR(CountIfFails(core, [&] { return core.db().Readable().status(); }));
+    }
     return std::nullopt;
   }
 };
@@ -86,7 +88,7 @@ template <typename Call, typename... Extra>
                                                           const ReadOptions& options,
                                                           Extra&... extra) {
   QS_RETURN_IF_ERROR(internal::CheckProcess());
-  QS_RETURN_IF_ERROR(internal::CheckAge(core, options));
+  QS_RETURN_IF_ERROR(CountIfFails(core, [&] { return CheckAge(core, options); }));
   const uint64_t hash = internal::Hash(key);
   if (internal::IsFilteredOut(core, hash)) return Call::Absent();
   return Call::PastFilter(core, key, options, hash, extra...);

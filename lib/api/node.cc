@@ -36,36 +36,39 @@ void Node::GetAsync(std::string_view key, const ReadOptions& options,
 
 StoredResult Node::GetStored(std::string_view key, const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::Read(*core_, key, options);
+  return CountIfFails(*core_, [&] { return internal::Read(*core_, key, options); });
 }
 
 absl::StatusOr<Entries> Node::MultiGet(const std::vector<std::string>& keys,
                                        const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::ReadManyDecoded(*core_, keys, options);
+  return CountIfFails(*core_, [&] { return internal::ReadManyDecoded(*core_, keys, options); });
 }
 
 absl::Status Node::MultiGetInto(std::span<const std::string_view> keys, Entries& out,
                                 const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::ReadManyInto(*core_, keys, options, out);
+  return CountIfFails(*core_, [&] { return internal::ReadManyInto(*core_, keys, options, out); });
 }
 
 absl::StatusOr<std::optional<Match>> Node::GetFirst(std::span<const std::string_view> keys,
                                                     std::string& value,
                                                     const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::ReadFirstInto(*core_, keys, options, value);
+  return CountIfFails(*core_,
+                      [&] { return internal::ReadFirstInto(*core_, keys, options, value); });
 }
 
 absl::StatusOr<std::unique_ptr<Scanner>> Node::Scan(const ScanOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return DecoderFor(*core_).Wrap(internal::OpenScan(core_, options), options.read.timeout);
+  return CountIfFails(*core_, [&] {
+    return DecoderFor(*core_).Wrap(internal::OpenScan(core_, options), options.read.timeout);
+  });
 }
 
 absl::StatusOr<std::unique_ptr<Snapshot>> Node::GetSnapshot(const ReadOptions& options) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::OpenDecodedSnapshot(*core_, options);
+  return CountIfFails(*core_, [&] { return internal::OpenDecodedSnapshot(*core_, options); });
 }
 
 absl::StatusOr<std::unique_ptr<Watcher>> Node::Watch(const WatchOptions& options) {
@@ -88,30 +91,31 @@ absl::StatusOr<NodeStats> Node::Stats() {
 
 Result Node::GetAt(std::string_view key, Index index) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::ReadDecodedAt(*core_, key, index);
+  return CountIfFails(*core_, [&] { return internal::ReadDecodedAt(*core_, key, index); });
 }
 
 absl::StatusOr<KeyHistory> Node::History(std::string_view key, size_t limit) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::ReadHistory(*core_, key, limit);
+  return CountIfFails(*core_, [&] { return internal::ReadHistory(*core_, key, limit); });
 }
 
 absl::Status Node::Diff(Index from, Index to, const std::function<void(Difference)>& visit) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::Diff(*core_, from, to, [&](Difference difference) {
+  const auto pass_on = [&](Difference difference) {
     visit(std::move(difference));
     return absl::OkStatus();
-  });
+  };
+  return CountIfFails(*core_, [&] { return internal::Diff(*core_, from, to, pass_on); });
 }
 
 absl::StatusOr<WriteList> Node::ListWrites(const WriteQuery& query) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::ListWrites(*core_, query);
+  return CountIfFails(*core_, [&] { return internal::ListWrites(*core_, query); });
 }
 
 absl::StatusOr<Digest> Node::GetDigest(std::optional<Index> at) {
   QS_RETURN_IF_ERROR(CheckProcess());
-  return internal::ComputeDigest(*core_, at);
+  return CountIfFails(*core_, [&] { return internal::ComputeDigest(*core_, at); });
 }
 
 void Node::Close() {

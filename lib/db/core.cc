@@ -147,6 +147,8 @@ NodeStats Core::Stats() {
   stats.hot_hits = counters_.Sum(Counter::kHotHits);
   stats.disk_hits = counters_.Sum(Counter::kDiskHits);
   stats.misses = counters_.Sum(Counter::kMisses);
+  stats.reads_refused = counters_.Sum(Counter::kReadsRefused);
+  stats.reads_failed = counters_.Sum(Counter::kReadsFailed);
   stats.decodes = counters_.Sum(Counter::kDecodes);
   stats.entries_encoded = counters_.Sum(Counter::kEntriesEncoded);
   stats.children = topology_.children().count();

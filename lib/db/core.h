@@ -30,6 +30,8 @@ enum class Counter : uint8_t {
   kHotHits,
   kDiskHits,
   kMisses,
+  kReadsRefused,
+  kReadsFailed,
   kDecodes,
   kEntriesEncoded,
 };

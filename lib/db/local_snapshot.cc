@@ -85,26 +85,30 @@ class DecodedSnapshot final : public Snapshot {
   absl::StatusOr<Entries> MultiGet(const std::vector<std::string>& keys,
                                    const ReadOptions& options) override {
     QS_RETURN_IF_ERROR(CheckProcess());
-    QS_RETURN_IF_ERROR(moment_.Check(options));
-    return ReadManyDecoded(*moment_.core, keys, options, moment_.view.get());
+    return CountIfFails(*moment_.core, [&]() -> absl::StatusOr<Entries> {
+      QS_RETURN_IF_ERROR(moment_.Check(options));
+      return ReadManyDecoded(*moment_.core, keys, options, moment_.view.get());
+    });
   }
 
   absl::StatusOr<std::unique_ptr<Scanner>> Scan(const ScanOptions& options) override {
     QS_RETURN_IF_ERROR(CheckProcess());
-    return DecoderFor(*moment_.core).Wrap(moment_.Scan(options), options.read.timeout);
+    return CountIfFails(*moment_.core, [&] {
+      return DecoderFor(*moment_.core).Wrap(moment_.Scan(options), options.read.timeout);
+    });
   }
 
  private:
   [[gnu::noinline]] Result GetSlowPath(std::string_view key, const ReadOptions& options) {
     QS_RETURN_IF_ERROR(CheckProcess());
-    QS_RETURN_IF_ERROR(moment_.Check(options));
+    QS_RETURN_IF_ERROR(CountIfFails(*moment_.core, [&] { return moment_.Check(options); }));
     return GetPastFilter(key, Hash(key), options);
   }
 
   [[gnu::noinline]] Result GetPastFilter(std::string_view key, uint64_t hash,
                                          const ReadOptions& options) {
     Core& core = *moment_.core;
-    if (core.closed()) return ClosedError();
+    if (core.closed()) return CountReadError(core, ClosedError());
     if (core.value_source() != nullptr) core.value_source()->Prefetch(hash);
     std::string value;
     ValueId id;

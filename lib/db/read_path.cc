@@ -84,7 +84,7 @@ class AsyncRead : public std::enable_shared_from_this<AsyncRead> {
           Deliver(core_, key_, hash_, Form::kDecoded, options_.fill_cache, ticket_, **result);
       if (!status.ok()) result = status;
     }
-    Result decoded = ToDecoded(std::move(result));
+    Result decoded = CountIfFails(core_, [&] { return ToDecoded(std::move(result)); });
     RunHostCallback([&] { std::exchange(done_, nullptr)(std::move(decoded)); });
     database_.reset();
   }
@@ -108,7 +108,7 @@ absl::Status CheckMaxAge(const Core& core, const ReadOptions& options, absl::Dur
   if (age <= options.max_age) return absl::OkStatus();
   QS_RETURN_IF_ERROR(core.db().Readable().status());
   return absl::UnavailableError(fmt::format(
-      "the view is stale: its age is {}, above the max_age of {}{}", absl::FormatDuration(age),
+      "{}: its age is {}, above the max_age of {}{}", kStaleView, absl::FormatDuration(age),
       absl::FormatDuration(options.max_age), core.topology().ErrorSuffix()));
 }
 
@@ -180,15 +180,18 @@ StoredResult ReadCold(Core& core, SharedView* view, std::string_view key, uint64
 
 Result ReadColdDecoded(Core& core, SharedView* view, std::string_view key, uint64_t hash,
                        const ReadOptions& options) {
-  return ToDecoded(ReadCold(core, view, key, hash, options, Form::kDecoded));
+  return CountIfFails(
+      core, [&] { return ToDecoded(ReadCold(core, view, key, hash, options, Form::kDecoded)); });
 }
 
 void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOptions& options,
                    std::function<void(Result)> done) {
   const HotTable::Ticket ticket = core.cache().ticket();
   absl::StatusOr<std::shared_ptr<Database>> database = core.db().Readable();
-  if (!database.ok()) return done(database.status());
-  if (absl::Status status = CheckCallbackThreads(); !status.ok()) return done(std::move(status));
+  if (!database.ok()) return done(CountReadError(core, database.status()));
+  if (absl::Status status = CheckCallbackThreads(); !status.ok()) {
+    return done(CountReadError(core, std::move(status)));
+  }
   core.runtime().RunSoon(Pool::kCallbacks, [read = std::make_shared<AsyncRead>(
                                                 core, ticket, *std::move(database), key, hash,
                                                 options, std::move(done))] { read->Run(); });

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lib/db/core.h"
+#include "lib/db/read_errors.h"
 #include "lib/db/shared_view.h"
 #include "lib/db/stored.h"
 #include "lib/util/read_meter.h"
@@ -19,7 +20,8 @@ namespace qs::internal {
 
 // Whatever it decodes for must keep the core alive.
 inline Decoder DecoderFor(Core& core) {
-  return Decoder([&core] { core.counters().Increment(Counter::kDecodes); });
+  return Decoder([&core] { core.counters().Increment(Counter::kDecodes); },
+                 [&core](const absl::Status& error) { CountReadError(core, error).IgnoreError(); });
 }
 
 // Unavailable if `age` is above the max_age of the read.
@@ -120,6 +122,7 @@ absl::Status Deliver(Core& core, std::string_view key, uint64_t hash, Form form,
 // At `view`, or in the present if that is null.
 StoredResult ReadCold(Core& core, SharedView* view, std::string_view key, uint64_t hash,
                       const ReadOptions& options, Form form);
+// This and the next are for the public calls, so they count their errors.
 Result ReadColdDecoded(Core& core, SharedView* view, std::string_view key, uint64_t hash,
                        const ReadOptions& options);
 // Calls `done` once, on a callback thread, or at once if the node cannot serve.

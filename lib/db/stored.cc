@@ -38,7 +38,7 @@ class DecodingScanner final : public Scanner {
     } else {
       if (next_ == page_.size()) source_->TryNext(*item, expires_micros_);
       if (!item->has_value()) item = NextFromPage();
-      if (!item.ok()) failure_ = item.status();
+      if (!item.ok()) failure_ = decode_.NoteScanStatus(item.status());
     }
     return item;  // There is only this return, so that the item is built in the caller's place.
   }
@@ -46,7 +46,7 @@ class DecodingScanner final : public Scanner {
   absl::Status Seek(std::string_view key) override {
     QS_RETURN_IF_ERROR(CheckProcess());
     QS_RETURN_IF_ERROR(failure_);
-    QS_RETURN_IF_ERROR(source_->Seek(key, page_.size() - next_));
+    QS_RETURN_IF_ERROR(decode_.NoteScanStatus(source_->Seek(key, page_.size() - next_)));
     page_.clear();
     next_ = 0;
     return absl::OkStatus();

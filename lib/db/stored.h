@@ -93,10 +93,13 @@ class SnapshotSource {
   virtual absl::StatusOr<std::unique_ptr<ItemSource>> Scan(const ScanOptions& options) = 0;
 };
 
-// Turns stored answers into those of the public API. Calls `count` for each value it decompresses.
+// Turns stored answers into those of the public API. Calls `count` for each value it decompresses,
+// and `scan_failed` with each new error of its scanners.
 class Decoder {
  public:
-  explicit Decoder(std::function<void()> count = nullptr) : count_(std::move(count)) {}
+  explicit Decoder(std::function<void()> count = nullptr,
+                   std::function<void(const absl::Status&)> scan_failed = nullptr)
+      : count_(std::move(count)), scan_failed_(std::move(scan_failed)) {}
 
   Result operator()(StoredResult stored) const;
   absl::StatusOr<Entries> operator()(absl::StatusOr<StoredItems> stored) const;
@@ -108,8 +111,15 @@ class Decoder {
       absl::StatusOr<std::unique_ptr<SnapshotSource>> source) const;
   std::unique_ptr<Watcher> Wrap(std::unique_ptr<EventSource> source) const;
 
+  // Returns `status`.
+  absl::Status NoteScanStatus(absl::Status status) const {
+    if (!status.ok() && scan_failed_) scan_failed_(status);
+    return status;
+  }
+
  private:
   std::function<void()> count_;
+  std::function<void(const absl::Status&)> scan_failed_;
 };
 
 }  // namespace qs::internal

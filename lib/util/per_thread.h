@@ -20,8 +20,8 @@ inline int ThreadSlot() { return thread_slot >= 0 ? thread_slot : ClaimThreadSlo
 // False until the thread has called ThreadSlot.
 inline bool OwnsThreadSlot() { return static_cast<unsigned>(thread_slot) < kSharedSlot; }
 
-// Up to eight counters, named by an enum. Adding takes no locked instruction, which would keep the
-// cache misses of consecutive reads from overlapping.
+// Up to sixteen counters, named by an enum. Adding takes no locked instruction, which would keep
+// the cache misses of consecutive reads from overlapping.
 template <typename Name>
 class PerThreadCounters {
  public:
@@ -50,7 +50,7 @@ class PerThreadCounters {
  private:
   // Two cache lines, since processors prefetch them in pairs.
   struct alignas(128) Row {
-    std::array<std::atomic<uint64_t>, 8> counts{};
+    std::array<std::atomic<uint64_t>, 16> counts{};
   };
   std::array<Row, kSharedSlot + 1> rows_;
 };
