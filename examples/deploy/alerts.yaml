@@ -55,6 +55,12 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "The {{ $labels.listener }} listener of {{ $labels.instance }} is at a limit"
+      - alert: QsRefusingCalls
+        expr: rate(qs_grpc_over_limit_total[5m]) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} refuses {{ $labels.method }} at a limit; see its log"
       - alert: QsRefusingCredentials
         expr: rate(qs_refused_credentials_total[5m]) > 0
         for: 15m
@@ -71,6 +77,18 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.file }} on {{ $labels.instance }} expires within a day, or has"
+      - alert: QsRefusingReads
+        expr: rate(qs_reads_refused_total[5m]) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.db }} on {{ $labels.instance }} is too stale for its readers"
+      - alert: QsReadsFailing
+        expr: rate(qs_reads_failed_total[5m]) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Reads of {{ $labels.db }} on {{ $labels.instance }} keep failing"
       - alert: QsFetchesFailing
         expr: rate(qs_fetch_failures_total[5m]) > 0.01 * rate(qs_misses_total[5m])
         for: 5m

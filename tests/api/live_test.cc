@@ -237,5 +237,29 @@ TEST_F(LiveTest, ThreadsSeeWholeWritesAndNeverAnOlderOne) {
   EXPECT_TRUE(Eventually([&] { return newest_seen == 100; }));
 }
 
+TEST(LiveOverSockets, FollowsAClientAcrossARestartOfItsServer) {
+  Deployment deployment;
+  RootHost& root = deployment.root();
+  Put(*root, "app/a", "1");
+  auto client = deployment.Connect(root.address());
+  const auto live = Must(LiveMap::Open(*client, {.prefix = "app/"}, Copy));
+  const auto becomes = [&](const LiveContents& expected) {
+    return Eventually([&] { return live->Get() && *live->Get() == expected; });
+  };
+  EXPECT_TRUE(becomes({{"app/a", "1"}}));
+  Put(*root, "app/a", "2");
+  EXPECT_TRUE(becomes({{"app/a", "2"}}));
+
+  root.StopServing();
+  Put(*root, "app/b", "3");
+  root.StartServing();
+  EXPECT_TRUE(becomes({{"app/a", "2"}, {"app/b", "3"}}));
+  EXPECT_OK(live->WaitFor(Put(*root, "other", "4"), kPatience));
+
+  client.reset();
+  EXPECT_TRUE(Eventually([&] { return absl::IsCancelled(live->status()); }));
+  EXPECT_EQ(live->Get()->size(), 2U);
+}
+
 }  // namespace
 }  // namespace qs::test

@@ -48,6 +48,32 @@ TEST(Metrics, GiveEachNodesReadinessIndexAndAge) {
               StatusIs(kUnavailable, HasSubstr("empty")));
 }
 
+TEST(Metrics, CountAServersCallsByMethodAndCause) {
+  Deployment deployment;
+  RootHost& root = deployment.root();
+  const auto client = deployment.Connect(root.address());
+  Must(client->History("k"));
+  EXPECT_THAT(client->GetDigest(100), StatusIs(kOutOfRange));
+
+  // A call is counted when it ends, which may be just after its reply has arrived.
+  const MetricLabels history = {{"listener", "main"}, {"method", "qs.v1.Data/History"}};
+  const MetricLabels digest = {{"method", "qs.v1.Data/Digest"}};
+  Metrics metrics;
+  ASSERT_TRUE(Eventually([&] {
+    metrics = Metrics();
+    metrics.AddServer("main", root.server());
+    return Sum(metrics, "qs_grpc_calls_total", history) == 1 &&
+           Sum(metrics, "qs_grpc_calls_total", digest) == 1;
+  }));
+  EXPECT_EQ(Sum(metrics, "qs_connections"), 1);
+  EXPECT_EQ(Sum(metrics, "qs_grpc_errors_total", history), 0);
+  EXPECT_EQ(Sum(metrics, "qs_grpc_errors_total", {digest[0], {"code", "OUT_OF_RANGE"}}), 1);
+  EXPECT_EQ(Sum(metrics, "qs_grpc_over_limit_total"), 0);
+  EXPECT_THAT(metrics.ToPrometheusText(),
+              HasSubstr("qs_grpc_call_duration_seconds_bucket{listener=\"main\","
+                        "method=\"qs.v1.Data/History\",le=\"+Inf\"} 1\n"));
+}
+
 TEST(Metrics, TextGroupsEscapesAndAccumulates) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   Metrics metrics;
