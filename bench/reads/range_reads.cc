@@ -30,6 +30,18 @@ size_t Take(Scanner& scanner, size_t most) {
   return taken;
 }
 
+size_t TakeInto(Scanner& scanner, size_t most, Item& item) {
+  size_t taken = 0;
+  for (; taken < most; ++taken) {
+    const absl::StatusOr<bool> found = scanner.NextInto(item);
+    if (!found.ok()) [[unlikely]] {
+      Check(found.status());
+    }
+    if (!*found) break;
+  }
+  return taken;
+}
+
 // The other ways to read one item in order.
 void TimeOtherScans(Arena& arena, const Keys& starts) {
   const auto time = [&](const std::string& name, const std::function<Runner(Node&)>& of_node) {
@@ -69,18 +81,23 @@ void TimeScans(Arena& arena) {
                       [&](size_t i) { return data.key(kLongest + order[i % order.size()]); });
     for (const bool reverse : {false, true}) {
       const std::string name = fmt::format("scan of {}{}", length, reverse ? ", reverse" : "");
-      if (!arena.Wants(name)) continue;
-      const auto by_scan = [&](Node& node) {
-        return Loop([&node, &starts, length, reverse](size_t i) {
-          ScanOptions options = From(starts[i], reverse);
-          options.limit = length;
-          Expect(Take(*Must(node.Scan(options)), length) == length);
-        });
+      if (!arena.Wants(name + ": `NextInto`") && !arena.Wants(name + ": `Next`")) continue;
+      const auto by = [&](bool into) {
+        return [&starts, length, reverse, into](Node& node) {
+          return Loop([&node, &starts, length, reverse, into, item = Item()](size_t i) mutable {
+            ScanOptions options = From(starts[i], reverse);
+            options.limit = length;
+            const std::unique_ptr<Scanner> scanner = Must(node.Scan(options));
+            Expect((into ? TakeInto(*scanner, length, item) : Take(*scanner, length)) == length);
+          });
+        };
       };
       const RaceRules rules = {.warm_up = starts.size()};
-      arena.Time({name, 1 / 1.15, "RocksDB", rules}, by_scan,
-                 InPeer(arena.rocksdb().NewCursor(), starts, length, reverse));
-      arena.Time({name, 0, "LMDB", rules}, by_scan,
+      for (const bool into : {true, false}) {
+        arena.Time({name + (into ? ": `NextInto`" : ": `Next`"), 1 / 1.15, "RocksDB", rules},
+                   by(into), InPeer(arena.rocksdb().NewCursor(), starts, length, reverse));
+      }
+      arena.Time({name + ": `NextInto`", 0, "LMDB", rules}, by(true),
                  InPeer(arena.lmdb().NewCursor(), starts, length, reverse));
     }
     if (length == 1) TimeOtherScans(arena, starts);

@@ -10,6 +10,8 @@
 #include "qs/front_end.h"
 #include "qs/history.h"
 #include "qs/listener.h"
+#include "qs/live.h"
+#include "qs/metrics.h"
 #include "qs/node.h"
 #include "qs/proxy.h"
 #include "qs/reader.h"

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -48,6 +49,16 @@ class Scanner {
   // The next item, or std::nullopt after the last. A scan that cannot finish returns an error,
   // from then on; it never ends early.
   virtual absl::StatusOr<std::optional<Item>> Next() = 0;
+
+  // Next into the caller's item, whose buffers it reuses. It is the faster of the two. After the
+  // last item it returns false; then, and after an error, the contents of `item` are unspecified.
+  virtual absl::StatusOr<bool> NextInto(Item& item) {
+    absl::StatusOr<std::optional<Item>> next = Next();
+    if (!next.ok()) return next.status();
+    if (!next->has_value()) return false;
+    item = **std::move(next);
+    return true;
+  }
 
   // Makes the scan go on from the first key of its range at or after `key`, or in reverse from the
   // last at or before it. It may move either way, also after the end. The index stays the same, and

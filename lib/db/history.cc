@@ -226,11 +226,20 @@ absl::StatusOr<Digest> ComputeDigest(const Core& core, std::optional<Index> at,
   QS_RETURN_IF_ERROR(VisitRecords(view, Column::kData, stop, add));
   if (!database->layout().separated()) return digest;
 
+  Engine::Iterator keys =
+      database->engine().NewIterator(Column::kData, view.snapshot, /*bulk=*/true);
+  keys.Seek("");
   QS_RETURN_IF_ERROR(VisitRecords(
       view, Column::kValues, stop, [&](std::string_view key, const Record& held) -> absl::Status {
-        QS_ASSIGN_OR_RETURN(const Lookup current,
-                            database->Read(Column::kData, key, view.snapshot));
-        if (current.id() == held.id) return absl::OkStatus();
+        // A seek costs as much as some tens of steps.
+        for (int steps = 0; keys.valid() && keys.key() < key; ++steps) {
+          steps < 16 ? keys.Next() : keys.Seek(key);
+        }
+        QS_RETURN_IF_ERROR(keys.status());
+        if (keys.valid() && keys.key() == key) {
+          QS_ASSIGN_OR_RETURN(const Record current, Record::Decode(keys.value()));
+          if (current.id == held.id) return absl::OkStatus();
+        }
         return database->engine().health().Note(
             Column::kValues,
             absl::DataLossError(fmt::format("the value held for {} is not current", Quote(key))));

@@ -19,10 +19,12 @@ class RangeCursor {
   // `view` must outlive the cursor. The limit in `options` is the caller's to enforce.
   RangeCursor(PinnedView& view, const ScanOptions& options);
 
-  // Offers the next record to `take(key, record)`, and moves past it if that returns true. At the
-  // end of the range it only sets at_end(). Do not call it again after an error.
+  enum class Taken : uint8_t { kNo, kAndStop, kAndGoOn };
+
+  // Offers one record after another to `take(key, record)`, and moves past those that it has Taken.
+  // At the end of the range it only sets at_end(). Do not call it again after an error.
   template <typename Take>
-  absl::Status Step(const Take& take);
+  absl::Status Walk(const Take& take);
   bool at_end() const { return at_end_; }
 
   // As Scanner::Seek.
@@ -34,8 +36,6 @@ class RangeCursor {
   // Where the iterator is in relation to the next record.
   enum class Place : uint8_t { kElsewhere, kJustBefore, kOnIt };
 
-  // Using the view keeps it from expiring, but costs too much to do for every record.
-  static constexpr uint32_t kStepsPerUse = 64;
   // A larger record has a block to itself, which an idle iterator would keep in memory.
   static constexpr size_t kLargeRecordBytes = size_t{128} << 10;
 
@@ -53,34 +53,37 @@ class RangeCursor {
   bool at_end_ = false;
   bool saw_large_record_ = false;
   Place place_ = Place::kElsewhere;
-  uint32_t steps_ = 0;
   IteratorPool::Lease lease_;
 };
 
 template <typename Take>
-absl::Status RangeCursor::Step(const Take& take) {
-  if (++steps_ % kStepsPerUse == 0) QS_RETURN_IF_ERROR(view_.Use().status());
+absl::Status RangeCursor::Walk(const Take& take) {
+  if (!view_.Touch()) QS_RETURN_IF_ERROR(view_.Use().status());
   absl::Status status;
-  const auto step = [&](Engine::Iterator& it) {
-    MoveToNextRecord(it);
+  const auto walk = [&](Engine::Iterator& it) {
     std::string_view key;
     std::string_view encoded;
-    if (!it.Read(key, encoded)) {
-      status = it.status();
-      at_end_ = status.ok();
-      return;
+    Taken taken = Taken::kAndGoOn;
+    while (taken == Taken::kAndGoOn) {
+      MoveToNextRecord(it);
+      if (!it.Read(key, encoded)) {
+        status = it.status();
+        at_end_ = status.ok();
+        return;
+      }
+      saw_large_record_ |= encoded.size() > kLargeRecordBytes;
+      const absl::StatusOr<Record> record = Record::Decode(encoded);
+      if (!record.ok()) {
+        status = record.status();
+        return;
+      }
+      taken = take(key, *record);
+      if (taken != Taken::kNo) place_ = Place::kJustBefore;
     }
-    saw_large_record_ |= encoded.size() > kLargeRecordBytes;
-    const absl::StatusOr<Record> record = Record::Decode(encoded);
-    if (!record.ok()) {
-      status = record.status();
-    } else if (take(key, *record)) {
-      from_.assign(key);
-      from_excluded_ = true;
-      place_ = Place::kJustBefore;
-    }
+    from_.assign(key);
+    from_excluded_ = taken != Taken::kNo;
   };
-  while (!lease_.With(step)) QS_RETURN_IF_ERROR(BorrowIterator());
+  while (!lease_.With(walk)) QS_RETURN_IF_ERROR(BorrowIterator());
   if (!status.ok()) lease_.Discard();
   return status;
 }

@@ -56,19 +56,26 @@ class LocalScan final : public ItemSource {
         page_items_(first_page_items) {}
   ~LocalScan() override { cursor_.Pause(); }
 
-  void TryNext(std::optional<Item>& item, int64_t& expires_micros) override {
-    if (core_.closed() || !failure_.ok() || !page_.empty()) return;
-    if (era_ && !keys_only_) return TryNextFromMemory(item, expires_micros);
-    if (all_read()) return;
-    absl::Status status = cursor_.Step([&](std::string_view key, const Record& record) {
-      std::string value;
-      if (!keys_only_ && !DecodeValue(record, value)) return false;
-      item.emplace(Item{std::string(key), {std::move(value), record.id.index}});
-      expires_micros = record.expires_micros;
-      --left_;
-      return true;
-    });
-    if (!status.ok()) failure_ = std::move(status);
+  bool TryNext(Item& item, int64_t& expires_micros) override {
+    if (core_.closed() || !failure_.ok() || !page_.empty()) return false;
+    if (items_ahead() == 0) {
+      if (all_read()) return false;
+      if (!values_in_table()) return ReadItems(item, expires_micros);
+      ReadKeys();
+      if (items_ahead() == 0) return false;
+    }
+    ItemAhead& ahead = ahead_[next_ahead_];
+    std::string& value = item.entry.value;
+    if (!values_in_table()) {
+      value.swap(ahead.value);
+    } else if (!FindInMemory(ahead.key, ahead.hash, ahead.id, Form::kDecoded, value)) {
+      return false;
+    }
+    item.key.swap(ahead.key);
+    item.entry.index = ahead.id.index;
+    expires_micros = ahead.expires_micros;
+    ++next_ahead_;
+    return true;
   }
 
   absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) override {
@@ -86,14 +93,13 @@ class LocalScan final : public ItemSource {
   }
 
   bool finished() const override {
-    return all_read() && keys_ahead() == 0 && page_.empty() && failure_.ok();
+    return all_read() && items_ahead() == 0 && page_.empty() && failure_.ok();
   }
 
   absl::Status Seek(std::string_view key, size_t unread) override {
     if (core_.closed()) return ClosedError();
     UnreadKeysAhead();
-    ahead_.clear();
-    next_ahead_ = 0;
+    run_items_ = 1;
     left_ += unread + page_.size();
     page_ = PendingItems();
     page_expiries_.clear();
@@ -105,59 +111,88 @@ class LocalScan final : public ItemSource {
   Index index() const override { return view_->index(); }
 
  private:
-  // A key that a proxy has read, and whose value it has yet to look for.
-  struct KeyAhead {
+  using Taken = RangeCursor::Taken;
+
+  // An item that has been read before it was asked for. A proxy has yet to look for its value.
+  struct ItemAhead {
     std::string key;
-    uint64_t hash;
+    std::string value;
+    uint64_t hash = 0;
     ValueId id;
-    int64_t expires_micros;
+    int64_t expires_micros = 0;
   };
 
   bool all_read() const { return left_ == 0 || cursor_.at_end(); }
-  size_t keys_ahead() const { return ahead_.size() - next_ahead_; }
+  bool values_in_table() const { return era_ && !keys_only_; }
+  size_t items_ahead() const { return end_ahead_ - next_ahead_; }
 
-  // Finding a value in memory is mostly cache misses. A proxy therefore reads a few keys at a time,
-  // more as the scan goes on, so that the misses for their values overlap.
-  void ReadKeysAhead() {
-    constexpr size_t kMostKeysAhead = 16;
-    const size_t count = std::clamp(std::max(page_items_ / kPageGrowth, 2 * ahead_.size()),
-                                    size_t{1}, kMostKeysAhead);
-    ahead_.clear();
-    ahead_.reserve(count);
-    next_ahead_ = 0;
+  // Items are read in runs, which grow as the scan goes on. Returns the length of the next.
+  size_t BeginRun(size_t most) {
+    next_ahead_ = end_ahead_ = 0;
+    const size_t count = std::min({run_items_, most, static_cast<size_t>(left_)});
+    run_items_ = 2 * count;
+    return count;
+  }
+
+  // The slots keep their buffers from run to run.
+  ItemAhead& AddAhead(std::string_view key, const Record& record, size_t count) {
+    if (ahead_.size() < count) ahead_.resize(count);
+    ItemAhead& ahead = ahead_[end_ahead_++];
+    ahead.key.assign(key);
+    ahead.id = record.id;
+    ahead.expires_micros = record.expires_micros;
+    --left_;
+    return ahead;
+  }
+
+  // Reads `item` and, while the iterator is locked anyway, the small ones that follow it.
+  bool ReadItems(Item& item, int64_t& expires_micros) {
+    constexpr size_t kMostItems = 8;
+    constexpr size_t kMostBytesAhead = 4096;
+    const size_t count = BeginRun(kMostItems);
+    bool found = false;
+    failure_ = cursor_.Walk([&](std::string_view key, const Record& record) {
+      if (!found) {
+        if (!DecodeValue(record, item.entry.value)) return Taken::kNo;
+        item.key.assign(key);
+        item.entry.index = record.id.index;
+        expires_micros = record.expires_micros;
+        --left_;
+        found = true;
+      } else if (keys_only_) {
+        AddAhead(key, record, count - 1).value.clear();
+      } else if (record.bytes && record.id.encoding == Encoding::kRaw &&
+                 record.id.length <= kMostBytesAhead) {
+        AddAhead(key, record, count - 1).value.assign(*record.bytes);
+      } else {
+        return Taken::kNo;
+      }
+      return end_ahead_ + 1 < count ? Taken::kAndGoOn : Taken::kAndStop;
+    });
+    return found;
+  }
+
+  // Finding a value in memory is mostly cache misses, so a proxy overlaps those of a run.
+  void ReadKeys() {
+    constexpr size_t kMostKeys = 16;
+    const size_t count = BeginRun(kMostKeys);
     const HotReader& table = core_.cache().values();
-    const auto add = [&](std::string_view key, const Record& record) {
+    failure_ = cursor_.Walk([&](std::string_view key, const Record& record) {
       const uint64_t hash = Hash(key);
       table.PrefetchBucket(hash);
       if (fetch_context_.store) core_.value_source()->Prefetch(hash);
-      ahead_.push_back({std::string(key), hash, record.id, record.expires_micros});
-      --left_;
-      return true;
-    };
-    do {
-      failure_ = cursor_.Step(add);
-    } while (failure_.ok() && !all_read() && ahead_.size() < count);
-    for (const KeyAhead& ahead : ahead_) table.PrefetchItem(ahead.hash);
+      AddAhead(key, record, count).hash = hash;
+      return end_ahead_ < count ? Taken::kAndGoOn : Taken::kAndStop;
+    });
+    for (size_t i = 0; i < end_ahead_; ++i) table.PrefetchItem(ahead_[i].hash);
   }
 
   // Moves the cursor back to the first key that has been read ahead and not returned.
   void UnreadKeysAhead() {
-    if (keys_ahead() == 0) return;
+    if (items_ahead() == 0) return;
     cursor_.Seek(ahead_[next_ahead_].key);
-    left_ += keys_ahead();
-    ahead_.clear();
-    next_ahead_ = 0;
-  }
-
-  void TryNextFromMemory(std::optional<Item>& item, int64_t& expires_micros) {
-    if (keys_ahead() == 0 && !all_read()) ReadKeysAhead();
-    if (keys_ahead() == 0) return;
-    auto& [key, hash, id, expires] = ahead_[next_ahead_];
-    std::string value;
-    if (!FindInMemory(key, hash, id, Form::kDecoded, value)) return;
-    item.emplace(Item{std::move(key), {std::move(value), id.index}});
-    expires_micros = expires;
-    ++next_ahead_;
+    left_ += items_ahead();
+    next_ahead_ = end_ahead_ = 0;
   }
 
   // A proxy keeps its values apart from its keys, and memory is the cheapest place to find one.
@@ -174,10 +209,14 @@ class LocalScan final : public ItemSource {
 
   // False if the record must go through a page, which fetches values and reports damaged ones.
   bool DecodeValue(const Record& record, std::string& value) {
+    if (keys_only_) {
+      value.clear();
+      return true;
+    }
     if (!record.bytes) return false;
     ReadMeter::ChargeAnswer(record.id.length);
     if (record.id.encoding == Encoding::kRaw) {
-      value = std::string(*record.bytes);
+      value.assign(*record.bytes);
       return true;
     }
     absl::StatusOr<std::string> decoded = Decompress(*record.bytes, record.id.length);
@@ -204,18 +243,16 @@ class LocalScan final : public ItemSource {
     const auto add = [&](std::string_view key, const Record& record) {
       absl::StatusOr<Lookup> found = Resolve(view, key, record);
       resolved = found.status();
-      if (!found.ok()) return false;
+      if (!found.ok()) return Taken::kNo;
       bytes += key.size() + found->id()->length;
       if (record.expires_micros != 0)
         page_expiries_.emplace_back(page_.size(), record.expires_micros);
       page_.Add(std::string(key), *std::move(found));
-      --left_;
-      return true;
+      const bool more = --left_ != 0 && page_.size() < page_items_ && bytes < kPageBytes;
+      return more ? Taken::kAndGoOn : Taken::kAndStop;
     };
-    while (!all_read() && page_.size() < page_items_ && bytes < kPageBytes) {
-      QS_RETURN_IF_ERROR(cursor_.Step(add));
-      QS_RETURN_IF_ERROR(resolved);
-    }
+    if (!all_read()) QS_RETURN_IF_ERROR(cursor_.Walk(add));
+    QS_RETURN_IF_ERROR(resolved);
     page_items_ = std::min(kPageGrowth * page_items_, kPageItems);
     // The page may now wait for a replica or for a remote caller.
     cursor_.Pause();
@@ -228,12 +265,14 @@ class LocalScan final : public ItemSource {
   const bool keys_only_;
   const FetchContext fetch_context_;
   RangeCursor cursor_;
-  std::vector<KeyAhead> ahead_;
+  std::vector<ItemAhead> ahead_;
   size_t next_ahead_ = 0;  // Those before it have been returned.
-  uint64_t left_;          // How many more records the limit allows to be read.
-  size_t page_items_;      // The most in the next page.
-  PendingItems page_;      // Read, and waiting for its values.
-  absl::Status failure_;   // Of reading the disk, which is not tried again.
+  size_t end_ahead_ = 0;
+  uint64_t left_;      // How many more records the limit allows to be read.
+  size_t page_items_;  // The most in the next page.
+  size_t run_items_ = page_items_ == kPageGrowth ? 1 : page_items_;
+  PendingItems page_;     // Read, and waiting for its values.
+  absl::Status failure_;  // Of reading the disk, which is not tried again.
   // Of the items in `page_` that expire, each with its position.
   std::vector<std::pair<size_t, int64_t>> page_expiries_;
 };

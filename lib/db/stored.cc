@@ -30,17 +30,17 @@ class DecodingScanner final : public Scanner {
   ~DecodingScanner() override { LeakIfAbandoned(source_); }
 
   absl::StatusOr<std::optional<Item>> Next() override {
-    absl::StatusOr<std::optional<Item>> item(absl::in_place);
-    if (Abandoned()) {
-      item = CheckProcess();
-    } else if (!failure_.ok()) {
-      item = failure_;
-    } else {
-      if (next_ == page_.size()) source_->TryNext(*item, expires_micros_);
-      if (!item->has_value()) item = NextFromPage();
-      if (!item.ok()) failure_ = decode_.NoteScanStatus(item.status());
-    }
+    absl::StatusOr<std::optional<Item>> item(absl::in_place, std::in_place);
+    if (!TryNext(**item)) item = NextFromPage();
     return item;  // There is only this return, so that the item is built in the caller's place.
+  }
+
+  absl::StatusOr<bool> NextInto(Item& item) override {
+    if (TryNext(item)) return true;
+    QS_ASSIGN_OR_RETURN(std::optional<Item> next, NextFromPage());
+    if (!next) return false;
+    item = *std::move(next);
+    return true;
   }
 
   absl::Status Seek(std::string_view key) override {
@@ -58,7 +58,20 @@ class DecodingScanner final : public Scanner {
   Index index() const override { return source_->index(); }
 
  private:
+  bool TryNext(Item& item) {
+    return !Abandoned() && failure_.ok() && next_ == page_.size() &&
+           source_->TryNext(item, expires_micros_);
+  }
+
   absl::StatusOr<std::optional<Item>> NextFromPage() {
+    QS_RETURN_IF_ERROR(CheckProcess());
+    QS_RETURN_IF_ERROR(failure_);
+    absl::StatusOr<std::optional<Item>> item = TakeFromPage();
+    if (!item.ok()) failure_ = decode_.NoteScanStatus(item.status());
+    return item;
+  }
+
+  absl::StatusOr<std::optional<Item>> TakeFromPage() {
     if (next_ == page_.size()) {
       QS_ASSIGN_OR_RETURN(page_, source_->NextPage(Deadline::After(timeout_)));
       next_ = 0;

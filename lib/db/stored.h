@@ -56,9 +56,9 @@ class ItemSource {
   // The next items, still encoded. Empty after the last.
   virtual absl::StatusOr<std::vector<StoredItem>> NextPage(Deadline deadline) = 0;
   // A shortcut past pages: sets `item` to the next one, decoded, if that takes no network. If it
-  // leaves `item` empty, call NextPage, which also reports the end and any error. It sets
+  // returns false, call NextPage, which also reports the end and any error. It sets
   // `expires_micros` as in a StoredItem.
-  virtual void TryNext(std::optional<Item>& /*item*/, int64_t& /*expires_micros*/) {}
+  virtual bool TryNext(Item& /*item*/, int64_t& /*expires_micros*/) { return false; }
   // Whether NextPage is known to have nothing more.
   virtual bool finished() const = 0;
   // As Scanner::Seek. The caller drops `unread` items of the last page, so those no longer count

@@ -1,5 +1,6 @@
 #include "lib/db/table_loader.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -16,7 +17,7 @@ constexpr std::string_view kHintName = "hot";
 
 // A page has one ticket and one iterator. The longer it takes, the more of its keys a commit makes
 // it read again, and the longer it keeps files that a compaction has replaced.
-constexpr size_t kPageKeys = 2048;
+constexpr size_t kPageKeys = 8192;
 constexpr size_t kPageBytes = size_t{4} << 20;
 
 }  // namespace
@@ -29,6 +30,7 @@ struct TableLoader::Page {
   struct Item {
     uint64_t hash;
     ValueId id;
+    size_t offset;
     size_t key_bytes;
     size_t value_bytes;
   };
@@ -38,23 +40,29 @@ struct TableLoader::Page {
   std::vector<Item> items;
 };
 
-// Reading a page and putting one into the table take about as long, so they are done side by side.
+// Two threads share the work. One page is read while the last goes into the table, in parts that
+// need different shards, since most of that time is the kernel's, clearing memory under a shard's
+// lock.
 absl::Status TableLoader::LoadPrefix(const std::string& prefix, Demand demand) {
+  const size_t parts = std::min<size_t>(core_.cache().table().shards(), 8);
   const std::string end = PrefixEnd(prefix);
   full_ = false;
   Page page;
   Page following;
   absl::StatusOr<std::string> next = ReadPage(prefix, end, page);
-  while (next.ok() && !next->empty() && !full_) {
-    absl::Status offered;
-    RunSideBySide(
-        core_.runtime(), [&] { offered = OfferPage(page, demand); },
-        [&] { next = ReadPage(*next, end, following); });
-    QS_RETURN_IF_ERROR(offered);
-    std::swap(page, following);
+  for (bool last = false; next.ok() && !last && !full_; std::swap(page, following)) {
+    last = next->empty();
+    std::vector<absl::Status> offered(parts);
+    RunSideBySide(core_.runtime(), 1 + parts, [&](size_t task) {
+      if (task > 0) {
+        offered[task - 1] = OfferPart(page, task - 1, parts, demand);
+      } else if (!last) {
+        next = ReadPage(*next, end, following);
+      }
+    });
+    for (const absl::Status& status : offered) QS_RETURN_IF_ERROR(status);
   }
-  QS_RETURN_IF_ERROR(next.status());
-  return OfferPage(page, demand);
+  return next.status();
 }
 
 absl::StatusOr<std::string> TableLoader::ReadPage(const std::string& first, const std::string& end,
@@ -73,26 +81,31 @@ absl::StatusOr<std::string> TableLoader::ReadPage(const std::string& first, cons
     QS_ASSIGN_OR_RETURN(const Record record, Record::Decode(encoded));
     bytes += record.id.length;
     if (!record.bytes) continue;
-    page.items.push_back({Hash(key), record.id, key.size(), record.bytes->size()});
+    page.items.push_back(
+        {Hash(key), record.id, page.bytes.size(), key.size(), record.bytes->size()});
     page.bytes.append(key).append(*record.bytes);
   }
   QS_RETURN_IF_ERROR(it.status());
   return std::string();
 }
 
-absl::Status TableLoader::OfferPage(const Page& page, Demand demand) {
+absl::Status TableLoader::OfferPart(const Page& page, size_t part, size_t parts, Demand demand) {
   constexpr size_t kLookAhead = 8;
+  std::vector<const Page::Item*> items;
+  for (const Page::Item& item : page.items) {
+    if ((item.hash & (parts - 1)) == part) items.push_back(&item);
+  }
   std::vector<std::string> outdated;
-  const char* at = page.bytes.data();
-  for (size_t i = 0; i < page.items.size() && !full_; ++i) {
-    if (i + kLookAhead < page.items.size()) {
-      core_.cache().values().PrefetchBucket(page.items[i + kLookAhead].hash);
+  for (size_t i = 0; i < items.size() && !full_; ++i) {
+    if (i + kLookAhead < items.size()) {
+      core_.cache().values().PrefetchBucket(items[i + kLookAhead]->hash);
+      PrefetchLine(page.bytes.data() + items[i + kLookAhead]->offset);
     }
-    const Page::Item& item = page.items[i];
-    QS_RETURN_IF_ERROR(Offer({at, item.key_bytes}, item.hash, item.id,
-                             {at + item.key_bytes, item.value_bytes}, page.ticket, demand,
+    const Page::Item& item = *items[i];
+    const char* const key = page.bytes.data() + item.offset;
+    QS_RETURN_IF_ERROR(Offer({key, item.key_bytes}, item.hash, item.id,
+                             {key + item.key_bytes, item.value_bytes}, page.ticket, demand,
                              outdated));
-    at += item.key_bytes + item.value_bytes;
   }
   return LoadBetweenCommits(outdated, demand);
 }

@@ -1,6 +1,7 @@
 // Loads values from a node's disk into its hot table, and saves which of them are hot.
 #pragma once
 
+#include <atomic>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,7 +28,8 @@ class TableLoader {
   // Returns where the next page starts; empty after the last.
   absl::StatusOr<std::string> ReadPage(const std::string& first, const std::string& end,
                                        Page& page);
-  absl::Status OfferPage(const Page& page, Demand demand);
+  // Only the items whose hashes leave `part` when divided by `parts`.
+  absl::Status OfferPart(const Page& page, size_t part, size_t parts, Demand demand);
   absl::Status LoadKey(const Database& database, HotTable::Ticket ticket, std::string_view key,
                        Demand demand, std::vector<std::string>& outdated);
   // For keys that a commit may have changed while they were being read.
@@ -37,7 +39,7 @@ class TableLoader {
 
   Core& core_;
   const Column column_;
-  bool full_ = false;
+  std::atomic<bool> full_ = false;
 };
 
 // Writes the keys that are being read to a hint file, the most read first.

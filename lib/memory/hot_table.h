@@ -75,6 +75,8 @@ class HotTable {
   // Whether values that nobody has asked for are being turned away: any, or that of one key.
   bool overfull() const;
   bool overfull(uint64_t hash) const { return ShardOf(hash).overfull(); }
+  // A power of two. The low bits of a hash choose its shard, and each shard has its own lock.
+  size_t shards() const { return shards_.size(); }
   size_t size() const;
   size_t used_bytes() const;
   size_t limit_bytes() const { return limit_.load(std::memory_order_relaxed); }

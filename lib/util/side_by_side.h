@@ -1,7 +1,8 @@
-// Doing two things at once.
+// Doing a few things on two threads.
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <memory>
 
 #include "absl/functional/function_ref.h"
@@ -10,21 +11,24 @@
 
 namespace qs::internal {
 
-// Runs `other` on the background pool while this thread runs `own`, and returns when both are done.
-// If the pool has not begun by then, this thread runs `other` too, so a full pool cannot deadlock.
-inline void RunSideBySide(Runtime& runtime, absl::FunctionRef<void()> other,
-                          absl::FunctionRef<void()> own) {
-  const auto claimed = std::make_shared<std::atomic<bool>>(false);
-  Latch done;
-  const auto run = [claimed, done, other] {
-    if (claimed->exchange(true)) return;
-    other();
-    done.Open();
+// Calls `task` for each number below `count`, which is not 0, and returns when all are done. This
+// thread and one of the background pool take the numbers in turn, so a full pool cannot deadlock.
+inline void RunSideBySide(Runtime& runtime, size_t count, absl::FunctionRef<void(size_t)> task) {
+  struct Progress {
+    std::atomic<size_t> begun = 0;
+    std::atomic<size_t> ended = 0;
+    Latch done;
+  };
+  const auto progress = std::make_shared<Progress>();
+  const auto run = [progress, count, task] {
+    for (size_t number = 0; (number = progress->begun++) < count;) {
+      task(number);
+      if (++progress->ended == count) progress->done.Open();
+    }
   };
   runtime.RunSoon(Pool::kBackground, run);
-  own();
   run();
-  done.Wait(Deadline::Never());
+  progress->done.Wait(Deadline::Never());
 }
 
 }  // namespace qs::internal

@@ -327,6 +327,29 @@ TEST_P(Contract, SeekDropsWhatWasReadAheadAndTheLimitCountsOnlyWhatWasReturned) 
   }
 }
 
+TEST_P(Contract, NextIntoReplacesWhatTheItemHeldAndMixesWithNext) {
+  Batch batch;
+  for (int i = 0; i < 200; ++i) {
+    const size_t bytes = i % 13 == 0 ? 6 * kKiB : i % 7 * 20;
+    batch.Put(Key("k", i), i % 2 == 0 ? Text(bytes, i) : RandomBytes(bytes, i));
+  }
+  Write(batch);
+  for (const bool keys_only : {false, true}) {
+    std::vector<Item> expected;
+    for (const auto& [key, value] : batch.operations()) {
+      expected.push_back({key, {keys_only ? "" : value.value_or(""), root().index()}});
+    }
+    const auto scanner = Must(reader().Scan({.keys_only = keys_only, .read = kPatiently}));
+    std::vector<Item> items;
+    for (Item item = {"left", {"over", 9}}; Must(scanner->NextInto(item));) {
+      items.push_back(item);
+      if (items.size() % 5 != 0) continue;
+      for (Item& next : Take(*scanner, 1)) items.push_back(std::move(next));
+    }
+    EXPECT_EQ(items, expected);
+  }
+}
+
 TEST_P(Contract, ALongScanShowsOneIndex) {
   Contents before = Fill(root(), "k", 1500, 2 * kKiB);
   deployment_.CatchUp(reader());
