@@ -22,6 +22,14 @@ absl::StatusOr<std::unique_ptr<Directory>> OpenDirectory(const CoreOptions& opti
   return Directory::Open(options.dir, options.role, options.engine.env, options.node.lock_timeout);
 }
 
+void AnnounceToAttached(ReadCache& cache, const Database& database) {
+  const Head head = database.head();
+  const std::shared_ptr<const Lineage> lineage = database.lineage();
+  cache.Announce({lineage->database, lineage->generation(), lineage->generation_id(), head.index,
+                  head.ready ? 1U : 0U},
+                 head.keys);
+}
+
 }  // namespace
 
 LocalDb::LocalDb(NodeContext& node, ReadCache& cache, CommitNotifier& notifier,
@@ -135,9 +143,7 @@ void LocalDb::Announce(Directory& directory, const Database& database) {
   const Head head = database.head();
   const uint64_t generation = database.lineage()->generation();
   NoteRejoined(node_, directory, generation);
-  cache_.Announce({database.lineage()->database, generation, database.lineage()->generation_id(),
-                   head.index, head.ready ? 1U : 0U},
-                  head.keys);
+  AnnounceToAttached(cache_, database);
   notifier_.Announce({head.ready, generation, head.index, database.lineage()->generation_id()});
 }
 
@@ -302,6 +308,7 @@ void LocalDb::SwitchTo(const std::shared_ptr<Database>& database, Database& old,
       notifier_.LowerIndexTo(database->index());
     }
     database_.Store(database);
+    AnnounceToAttached(cache_, *database);  // Before memory can show them any of the new data.
   };
   cache_.Switch(std::move(filter), database->head(), swap, [&, &directory = *directory_] {
     snapshots_loaded_ += counts.snapshots_loaded;

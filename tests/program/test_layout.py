@@ -5,7 +5,8 @@ from pathlib import Path
 
 LIB = Path(__file__).parents[2] / "lib"
 # From the bottom up. Neither of the last two may include the other.
-LAYERS = "util storage memory attach db discovery replication proxy rpc api".split()
+LAYERS = ["util", "storage", "memory", "attach", "db", "discovery", "replication", "proxy"]
+LAYERS += ["rpc", "api"]
 TOPS = ["ext", "testing"]
 
 

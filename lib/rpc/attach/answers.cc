@@ -174,6 +174,10 @@ std::optional<Answer> AnswerRequest(const AttachedDatabases& databases,
                !status.ok()) {
       draft.Fail(status);
     }
+    // In the midst of a resync's switch, the header may not yet cover what was read.
+    if (const ReadCache& cache = database->core().cache(); !cache.StillIs(cache.era())) {
+      return std::nullopt;
+    }
     database->Describe(draft.reply);
     answer = std::move(draft).Finish();
   }
