@@ -125,22 +125,22 @@ Outcome RunLog(const Target& target, const LogArgs& args) {
   SetBound(args.since, query.first, query.since);
   SetBound(args.until, query.last, query.until);
   for (uint64_t left = args.limit == 0 ? UINT64_MAX : args.limit;;) {
-    // One more than is wanted shows whether the limit hides any.
-    query.limit = std::min(left, kPageWrites) + 1;
+    query.limit = std::min(left, kPageWrites);
     QS_ASSIGN_OR_RETURN(const WriteList page, database.reader->ListWrites(query));
-    const size_t shown = std::min(page.writes.size(), query.limit - 1);
-    for (size_t i = 0; i < shown; ++i)
-      QS_RETURN_IF_ERROR(Print(WriteLine(page.writes[i], args.json)));
-    left -= shown;
-    if (shown == page.writes.size()) {
+    for (const WriteRecord& write : page.writes) {
+      QS_RETURN_IF_ERROR(Print(WriteLine(write, args.json)));
+    }
+    const Index oldest = std::max({query.first, page.first_index, Index{1}});
+    if (page.writes.size() < query.limit || page.writes.back().index <= oldest) {
       if (page.first_index > std::max<Index>(query.first, 1)) {
         Note(fmt::format("this node's log starts at index {}", page.first_index));
       }
       return Exit::kSuccess;
     }
-    query.last = page.writes.back().index;
+    query.last = page.writes.back().index - 1;
+    left -= query.limit;
     if (left == 0) {
-      Note(fmt::format("there are more: go on with --until {}, or list all with --limit 0",
+      Note(fmt::format("there may be more: go on with --until {}, or list all with --limit 0",
                        query.last));
       return Exit::kSuccess;
     }
