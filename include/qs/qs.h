@@ -1,4 +1,4 @@
-// Everything in the API except <qs/testing.h> and the attach library.
+// Everything in the API except <qs/testing.h>, <qs/status_macros.h> and the attach library.
 #pragma once
 
 #include "qs/archive.h"

@@ -3,8 +3,8 @@ include(${PROJECT_SOURCE_DIR}/third_party/program.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_executable(qs_program ${sources})
 set_target_properties(qs_program PROPERTIES OUTPUT_NAME qs)
-# The program uses the public API, and of lib/ only the status macros.
-target_include_directories(qs_program PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
+# The program uses only the public API, so lib/ is not on its include path.
+target_include_directories(qs_program PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(qs_program PRIVATE QS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(qs_program PRIVATE
   qs::qs

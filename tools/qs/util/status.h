@@ -10,11 +10,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "fmt/core.h"
-#include "lib/util/status.h"
+#include "qs/status_macros.h"
 
 namespace qs::program {
 
-using internal::Message;
+inline std::string Message(const absl::Status& status) { return std::string(status.message()); }
 
 template <typename... Args>
 absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
@@ -23,7 +23,8 @@ absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
 
 // Puts "`context`: " before an error's message.
 inline absl::Status Within(std::string_view context, const absl::Status& status) {
-  return internal::Annotate(status, context);
+  if (status.ok()) return status;
+  return {status.code(), fmt::format("{}: {}", context, Message(status))};
 }
 
 // The error that errno stands for, as "`context`: No such file or directory".
