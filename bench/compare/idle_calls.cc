@@ -133,8 +133,8 @@ void MeasureIdleCalls(Goals& goals) {
     }
     const auto add_row = [&](const Crowded& root, size_t watchers, Samples& samples) {
       const Latency latency = samples.Summarize();
-      table.Add({Figure(followers), Figure(watchers), Figure(latency.p50 / 1000),
-                 Figure(latency.p99 / 1000), Figure(root.most_threads()),
+      table.Add({std::to_string(followers), std::to_string(watchers), Figure(latency.p50 / 1000),
+                 Figure(latency.p99 / 1000), std::to_string(root.most_threads()),
                  Figure(Ratio(root.usage().resident_bytes, 1 << 20))});
       return latency.p50;
     };

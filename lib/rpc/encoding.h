@@ -15,7 +15,7 @@ namespace qs::internal {
 // `bytes` must be what the message's ByteSizeLong has just returned.
 inline grpc::ByteBuffer Encode(const google::protobuf::MessageLite& message, size_t bytes) {
   const grpc::Slice slice(bytes);
-  message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
+  static_cast<void>(message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin())));
   return {&slice, 1};
 }
 inline grpc::ByteBuffer Encode(const google::protobuf::MessageLite& message) {

@@ -43,7 +43,7 @@ void AsyncStream::OnWritten(bool ok) {
 void AsyncStream::Read(Receiver receiver) {
   auto done = [self = shared_from_this(), receiver = std::move(receiver)](bool ok) mutable {
     if (!ok) return self->Finish(std::move(receiver));
-    absl::StatusOr<grpc::ByteBuffer> message(absl::in_place);
+    absl::StatusOr<grpc::ByteBuffer> message = grpc::ByteBuffer();
     message->Swap(&self->received_);
     receiver(std::move(message));
   };

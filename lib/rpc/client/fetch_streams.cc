@@ -128,7 +128,7 @@ class FetchStreams::Exchange : public std::enable_shared_from_this<Exchange> {
       }
     }
     if (!message.ok()) return Finish(message.status());
-    absl::StatusOr<v1::FetchReply> reply(absl::in_place);
+    absl::StatusOr<v1::FetchReply> reply = v1::FetchReply();
     if (!Parse(*message, *reply)) reply = absl::DataLossError("the peer sent a malformed reply");
     Finish(std::move(reply));
   }

@@ -301,6 +301,13 @@ Coroutine Call::Sleep(std::optional<Deadline> deadline) {
   co_return absl::OkStatus();
 }
 
+Coroutine Call::Yield() {
+  Operation turn;
+  loop_->Defer([tag = turn.tag()] { Complete(tag); });
+  co_await turn;
+  co_return absl::OkStatus();
+}
+
 Task Call::Waker() {
   return [loop = loop_, weak = weak_from_this()] {
     loop->Post([weak] {

@@ -110,6 +110,8 @@ class Call final : public std::enable_shared_from_this<Call>, private ReadLimite
   // Returns at the deadline, or once a waker has run since the last return. It may return
   // needlessly.
   Coroutine Sleep(std::optional<Deadline> deadline = std::nullopt);
+  // Lets other calls go first. For work that one commit gives to thousands of calls at once.
+  Coroutine Yield();
   // Any thread may run the result at any time, even after the server has gone. It does not block.
   Task Waker();
 

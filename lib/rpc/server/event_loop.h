@@ -6,6 +6,7 @@
 #include <grpcpp/completion_queue.h>
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -36,18 +37,28 @@ class EventLoop {
   // Thread-safe. The task is dropped if the loop has stopped.
   void Post(Task task);
 
-  // These two are for the loop's own thread.
+  // These three are for the loop's own thread. Deferred tasks run in order, a few at a time, and
+  // what has arrived from the network runs in between.
+  void Defer(Task task) { deferred_.push_back(std::move(task)); }
   TimerId RunAt(Deadline deadline, Task task);
   void CancelTimer(const TimerId& id) { timers_.erase(id); }
 
  private:
+  struct Event {
+    void* tag = nullptr;
+    bool ok = false;
+  };
+
   void Run();
+  // Adds all the events of the queue, and those of some sockets that are ready. Does not wait.
+  void Gather(std::vector<Event>& events);
   void RunPosted();
 
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::thread thread_;
   std::map<TimerId, std::pair<Deadline, Task>> timers_;
   uint64_t timers_made_ = 0;
+  std::deque<Task> deferred_;
 
   Tag on_alarm_ = [this](bool /*ok*/) { RunPosted(); };
   Mutex mu_;

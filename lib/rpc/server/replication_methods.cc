@@ -109,6 +109,7 @@ Coroutine ServeFollow(Call& call) {
   };
   const auto poll_disk = [&] { return poll(/*may_block=*/true); };
   while (true) {
+    QS_CO_RETURN_IF_ERROR(co_await call.Yield());
     QS_CO_RETURN_IF_ERROR(call.CheckWelcome());
     QS_CO_RETURN_IF_ERROR(poll(/*may_block=*/false));
     if (polled == Polled::kNeedsDisk) QS_CO_RETURN_IF_ERROR(co_await call.Work(poll_disk));

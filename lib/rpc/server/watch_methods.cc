@@ -39,6 +39,7 @@ class ServedWatch {
       if (!welcome.ok()) co_return co_await End(welcome);
       changes_seen_ = core_.notifier().changes();
       QS_CO_RETURN_IF_ERROR(co_await call_.Work(look));
+      QS_CO_RETURN_IF_ERROR(co_await call_.Yield());
       QS_CO_RETURN_IF_ERROR(co_await call_.Send());
       QS_CO_RETURN_IF_ERROR(co_await call_.Sleep(heartbeat_at_));
     }
