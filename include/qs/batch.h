@@ -57,7 +57,7 @@ class Batch {
   Batch& RequireIndex(std::string_view key, Index index);
   Batch& RequireAbsent(std::string_view key) { return RequireIndex(key, 0); }
   // No write after `since` has changed a key that starts with `prefix`. If the root can no longer
-  // tell, the condition fails.
+  // tell, the condition fails. A batch holds at most kMaxPrefixConditions of these.
   Batch& RequireUnchanged(std::string_view prefix, Index since);
 
   // Both are recorded with the write, and hold up to kMaxMessageBytes. A server takes the author

@@ -148,7 +148,8 @@ class Live {
   //   the parser's error  with the index in its message; Unknown if the parser threw
   //   Unavailable         the first contents have yet to arrive, or `max_age` is exceeded
   //   Cancelled           the reader is closed
-  // Any other error of the watch is reported too, and is retried.
+  // Any other error of the watch is reported too, and is retried, except that a value which cannot
+  // be decoded is DataLoss for good.
   absl::Status status() const { return core_.status(); }
 
   // Blocks until the parser has seen every write through `index`. Returns the parser's error if its

@@ -87,7 +87,10 @@ class AccessPolicy {
   // prefixes passes only this one, since Check cannot enforce them.
   virtual absl::StatusOr<Grant> CheckWriter(std::string_view authorization,
                                             const std::vector<std::string>& peer_names,
-                                            std::string_view database) = 0;
+                                            std::string_view database) {
+    const absl::Status status = Check(authorization, peer_names, database, Right::kWrite);
+    return status.ok() ? absl::StatusOr<Grant>(Grant()) : status;
+  }
 };
 
 // A name has up to 255 letters, digits, '.', '_' and '-', in parts joined by '/'. No part is

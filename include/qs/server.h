@@ -27,6 +27,7 @@ struct ServerOptions {
   // Reads in progress that memory could not answer. This and the four limits below are separate, so
   // that no kind of call starves another, and writes and status calls count towards none of them.
   // Proxies' fetches are counted apart from other reads, up to the same number.
+  // Writes that are waiting for the disk have a fixed bound of their own.
   int max_calls = 2048;
   Logger log = {};
   // These cost memory only. A call past its limit fails with ResourceExhausted.

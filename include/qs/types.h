@@ -22,6 +22,7 @@ inline constexpr size_t kMaxKeyBytes = size_t{4} << 10;
 inline constexpr size_t kMaxValueBytes = size_t{16} << 20;
 inline constexpr size_t kMaxBatchBytes = size_t{64} << 20;
 inline constexpr size_t kMaxMessageBytes = size_t{4} << 10;
+inline constexpr size_t kMaxPrefixConditions = 64;
 // The stored size of the values that one batch overwrites, deletes or has conditions on. Every
 // node holds them in memory while it moves them into history.
 inline constexpr size_t kMaxReplacedBytes = size_t{512} << 20;

@@ -98,7 +98,8 @@ void LogTail::Publish(const Database& database) {
     for (; !entries_.empty() && entries_.back()->decoded.index > index; entries_.pop_back()) {
       bytes_ -= Footprint(*entries_.back());
     }
-    const bool advanced = std::exchange(published_, index) < index;
+    // What was passed on may have left the tail before a new subscriber came to look for it.
+    const bool advanced = std::exchange(published_, index) < index || entries_.empty();
     lineage_.swap(lineage);
     if (!switched && !advanced && lineage == lineage_) return;
   }

@@ -151,14 +151,19 @@ absl::Status TableLoader::LoadKey(const Database& database, HotTable::Ticket tic
 }
 
 absl::Status TableLoader::LoadBetweenCommits(std::span<const std::string> keys, Demand demand) {
-  if (keys.empty()) return absl::OkStatus();
-  return core_.db().BetweenCommits([&](const Database& database) -> absl::Status {
-    std::vector<std::string> none;
-    for (const std::string& key : keys) {
-      QS_RETURN_IF_ERROR(LoadKey(database, core_.cache().ticket(), key, demand, none));
-    }
-    return absl::OkStatus();
-  });
+  constexpr size_t kKeysAtOnce = 256;  // Commits wait meanwhile.
+  while (!keys.empty()) {
+    const std::span<const std::string> some = keys.first(std::min(keys.size(), kKeysAtOnce));
+    keys = keys.subspan(some.size());
+    QS_RETURN_IF_ERROR(core_.db().BetweenCommits([&](const Database& database) -> absl::Status {
+      std::vector<std::string> none;
+      for (const std::string& key : some) {
+        QS_RETURN_IF_ERROR(LoadKey(database, core_.cache().ticket(), key, demand, none));
+      }
+      return absl::OkStatus();
+    }));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status TableLoader::Offer(std::string_view key, uint64_t hash, const ValueId& id,
