@@ -64,8 +64,14 @@ class LiveKeeper {
   }
 
   absl::Status WaitFor(Index index, Deadline deadline) {
+    // An update that is running does the same when it ends.
+    if (update_mu_.TryLock()) {
+      NoteCursor();
+      update_mu_.Unlock();
+    }
     MutexLock lock(mu_);
-    while (!seen_ || *seen_ < index) {
+    for (bool ask = true; !seen_ || *seen_ < index;) {
+      if (ask && watch_error_.ok()) RequestUpdateLocked();
       if (absl::IsCancelled(watch_error_)) return watch_error_;
       if (deadline.passed()) {
         const absl::Status cause = StatusLocked();
@@ -73,8 +79,7 @@ class LiveKeeper {
                                                        index, Quote(options_.prefix),
                                                        cause.ok() ? "" : ": " + Message(cause)));
       }
-      const bool woken = progressed_.Wait(mu_, std::min(deadline, Deadline::After(kPollPeriod)));
-      if (!woken && watch_error_.ok()) RequestUpdateLocked();
+      ask = !progressed_.Wait(mu_, std::min(deadline, Deadline::After(kPollPeriod)));
     }
     return parse_error_;
   }
@@ -131,6 +136,13 @@ class LiveKeeper {
     return cursor && cursor->index >= index;
   }
 
+  // Between updates, the parser has had every write up to the watcher's cursor.
+  void NoteCursor() ABSL_EXCLUSIVE_LOCKS_REQUIRED(update_mu_) {
+    const std::optional<Cursor> cursor = watcher_->cursor();
+    MutexLock lock(mu_);
+    if (cursor) seen_ = cursor->index;
+  }
+
   // Takes the events that are waiting, and arranges the next update. Returns the watch's error.
   absl::Status Update(absl::Duration wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(update_mu_) {
     const Index node_index = node_ != nullptr ? node_->index() : 0;
@@ -179,6 +191,9 @@ class LiveKeeper {
     if (event.kind == Kind::kReset) {
       ParseIfChanged();
       contents_.clear();
+      // A new generation may have discarded the writes that were seen, and reuse their indexes.
+      MutexLock lock(mu_);
+      if (seen_) seen_ = 0;
     }
     for (Change& change : event.changes) {
       if (change.entry) {

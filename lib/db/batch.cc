@@ -37,6 +37,15 @@ absl::Status ValidatePrefix(std::string_view prefix) {
                                                 Quote(prefix), prefix.size(), kMaxKeyBytes));
 }
 
+// Each of them may read much of the log while it holds up all other writes. Prefix deletes need no
+// such limit: those that overlap are merged, so together they read each key at most once.
+absl::Status ValidatePrefixConditions(size_t count) {
+  if (count <= kMaxPrefixConditions) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("the batch has more than {} conditions on prefixes; use fewer, shorter prefixes",
+                  kMaxPrefixConditions));
+}
+
 absl::Status ValidateNote(std::string_view what, std::string_view text) {
   if (text.size() <= kMaxMessageBytes) return absl::OkStatus();
   return absl::InvalidArgumentError(
@@ -130,6 +139,7 @@ absl::Status Batch::Validate() const {
   for (const PrefixDelete& deletion : prefix_deletes_) {
     QS_RETURN_IF_ERROR(internal::ValidatePrefix(deletion.prefix));
   }
+  QS_RETURN_IF_ERROR(internal::ValidatePrefixConditions(prefix_conditions_.size()));
   for (const PrefixCondition& condition : prefix_conditions_) {
     QS_RETURN_IF_ERROR(internal::ValidatePrefix(condition.prefix));
   }

@@ -19,6 +19,7 @@ absl::Status ValidateOperation(std::string_view key, std::optional<std::string_v
 absl::Status ValidateBatchSize(size_t bytes);
 absl::Status ValidateLifetime(std::string_view key, absl::Duration ttl);
 absl::Status ValidatePrefix(std::string_view prefix);
+absl::Status ValidatePrefixConditions(size_t count);
 // What a prefix counts towards kMaxBatchBytes. If an empty one were free, a batch could hold any
 // number of them.
 inline size_t PrefixCost(std::string_view prefix) { return prefix.empty() ? 1 : prefix.size(); }

@@ -132,6 +132,7 @@ absl::Status PreparedBatch::Require(std::string_view key, Index index) {
 
 absl::Status PreparedBatch::RequireUnchanged(std::string_view prefix, Index since) {
   QS_RETURN_IF_ERROR(ValidatePrefix(prefix));
+  QS_RETURN_IF_ERROR(ValidatePrefixConditions(prefix_conditions_.size() + 1));
   QS_RETURN_IF_ERROR(Count(PrefixCost(prefix)));
   prefix_conditions_.push_back({Keep(prefix), since});
   return absl::OkStatus();

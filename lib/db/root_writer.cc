@@ -163,6 +163,17 @@ absl::Status ResolvePrefixes(const Transaction& transaction, const PreparedBatch
   return absl::OkStatus();
 }
 
+// Roughly the memory that the batch takes, which for tiny keys is far more than their bytes.
+size_t QueuedBytes(const PreparedBatch& batch) {
+  constexpr size_t kBytesPerOperation = 32;
+  return batch.size_bytes() + batch.message().size() +
+         kBytesPerOperation * (batch.mutations() + batch.conditions());
+}
+
+absl::Status NotAwaited() {
+  return absl::CancelledError("the writer has left; nothing was written");
+}
+
 }  // namespace
 
 struct RootWriter::Request {
@@ -175,11 +186,15 @@ struct RootWriter::Request {
   absl::StatusOr<Index> result;
   size_t keys_expired = 0;  // If it is committed.
   Done done;                // Null if its writer waits.
+  Awaited awaited;
 };
 
 struct RootWriter::Group {
-  Requests members;
+  std::deque<Request> members;
   size_t bytes = 0;
+  // What its asynchronous members count towards the bounds on the queue.
+  size_t queued_writes = 0;
+  size_t queued_bytes = 0;
   bool has_leader = false;
   // Unlike a condition variable, a future lets all its waiters leave without taking a lock.
   std::optional<std::promise<void>> turn;       // If its leader waits for that.
@@ -250,24 +265,34 @@ absl::StatusOr<Index> RootWriter::Write(PreparedBatch batch, RequestId request_i
   return std::move(request->result);
 }
 
-void RootWriter::WriteAsync(PreparedBatch batch, RequestId request_id, Done done) {
+bool RootWriter::WriteAsync(PreparedBatch batch, RequestId request_id, Done done, Awaited awaited) {
   absl::Status status = Prepare(batch, request_id);
   if (status.ok()) {
     MutexLock lock(mu_);
     if (stopped_) {
       status = ClosedError();
+    } else if (queued_writes_ >= kMaxQueuedWrites || queued_bytes_ >= kMaxQueuedBytes) {
+      return false;
     } else if (!thread_.joinable()) {
       absl::StatusOr<std::thread> thread = StartThread("qs-writer", [this] { RunWriterThread(); });
       status = thread.status();
       if (thread.ok()) thread_ = *std::move(thread);
     }
     if (status.ok()) {
-      Enqueue(std::move(batch), request_id).done = std::move(done);
+      const size_t bytes = QueuedBytes(batch);
+      Request& request = Enqueue(std::move(batch), request_id);
+      request.done = std::move(done);
+      request.awaited = std::move(awaited);
+      ++groups_.back()->queued_writes;
+      ++queued_writes_;
+      groups_.back()->queued_bytes += bytes;
+      queued_bytes_ += bytes;
       if (!turn_taken_) PassTurn();
-      return;
+      return true;
     }
   }
   done(status);
+  return true;
 }
 
 void RootWriter::CommitNext() {
@@ -277,7 +302,16 @@ void RootWriter::CommitNext() {
     group = std::move(groups_.front());
     groups_.pop_front();
   }
-  shared_ ? CommitShared(group->members) : CommitGroup(group->members);
+  Requests wanted;
+  wanted.reserve(group->members.size());
+  for (Request& request : group->members) {
+    if (request.awaited && !request.awaited()) {
+      request.result = NotAwaited();
+    } else {
+      wanted.push_back(&request);
+    }
+  }
+  if (!wanted.empty()) shared_ ? CommitShared(wanted) : CommitGroup(wanted);
   // The answers go out before the turn passes, so that quick callers make it into the next group.
   for (Request& request : group->members) {
     if (request.keys_expired != 0 && request.result.ok()) keys_expired_ += request.keys_expired;
@@ -285,6 +319,8 @@ void RootWriter::CommitNext() {
   }
   if (group->committed) group->committed->set_value();
   MutexLock lock(mu_);
+  queued_writes_ -= group->queued_writes;
+  queued_bytes_ -= group->queued_bytes;
   PassTurn();
 }
 
@@ -325,7 +361,7 @@ void RootWriter::Stop() {
   if (thread.joinable()) thread.join();
 }
 
-void RootWriter::CommitGroup(Requests& group) {
+void RootWriter::CommitGroup(const Requests& group) {
   size_t next = 0;
   const auto append_some = [&](Transaction& transaction) -> absl::Status {
     Database& database = transaction.database();
@@ -337,11 +373,11 @@ void RootWriter::CommitGroup(Requests& group) {
       epoch_ = database.lineage()->epochs.back().id;
     }
     while (next < group.size() && !transaction.full()) {
-      QS_RETURN_IF_ERROR(Append(transaction, group[next], epoch_, nullptr));
+      QS_RETURN_IF_ERROR(Append(transaction, *group[next], epoch_, nullptr));
       // Frees a large batch now, since RocksDB is about to make its own copy.
       if (!transaction.borrowing()) {
-        group[next].expanded.reset();
-        group[next].batch = NewBatch();
+        group[next]->expanded.reset();
+        group[next]->batch = NewBatch();
       }
       ++next;
     }
@@ -352,24 +388,24 @@ void RootWriter::CommitGroup(Requests& group) {
     const absl::Status status = core_.db().Commit(append_some);
     if (status.ok()) continue;
     // Refused batches get this error too: their refusal may rest on a write that has now failed.
-    for (size_t i = first; i < group.size(); ++i) group[i].result = status;
+    for (size_t i = first; i < group.size(); ++i) group[i]->result = status;
     return;
   }
 }
 
-void RootWriter::CommitShared(Requests& group) {
+void RootWriter::CommitShared(const Requests& group) {
   std::vector<RequestId> request_ids;
   request_ids.reserve(group.size());
-  for (const Request& request : group) request_ids.push_back(request.request_id);
+  for (const Request* request : group) request_ids.push_back(request->request_id);
   std::vector<absl::StatusOr<Index>> results =
       shared_->Commit(std::move(request_ids),
                       [&](size_t i, Transaction& transaction, uint64_t epoch,
                           std::string& entries) -> absl::StatusOr<Index> {
-                        QS_RETURN_IF_ERROR(Append(transaction, group[i], epoch, &entries));
-                        return group[i].result;
+                        QS_RETURN_IF_ERROR(Append(transaction, *group[i], epoch, &entries));
+                        return group[i]->result;
                       });
   QS_DCHECK(results.size() == group.size());
-  for (size_t i = 0; i < group.size(); ++i) group[i].result = std::move(results[i]);
+  for (size_t i = 0; i < group.size(); ++i) group[i]->result = std::move(results[i]);
 }
 
 absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint64_t epoch,
@@ -411,21 +447,24 @@ absl::StatusOr<Index> RootWriter::Revert(Index first, Index last, RequestId requ
   return Annotate(index.status(), fmt::format("a key has changed since index {}", last));
 }
 
-void RootWriter::RevertAsync(Index first, Index last, RequestId request_id, RevertOptions options,
-                             Done done) {
+bool RootWriter::RevertAsync(Index first, Index last, RequestId request_id, RevertOptions options,
+                             Done done, Awaited awaited) {
   {
     MutexLock lock(mu_);
     if (!stopped_) {
-      reverts_.emplace_back(
-          [this, first, last, request_id, options = std::move(options), done = std::move(done)] {
-            done(Revert(first, last, request_id, options));
-          });
+      if (reverts_.size() >= kMaxQueuedReverts) return false;
+      reverts_.emplace_back([this, first, last, request_id, options = std::move(options),
+                             done = std::move(done), awaited = std::move(awaited)] {
+        if (awaited && !awaited()) return done(NotAwaited());
+        done(Revert(first, last, request_id, options));
+      });
       if (reverts_.size() == 1)
         core_.runtime().RunSoon(Pool::kBackground, [this] { RunReverts(); });
-      return;
+      return true;
     }
   }
   done(ClosedError());
+  return true;
 }
 
 void RootWriter::RunReverts() {

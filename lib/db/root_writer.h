@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "lib/db/core.h"
 #include "lib/db/prepared_batch.h"
@@ -24,6 +25,16 @@ class RootWriter final : public Component, public Writer {
   // Called once with the outcome, on any thread and perhaps before the call that took it returns.
   // It holds up other writes, so it must not block, and must not close the node.
   using Done = std::function<void(absl::StatusOr<Index>)>;
+
+  // Asked when the write's turn comes. If nobody wants the outcome any more, the write is
+  // cancelled. It must not block.
+  using Awaited = std::function<bool()>;
+
+  // The bounds on asynchronous writes that have not ended. A batch of any size is taken while the
+  // others have fewer bytes than this.
+  static constexpr size_t kMaxQueuedWrites = 16384;
+  static constexpr size_t kMaxQueuedBytes = size_t{512} << 20;
+  static constexpr size_t kMaxQueuedReverts = 256;
 
   // `shared` is null on a sole root.
   RootWriter(Core& core, CompressionOptions compression, SharedLog* shared = nullptr);
@@ -50,10 +61,12 @@ class RootWriter final : public Component, public Writer {
   absl::StatusOr<Index> Write(PreparedBatch batch, RequestId request_id);
 
   // Sorts the batch on the caller's thread, and waits for nothing. Batches commit in the order in
-  // which these calls were made.
-  void WriteAsync(PreparedBatch batch, RequestId request_id, Done done);
-  // Reverts are planned one at a time, in the background.
-  void RevertAsync(Index first, Index last, RequestId request_id, RevertOptions options, Done done);
+  // which these calls were made. Returns false, and never calls `done`, if the queue is full.
+  [[nodiscard]] bool WriteAsync(PreparedBatch batch, RequestId request_id, Done done,
+                                Awaited awaited = nullptr);
+  // The same for reverts, which are planned one at a time, in the background.
+  [[nodiscard]] bool RevertAsync(Index first, Index last, RequestId request_id,
+                                 RevertOptions options, Done done, Awaited awaited = nullptr);
 
   // Deleted by batches that are limited to expired keys.
   uint64_t keys_expired() const { return keys_expired_; }
@@ -64,7 +77,7 @@ class RootWriter final : public Component, public Writer {
  private:
   struct Request;
   struct Group;
-  using Requests = std::deque<Request>;
+  using Requests = std::vector<Request*>;
 
   // Does all that needs no lock, or refuses the write.
   absl::Status Prepare(PreparedBatch& batch, RequestId request_id);
@@ -77,8 +90,8 @@ class RootWriter final : public Component, public Writer {
   void RunWriterThread();
   void RunReverts();
 
-  void CommitGroup(Requests& group);
-  void CommitShared(Requests& group);
+  void CommitGroup(const Requests& group);
+  void CommitShared(const Requests& group);
   // Adds the request to the transaction, or sets its result to a refusal. If it is accepted and
   // `entries` is not null, its sealed log entry is appended there too.
   absl::Status Append(Transaction& transaction, Request& request, uint64_t epoch,
@@ -92,6 +105,8 @@ class RootWriter final : public Component, public Writer {
   Mutex mu_;
   CondVar wake_;                                                    // For qs-writer, and for Stop.
   std::deque<std::shared_ptr<Group>> groups_ ABSL_GUARDED_BY(mu_);  // That have yet to commit.
+  size_t queued_writes_ ABSL_GUARDED_BY(mu_) = 0;
+  size_t queued_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   bool turn_taken_ ABSL_GUARDED_BY(mu_) = false;
   bool thread_has_turn_ ABSL_GUARDED_BY(mu_) = false;
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;

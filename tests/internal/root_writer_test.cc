@@ -4,8 +4,11 @@
 #include <future>
 
 #include "lib/db/retention.h"
+#include "lib/rpc/client/remote_node.h"
 #include "lib/rpc/messages.h"
+#include "qs/client.h"
 #include "qs/recovery.h"
+#include "qs/server.h"
 #include "tests/internal/rig.h"
 
 namespace qs::test {
@@ -29,10 +32,15 @@ class QueuedWrites : public Rig {
     outcomes_.push_back(promise->get_future());
     return [promise](absl::StatusOr<Index> outcome) { promise->set_value(std::move(outcome)); };
   }
-  void Queue(const Batch& batch) {
+  void Queue(const Batch& batch, RootWriter::Awaited awaited = nullptr) {
     PreparedBatch prepared = writer_.NewBatch();
     Must(prepared.AddAll(batch));
-    writer_.WriteAsync(std::move(prepared), {}, Expect());
+    EXPECT_TRUE(writer_.WriteAsync(std::move(prepared), {}, Expect(), std::move(awaited)));
+  }
+  // For a write that only takes up room. Returns whether there was any.
+  bool QueueUnawaited(PreparedBatch batch) {
+    return writer_.WriteAsync(
+        std::move(batch), {}, [](const auto&) {}, [] { return false; });
   }
   // Runs `queue` while write 1 is being synced, so that all it queues waits together.
   void BehindACommit(const std::function<void()>& queue) {
@@ -90,20 +98,76 @@ TEST_F(QueuedWrites, WithPrefixesSeeThoseQueuedBeforeThem) {
 TEST_F(QueuedWrites, AllHaveTheirAnswerOnceTheNodeHasClosed) {
   for (int i = 0; i < 50; ++i) {
     Queue(Batch().Put("k", std::to_string(i)));
-    writer_.RevertAsync(1, 1, {}, {}, Expect());
+    EXPECT_TRUE(writer_.RevertAsync(1, 1, {}, {}, Expect()));
   }
   root_.Close();
   Queue(Batch());
-  writer_.RevertAsync(1, 1, {}, {}, Expect());
+  EXPECT_TRUE(writer_.RevertAsync(1, 1, {}, {}, Expect()));
   for (Outcome& outcome : outcomes_) {
     ASSERT_EQ(outcome.wait_for(std::chrono::seconds(0)), std::future_status::ready);
   }
   EXPECT_THAT(outcomes_.back().get(), StatusIs(kCancelled));
 }
 
+TEST_F(QueuedWrites, AreSkippedOnceNobodyAwaitsThem) {
+  BehindACommit([&] {
+    Queue(Batch().Put("left", "v"), [] { return false; });
+    Queue(Batch().Put("stayed", "v"), [] { return true; });
+    EXPECT_TRUE(writer_.RevertAsync(1, 1, {}, {}, Expect(), [] { return false; }));
+  });
+  EXPECT_THAT(outcomes_[0].get(), StatusIs(kCancelled));
+  EXPECT_THAT(outcomes_[1].get(), IsOkAndHolds(2));
+  EXPECT_THAT(outcomes_[2].get(), StatusIs(kCancelled));
+  EXPECT_THAT(root_.Get("left"), IsAbsent());
+}
+
+TEST_F(QueuedWrites, AreBoundedInBytes) {
+  const std::string value(kMaxValueBytes, 'v');
+  size_t queued = 0;
+  BehindACommit([&] {
+    for (bool room = true; room && queued < 100; queued += room) {
+      PreparedBatch batch = writer_.NewBatch();
+      Must(batch.Add("k", value));
+      room = QueueUnawaited(std::move(batch));
+    }
+  });
+  EXPECT_EQ(queued, RootWriter::kMaxQueuedBytes / kMaxValueBytes);
+  EXPECT_TRUE(Eventually([&] { return QueueUnawaited(writer_.NewBatch()); }));
+}
+
+TEST_F(QueuedWrites, BeyondTheirNumberAreRefusedByAServerAsFull) {
+  const TempDir dir;
+  const auto server = Must(Server::Start({.listen = "unix:" + dir / "socket"}, root_));
+  const auto client = Must(Client::Connect({.address = server->address()}));
+  absl::Status refusal;
+  BehindACommit([&] {
+    for (size_t i = 0; i < RootWriter::kMaxQueuedWrites; ++i) {
+      ASSERT_TRUE(QueueUnawaited(writer_.NewBatch()));
+    }
+    refusal = client->Write(Batch().Put("k", "v")).status();
+  });
+  EXPECT_THAT(refusal, StatusIs(kResourceExhausted, HasSubstr("nothing was written")));
+  EXPECT_TRUE(internal::IsServerFull(refusal));
+  uint64_t over_limit = 0;
+  for (const MethodStats& method : server->CallStats()) over_limit += method.over_limit;
+  EXPECT_EQ(over_limit, 1U);
+  EXPECT_TRUE(Eventually([&] { return client->Write(Batch().Put("k", "v")).ok(); }));
+  EXPECT_EQ(root_.index(), 2U);
+}
+
+TEST_F(QueuedWrites, HoldALimitedNumberOfPrefixConditions) {
+  Batch batch;
+  for (size_t i = 0; i < kMaxPrefixConditions; ++i) batch.RequireUnchanged(std::to_string(i), 0);
+  PreparedBatch prepared = writer_.NewBatch();
+  ASSERT_OK(prepared.AddAll(batch));
+  EXPECT_THAT(prepared.RequireUnchanged("more", 0), StatusIs(kInvalidArgument));
+  EXPECT_THAT(batch.RequireUnchanged("more", 0).Validate(),
+              StatusIs(kInvalidArgument, HasSubstr("more than 64 conditions")));
+}
+
 TEST_F(QueuedWrites, IncludeReverts) {
   Put(root_, "k", "1");
-  writer_.RevertAsync(1, 1, {}, {.message = "oops", .author = "ann"}, Expect());
+  ASSERT_TRUE(writer_.RevertAsync(1, 1, {}, {.message = "oops", .author = "ann"}, Expect()));
   EXPECT_THAT(outcomes_[0].get(), IsOkAndHolds(2));
   EXPECT_THAT(root_.Get("k"), IsAbsent());
   EXPECT_EQ(Must(root_.ListWrites({.author = "ann"})).writes.at(0).message, "oops");

@@ -197,6 +197,24 @@ def test_reflection_describes_the_services_to_those_with_a_token(root, version):
     assert refused.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
+@pytest.mark.parametrize("method", ["Check", "Watch"])
+def test_a_large_health_request_is_refused(root, method):
+    with channel(root) as opened, pytest.raises(grpc.RpcError) as refused:
+        call = opened.unary_stream(f"/grpc.health.v1.Health/{method}")
+        next(call(bytes(1025), timeout=PATIENCE))
+    assert refused.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert "the limit is 1024" in refused.value.details()
+
+
+def test_a_health_call_without_a_request_is_ended(root):
+    requests = queue.Queue()
+    with channel(root) as opened, pytest.raises(grpc.RpcError) as ended:
+        call = opened.stream_unary("/grpc.health.v1.Health/Check")
+        call(iter(requests.get, None), timeout=PATIENCE)
+    requests.put(None)
+    assert ended.value.code() == grpc.StatusCode.CANCELLED
+
+
 def test_a_watcher_of_health_hears_of_a_shutdown(root):
     with channel(root) as opened:
         watch = opened.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=PATIENCE)

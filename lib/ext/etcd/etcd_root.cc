@@ -181,10 +181,13 @@ std::vector<absl::StatusOr<Index>> EtcdRoot::Commit(std::vector<RequestId> reque
       status = Annotate(status, "etcd has no quorum, or cannot be reached");
       break;
     }
+    if (absl::IsResourceExhausted(status) && !out_of_space_until_.passed()) break;
     give_up = std::min(give_up, Deadline::After(options_.timeout));
     if (give_up.passed()) break;
     Pause(core_, kRetryPause);
   }
+  out_of_space_until_ =
+      absl::IsResourceExhausted(status) ? Deadline::After(options_.timeout) : Deadline::Now();
   queue_renewals_ = 0;
   if (round.queued && status.ok()) etcd_log_->LeaveQueue(core_.id()).IgnoreError();
 

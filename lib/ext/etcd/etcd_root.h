@@ -67,6 +67,10 @@ class EtcdRoot final : public SharedLog {
   std::atomic<Index> head_index_ = 0;
   std::atomic<uint64_t> head_time_ = 0;
 
+  // After a round has waited for space in vain, those behind it do not each wait again. Only Commit
+  // uses it.
+  Deadline out_of_space_until_ = Deadline::Now();
+
   mutable Mutex mu_;
   Deadline heard_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();
   std::string address_ ABSL_GUARDED_BY(mu_);

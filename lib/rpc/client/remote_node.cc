@@ -7,6 +7,8 @@
 #include "absl/time/clock.h"
 #include "lib/rpc/client/remote_scan.h"
 #include "lib/rpc/messages.h"
+#include "lib/rpc/server_full.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
@@ -42,9 +44,11 @@ class RemoteSnapshot final : public SnapshotSource {
 }  // namespace
 
 bool IsServerFull(const absl::Status& status) {
-  // A write that met a full disk has the same code, and may have committed. Only gRPC's own message
-  // tells the two apart.
-  return absl::IsResourceExhausted(status) && status.message() == "Server Threadpool Exhausted";
+  // A write that met a full disk has the same code, and may have committed. Only the message tells
+  // the two apart. An older server, which has a thread for each call, gives gRPC's own.
+  const std::string message = Message(status);
+  return absl::IsResourceExhausted(status) &&
+         (message.starts_with(kServerFull) || message == "Server Threadpool Exhausted");
 }
 
 bool IsServerFault(const absl::Status& status) {

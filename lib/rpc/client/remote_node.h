@@ -15,7 +15,7 @@
 
 namespace qs::internal {
 
-// The server, one that takes a thread for each call, had none left and did not begin this one.
+// The server was at one of its limits, and the call has had no effect.
 bool IsServerFull(const absl::Status& status);
 // The read failed for a reason that lies with this server, so another may answer it.
 bool IsServerFault(const absl::Status& status);

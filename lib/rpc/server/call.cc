@@ -160,6 +160,11 @@ absl::Status Call::Enter(Limit limit) {
   return entered;
 }
 
+absl::Status Call::RefuseWrite() {
+  counters_->NoteOverLimit();
+  return server_.limits.RefuseWrite();
+}
+
 void Call::BeginRequest() {
   request_began_ = Deadline::Now();
   counters_->Begin();
@@ -178,6 +183,17 @@ Coroutine Call::Read(Message& request) {
   co_return arrived ? absl::OkStatus() : NoRequest();
 }
 
+Coroutine Call::ReadFromAnyone(Message& request) {
+  constexpr size_t kMostBytes = 1024;
+  constexpr absl::Duration kLongestWait = absl::Seconds(5);
+  most_request_bytes_ = kMostBytes;
+  const TimerId timer =
+      loop_->RunAt(Deadline::After(kLongestWait), [this] { context_.TryCancel(); });
+  absl::Status status = co_await Read(request);
+  loop_->CancelTimer(timer);
+  co_return status;
+}
+
 Coroutine Call::TryRead(Message& request, bool& arrived, bool idle) {
   constexpr size_t kMostBytesToParseHere = size_t{64} << 10;
   arrived = false;
@@ -191,6 +207,10 @@ Coroutine Call::TryRead(Message& request, bool& arrived, bool idle) {
   if (!arrived) co_return absl::OkStatus();
   if (!request_began_) BeginRequest();
   request_bytes_ = bytes.Length();
+  if (request_bytes_ > most_request_bytes_) {
+    co_return absl::InvalidArgumentError(fmt::format("the request has {} bytes; the limit is {}",
+                                                     request_bytes_, most_request_bytes_));
+  }
   const auto parse = [&] { return Parse(bytes, request) ? absl::OkStatus() : NoRequest(); };
   if (request_bytes_ <= kMostBytesToParseHere) co_return parse();
   co_return co_await Work(parse);
@@ -276,7 +296,7 @@ Coroutine Call::Work(absl::FunctionRef<absl::Status()> work, Keep keep) {
     loop_->Post([tag] { Complete(tag); });
   };
   // Every thread of the call's own pool may be waiting for the memory that it holds.
-  const Lane lane = memory_ && memory_->holding() ? Lane::kBulk : lane_;
+  const Lane lane = memory_ && memory_->holding() ? Lane::kFinishing : lane_;
   QS_CO_RETURN_IF_ERROR(server_.pool(lane).Submit(peer(), std::move(task)));
   co_await worked;
   co_return status;

@@ -68,11 +68,15 @@ class Call final : public std::enable_shared_from_this<Call>, private ReadLimite
 
   // Takes a place under `limit`, until the request ends.
   absl::Status Enter(Limit limit);
+  // Counts and logs a write that its root had no room for, and returns the error for its caller.
+  absl::Status RefuseWrite();
 
   // Requests.
 
   // Fails if the caller sends no valid message.
   Coroutine Read(Message& request);
+  // The same for a caller without credentials, whose request must be small and come promptly.
+  Coroutine ReadFromAnyone(Message& request);
   // Leaves `arrived` false if the caller has no more to send. A shutdown cancels an `idle` call,
   // where it would give any other the time to finish.
   Coroutine TryRead(Message& request, bool& arrived, bool idle);
@@ -148,6 +152,7 @@ class Call final : public std::enable_shared_from_this<Call>, private ReadLimite
   std::optional<Deadline> request_began_;  // None between the requests of a standing stream.
   std::optional<Limit> place_;
   size_t request_bytes_ = 0;
+  size_t most_request_bytes_ = SIZE_MAX;
   bool idle_ = false;
 
   std::vector<grpc::ByteBuffer> unsent_;

@@ -1,5 +1,6 @@
 #include "lib/rpc/server/call_limits.h"
 
+#include "lib/rpc/server_full.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -11,7 +12,8 @@ CallLimits::CallLimits(const ServerOptions& options)
               {"watchers", "max_watchers", options.max_watchers},
               {"waits", "max_waits", options.max_waits},
               {"snapshots and scans", "max_open_snapshots", options.max_open_snapshots},
-              {"watchers of its health", "max_watchers", options.max_watchers}}},
+              {"watchers of its health", "max_watchers", options.max_watchers},
+              {"checks of its health", "fixed", 16384}}},
       warnings_(options.log) {}
 
 absl::Status CallLimits::Enter(Limit limit) {
@@ -29,10 +31,16 @@ absl::Status CallLimits::Check(Limit limit) const {
   return kind.taken < kind.places ? absl::OkStatus() : Full(kind);
 }
 
+absl::Status CallLimits::RefuseWrite() {
+  absl::Status full = absl::ResourceExhaustedError(fmt::format(
+      "{}writes: too many are waiting for the disk or for etcd; nothing was written", kServerFull));
+  warnings_.Warn("writes", Message(full));
+  return full;
+}
+
 absl::Status CallLimits::Full(const Kind& kind) {
-  return absl::ResourceExhaustedError(
-      fmt::format("the server is refusing {}: it is at its limit of {} ({})", kind.calls,
-                  kind.places, kind.option));
+  return absl::ResourceExhaustedError(fmt::format(
+      "{}{}: it is at its limit of {} ({})", kServerFull, kind.calls, kind.places, kind.option));
 }
 
 }  // namespace qs::internal

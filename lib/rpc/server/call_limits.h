@@ -21,6 +21,7 @@ enum class Limit : uint8_t {
   kSnapshots,
   // Anyone may watch the health service, so its callers take no place of those with credentials.
   kHealthWatchers,
+  kHealthChecks,
 };
 
 // Thread-safe.
@@ -33,6 +34,8 @@ class CallLimits {
   void Leave(Limit limit) { --kinds_[static_cast<size_t>(limit)].taken; }
   // ResourceExhausted while there is no free place.
   absl::Status Check(Limit limit) const;
+  // Logs and returns ResourceExhausted, for a write that its root's queue has no room for.
+  absl::Status RefuseWrite();
 
  private:
   struct Kind {
@@ -44,7 +47,7 @@ class CallLimits {
 
   static absl::Status Full(const Kind& kind);
 
-  std::array<Kind, 7> kinds_;  // In the order of Limit.
+  std::array<Kind, 8> kinds_;  // In the order of Limit.
   ThrottledLog warnings_;
 };
 

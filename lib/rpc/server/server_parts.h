@@ -23,6 +23,8 @@ enum class Lane : uint8_t {
   kWrites,  // And whatever else may wait for a commit or for etcd.
   kBulk,    // Reads that may take minutes.
   kStatus,
+  // The rest of a read that already holds memory, which other reads may be waiting for.
+  kFinishing,
 };
 
 // Every part is thread-safe.
@@ -42,12 +44,13 @@ struct ServerParts {
   HealthState health;
   std::atomic<bool> shutting_down = false;
   // In the order of Lane.
-  std::array<WorkerPool, 6> pools = {{{"qs-reads", 8, 256},
+  std::array<WorkerPool, 7> pools = {{{"qs-reads", 8, 256},
                                       {"qs-watches", 4, 32},
                                       {"qs-replication", 8, 64},
                                       {"qs-writes", 8, 0},
                                       {"qs-bulk", 4, 64},
-                                      {"qs-status", 2, 0}}};
+                                      {"qs-status", 2, 0},
+                                      {"qs-finishing", 4, 64}}};
 };
 
 }  // namespace qs::internal

@@ -65,8 +65,9 @@ Coroutine ServeListDatabases(Call& call) {
 }
 
 Coroutine ServeHealthCheck(Call& call) {
+  QS_CO_RETURN_IF_ERROR(call.Enter(Limit::kHealthChecks));
   standard::HealthCheckRequest request;
-  QS_CO_RETURN_IF_ERROR(co_await call.Read(request));
+  QS_CO_RETURN_IF_ERROR(co_await call.ReadFromAnyone(request));
   const HealthReply::Status health = HealthOf(call, request);
   if (health == HealthReply::SERVICE_UNKNOWN) co_return absl::NotFoundError("service name unknown");
   PutHealth(call, health);
@@ -74,9 +75,9 @@ Coroutine ServeHealthCheck(Call& call) {
 }
 
 Coroutine ServeHealthWatch(Call& call) {
-  standard::HealthCheckRequest request;
-  QS_CO_RETURN_IF_ERROR(co_await call.Read(request));
   QS_CO_RETURN_IF_ERROR(call.Enter(Limit::kHealthWatchers));
+  standard::HealthCheckRequest request;
+  QS_CO_RETURN_IF_ERROR(co_await call.ReadFromAnyone(request));
   call.server().health.Subscribe(&call, call.Waker());
   const absl::Cleanup unsubscribe = [&] { call.server().health.Unsubscribe(&call); };
   std::optional<HealthReply::Status> told;

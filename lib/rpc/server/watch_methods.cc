@@ -1,5 +1,4 @@
 // Calls that wait for commits.
-#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "lib/db/watch.h"
 #include "lib/rpc/messages.h"
 #include "lib/rpc/server/methods.h"
+#include "lib/rpc/watch_heartbeat.h"
 
 namespace qs::internal {
 namespace {
@@ -70,10 +70,7 @@ class ServedWatch {
     QS_ASSIGN_OR_RETURN(grpc::ByteBuffer bytes,
                         Serialize(std::move(message), std::move(changes), request_.accept_zstd()));
     call_.Put(bytes);
-    if (heartbeat_at_) {
-      heartbeat_at_ = Deadline::After(
-          std::clamp(options_.max_age / 8, absl::Milliseconds(10), absl::Seconds(10)));
-    }
+    if (heartbeat_at_) heartbeat_at_ = Deadline::After(WatchHeartbeatPeriod(options_.max_age));
     return absl::OkStatus();
   }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "lib/db/batch.h"
 #include "lib/db/root_writer.h"
 #include "lib/rpc/messages.h"
 #include "lib/rpc/server/methods.h"
@@ -24,6 +25,13 @@ Coroutine RunHereIfSmall(Call& call, size_t bytes, absl::FunctionRef<absl::Statu
 class Outcome {
  public:
   explicit Outcome(Call& call) : call_(call) {}
+  Outcome(const Outcome&) = delete;
+  Outcome& operator=(const Outcome&) = delete;
+  ~Outcome() { state_->awaited = false; }
+
+  RootWriter::Awaited Awaited() const {
+    return [state = state_] { return state->awaited.load(); };
+  }
 
   RootWriter::Done Receiver() const {
     return [state = state_, wake = call_.Waker()](absl::StatusOr<Index> index) {
@@ -50,6 +58,7 @@ class Outcome {
   struct State {
     absl::StatusOr<Index> index;
     std::atomic<bool> known = false;
+    std::atomic<bool> awaited = true;
   };
 
   Call& call_;
@@ -79,14 +88,16 @@ Coroutine CommitBatch(Call& call, RootWriter& root, v1::WriteRequest& request) {
   }
 
   Outcome outcome(call);
+  bool queued = false;
   const auto submit = [&]() -> absl::Status {
     // The caller may have taken its time, and lost the right meanwhile.
     QS_ASSIGN_OR_RETURN(const Grant grant, call.AdmitWriter());
     QS_RETURN_IF_ERROR(batch.Authorize(grant));
-    root.WriteAsync(std::move(batch), ticket, outcome.Receiver());
+    queued = root.WriteAsync(std::move(batch), ticket, outcome.Receiver(), outcome.Awaited());
     return absl::OkStatus();
   };
   QS_CO_RETURN_IF_ERROR(co_await RunHereIfSmall(call, batch.size_bytes(), submit));
+  if (!queued) co_return call.RefuseWrite();
   co_return co_await outcome.Answer();
 }
 
@@ -120,11 +131,14 @@ Coroutine ServeRevert(Call& call) {
   v1::RevertRequest request;
   QS_CO_RETURN_IF_ERROR(co_await call.Read(request));
   QS_CO_ASSIGN_OR_RETURN(const Grant grant, call.AdmitWriter());
+  // The queue of reverts is bounded only by their number.
+  QS_CO_RETURN_IF_ERROR(ValidateNote("message", request.message()));
   Outcome outcome(call);
-  root->RevertAsync(
+  const bool queued = root->RevertAsync(
       request.first(), request.last(), RequestIdOf(request.ticket()),
       {.message = request.message(), .author = grant.name, .allowed_prefixes = grant.prefixes},
-      outcome.Receiver());
+      outcome.Receiver(), outcome.Awaited());
+  if (!queued) co_return call.RefuseWrite();
   co_return co_await outcome.Answer();
 }
 
