@@ -13,6 +13,9 @@ namespace {
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr size_t kUnlimited = SIZE_MAX;
+// Moving a large item counts as several moves, so that making room for one item copies at most a
+// fixed multiple of its size.
+constexpr size_t kBytesPerMove = 1024;
 
 size_t MaxItemBytes(size_t capacity) {
   return std::min(capacity / 4, 2 * (kMaxValueBytes + kMaxKeyBytes));
@@ -188,7 +191,8 @@ void Shard::AddForm(HashIndex::Cell cell, std::string_view key, uint64_t hash, H
 bool Shard::AddUnasked(std::string_view key, uint64_t hash, const HotValue& value) {
   const size_t bytes = HeaderFor(key, value).item_bytes();
   // Two laps drop every replaced item. More would never end if the limit has fallen meanwhile.
-  if (overfull() || !Fits(bytes) || !MakeRoom(bytes, {Sweep::kKeepWarm, 2 * index_.size() + 2}) ||
+  const size_t lap = index_.size() + live_bytes_ / kBytesPerMove + 1;
+  if (overfull() || !Fits(bytes) || !MakeRoom(bytes, {Sweep::kKeepWarm, 2 * lap}) ||
       !Add(key, hash, value, 0)) {
     return false;
   }
@@ -301,9 +305,10 @@ bool Shard::MakeRoom(size_t bytes, Effort effort) {
   if (bytes > usable_bytes() / 2) return false;
   while (!Fits(bytes) || ring_->used_bytes() + bytes + index_.bytes_after_add() > usable_bytes()) {
     if (ring_->used_bytes() == 0) return false;
-    if (AdvanceTail(overfull() ? effort.sweep : Sweep::kKeepAll) && --effort.moves == 0) {
-      return false;
-    }
+    const size_t moves = 1 + HeaderAt(ring_->tail()).item_bytes() / kBytesPerMove;
+    if (!AdvanceTail(overfull() ? effort.sweep : Sweep::kKeepAll)) continue;
+    if (effort.moves <= moves) return false;
+    effort.moves -= moves;
   }
   return true;
 }

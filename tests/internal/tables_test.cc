@@ -12,6 +12,7 @@
 #include "lib/memory/bloom.h"
 #include "lib/memory/hot_table.h"
 #include "lib/memory/key_filter.h"
+#include "lib/memory/shared_memory.h"
 #include "lib/proxy/recency_tracker.h"
 #include "lib/util/hash.h"
 
@@ -443,6 +444,25 @@ TEST_P(HotTableMemoryTest, KeysThatAreReadOutlastAPassOverColdOnes) {
   EXPECT_GE(ReadRange(room, hot), hot * 95 / 100);
   ReadRange(1'000'000, 10 * room);
   EXPECT_GE(ReadRange(room, hot), hot * 95 / 100);
+}
+
+// Counted in items, the effort for these would be thousands of laps for each miss.
+TEST_F(HotTableTest, AMissAmongLargeWarmValuesMovesOnlyAFew) {
+  least_value_bytes_ = kMiB;
+  table_ = HotTable::Create(8 * kMiB, nullptr, /*shared=*/true).value();
+  const uint64_t held = LoadUntilFull();
+  ASSERT_EQ(ReadRange(0, held), held);
+  // The version of the one shard rises whenever its tail frees pages, as each of these moves does.
+  const auto version = [&] {
+    const SharedHeader& header = table_->shared_memory()->header();
+    const char* const table = reinterpret_cast<const char*>(&header) + header.table_offset;
+    return reinterpret_cast<const std::atomic<uint64_t>*>(table)->load() >>
+           (hot::State::kBucketBits + 1);
+  };
+  const uint64_t before = version();
+  EXPECT_EQ(Offer(held, 1), Offered::kNoRoom);
+  EXPECT_GT(version(), before);
+  EXPECT_LT(version(), before + 32);
 }
 
 TEST_F(HotTableTest, KeysThatAreReadOftenReplaceThoseThatWereOnce) {

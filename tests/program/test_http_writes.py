@@ -221,6 +221,15 @@ def test_a_watch_streams_contents_and_changes_and_resumes_on_any_node(qs, root):
     assert root.get("/v1/watch?after=7").status == 400
 
 
+def test_a_watch_without_a_timeout_reads_past_large_writes_elsewhere(root):
+    cursor = list(watch(root, "prefix=z/&timeout=0s"))[-1]["cursor"]
+    for name in "abc":
+        put(root, f"other/{name}", os.urandom(5_000_000))
+    put(root, "z/1")
+    events = list(watch(root, f"prefix=z/&timeout=0s&after={cursor}"))
+    assert [event["event"] for event in events] == ["batch", "end"]
+
+
 def test_watches_take_no_threads_and_end_with_their_cursor(qs, root):
     def threads():
         return len(os.listdir(f"/proc/{root.process.pid}/task"))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <semaphore>
 #include <span>
 #include <utility>
 
@@ -24,6 +25,31 @@ constexpr size_t kKeysPerRead = 16;
 constexpr size_t kPageBytes = size_t{1} << 20;
 constexpr absl::Duration kPageTime = absl::Milliseconds(200);
 
+// A turn at something that may take much memory, of which the whole process has only a few.
+class Turn {
+ public:
+  using Turns = std::counting_semaphore<>;
+
+  explicit Turn(Turns& turns) : turns_(turns) {}
+  Turn(const Turn&) = delete;
+  ~Turn() {
+    if (taken_) turns_.release();
+  }
+
+  // Returns whether it has the turn, which it then keeps.
+  bool Take(absl::Duration patience) {
+    taken_ = taken_ || turns_.try_acquire_for(absl::ToChronoMilliseconds(patience));
+    return taken_;
+  }
+
+ private:
+  Turns& turns_;
+  bool taken_ = false;
+};
+
+Turn::Turns group_turns(2);
+Turn::Turns large_reply_turns(4);
+
 class SnapshotSource final : public Source {
  public:
   SnapshotSource(Node* node, std::span<const Command> commands, ScanCursors& cursors,
@@ -39,23 +65,13 @@ class SnapshotSource final : public Source {
 
   absl::StatusOr<std::optional<std::string_view>> Value(std::string_view key) override {
     QS_RETURN_IF_ERROR(opened_);
-    // The keys are views into one buffer, so their addresses are in the order of the commands.
-    const auto precedes = [](std::string_view a, std::string_view b) {
-      return std::less<>()(a.data(), b.data());
-    };
-    const auto at = std::lower_bound(wanted_.begin(), wanted_.end(), key, precedes);
-    const auto position = static_cast<size_t>(at - wanted_.begin());
-    if (position >= group_end_) {
-      group_begin_ = position;
-      group_end_ = std::min(position + kKeysPerRead, wanted_.size());
-      group_ = Entries();
-      group_ = snapshot_->MultiGet({at, at + (group_end_ - group_begin_)}, Options());
+    if (value_bytes_ > 2 * kBatchReplyBytes &&
+        !large_reply_turn_.Take(std::min(TimeLeft(deadline_), absl::Minutes(1)))) {
+      return absl::ResourceExhaustedError("too many large replies are being made; try again");
     }
-    if (group_.ok()) return ViewOf(group_->entries[position - group_begin_]);
-    if (group_end_ - group_begin_ == 1) return group_.status();
-    // One key that cannot be read must not fail the commands beside it.
-    QS_ASSIGN_OR_RETURN(alone_, snapshot_->Get(key, Options()));
-    return ViewOf(alone_);
+    QS_ASSIGN_OR_RETURN(const std::optional<std::string_view> value, Read(key));
+    value_bytes_ += value.value_or("").size();
+    return value;
   }
 
   absl::StatusOr<bool> Exists(std::string_view key) override {
@@ -108,6 +124,29 @@ class SnapshotSource final : public Source {
     return entry ? std::optional<std::string_view>(entry->value) : std::nullopt;
   }
 
+  absl::StatusOr<std::optional<std::string_view>> Read(std::string_view key) {
+    // The keys are views into one buffer, so their addresses are in the order of the commands.
+    const auto precedes = [](std::string_view a, std::string_view b) {
+      return std::less<>()(a.data(), b.data());
+    };
+    const auto at = std::lower_bound(wanted_.begin(), wanted_.end(), key, precedes);
+    const auto position = static_cast<size_t>(at - wanted_.begin());
+    if (position >= group_end_) {
+      group_begin_ = position;
+      const bool together = position + 1 < wanted_.size() &&
+                            node->position().role == Role::kProxy &&
+                            group_turn_.Take(absl::ZeroDuration());
+      group_end_ = std::min(position + (together ? kKeysPerRead : 1), wanted_.size());
+      group_ = Entries();
+      group_ = snapshot_->MultiGet({at, at + (group_end_ - group_begin_)}, Options());
+    }
+    if (group_.ok()) return ViewOf(group_->entries[position - group_begin_]);
+    if (group_end_ - group_begin_ == 1) return group_.status();
+    // One key that cannot be read must not fail the commands beside it.
+    QS_ASSIGN_OR_RETURN(alone_, snapshot_->Get(key, Options()));
+    return ViewOf(alone_);
+  }
+
   ReadOptions Options() const { return {.timeout = TimeLeft(deadline_)}; }
 
   // A snapshot does not know its number of keys. The node's number is the snapshot's if the node
@@ -142,6 +181,9 @@ class SnapshotSource final : public Source {
   size_t group_begin_ = 0;
   size_t group_end_ = 0;
   std::optional<Entry> alone_;
+  size_t value_bytes_ = 0;
+  Turn group_turn_{group_turns};
+  Turn large_reply_turn_{large_reply_turns};
 };
 
 }  // namespace

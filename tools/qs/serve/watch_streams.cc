@@ -18,6 +18,7 @@ using Clock = std::chrono::steady_clock;
 
 // A heartbeat moves the client's cursor past other prefixes' writes, and finds a client that left.
 constexpr std::chrono::seconds kHeartbeatInterval{5};
+constexpr std::chrono::seconds kCatchUpTime(30);
 constexpr size_t kPartBytes = size_t{16} << 10;
 
 absl::StatusOr<Cursor> ParseCursor(std::string_view text, const Position& now) {
@@ -62,10 +63,11 @@ std::string EventLine(WatchEvent event, bool keys_only) {
 
 class WatchStreams::Stream final : public BodyParts, public std::enable_shared_from_this<Stream> {
  public:
-  Stream(WatchStreams& owner, std::unique_ptr<Watcher> watcher, bool keys_only,
+  Stream(WatchStreams& owner, std::unique_ptr<Watcher> watcher, bool keys_only, Index start_index,
          Clock::time_point end, std::function<absl::Status()> check_access)
       : owner_(owner),
         keys_only_(keys_only),
+        start_index_(start_index),
         end_(end),
         check_access_(std::move(check_access)),
         watcher_(std::move(watcher)) {}
@@ -99,10 +101,12 @@ class WatchStreams::Stream final : public BodyParts, public std::enable_shared_f
     if (!status.ok() && !is_quiet) {
       return Finish(part, Line("error", watcher_->cursor()).Text("message", Message(status)));
     }
-    // The timeout never cuts the contents short, since they could not be resumed.
-    if (owner_.released_ || (now >= end_ && is_quiet && watcher_->cursor())) {
-      return Finish(part, Line("end", watcher_->cursor()));
-    }
+    // The timeout never cuts the contents short, since they could not be resumed. It also allows
+    // some time for reading or fetching the changes that the node had when the request came.
+    const std::optional<Cursor> cursor = watcher_->cursor();
+    const bool is_over = is_quiet && cursor && now >= end_ &&
+                         (cursor->index >= start_index_ || now >= end_ + kCatchUpTime);
+    if (owner_.released_ || is_over) return Finish(part, Line("end", cursor));
     if (part.empty() && now >= heartbeat_) part = Line("heartbeat", watcher_->cursor()).ToLine();
     if (!part.empty()) return std::exchange(give_, nullptr)(std::move(part), false);
     parked_ = true;
@@ -117,6 +121,7 @@ class WatchStreams::Stream final : public BodyParts, public std::enable_shared_f
 
   WatchStreams& owner_;
   const bool keys_only_;
+  const Index start_index_;  // The node's, when the request came.
   const Clock::time_point end_;
   const std::function<absl::Status()> check_access_;
   // Next sets these two before it schedules a step, and is not called again until one has given.
@@ -154,8 +159,8 @@ absl::StatusOr<HttpResponse> WatchStreams::Open(Node& node, const HttpRequest& r
   const Clock::time_point end = timeout == absl::InfiniteDuration()
                                     ? Clock::time_point::max()
                                     : Clock::now() + absl::ToChronoMilliseconds(timeout);
-  const auto stream = std::make_shared<Stream>(*this, std::move(watcher), options.keys_only, end,
-                                               std::move(check_access));
+  const auto stream = std::make_shared<Stream>(*this, std::move(watcher), options.keys_only,
+                                               node.index(), end, std::move(check_access));
   HttpResponse response = {.content_type = "application/x-ndjson", .parts = stream};
   Describe(position, response);
   const std::lock_guard lock(mu_);
