@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/storage/expiry_index.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -111,7 +112,6 @@ absl::StatusOr<bool> KeyExpirer::ExpireSome() {
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, core_.db().Current());
   if (serial_.exchange(database->serial()) != database->serial()) floor_ = Expiry::kBegin;
   floor_ = std::min(floor_, Expiry{database->TakeNewExpiry(), ""}.Key());
-  if (database->format() == kFirstFormat) return false;
 
   const int64_t now = absl::ToUnixMicros(core_.runtime().Wall());
   PreparedBatch batch = writer_.NewBatch();
@@ -139,8 +139,8 @@ absl::StatusOr<bool> KeyExpirer::ExpireSome() {
     const size_t keys = batch.mutations();
     const uint64_t expired_before = writer_.keys_expired();
     batch.OnlyIfExpiredBy(now);
-    QS_RETURN_IF_ERROR(batch.SetAuthor("qs"));
-    QS_RETURN_IF_ERROR(batch.SetMessage("the time to live has passed"));
+    QS_RETURN_IF_ERROR(batch.SetAuthor(kExpiryAuthor));
+    QS_RETURN_IF_ERROR(batch.SetMessage(kExpiryMessage));
     const absl::Status status = writer_.Write(std::move(batch), {}).status();
     // It is refused if other writes have dealt with all of the keys.
     if (!absl::IsAborted(status)) QS_RETURN_IF_ERROR(status);

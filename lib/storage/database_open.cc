@@ -6,6 +6,7 @@
 
 #include "lib/storage/database.h"
 #include "lib/storage/expiry_index.h"
+#include "lib/storage/log_entry.h"
 #include "lib/storage/verify.h"
 #include "lib/util/status.h"
 
@@ -30,6 +31,18 @@ std::vector<std::string> ReadLogTail(const Engine& engine, Index last, Index tri
     tail.emplace_back(it.value());
   }
   return tail;
+}
+
+// The format that the expiry index and the last log entry need. What cannot be read shows nothing.
+uint32_t EvidentFormat(const Database& database) {
+  Engine::Iterator expiries =
+      database.engine().NewIterator(Column::kMeta, nullptr, /*bulk=*/true, Expiry::kEnd);
+  expiries.Seek(Expiry::kBegin);
+  if (expiries.valid()) return kNewestFormat;
+  Engine::Iterator log = database.engine().NewIterator(Column::kLog, nullptr, /*bulk=*/true);
+  log.Seek(LogKey(database.index()));
+  if (!log.valid()) return kFirstFormat;
+  return LogEntry::Decode(log.value()).value_or(LogEntry()).format();
 }
 
 }  // namespace
@@ -94,7 +107,14 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(
   absl::StatusOr<std::shared_ptr<Database>> db = OpenCurrent(directory, options, scrutiny);
   QS_RETURN_IF_ERROR(WithRemedy(db.status(), options.remedy));
   directory->RemoveLeftovers();
-  if (!directory->read_only()) directory->AddMarkerChecksum();
+  if (directory->read_only()) return db;
+  directory->AddMarkerChecksum();
+  // Somebody may have put back an older marker. If it cannot be mended now, the next opening tries
+  // again, and followers must be told the true format meanwhile.
+  if (Database& opened = **db; opened.format() == kFirstFormat) {
+    const uint32_t format = EvidentFormat(opened);
+    if (!opened.RaiseFormat(format).ok()) opened.format_ = format;
+  }
   return db;
 }
 
@@ -246,8 +266,9 @@ absl::Status Database::LoadWithoutDamage(const SyncedState& synced, const Engine
     dropped_.push_back(fmt::format("dropped the {}: {}", Describe(column), Message(damage)));
   }
 
-  // The expiry index lay among the commit times.
-  if (commit_times_lost && format_ != kFirstFormat && !layout_.separated()) {
+  // The expiry index lay among the commit times. A marker of format 1 does not prove that it was
+  // empty, since an older marker may have been put back.
+  if (commit_times_lost && !layout_.separated()) {
     QS_RETURN_IF_ERROR(BuildExpiryIndex(*this));
   }
 

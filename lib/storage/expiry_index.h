@@ -9,6 +9,10 @@
 
 namespace qs::internal {
 
+// The author and message of the writes with which a root deletes expired keys.
+inline constexpr std::string_view kExpiryAuthor = "qs";
+inline constexpr std::string_view kExpiryMessage = "the time to live has passed";
+
 // It writes without a sync, so the caller's next synced write makes the index durable. Not
 // thread-safe.
 class ExpiryIndexWriter {

@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
+#include "lib/storage/expiry_index.h"
 #include "lib/storage/files.h"
 #include "lib/storage/generation_step.h"
 #include "lib/storage/log_entry.h"
@@ -41,6 +42,8 @@ absl::Status SaveChanges(const Database& old, Index after, const std::string& fo
   std::ofstream deletes(folder + "/deletes.jsonl");
   const auto save = [&](std::string_view encoded) -> absl::StatusOr<bool> {
     QS_ASSIGN_OR_RETURN(const LogEntry entry, LogEntry::Decode(encoded));
+    // The new root expires keys by itself, and may since have given these a longer life.
+    if (entry.author == kExpiryAuthor && entry.message == kExpiryMessage) return true;
     for (const Mutation& mutation : entry.mutations) {
       QS_ASSIGN_OR_RETURN(Lookup found, old.Find(mutation.key));
       std::optional<StoredEntry> last = found.TakeEntry();
