@@ -85,3 +85,46 @@ def test_a_newer_format_is_refused_by_its_number_and_left_alone(qs):
     before = files()
     assert "format version 3, newer than the 2" in qs.error("put", "--dir", "root", "k", "v")
     assert files() == before
+
+
+def format_of(qs, name):
+    return (qs.directory / name / "QS").read_text().splitlines()[0]
+
+
+@pytest.mark.parametrize("flag", ["--message=why", "--ttl=1h"])
+def test_the_login_name_alone_does_not_raise_the_format(qs, flag):
+    def last_author(name):
+        return json.loads(qs("log", "--dir", name, "--json", "--limit", "1"))["author"]
+
+    file = qs.file("a.env", "b=1\nc=1\n")
+    for command in (
+        ("put", "a", "1"),
+        ("import", file),
+        ("import", qs.file("b.env", "b=2\n"), "--sync", "b"),
+        ("del", "a"),
+        ("del", "--prefix", "c"),
+        ("revert", "12"),
+    ):
+        qs(*command, "--dir", "root")
+    assert format_of(qs, "root") == "format 1"
+    qs("put", "--dir", "root", "a", "2", flag)
+    assert last_author("root")
+    qs("put", "--dir", "root", "a", "3")
+    assert last_author("root")
+
+    qs("init", "--dir", "new")
+    qs("put", "--dir", "new", "a", "1")
+    assert last_author("new")
+
+
+@pytest.mark.parametrize("flag", ["--message=why", "--ttl=1ms"])
+def test_an_old_marker_that_was_put_back_is_raised_again(qs, flag):
+    marker = qs.directory / "root/QS"
+    old = marker.read_bytes()
+    qs("put", "--dir", "root", "new", "v", flag)
+    marker.write_bytes(old)
+    qs("scan", "--dir", "root")
+    assert marker.read_bytes() == old
+    root = qs.serve("root", **FOR_EVER).wait_until_ready()
+    assert format_of(qs, "root") == "format 2"
+    assert ("new" in qs.contents(*root.target)) == flag.startswith("--message")

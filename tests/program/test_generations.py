@@ -49,3 +49,19 @@ def test_a_long_poll_tells_two_restores_apart(qs):
     assert two.get(f"/v1/current?after=1&generation={other}").json()["generation_id"] == own
     assert two.metric("qs_http_long_polls") == 1
     held.close()
+
+
+def test_the_deletes_that_are_set_aside_are_not_those_of_expired_keys(qs):
+    for key in "lease", "doomed":
+        qs("put", "--dir", "old", key, "v")
+    qs("backup", "--dir", "old", "backup")
+    qs("restore", "backup", "--dir", "heir")
+    qs("put", "--dir", "old", "lease", "v", "--ttl", "1ms")
+    qs("del", "--dir", "old", "doomed")
+    assert qs.contents("--dir", "old") == {}
+
+    heir = qs.serve("heir").wait_until_ready()
+    old = qs.serve("old", role="replica", upstream=heir.address)
+    eventually(lambda: "set-aside.1.5" in old.log())
+    deletes = (qs.directory / "old/set-aside.1.5/deletes.jsonl").read_text()
+    assert deletes == '{"index":5,"key":"doomed"}\n'

@@ -190,3 +190,34 @@ def test_a_directory_with_a_stray_link_or_a_pipe_is_refused(qs, link, cause):
     else:
         os.mkfifo(path)
     assert cause in qs.error("import", *DIR, "tree")
+
+
+def test_a_link_into_version_control_is_refused(qs):
+    (qs.directory / "tree/sub/.git").mkdir(parents=True)
+    qs.file("tree/sub/.git/config", "secret")
+    (qs.directory / "tree/link").symlink_to("sub/.git/config")
+    assert "version control" in qs.error("import", *DIR, "tree")
+
+
+def test_a_directory_is_imported_without_the_database_in_it(qs):
+    (qs.directory / "tree").mkdir()
+    qs.file("tree/a", "1")
+    inside = ("--dir", "tree/db/")
+    qs("import", *inside, "tree")
+    assert b"left out" in qs.run("import", *inside, "tree").stderr
+    assert qs.contents(*inside) == {"a": "1"}
+    assert "own directory" in qs.error("import", *inside, "tree/db")
+
+
+def test_settings_that_read_as_one_record_get_a_note(qs):
+    def is_noted(name, text):
+        return b"--format json" in qs.run("import", *DIR, qs.file(name, text)).stderr
+
+    settings = '{"db":{"host":"h"},"key":"k1","value":"v"}\n'
+    assert is_noted("x.json", settings)
+    assert not is_noted("x.jsonl", settings)
+    assert not is_noted("two.json", settings * 2)
+    assert not is_noted("plain.json", '{"key":"k1","value":"v"}')
+    assert qs.contents(*DIR) == {"k1": "v"}
+    qs("import", *DIR, "x.json", "--format", "json")
+    assert qs("get", *DIR, "db/host") == b"h"

@@ -197,3 +197,29 @@ def test_the_command_runs_after_each_change_and_sees_no_key(qs, root):
     assert qs(*once, "cat out/a") == b"2"
     assert "exited with 1" in qs.error(*once, "false")
     assert "--server" in qs.error(*EXPORT, "--watch")
+
+
+def test_a_watch_waits_for_a_file_in_its_way_and_restores_links(qs, root):
+    make(qs, root.target, {"a": "1", "b": "1"})
+    watch = Watch(qs, root)
+    watch.caught_up()
+    mine = qs.file("out/mine", "mine")
+    wanted = {"a": "2", "b": "1", "mine": "theirs"}
+    make(qs, root.target, wanted)
+    watch.await_note("out/mine: File exists")
+    assert files_in(watch.out) == {"a": "1", "b": "1", "mine": "mine"}
+    mine.unlink()
+    assert watch.caught_up() == wanted
+
+    (watch.out / "b").unlink()
+    qs("put", *root.target, "app/a", "3")
+    assert watch.caught_up() == wanted | {"a": "3"}
+
+
+def test_an_export_that_drops_the_time_leaves_out_expired_keys(qs):
+    qs("put", *DIR, "app/live", "v", "--ttl", "1h")
+    put = qs.run("put", *DIR, "app/dead", "v", "--ttl", "1ms")
+    assert b"while a root is running" in put.stderr
+    assert qs("export", *DIR, "--format=csv", "--drop-ttl") == b"key,value\napp/live,v\n"
+    qs(*EXPORT)
+    assert files_in(qs.directory / "out") == {"live": "v"}

@@ -46,7 +46,7 @@ Outcome DeletePrefix(const Target& target, const WriteArgs& args) {
   QS_RETURN_IF_ERROR(CheckExists(target));
   QS_ASSIGN_OR_RETURN(const Database database,
                       args.dry_run ? OpenToRead(target) : OpenToWrite(target));
-  Batch batch = target.NewBatch();
+  Batch batch = target.NewBatch(database);
   QS_ASSIGN_OR_RETURN(const uint64_t count, CountPrefix(*database.reader, target, args, batch));
   if (count == 0) {
     Note(fmt::format("qs: no key starts with {}", Quote(args.key)));
@@ -73,20 +73,28 @@ Outcome RunPut(const Target& target, const WriteArgs& args) {
     QS_ASSIGN_OR_RETURN(value, input->ReadAll(kMaxValueBytes));
   }
   if (args.ttl == absl::ZeroDuration()) return Invalid("--ttl must be more than zero");
-  Batch batch = target.NewBatch();
+  Batch batch = Batch().SetMessage(target.message);
   QS_RETURN_IF_ERROR(FinishBatch(batch.Put(args.key, value, args.ttl), args));
   if (args.if_index.value_or(0) > 0) QS_RETURN_IF_ERROR(CheckExists(target));
   QS_ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
+  const bool expires = args.ttl != absl::InfiniteDuration();
+  batch.SetAuthor(target.Author(database, expires));
   QS_RETURN_IF_ERROR(PrintIndex(database.writer->Write(batch)));
+  if (expires && target.server.empty()) {
+    Note(
+        "the key is deleted on time only while a root is running; otherwise the next write does "
+        "it");
+  }
   return Exit::kSuccess;
 }
 
 Outcome RunDel(const Target& target, const WriteArgs& args) {
   if (args.prefix) return DeletePrefix(target, args);
-  Batch batch = target.NewBatch();
+  Batch batch = Batch().SetMessage(target.message);
   QS_RETURN_IF_ERROR(FinishBatch(batch.Delete(args.key), args));
   QS_RETURN_IF_ERROR(CheckExists(target));
   QS_ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
+  batch.SetAuthor(target.Author(database));
   // The read only chooses the exit code, so a token that may not read can still delete.
   const StoredResult before = database.reader->GetStored(args.key, target.read_options());
   QS_RETURN_IF_ERROR(PrintIndex(database.writer->Write(batch)));

@@ -44,6 +44,10 @@ absl::Status EditWriter::Finish() {
     if (parts_ == Parts::kNever) {
       return Invalid("{}; --allow-parts allows several smaller writes", Message(status));
     }
+    if (NextPartSize() == pending_.size()) return status;
+    Note(fmt::format(
+        "one write was refused, so trying several, between which readers see a mixture: {}",
+        Message(status)));
   }
   while (!pending_.empty()) QS_RETURN_IF_ERROR(CommitPart());
   return absl::OkStatus();
@@ -57,13 +61,15 @@ absl::Status EditWriter::CommitWhole() {
   return absl::OkStatus();
 }
 
-absl::Status EditWriter::CommitPart() {
+size_t EditWriter::NextPartSize() const {
   size_t count = 0;
   for (size_t bytes = 0; count < std::min(pending_.size(), kPartEdits) && bytes < kPartBytes;) {
     bytes += pending_[count++].size_bytes();
   }
-  return Commit(count, /*prefix_condition=*/false);
+  return count;
 }
+
+absl::Status EditWriter::CommitPart() { return Commit(NextPartSize(), /*prefix_condition=*/false); }
 
 absl::Status EditWriter::Commit(size_t count, bool prefix_condition) {
   Batch batch = blank_;

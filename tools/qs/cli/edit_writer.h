@@ -54,6 +54,8 @@ class EditWriter {
 
  private:
   absl::Status CommitWhole();
+  // How many of the pending edits the next part takes.
+  size_t NextPartSize() const;
   absl::Status CommitPart();
   // Commits the first `count` pending edits.
   absl::Status Commit(size_t count, bool prefix_condition);

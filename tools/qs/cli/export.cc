@@ -32,6 +32,17 @@ absl::StatusOr<std::string> ExportLine(const Item& item, absl::Time expires, For
   return TableRow(item.key, item.entry.value, format == Format::kTsv ? '\t' : ',');
 }
 
+// A key outlasts its time to live while no root runs, or on a follower that is cut off. An export
+// that drops the time must leave it out, or the copy would never expire.
+bool HasExpired(const Scanner& scanner) {
+  return scanner.expires() != absl::InfiniteFuture() && scanner.expires() <= absl::Now();
+}
+
+void NoteExported(uint64_t count, uint64_t expired, Index index) {
+  Note(fmt::format("exported {} at index {}{}", Counted(count, "key"), index,
+                   expired == 0 ? "" : "; left out " + Counted(expired, "expired key")));
+}
+
 absl::Status ExportToFile(Scanner& scanner, uint64_t expected_keys, const ExportArgs& args) {
   std::unique_ptr<WholeFile> file;
   if (args.output != "-") {
@@ -48,7 +59,12 @@ absl::Status ExportToFile(Scanner& scanner, uint64_t expected_keys, const Export
   std::optional<Progress> progress;
   if (file || !isatty(STDOUT_FILENO)) progress.emplace("exporting", expected_keys);
   uint64_t count = 0;
+  uint64_t expired = 0;
   const absl::Status status = ForEach(scanner, [&](const Item& item) {
+    if (args.drop_ttl && HasExpired(scanner)) {
+      ++expired;
+      return absl::OkStatus();
+    }
     const absl::Time expires = args.drop_ttl ? absl::InfiniteFuture() : scanner.expires();
     QS_ASSIGN_OR_RETURN(const std::string line, ExportLine(item, expires, format));
     ++count;
@@ -58,7 +74,7 @@ absl::Status ExportToFile(Scanner& scanner, uint64_t expected_keys, const Export
   QS_RETURN_IF_ERROR(
       Within(file ? args.output + " was not written" : "the export is incomplete", status));
   QS_RETURN_IF_ERROR(file ? file->Commit() : Flush());
-  Note(fmt::format("exported {} at index {}", Counted(count, "key"), scanner.index()));
+  NoteExported(count, expired, scanner.index());
   return absl::OkStatus();
 }
 
@@ -74,14 +90,19 @@ absl::Status ExportToDirectory(Scanner& scanner, uint64_t expected_keys, const E
   Progress progress("exporting", expected_keys);
   uint64_t count = 0;
   uint64_t expiring = 0;
+  uint64_t expired = 0;
   const absl::Status status = ForEach(scanner, [&](const Item& item) {
+    if (HasExpired(scanner)) {
+      ++expired;
+      return absl::OkStatus();
+    }
     progress.Advance(++count);
     expiring += scanner.expires() != absl::InfiniteFuture() ? 1 : 0;
     return mirror->Set(item.key, &item.entry.value);
   });
   QS_RETURN_IF_ERROR(
       Within(args.to_dir + " was not updated", status.ok() ? mirror->Publish().status() : status));
-  Note(fmt::format("exported {} at index {}", Counted(count, "key"), scanner.index()));
+  NoteExported(count, expired, scanner.index());
   if (expiring > 0 && !args.drop_ttl) {
     Note(fmt::format(
         "files have no time to live, so {} will outlast it; --watch removes them in time",
@@ -109,6 +130,7 @@ class MirrorLoop {
         return event.status();
       } else if (!unpublished_) {
         outages.OnSilence();
+        if (!obstacle_.ok()) QS_RETURN_IF_ERROR(Publish());
       }
       if (unpublished_ && (!event.ok() || absl::Now() - unpublished_since_ >= kLongestDelay)) {
         QS_RETURN_IF_ERROR(Publish());
@@ -122,6 +144,7 @@ class MirrorLoop {
     using enum WatchEvent::Kind;
     if (event.kind == kReset) {
       unpublished_ = false;
+      obstacle_ = absl::OkStatus();
       return mirror_.Clear();
     }
     for (const auto& [key, entry] : event.changes) {
@@ -133,11 +156,13 @@ class MirrorLoop {
     return absl::OkStatus();
   }
 
-  // A bad key or a failed command does not end the watch, since a later write may mend it.
+  // A bad key, a file in the way or a failed command does not end the watch, since each may pass.
   absl::Status Publish() {
-    unpublished_ = false;
+    const bool retry = !std::exchange(unpublished_, false);
     const absl::StatusOr<bool> changed = mirror_.Publish();
-    if (absl::IsInvalidArgument(changed.status())) {
+    if (retry && changed.status() == obstacle_) return absl::OkStatus();
+    obstacle_ = absl::IsAlreadyExists(changed.status()) ? changed.status() : absl::OkStatus();
+    if (absl::IsInvalidArgument(changed.status()) || !obstacle_.ok()) {
       Note(fmt::format("qs: {} was not updated to index {}: {}", args_.to_dir, index_,
                        Message(changed.status())));
       return absl::OkStatus();
@@ -154,6 +179,8 @@ class MirrorLoop {
   Index index_ = 0;
   bool unpublished_ = false;  // The mirror's next set is whole at `index_`, and newer than DIR.
   absl::Time unpublished_since_;
+  // The file that was in the way of the last publication. No event tells when it is gone.
+  absl::Status obstacle_;
 };
 
 absl::Status WatchIntoDirectory(Reader& reader, const Target& target, const ExportArgs& args) {

@@ -178,7 +178,7 @@ Outcome RunRevert(const Target& target, const SpanArgs& args) {
     QS_ASSIGN_OR_RETURN(last, LastIndexOrCurrent(*database.reader, args.last));
   }
   if (by_time && first > last) return Invalid("nothing was written in that time");
-  const RevertOptions options = {.message = target.message, .author = target.Author()};
+  const RevertOptions options = {.message = target.message, .author = target.Author(database)};
   QS_RETURN_IF_ERROR(PrintIndex(database.writer->RevertWith(first, last, options)));
   if (by_time) Note(fmt::format("undid the writes {} to {}", first, last));
   return Exit::kSuccess;

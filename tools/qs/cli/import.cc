@@ -27,7 +27,7 @@ Outcome Load(const Target& target, const ImportArgs& args, ImportSource& source)
     return Exit::kSuccess;
   }
   QS_ASSIGN_OR_RETURN(const Database database, OpenToWrite(target));
-  EditWriter writer(*database.writer, target.NewBatch(), PartsFor(bytes));
+  EditWriter writer(*database.writer, target.NewBatch(database), PartsFor(bytes));
   QS_RETURN_IF_ERROR(writer.Explain(source.CopyTo(writer, "importing"), "record"));
   Note("imported " + writer.Committed("record") + source.remarks());
   return Exit::kSuccess;
@@ -41,7 +41,7 @@ Outcome RunImport(const Target& target, const ImportArgs& args) {
   mallopt(M_MMAP_THRESHOLD, 2 << 20);  // NOLINT(concurrency-mt-unsafe): no other thread exists yet.
 #endif
   CatchInterrupts();
-  QS_ASSIGN_OR_RETURN(ImportSource source, ImportSource::Open(args));
+  QS_ASSIGN_OR_RETURN(ImportSource source, ImportSource::Open(args, target.dir));
   return args.sync_prefix ? Sync(target, args, source) : Load(target, args, source);
 }
 

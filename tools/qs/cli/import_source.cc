@@ -41,7 +41,8 @@ class RepeatCounter {
 
 }  // namespace
 
-absl::StatusOr<ImportSource> ImportSource::Open(const ImportArgs& args) {
+absl::StatusOr<ImportSource> ImportSource::Open(const ImportArgs& args,
+                                                const std::string& database_dir) {
   std::error_code ignored;
   const bool is_tree = args.file != "-" && std::filesystem::is_directory(args.file, ignored);
   if ((is_tree || !IsTable(args.format.value_or(TableOrJsonLines(args.file)))) &&
@@ -52,6 +53,7 @@ absl::StatusOr<ImportSource> ImportSource::Open(const ImportArgs& args) {
   }
   ImportSource source(args);
   if (is_tree) {
+    source.database_dir_ = database_dir;
     if (!args.format && args.columns == Columns()) return source;
     return Invalid(
         "{} is a directory, whose files are stored as they are; it has no format or columns",
@@ -108,7 +110,7 @@ absl::Status ImportSource::Read(std::string_view label,
                               .strip_apostrophes = args_->strip_apostrophes,
                               .require_line_end = args_->sync_prefix.has_value()};
   QS_RETURN_IF_ERROR(input_ ? ReadRecords(*input_, format_, layout, args_->columns, take, note)
-                            : ReadTree(args_->file, take));
+                            : ReadTree(args_->file, database_dir_, take, note));
   if (!first) return absl::OkStatus();
   remarks_ = repeats.Remark();
   if (expired > 0) remarks_ += fmt::format("; left out {}", Counted(expired, "expired record"));

@@ -18,8 +18,8 @@ namespace qs::program {
 
 class ImportSource {
  public:
-  // `args` must outlive it.
-  static absl::StatusOr<ImportSource> Open(const ImportArgs& args);
+  // `args` must outlive it. A directory is read without `database_dir`, which may be empty.
+  static absl::StatusOr<ImportSource> Open(const ImportArgs& args, const std::string& database_dir);
 
   // Reads from the start, showing `label` beside the progress. A record whose time to live has
   // passed is left out.
@@ -37,6 +37,7 @@ class ImportSource {
   absl::Status Check(const Record& record) const;
 
   const ImportArgs* args_;
+  std::string database_dir_;
   std::unique_ptr<Input> input_;  // Null for a directory.
   ChosenFormat format_;
   bool started_ = false;

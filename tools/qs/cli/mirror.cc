@@ -142,6 +142,7 @@ absl::Status Mirror::Clear() {
   begun_ = false;
   behind_.clear();
   changed_.clear();
+  names_.clear();
   unplaced_.clear();
   return Sweep();
 }
@@ -167,6 +168,18 @@ bool Mirror::IsOwnLink(const std::string& name) const {
   return top_.ReadLink(name) == LinkTarget(name);
 }
 
+absl::Status Mirror::LinkNames() {
+  absl::Status obstacle;
+  for (const std::string& name : names_) {
+    if (IsOwnLink(name) || symlinkat(LinkTarget(name).c_str(), top_.fd(), name.c_str()) == 0)
+      continue;
+    if (errno != EEXIST) return SystemError(fmt::format("cannot create {}/{}", dir_, name));
+    obstacle.Update(absl::AlreadyExistsError(
+        fmt::format("cannot create {}/{}: File exists; move it out of the way", dir_, name)));
+  }
+  return obstacle;
+}
+
 absl::StatusOr<bool> Mirror::Publish() {
   QS_RETURN_IF_ERROR(BeginNextSet());
   // The key that was in the way may be gone by now.
@@ -175,8 +188,6 @@ absl::StatusOr<bool> Mirror::Publish() {
     QS_RETURN_IF_ERROR(
         Within(fmt::format("the key {} cannot be a file", Quote(key)), Place(key, value)));
   }
-  const bool first = current_.name.empty();
-  if (!first && changed_.empty()) return false;
 
   // A link that leads nowhere is an absent file. So new links come before the swap and old ones go
   // after it, and the swap alone changes what can be read.
@@ -184,13 +195,17 @@ absl::StatusOr<bool> Mirror::Publish() {
   for (const std::string& path : changed_) names.insert(path.substr(0, path.find('/')));
   std::vector<std::string> gone;
   for (const std::string& name : names) {
-    if (!next_.folder.Has(name)) {
+    if (next_.folder.Has(name)) {
+      names_.insert(name);
+    } else {
+      names_.erase(name);
       gone.push_back(name);
-    } else if (!IsOwnLink(name) &&
-               symlinkat(LinkTarget(name).c_str(), top_.fd(), name.c_str()) != 0) {
-      return SystemError(fmt::format("cannot create {}/{}", dir_, name));
     }
   }
+  QS_RETURN_IF_ERROR(LinkNames());
+  const bool first = current_.name.empty();
+  if (!first && changed_.empty()) return false;
+
   QS_RETURN_IF_ERROR(SyncNextSet());
   unlinkat(top_.fd(), kNewLink, 0);  // An export that was killed may have left it.
   if (symlinkat(next_.name.c_str(), top_.fd(), kNewLink) != 0 ||

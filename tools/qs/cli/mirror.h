@@ -8,7 +8,7 @@
 //   DIR/NAME             a link to ..data/NAME, for each name at the top of that set
 //
 // Two sets take turns. The next one is the one before the current, brought up to date with hard
-// links, so a change costs in proportion to its own size and not to the prefix's.
+// links, so a change writes in proportion to its own size and not to the prefix's.
 #pragma once
 
 #include <cstdint>
@@ -40,7 +40,8 @@ class Mirror {
   absl::Status Clear();
 
   // Makes the next set the current one, and returns false if it would be the same. While one of its
-  // keys cannot be a file, this fails with InvalidArgument and can be called again later.
+  // keys cannot be a file, this fails with InvalidArgument, and while something else in DIR has the
+  // name of a link, with AlreadyExists. After either it can be called again.
   absl::StatusOr<bool> Publish();
 
  private:
@@ -54,6 +55,8 @@ class Mirror {
   absl::Status BeginNextSet();
   // InvalidArgument if the key cannot be a file.
   absl::Status Place(const std::string& key, const std::string& value);
+  // Makes the links that are missing, which somebody may also have removed.
+  absl::Status LinkNames();
   absl::Status SyncNextSet();
   // Removes every set but the current one, and the links that lead nowhere.
   absl::Status Sweep();
@@ -70,6 +73,7 @@ class Mirror {
   // Paths in which `next_` differs from `current_`: by the last publication, and since.
   std::set<std::string> behind_;
   std::set<std::string> changed_;
+  std::set<std::string> names_;  // At the top of `next_`, as of the last Publish.
   // Keys that cannot be files at present, with their values.
   std::map<std::string, std::string> unplaced_;
 };

@@ -132,7 +132,7 @@ Outcome SyncFrom(Snapshot& file, const Target& target, const ImportArgs& args,
   QS_RETURN_IF_ERROR(NothingWritten(CheckLimits(tally, args)));
   if (args.dry_run) return Exit::kSuccess;
 
-  EditWriter writer(*database->writer, target.NewBatch(),
+  EditWriter writer(*database->writer, target.NewBatch(*database),
                     args.allow_parts ? PartsFor(tally.bytes) : Parts::kNever,
                     Batch::PrefixCondition{range.prefix, current->index()});
   if (tally.added + tally.changed + tally.deleted > 0) {

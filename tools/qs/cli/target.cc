@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <fstream>
 #include <set>
 #include <system_error>
 #include <type_traits>
@@ -24,6 +25,8 @@ namespace qs::program {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kMarkerFile = "QS";
 
 template <typename T>
 absl::StatusOr<Database> AsDatabase(absl::StatusOr<std::unique_ptr<T>> opened) {
@@ -80,11 +83,25 @@ std::string LoginName() {
   return found != nullptr ? found->pw_name : fmt::format("uid {}", getuid());
 }
 
+bool HasDataOfFirstFormat(const Target& target, const Database& database) {
+  std::ifstream marker(fs::path(DatabaseDir(target.dir, target.db).value_or("")) / kMarkerFile);
+  std::string line;
+  if (!std::getline(marker, line) || line != "format 1") return false;
+  const absl::StatusOr<NodeStats> stats = database.reader->Stats();
+  return !stats.ok() || stats->position.index > 0;
+}
+
 }  // namespace
 
-std::string Target::Author() const { return server.empty() ? LoginName() : ""; }
+std::string Target::Author(const Database& database, bool expires) const {
+  if (!server.empty()) return "";
+  const bool needs_newer_format = expires || !message.empty();
+  return needs_newer_format || !HasDataOfFirstFormat(*this, database) ? LoginName() : "";
+}
 
-Batch Target::NewBatch() const { return Batch().SetAuthor(Author()).SetMessage(message); }
+Batch Target::NewBatch(const Database& database) const {
+  return Batch().SetAuthor(Author(database)).SetMessage(message);
+}
 
 // No name has a '+', so "a" and "a/b" get directories side by side.
 std::string FolderOf(std::string name) {
@@ -115,7 +132,7 @@ absl::StatusOr<std::vector<std::string>> DatabasesIn(const std::string& dir) {
   QS_ASSIGN_OR_RETURN(const std::vector<std::string> top, NamesIn(dir));
   // Other files, such as an access log, may lie beside the named databases.
   for (const std::string& name : top) {
-    if (name == "QS" || name.starts_with("data.")) names.emplace(kDefaultDatabase);
+    if (name == kMarkerFile || name.starts_with("data.")) names.emplace(kDefaultDatabase);
   }
   const fs::path named = fs::path(dir) / kNamedFolder;
   QS_ASSIGN_OR_RETURN(std::vector<std::string> folders, NamesIn(named));

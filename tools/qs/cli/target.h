@@ -38,6 +38,8 @@ NodeOptions CommandNodeOptions();
 // "a:1, b:1" as two addresses.
 std::vector<std::string> SplitAddresses(const std::string& list);
 
+struct Database;
+
 // Exactly one of `dir` and `server` is set.
 struct Target {
   std::string dir;
@@ -49,10 +51,12 @@ struct Target {
   DiscoveryOptions discovery;
   std::string message;  // For each write.
 
-  // Empty for a server, which takes the author from the credentials.
-  std::string Author() const;
+  // For a write to the open `database`; `expires` says that it sets a time to live. Empty for a
+  // server, which takes the author from the credentials, and where the author alone would turn
+  // existing data into a format that an older qs refuses.
+  std::string Author(const Database& database, bool expires = false) const;
   // An empty batch with the author and the message.
-  Batch NewBatch() const;
+  Batch NewBatch(const Database& database) const;
 
   ClientOptions client_options() const {
     return {.security = security,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -80,10 +81,28 @@ bool MayBeBlocklist(const std::string& name) {
          (FileNameMentions(name, kList) || FileNameMentions(name, kHosts));
 }
 
+// Settings on one line, two of which are called "key" and "value", cannot be told from a record.
+absl::Status ReadPossibleSettings(Input& input, const RecordVisitor& visit,
+                                  const NoteVisitor& note) {
+  uint64_t records = 0;
+  QS_RETURN_IF_ERROR(ReadJsonLines(input, Columns(), [&](Record record) {
+    ++records;
+    return visit(std::move(record));
+  }));
+  if (records == 1) {
+    note(
+        fmt::format("{} was read as one record, without its other fields; --format json gives a "
+                    "key for each field",
+                    input.name()));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadAs(Input& input, const ChosenFormat& chosen, const TableLayout& layout,
                     const Columns& columns, const RecordVisitor& visit, const NoteVisitor& note) {
   switch (chosen.format) {
     case kJsonLines:
+      if (chosen.may_be_settings) return ReadPossibleSettings(input, visit, note);
       return ReadJsonLines(input, columns, visit);
     case kCsv:
     case kTsv:
@@ -128,10 +147,14 @@ absl::StatusOr<ChosenFormat> ChooseFormat(Input& input, std::optional<Format> gi
     return ChosenFormat{format};
   }
   QS_ASSIGN_OR_RETURN(std::vector<std::string> lines, input.PeekLines(1, kMaxDocumentBytes));
-  if (lines.empty() || ParseJsonRecord(lines[0], columns).ok()) return ChosenFormat{kJsonLines};
-  if (const std::optional<Format> format = FormatByName(LowerFileName(input.name()))) {
-    return ChosenFormat{*format};
+  if (lines.empty()) return ChosenFormat{kJsonLines};
+  const std::optional<Format> named = FormatByName(LowerFileName(input.name()));
+  if (ParseJsonRecord(lines[0], columns).ok()) {
+    return ChosenFormat{.format = kJsonLines,
+                        .may_be_settings = named == kJson && columns == Columns() &&
+                                           HasOtherFields(lines[0], columns)};
   }
+  if (named) return ChosenFormat{*named};
   constexpr size_t kSampleLines = 1000;  // Blocklists start with long comments.
   lines = input.PeekLines(kSampleLines, kMaxDocumentBytes).value_or(lines);
   const Format likely = LikelyFormat(lines);

@@ -45,6 +45,8 @@ struct ChosenFormat {
   bool given = false;  // By the user.
   // Set if the file is not JSON Lines and its name does not say what it is.
   std::optional<Format> likely = {};
+  // The file is named as JSON, and its first record has fields that JSON Lines ignores.
+  bool may_be_settings = false;
 };
 
 // Without `given`, a file that is not named as a table and starts with a record is JSON Lines. For

@@ -41,6 +41,8 @@ class LineParser final : public Json::json_sax_t {
     return record;
   }
 
+  bool has_other_fields() const { return has_other_fields_; }
+
   bool key(std::string& name) override {
     if (depth_ != 1) return true;
     std::string_view stem = name;
@@ -48,6 +50,7 @@ class LineParser final : public Json::json_sax_t {
               EqualsIgnoreCase(stem.substr(stem.size() - kBase64Suffix.size()), kBase64Suffix);
     if (base64_) stem.remove_suffix(kBase64Suffix.size());
     field_ = FieldNamed(stem);
+    has_other_fields_ |= field_ == nullptr;
     after_name_ = read_;
     return field_ == nullptr || !field_->bytes || Fail("is given twice");
   }
@@ -126,6 +129,7 @@ class LineParser final : public Json::json_sax_t {
   size_t depth_ = 0;
   Field* field_ = nullptr;  // The one that the last top-level name chose.
   bool base64_ = false;
+  bool has_other_fields_ = false;
   const char* after_name_ = nullptr;
   absl::Status error_;
 };
@@ -189,6 +193,11 @@ absl::StatusOr<Record> ParseJsonRecord(std::string_view text, const Columns& col
   if (text.starts_with('[')) return Invalid("this is a JSON array, not one object a line");
   if (!text.starts_with('{')) return Invalid("expected a JSON object but found {}", Quote(text));
   return LineParser(text, columns).Parse();
+}
+
+bool HasOtherFields(std::string_view text, const Columns& columns) {
+  LineParser parser(text, columns);
+  return parser.Parse().ok() && parser.has_other_fields();
 }
 
 absl::Status ReadJsonLines(Input& input, const Columns& columns, const RecordVisitor& visit) {

@@ -46,6 +46,9 @@ std::string JsonLine(const Item& item, absl::Time expires);
 // number is rounded.
 absl::StatusOr<Record> ParseJsonRecord(std::string_view text, const Columns& columns);
 
+// Whether that object has a field that ParseJsonRecord ignores.
+bool HasOtherFields(std::string_view text, const Columns& columns);
+
 // Reads one such object a line.
 absl::Status ReadJsonLines(Input& input, const Columns& columns, const RecordVisitor& visit);
 
