@@ -1,4 +1,4 @@
-// The campaign: a workload, and one fault after another. docs/guarantees.md describes it.
+// The campaign: a workload, and one fault after another. docs/testing.md describes it.
 #include <unistd.h>
 
 #include <algorithm>
