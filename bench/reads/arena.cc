@@ -1,6 +1,9 @@
 #include "bench/reads/arena.h"
 
+#include <fcntl.h>
 #include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <utility>
@@ -16,6 +19,19 @@ uint64_t ResidentBytes() {
   malloc_trim(0);
   return KernelFigureBytes("/proc/self/status", "RssAnon") +
          KernelFigureBytes("/proc/self/status", "RssShmem");
+}
+
+// Some kernels drop file pages that have been idle for a minute, however much memory is free, and a
+// store would then be timed on its disk. So where the user may, the files are locked in memory until
+// the process ends.
+void KeepInPageCache(const std::filesystem::path& dir) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(dir)) {
+    if (entry.path().extension() != ".sst" && entry.path().extension() != ".mdb") continue;
+    const int file = open(entry.path().c_str(), O_RDONLY | O_CLOEXEC);
+    const size_t bytes = lseek(file, 0, SEEK_END);
+    if (file >= 0) mlock(mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, 0), bytes);
+    if (file >= 0) close(file);
+  }
 }
 
 // Removes nodes whose load was cut short, or whose values have been overwritten.
@@ -47,6 +63,7 @@ Arena::Arena(const DataSet& data, std::filesystem::path dir, const std::string& 
     for (const Role role : {Role::kReplica, Role::kProxy})
       Check(Open(role, {.hot_table_bytes = 0})->Compact());
   });
+  for (const char* store : {"lmdb", "replica", "proxy"}) KeepInPageCache(dir_ / store);
   lmdb_.MapEveryPage();
 }
 
@@ -78,6 +95,7 @@ RocksDb& Arena::rocksdb() {
     ForEachBatch([&](const Batch& batch) { rocksdb_->Write(batch); });
     rocksdb_->Compact();
   });
+  KeepInPageCache(dir_ / "rocksdb");
   return *rocksdb_;
 }
 

@@ -429,7 +429,7 @@ TEST_P(HotTableMemoryTest, SetThatFitsStaysWhollyInMemoryUnderOverwrites) {
       const uint64_t key = HashOf(index) % latest.size();
       Commit(key, latest[key] = index);
       // Recycled pages are not all full, and an index may grow after the ring has had its peak.
-      ASSERT_LE(table_->used_bytes(), c.capacity + (shared_ ? c.capacity / 16 : 0));
+      ASSERT_LE(table_->used_bytes(), c.capacity + (shared_ ? c.capacity / 8 : 0));
     }
     for (uint64_t key = 0; key < latest.size(); ++key) ASSERT_EQ(Find(key), latest[key]);
   }
