@@ -1,7 +1,9 @@
 #include "bench/peers/lmdb.h"
 
 #include <lmdb.h>
+#include <sys/mman.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <stdexcept>
 
@@ -45,8 +47,16 @@ void Lmdb::Load(size_t count, const std::function<Record(size_t)>& record_at) {
 }
 
 void Lmdb::MapEveryPage() const {
-  Record item;
-  NewCursor().Read(std::string(1, '\0'), /*reverse=*/false, SIZE_MAX, item);
+  const Cursor cursor = NewCursor();
+  const char* low = nullptr;
+  const char* high = nullptr;
+  for (MDB_val key, value; mdb_cursor_get(cursor.cursor_.get(), &key, &value, MDB_NEXT) == 0;) {
+    const char* const bytes = static_cast<const char*>(value.mv_data);
+    low = low == nullptr ? bytes : std::min(low, bytes);
+    high = std::max(high, bytes + value.mv_size);
+  }
+  // Where the user may, this keeps the kernel from unmapping the pages again once they are idle.
+  mlock(low, high - low);
 }
 
 Lmdb::Cursor Lmdb::NewCursor() const {

@@ -22,11 +22,11 @@ uint64_t ResidentBytes() {
 }
 
 // Some kernels drop file pages that have been idle for a minute, however much memory is free, and a
-// store would then be timed on its disk. So where the user may, the files are locked in memory until
-// the process ends.
+// store would then be timed on its disk. So where the user may, the files are locked in memory
+// until the process ends.
 void KeepInPageCache(const std::filesystem::path& dir) {
   for (const auto& entry : std::filesystem::recursive_directory_iterator(dir)) {
-    if (entry.path().extension() != ".sst" && entry.path().extension() != ".mdb") continue;
+    if (entry.path().extension() != ".sst") continue;
     const int file = open(entry.path().c_str(), O_RDONLY | O_CLOEXEC);
     const size_t bytes = lseek(file, 0, SEEK_END);
     if (file >= 0) mlock(mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, 0), bytes);
@@ -63,7 +63,7 @@ Arena::Arena(const DataSet& data, std::filesystem::path dir, const std::string& 
     for (const Role role : {Role::kReplica, Role::kProxy})
       Check(Open(role, {.hot_table_bytes = 0})->Compact());
   });
-  for (const char* store : {"lmdb", "replica", "proxy"}) KeepInPageCache(dir_ / store);
+  for (const char* store : {"replica", "proxy"}) KeepInPageCache(dir_ / store);
   lmdb_.MapEveryPage();
 }
 
