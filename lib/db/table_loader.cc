@@ -126,7 +126,7 @@ absl::Status TableLoader::LoadHotKeys() {
   };
   // If all the values fit now, reading them in order is quicker and leaves the block cache alone.
   const auto is_needed = [&](ByteReader header) {
-    return header.Varint() * saved_in->head().keys > core_.cache().table().limit_bytes() / 8 * 7;
+    return header.Varint() * saved_in->head().keys > core_.cache().table().limit_bytes() / 32 * 31;
   };
   absl::Status status;
   bool first = true;
