@@ -259,7 +259,7 @@ class Comparison {
   void TimePython(const Attachable& replica) {
     std::vector<std::string> command = {"python3",
                                         "-B",
-                                        QS_BENCH_SOURCE_DIR "/attach/python_get.py",
+                                        std::string(QS_BENCH_SOURCE_DIR) + "/attach/python_get.py",
                                         replica.address,
                                         dir_ / "lmdb",
                                         redis().unix_socket(),

@@ -69,7 +69,7 @@ class Watcher {
   // also be called needlessly. `ready` must not block or call the library, so have it schedule a
   // Next with a zero timeout. A later call replaces a `ready` that has not run, and none runs after
   // the watcher's destructor has returned.
-  virtual absl::Status OnReady(std::function<void()> /*ready*/) {
+  virtual absl::Status OnReady(std::function<void()> /*ready*/) {  // NOLINT(*-value-param)
     return absl::UnimplementedError("this watcher can only be waited for");
   }
 };

@@ -80,7 +80,7 @@ class EventSource {
   virtual absl::StatusOr<StoredEvent> Next(Deadline deadline) = 0;
   virtual std::optional<Cursor> cursor() const = 0;
   virtual void Cancel() {}
-  virtual void OnReady(std::function<void()> /*ready*/) {}
+  virtual void OnReady(std::function<void()> /*ready*/) {}  // NOLINT(*-value-param)
 };
 
 // The contract of Snapshot.
