@@ -4,7 +4,7 @@
 
 namespace qs::internal {
 
-AsyncStream::AsyncStream(std::shared_ptr<Connection> connection, const std::string& method)
+AsyncStream::AsyncStream(const std::shared_ptr<Connection>& connection, const std::string& method)
     : context_(connection) {
   connection->HurryReconnect();
   context_.get()->set_initial_metadata_corked(true);

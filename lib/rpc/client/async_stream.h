@@ -21,7 +21,7 @@ class AsyncStream : public std::enable_shared_from_this<AsyncStream> {
   using Receiver = std::function<void(absl::StatusOr<grpc::ByteBuffer>)>;
 
   // `method` is as in "/qs.v1.Data/Watch". The call begins with the first Write.
-  AsyncStream(std::shared_ptr<Connection> connection, const std::string& method);
+  AsyncStream(const std::shared_ptr<Connection>& connection, const std::string& method);
 
   // The first must come before any Read, and each later one after a reply. After the `last`, the
   // server sees the end of the requests.

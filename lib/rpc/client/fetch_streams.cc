@@ -12,9 +12,8 @@ namespace qs::internal {
 // delays no request.
 class FetchStreams::Stream : public std::enable_shared_from_this<Stream> {
  public:
-  explicit Stream(std::shared_ptr<Connection> connection)
-      : call_(std::make_shared<AsyncStream>(std::move(connection),
-                                            "/qs.v1.Replication/FetchStream")) {}
+  explicit Stream(const std::shared_ptr<Connection>& connection)
+      : call_(std::make_shared<AsyncStream>(connection, "/qs.v1.Replication/FetchStream")) {}
 
   // False, without calling `receiver`, if the stream has ended while it was idle.
   bool Ask(const grpc::ByteBuffer& request, AsyncStream::Receiver receiver) {

@@ -5,7 +5,7 @@ namespace qs::internal {
 void SnapshotTable::Add(const Name& name, std::shared_ptr<SnapshotSource> snapshot) {
   if (name.second == 0) return;
   MutexLock lock(mu_);
-  snapshots_.try_emplace(name, std::move(snapshot));
+  snapshots_.insert({name, std::move(snapshot)});
 }
 
 absl::StatusOr<std::shared_ptr<SnapshotSource>> SnapshotTable::Find(const Name& name) const {
