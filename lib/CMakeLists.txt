@@ -4,6 +4,10 @@ list(TRANSFORM folders APPEND /*.cc OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 add_library(qs_core STATIC ${sources} $<TARGET_OBJECTS:qs_proto>)
 add_library(qs::core ALIAS qs_core)
+# Clang 14 cannot compile the server's coroutines with this one of UBSan's checks.
+list(FILTER sources INCLUDE REGEX /lib/rpc/server/)
+set_source_files_properties(${sources} PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 set_target_properties(qs_core PROPERTIES EXPORT_NAME core)
 target_compile_features(qs_core PUBLIC cxx_std_20)
 target_include_directories(qs_core PUBLIC
