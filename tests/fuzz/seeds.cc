@@ -7,6 +7,7 @@
 
 #include "lib/db/node_access.h"
 #include "lib/replication/log_sender.h"
+#include "lib/storage/format.h"
 #include "lib/util/coding.h"
 #include "qs/store.h"
 #include "tests/support/data.h"
@@ -34,6 +35,7 @@ std::string Stream(Store& root, bool proxy) {
   ReplicationSource publisher(NodeAccess::CoreOf(root), limiter);
   v1::FollowRequest request;
   request.set_snapshot(true);
+  request.set_format(kNewestFormat);
   if (proxy) {
     request.set_window_micros(absl::ToInt64Microseconds(absl::Hours(1)));
     request.set_window_bytes(40);  // Only some of the values.
