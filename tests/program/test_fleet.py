@@ -110,6 +110,18 @@ def test_a_hundred_datacenters_cost_a_few_cached_requests(qs, root, request):
     assert len({exchange.path for exchange in agent.log[starts[1] :]}) == 101
 
 
+def test_checking_the_settings_asks_consul_nothing(qs, request):
+    agent = Forwarder(None)
+    request.addfinalizer(agent.close)
+    agent.fail_with(503)
+    flags = ["--dir=proxy", "--listen=unix:qs.sock", "--role=proxy"]
+    flags += [f"--consul=http://{agent.address}"]
+    # A look-up would race with the end of its check, so it is given many chances.
+    flags += [f"--upstream=consul://qs{n}" for n in range(200)]
+    qs("serve", "--check", *flags)
+    assert agent.log == []
+
+
 def test_topology_draws_the_tree_and_keeps_names_as_text(qs):
     root = qs.serve("root", "--name", "top")
     replica = qs.follow(root, "replica", "--name", "middle")

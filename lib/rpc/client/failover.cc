@@ -35,12 +35,16 @@ absl::StatusOr<std::shared_ptr<Failover>> Failover::Open(const ClientOptions& op
                       Pool::Open(addresses, options.discovery, dial, Pool::Order::kSticky));
   // Bad credentials are refused now, even if every address is a name. Dialling does not connect.
   if (self->pool_->peers()->empty()) QS_RETURN_IF_ERROR(dial({"localhost:1"}).status());
-  self->pool_->Start();
   return self;
+}
+
+void Failover::StartLookUps() {
+  std::call_once(look_ups_started_, [this] { pool_->Start(); });
 }
 
 absl::StatusOr<Failover::Nodes> Failover::Candidates(Deadline deadline) {
   QS_RETURN_IF_ERROR(CheckProcess());
+  StartLookUps();
   QS_ASSIGN_OR_RETURN(const auto peers, pool_->Await(deadline));
   Nodes nodes;
   for (const auto& peer : *peers) nodes.push_back(peer->link);
@@ -66,6 +70,7 @@ Failover::Nodes Failover::LatestFirst(Nodes nodes) {
 }
 
 void Failover::BeforeRead(Deadline deadline, std::function<void(absl::StatusOr<Nodes>)> then) {
+  StartLookUps();
   pool_->book().first_answer().WaitAsync(deadline, [this, deadline, then = std::move(then)] {
     absl::StatusOr<Nodes> nodes = Candidates();
     if (!nodes.ok() || !several_) return then(std::move(nodes));
@@ -179,6 +184,8 @@ absl::StatusOr<Index> Failover::Write(size_t bytes, Send send) {
 }
 
 void Failover::Close() {
+  // A call that races with this one must not start look-ups that nothing would stop.
+  std::call_once(look_ups_started_, [] {});
   pool_->Close([](RemoteNode& node) { node.connection()->Close(); });
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,8 @@ class Failover {
 
   using Send = absl::FunctionRef<absl::StatusOr<Index>(RemoteNode&, const v1::Ticket&, Deadline)>;
 
-  // Checks the addresses and does not wait for the network.
+  // Checks the addresses and sends nothing, so it also serves to validate options. Names are looked
+  // up from the first call on.
   static absl::StatusOr<std::shared_ptr<Failover>> Open(const ClientOptions& options);
   explicit Failover(absl::Duration timeout) : timeout_(timeout) {}
 
@@ -93,6 +95,7 @@ class Failover {
  private:
   using Pool = EndpointPool<RemoteNode>;
 
+  void StartLookUps();
   static absl::Status Probe(RemoteNode& node, absl::Duration timeout);
   void ProbeInTurn(const std::shared_ptr<Route>& route, const OnNode& then);
   void Demote(RemoteNode& node);
@@ -105,6 +108,7 @@ class Failover {
   bool several_ = false;
   GenerationSurvey generations_;
   Mutex reorder_mu_;
+  std::once_flag look_ups_started_;
   std::unique_ptr<Pool> pool_;
 };
 
