@@ -6,7 +6,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-prefix=${XDG_CACHE_HOME:-$HOME/.cache}/qs/conda-forge
+prefix=$cache/conda-forge
 conda_build=$root/build-conda-forge
 
 if ! command -v micromamba >/dev/null; then

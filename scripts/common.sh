@@ -4,6 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck disable=SC2034  # For the scripts that source this.
 build=${QS_BUILD_DIR:-$root/build}
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/qs
 # Lets checkouts in different places share compiled objects.
 export CCACHE_BASEDIR=$root
 
@@ -45,7 +46,7 @@ compile() {
 # conda_program PACKAGE PROGRAM: prints the path of a program that Debian lacks, installing it from
 # conda-forge if need be. Prints nothing where that cannot be done.
 conda_program() {
-  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/qs/$2
+  local prefix=$cache/$2
   if [[ ! -x $prefix/bin/$2 ]] && command -v micromamba >/dev/null; then
     micromamba create -y -q -p "$prefix" -c conda-forge "$1" >&2 || true
   fi
@@ -55,7 +56,7 @@ conda_program() {
 # unpacked_program PACKAGE PROGRAM [FOLDER]: prints the path of a program from a Debian package that
 # is only unpacked, because installing it would start a system service.
 unpacked_program() {
-  local dir=${XDG_CACHE_HOME:-$HOME/.cache}/qs/$1
+  local dir=$cache/$1
   local program=$dir/${3:-usr/bin}/$2
   if [[ ! -x $program ]]; then
     mkdir -p "$dir"
@@ -71,7 +72,7 @@ unpacked_program() {
 # node_modules PACKAGE...: prints a folder for NODE_PATH that has these packages, installing their
 # current versions with npm if need be. Prints nothing where that cannot be done.
 node_modules() {
-  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/qs/node package
+  local prefix=$cache/node package
   for package in "$@"; do
     [[ -d $prefix/node_modules/$package ]] && continue
     command -v npm >/dev/null || return 0

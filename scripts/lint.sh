@@ -23,13 +23,13 @@ else
   echo "Skipping ruff, which needs micromamba" >&2
 fi
 
+files '^scripts/.*\.py$' |
+  xargs -r /usr/bin/python3 -B -m mypy --strict --no-error-summary --cache-dir=/dev/null
 if [[ -n $(files '^python/') ]]; then
   /usr/bin/python3 -B -m mypy --strict --no-error-summary --cache-dir=/dev/null python/qs_attach
   # Compares the stub with the extension itself.
   (cd "$build/python" && /usr/bin/python3 -B -m mypy.stubtest --concise qs_attach)
 fi
 
-# Largest first, so that no core is left with a long file at the end.
-files '\.cc?$' | xargs -r ls -S |
-  xargs -r -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet 2> >(grep -v 'warnings\? generated' >&2)
+files '\.cc?$' | xargs -r /usr/bin/python3 -B scripts/tidy.py "$build" "$cache/tidy"
 echo "Lint passed"

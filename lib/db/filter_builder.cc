@@ -6,6 +6,7 @@
 #include "lib/storage/log_entry.h"
 #include "lib/storage/verify.h"
 #include "lib/util/hash.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -23,6 +24,7 @@ bool IsLarge(const Database& database) {
 }
 
 absl::Status AddLoggedKeys(const View& view, Index after, BloomFilter& filter, const Core& core) {
+  QS_TEST_POINT("a saved filter is loaded");
   return view.database->ReadLog(
       after + 1, view.head.index, [&](std::string_view encoded) -> absl::StatusOr<bool> {
         if (core.closed()) return ClosedError();
@@ -105,6 +107,7 @@ absl::Status FilterBuilder::Rebuild(const std::shared_ptr<Database>& database,
     return absl::OkStatus();
   }));
   if (!view) return absl::OkStatus();
+  QS_TEST_POINT("a filter rebuild has begun");
 
   const absl::Status status =
       saved ? AddLoggedKeys(*view, saved->index, *draft, core_) : AddAllKeys(*view, *draft);

@@ -5,6 +5,7 @@
 
 #include "lib/storage/expiry_index.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -136,6 +137,7 @@ absl::StatusOr<bool> KeyExpirer::ExpireSome() {
   database.reset();  // A resync may replace it while the write waits.
 
   if (batch.mutations() > 0) {
+    QS_TEST_POINT("expired keys are about to be deleted");
     const size_t keys = batch.mutations();
     const uint64_t expired_before = writer_.keys_expired();
     batch.OnlyIfExpiredBy(now);

@@ -9,6 +9,7 @@
 #include "lib/db/watch_registry.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -87,6 +88,7 @@ absl::StatusOr<std::shared_ptr<Database>> LocalDb::OpenOrCreate() {
   if (directory_->marker().data != 0 || !directory_->damage().ok()) {
     absl::StatusOr<std::shared_ptr<Database>> opened = Database::Open(directory_, options.engine);
     if (!absl::IsDataLoss(opened.status()) || !options.can_resync) return opened;
+    QS_TEST_POINT("a follower opens without its damaged data");
     return Database::StandIn(directory_, options.engine, opened.status());
   }
   if (directory_->read_only()) {
@@ -134,6 +136,7 @@ absl::StatusOr<std::shared_ptr<Database>> LocalDb::Readable() const {
   if (const Health& health = db->engine().health(); health.incomplete()) {
     return health.damage(Column::kData);
   }
+  QS_TEST_POINT("a read has its database");
   if (was_ready) return db;
   return absl::UnavailableError(fmt::format("this {} has not caught up yet{}",
                                             RoleName(node_.role()), topology_.ErrorSuffix()));
@@ -180,6 +183,7 @@ absl::Status LocalDb::Commit(absl::FunctionRef<absl::Status(Transaction&)> build
     // A follower's entries are durable on the root already, so its children's syncs can overlap its
     // own. A root's exist nowhere else, and their indexes are issued again if the sync fails.
     if (node_.role() != Role::kRoot) tail_.PassOn();
+    QS_TEST_POINT("an entry has been passed on");
     status = cache_.Commit(transaction, node_.runtime().Wall(), [&, &directory = *directory_] {
       if (db->index() != notifier_.index()) ++commits_;
       Announce(directory, *db);
@@ -260,6 +264,7 @@ absl::Status LocalDb::Replace(const std::shared_ptr<Database>& database, KeyFilt
     QS_ASSIGN_OR_RETURN(const bool saved, SetAsideBefore(node_, *database, *old));
     if (saved) set_aside_ = writes;
   }
+  QS_TEST_POINT("a snapshot is about to become current");
   absl::Status status = database->MakeCurrent(old.get());
   if (!database->IsCurrent()) return status;
   SwitchTo(database, *old, std::move(filter),
@@ -272,6 +277,7 @@ absl::Status LocalDb::Reopen(Database& old) {
   if (node_.closed() || &old != database_.Load().get()) return absl::OkStatus();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened,
                       old.Reopen(node_.core_options().engine));
+  QS_TEST_POINT("a node reopens its files after a fault");
   absl::Status status = reopened->MakeCurrent(&old);
   if (!reopened->IsCurrent()) return status;
   ReportDropped(*reopened);

@@ -7,6 +7,7 @@
 #include "lib/db/spare_buffers.h"
 #include "lib/memory/group_lookup.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -103,6 +104,7 @@ template <typename Key, typename Output>
   const bool whole =
       LookUpEach(cache.filter().lookup(), cache.values(), keys, point.index, absent, expect, find);
   if (!whole || cache.StillIs(point.era)) return tally;
+  QS_TEST_POINT("a resync overlaps a MultiGet");
   tally = {};
   for (size_t i = 0; i < keys.size(); ++i) {
     out.SetAbsent(i);
@@ -146,6 +148,7 @@ absl::StatusOr<Index> ReadAll(Core& core, SharedView* view, std::span<const Key>
                               const ReadOptions& options, Output out) {
   if (view == nullptr) QS_RETURN_IF_ERROR(CheckAge(core, options));
   QS_ASSIGN_OR_RETURN(ReadPoint point, view != nullptr ? view->point() : CurrentPoint(core));
+  QS_TEST_POINT("a MultiGet has its index");
   Tally tally = RecallAll(core, point, keys, options, out);
   std::shared_ptr<SharedView> current;
   if (!tally.cold.empty() && view == nullptr) {
@@ -153,6 +156,7 @@ absl::StatusOr<Index> ReadAll(Core& core, SharedView* view, std::span<const Key>
     view = current.get();
     // A view that is taken during a resync may show the new data under the old era.
     if (std::exchange(point, view->point()) != view->point() || !core.cache().StillIs(point.era)) {
+      QS_TEST_POINT("a MultiGet starts again at a later index");
       tally = RecallAll(core, point, keys, options, out);
     }
   }
@@ -209,6 +213,7 @@ absl::StatusOr<First> FindFirst(Core& core, std::span<const Key> keys, const Rea
                                 Form form, std::string& bytes) {
   QS_RETURN_IF_ERROR(CheckAge(core, options));
   QS_ASSIGN_OR_RETURN(const ReadPoint point, CurrentPoint(core));
+  QS_TEST_POINT("a GetFirst has its index");
   uint64_t hash = 0;
   const size_t position = FirstCandidate(core.cache().filter().lookup(), core.cache().values(),
                                          keys, 0, point.index, hash);

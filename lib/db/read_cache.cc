@@ -6,6 +6,7 @@
 #include "lib/memory/shared_memory.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/check.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 
@@ -66,10 +67,13 @@ absl::Status ReadCache::Commit(Transaction& transaction, absl::Time now,
     if (i + kLookAhead < hashes.size()) values_.PrefetchBucket(hashes[i + kLookAhead]);
     table_->Update(key, hashes[i], HotValue::Stored(record.id, *record.bytes), heats[i]);
   };
+  QS_TEST_POINT("a commit has emptied its keys from memory");
   absl::Status status = transaction.Commit(now);
+  QS_TEST_POINT("a commit is on disk and not yet in memory");
   if (status.ok() && shared_state_) shared_state_->NoteShown(transaction.head().index, era());
   if (status.ok()) transaction.VisitNewValues(update);
   table_->EndCommit();
+  QS_TEST_POINT("a commit is in memory and not yet announced");
   announce();
   EndCommit();
   return status;
@@ -85,7 +89,9 @@ void ReadCache::Switch(KeyFilter::Draft filter, const Head& head, absl::Function
   if (shared_state_) shared_state_->ForgetFreshness();
   Serve(ready_);
   table_->InvalidateAll();
+  QS_TEST_POINT("a resync has emptied memory");
   swap();
+  QS_TEST_POINT("a resync has swapped the data");
   table_->EndCommit();
   filter_.Install(std::move(filter), head.keys, head.index);
   announce();
@@ -109,6 +115,7 @@ void ReadCache::MarkReady() {
 }
 
 void ReadCache::Distrust() {
+  QS_TEST_POINT("damage makes memory stop answering");
   Serve(false);
   DropValues();
 }

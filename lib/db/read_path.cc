@@ -8,6 +8,7 @@
 #include "lib/util/shared_threads.h"
 #include "lib/util/status.h"
 #include "lib/util/tasks.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -134,6 +135,7 @@ Recalled Recall(Core& core, const ReadPoint& point, std::string_view key, uint64
   if (!absent && !FindInTableAt(core, point, key, hash, form, fill, bytes, id)) {
     return Recalled::kUnknown;
   }
+  QS_TEST_POINT("a read at an index has looked in memory");
   if (!core.cache().StillIs(point.era)) return Recalled::kUnknown;
   core.counters().Increment(absent ? Counter::kAbsentByFilter : Counter::kHotHits);
   return absent ? Recalled::kAbsent : Recalled::kFound;
@@ -161,6 +163,7 @@ absl::Status Deliver(Core& core, std::string_view key, uint64_t hash, Form form,
     QS_ASSIGN_OR_RETURN(decoded, Decompress(entry.bytes, entry.length));
     if (core.cache().table().CanHold(key.size() + entry.length)) value = {value.id, *decoded, {}};
   }
+  QS_TEST_POINT("a read is about to fill the hot table");
   if (fill) core.cache().Offer(key, hash, value, ticket, Demand::kRead);
   if (decoded) entry.bytes = *std::move(decoded);
   return absl::OkStatus();
@@ -175,6 +178,7 @@ StoredResult ReadCold(Core& core, SharedView* view, std::string_view key, uint64
   }
   const HotTable::Ticket ticket = core.cache().ticket();
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core.db().Readable());
+  QS_TEST_POINT("a read is about to go to disk");
   return ReadFromDatabase(core, *database, nullptr, ticket, key, hash, options, form);
 }
 

@@ -9,6 +9,7 @@
 #include "lib/util/hash.h"
 #include "lib/util/side_by_side.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -51,6 +52,7 @@ absl::Status TableLoader::LoadPrefix(const std::string& prefix, Demand demand) {
   Page following;
   absl::StatusOr<std::string> next = ReadPage(prefix, end, page);
   for (bool last = false; next.ok() && !last && !full_; std::swap(page, following)) {
+    QS_TEST_POINT("the loader has read a page");
     last = next->empty();
     std::vector<absl::Status> offered(parts);
     RunSideBySide(core_.runtime(), 1 + parts, [&](size_t task) {
@@ -154,6 +156,7 @@ absl::Status TableLoader::LoadBetweenCommits(std::span<const std::string> keys, 
   constexpr size_t kKeysAtOnce = 256;  // Commits wait meanwhile.
   while (!keys.empty()) {
     const std::span<const std::string> some = keys.first(std::min(keys.size(), kKeysAtOnce));
+    QS_TEST_POINT("a commit overtakes the loader");
     keys = keys.subspan(some.size());
     QS_RETURN_IF_ERROR(core_.db().BetweenCommits([&](const Database& database) -> absl::Status {
       std::vector<std::string> none;

@@ -6,6 +6,7 @@
 #include "lib/util/check.h"
 #include "lib/util/read_meter.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -72,6 +73,7 @@ void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items,
       if (is_new) started.push_back(candidate);
     }
   }
+  QS_TEST_POINT("a miss has joined or started a flight");
   // An earlier flight may have stored the value, and ended, since the caller looked for it.
   std::erase_if(started, [&](const std::shared_ptr<Flight>& flight) {
     // This read must not wait for memory, since the readers that hold it may be waiting for this
@@ -79,6 +81,7 @@ void Fetcher::Fetch(const Database& database, std::vector<FetchItem> items,
     std::optional<std::string> held = ReadMeter::Unmetered(
         [&] { return HeldValue(database, flight->item).value_or(std::nullopt); });
     if (!held) return false;
+    QS_TEST_POINT("an earlier flight has stored a missed value");
     MutexLock lock(mu_);
     Complete(*flight,
              {absl::OkStatus(), std::make_shared<std::string>(*std::move(held)), /*held=*/true},
@@ -187,6 +190,7 @@ void Fetcher::StoreArrived() {
   fetched.reserve(flights.size());
   for (const auto& flight : flights)
     fetched.push_back({flight->item, *flight->bytes, flight->prefetched});
+  QS_TEST_POINT("fetched values are about to be stored");
   store_(fetched);
   {
     MutexLock lock(mu_);

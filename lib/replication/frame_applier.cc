@@ -6,6 +6,7 @@
 #include "lib/storage/transaction.h"
 #include "lib/util/coding.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -48,11 +49,13 @@ absl::Status FrameApplier::Accept(const v1::Frame& frame, const ClockReading& pr
       send_clock_.SentAt(absl::Microseconds(frame.elapsed_micros()), core_.runtime().Uptime());
   QS_RETURN_IF_ERROR(CheckParent(frame));
   QS_RETURN_IF_ERROR(AcceptBody(frame));
+  QS_TEST_POINT("a frame is applied and its age not yet noted");
   return NoteProgress({frame.index(), sent_at - AgeOf(frame)});
 }
 
 absl::Status FrameApplier::CheckParent(const v1::Frame& frame) {
   if (std::find(frame.path().begin(), frame.path().end(), core_.id()) != frame.path().end()) {
+    QS_TEST_POINT("a follower finds a loop");
     return absl::UnavailableError("the upstream follows this node, which makes a loop");
   }
   if (!frame.lineage().empty()) {
@@ -66,6 +69,7 @@ absl::Status FrameApplier::CheckParent(const v1::Frame& frame) {
                       CompareHistories({*ours, index}, {lineage_, frame.index()}, frame.root()));
   if (copying_) return absl::OkStatus();
   if (action == SyncAction::kResync) {
+    QS_TEST_POINT("a follower has writes that a later generation lacks");
     diverged_ = true;
     return absl::OutOfRangeError(
         fmt::format("this node has writes that generation {} lacks", lineage_.generation()));
@@ -89,6 +93,7 @@ absl::Status FrameApplier::AcceptBody(const v1::Frame& frame) {
     return records ? loader_->Add(*records) : absl::OkStatus();
   }
   if (frame.has_end() && loader_ != nullptr) {
+    QS_TEST_POINT("a snapshot has arrived");
     QS_RETURN_IF_ERROR(loader_->Finish(frame.end().digest()));
     loader_.reset();
     copying_ = false;

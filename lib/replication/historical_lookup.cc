@@ -4,6 +4,7 @@
 
 #include "lib/storage/database.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -17,9 +18,11 @@ absl::Status LookUpVersions(const Database& database, const v1::FetchRequest& re
     v1::FetchReply::Value& value = *reply.add_values();
     if (version.index() > reply.index()) continue;
     if (version.epoch() != lineage->EpochAt(version.index())) {
+      QS_TEST_POINT("a fetch asks for a version of another history");
       value.set_other_history(true);
       continue;
     }
+    QS_TEST_POINT("a fetch is about to be looked up");
     StoredResult found = database.FindAt(version.key(), version.index());
     if (absl::IsOutOfRange(found.status())) continue;  // The version has expired.
     QS_RETURN_IF_ERROR(found.status());

@@ -19,12 +19,6 @@ namespace fs = std::filesystem;
 using absl::Milliseconds;
 using test::Must;
 
-absl::Status Retry(const std::function<absl::Status()>& attempt) {
-  absl::Status status;
-  test::Eventually([&] { return (status = attempt()).ok(); });
-  return status;
-}
-
 absl::StatusOr<Position> CheckedPosition(const std::string& dir) {
   QS_ASSIGN_OR_RETURN(const auto copy, Replica::Open({.dir = dir}));
   QS_RETURN_IF_ERROR(copy->GetDigest().status());
@@ -37,6 +31,12 @@ std::shared_ptr<Floor> NewFloor(History& history, const NodeSpec& spec) {
 }
 
 }  // namespace
+
+absl::Status Retry(const std::function<absl::Status()>& attempt) {
+  absl::Status status;
+  test::Eventually([&] { return (status = attempt()).ok(); });
+  return status;
+}
 
 std::vector<NodeSpec> Topology() {
   using enum Role;
@@ -73,31 +73,45 @@ std::vector<NodeSpec> Topology() {
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
                                                const internal::NodeEnvironment& environment,
                                                const Security& security) {
-  const NodeOptions node{.hot_table_bytes = spec.hot_table_bytes, .attachable = spec.attachable};
+  NodeOptions node{.hot_table_bytes = spec.hot_table_bytes, .attachable = spec.attachable};
+  if (spec.memory_bytes) node.memory.emplace(*spec.memory_bytes);
+  std::vector<std::string> upstreams = spec.upstreams;
+  if (spec.discovery.resolver) upstreams = {"resolver://upstreams"};
+  if (!spec.followed_archive.empty()) upstreams.push_back(spec.followed_archive);
   const FollowOptions follow{Milliseconds(600), Milliseconds(800)};
   if (spec.role == Role::kRoot) {
-    return internal::OpenStore(
-        {.dir = dir, .retention = spec.retention, .node = node, .etcd = spec.etcd}, environment);
+    return internal::OpenStore({.dir = dir,
+                                .retention = spec.retention,
+                                .compression = spec.compression,
+                                .node = node,
+                                .etcd = spec.etcd,
+                                .archive = spec.archive},
+                               environment);
   }
   if (spec.role == Role::kReplica) {
     return internal::OpenReplica({.dir = dir,
-                                  .upstreams = spec.upstreams,
+                                  .upstreams = upstreams,
                                   .security = security,
                                   .retention = spec.retention,
                                   .follow = follow,
-                                  .node = node},
+                                  .node = node,
+                                  .discovery = spec.discovery,
+                                  .archive = spec.archive,
+                                  .archive_caches = spec.archive_caches},
                                  environment);
   }
   return internal::OpenProxy({.dir = dir,
-                              .upstreams = spec.upstreams,
+                              .upstreams = upstreams,
                               .security = security,
                               .replicas = spec.replicas,
                               .cache = spec.cache,
                               .fetch = {.timeout = absl::Seconds(2)},
                               .follow = follow,
                               .node = node,
+                              .discovery = spec.discovery,
                               .relays = spec.relays,
-                              .prefetch = !spec.relays.empty()},
+                              .prefetch = !spec.relays.empty(),
+                              .archive_caches = spec.archive_caches},
                              environment);
 }
 
@@ -147,10 +161,34 @@ void Host::OpenSession(std::shared_ptr<Reader> reader) {
 void Host::CollectStats() {
   const absl::StatusOr<NodeStats> stats = session()->reader->Stats();
   if (!stats.ok()) return;  // It has not come up yet.
-  totals_["snapshots loaded"] += stats->snapshots_loaded;
-  totals_["repairs"] += stats->repairs;
-  totals_["values fetched"] += stats->fetched_keys;
-  totals_["values evicted"] += stats->evictions;
+  static constexpr std::pair<const char*, uint64_t NodeStats::*> kCounted[] = {
+      {"resyncs", &NodeStats::snapshots_loaded},
+      {"repairs", &NodeStats::repairs},
+      {"filter rebuilds", &NodeStats::filter_rebuilds},
+      {"keys expired", &NodeStats::keys_expired},
+      {"values read from disk", &NodeStats::disk_hits},
+      {"keys found absent on disk", &NodeStats::absent_by_disk},
+      {"values fetched", &NodeStats::fetched_keys},
+      {"values fetched from relays", &NodeStats::fetched_from_relays},
+      {"values prefetched", &NodeStats::prefetched_keys},
+      {"values served but not stored", &NodeStats::values_not_stored},
+      {"values evicted", &NodeStats::evictions},
+      {"fetches hedged", &NodeStats::fetch_hedges},
+      {"fetches retried", &NodeStats::fetch_retries},
+      {"fetches failed", &NodeStats::fetch_failures},
+      {"snapshots archived", &NodeStats::archive_snapshots},
+      {"archived objects expired", &NodeStats::archive_expired_objects},
+      {"rounds of archiving failed", &NodeStats::archive_failures},
+  };
+  for (const auto& [name, member] : kCounted) totals_[name] += *stats.*member;
+}
+
+std::map<std::string, uint64_t> Fleet::Totals() const {
+  std::map<std::string, uint64_t> totals;
+  for (const std::unique_ptr<Host>& host : hosts_) {
+    for (const auto& [name, count] : host->totals()) totals[name] += count;
+  }
+  return totals;
 }
 
 size_t Fleet::roots() const {
@@ -240,7 +278,7 @@ absl::Status Fleet::Converge() {
                         dynamic_cast<Writer&>(*session->reader).Write(write.batch));
     goal = {write.point.generation, index};
     Must(history_.Acknowledge(write.point, index));
-    return absl::OkStatus();
+    return write.expires ? absl::UnavailableError("keys have yet to expire") : absl::OkStatus();
   }));
   for (const std::unique_ptr<Host>& host : hosts_) {
     QS_RETURN_IF_ERROR(internal::Annotate(Converge(*host, goal), host->name()));

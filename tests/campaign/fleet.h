@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,7 @@
 
 namespace qs::campaign {
 
-// Sizes of hot table. The campaign's data takes a few hundred KiB.
+// Sizes of hot table, for the busy keys.
 inline constexpr size_t kHoldsEverything = size_t{16} << 20;
 inline constexpr size_t kHoldsALittle = size_t{64} << 10;
 inline constexpr size_t kHoldsNothing = 0;
@@ -34,9 +35,17 @@ struct NodeSpec {
   std::vector<std::string> relays = {};  // It prefetches from them too.
   EtcdOptions etcd = {};
   bool attachable = false;
+  std::optional<size_t> memory_bytes = {};
+  CompressionOptions compression = {};
+  // With a resolver, it finds its upstreams through that.
+  DiscoveryOptions discovery = {};
+  ArchiveOptions archive = {};  // To publish to.
+  // To follow while no other upstream answers, and the caches of that archive.
+  std::string followed_archive = {};
+  std::vector<std::string> archive_caches = {};
 };
 
-// The root comes first. A new row joins both campaigns that have one root.
+// A fixed fleet. The root comes first.
 std::vector<NodeSpec> Topology();
 
 absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::string& dir,
@@ -47,6 +56,9 @@ absl::StatusOr<std::unique_ptr<Node>> OpenNode(const NodeSpec& spec, const std::
 std::string AttachAddress(const std::string& dir);
 std::unique_ptr<AttachServer> ServeAttachedReaders(const NodeSpec& spec, const std::string& dir,
                                                    Node& node);
+
+// Repeats `attempt` until it succeeds, or returns its last error after a long time.
+absl::Status Retry(const std::function<absl::Status()>& attempt);
 
 // What in `dir` is neither the marker nor a file of the one current database.
 std::vector<std::string> StrayFiles(const std::string& dir);
@@ -84,7 +96,7 @@ class Host {
   const std::map<std::string, uint64_t>& totals() const { return totals_; }
   // Call once for each run, at its end.
   void CollectStats();
-  void Count(const std::string& name) { ++totals_[name]; }
+  void Count(const std::string& name, uint64_t count) { totals_[name] += count; }
 
  protected:
   void OpenSession(std::shared_ptr<Reader> reader);
@@ -135,7 +147,9 @@ class Fleet {
 
   // While nothing is written: waits until every node has all that the root has, then checks its
   // contents, digest and files.
-  absl::Status Converge();
+  virtual absl::Status Converge();
+  // The counters of the hosts, summed.
+  virtual std::map<std::string, uint64_t> Totals() const;
 
  protected:
   std::vector<std::string> AttachAddresses() const;

@@ -15,12 +15,6 @@ constexpr size_t kPoolBytes = size_t{1} << 20;
 bool IsNeverWritten(size_t key) { return key % 5 == 4; }
 bool IsNeverDeleted(size_t key) { return key % 5 == 0; }
 
-// Keys().size() for a key that is not one of them.
-size_t NumberOf(std::string_view key) {
-  const auto found = std::lower_bound(Keys().begin(), Keys().end(), key);
-  return found != Keys().end() && *found == key ? found - Keys().begin() : Keys().size();
-}
-
 std::string Describe(Index index, std::optional<std::string_view> value) {
   if (!value) return "absent";
   return fmt::format("{} bytes (checksum {:08x}) written at {}", value->size(),
@@ -33,75 +27,113 @@ std::string ToString(Point point) {
   return fmt::format("index {} of generation {}", point.index, point.generation);
 }
 
-const std::vector<std::string>& Keys() {
-  static const std::vector<std::string> keys = [] {
-    std::vector<std::string> all;
-    for (const char* prefix : {"a/", "b/", "c/"}) {
-      for (int i = 100; i < 200; ++i) {
-        all.push_back(prefix + std::to_string(i));
-        all.push_back(all.back() + '\0');
-      }
-    }
-    all.emplace_back(kHeadKey);
-    return all;
-  }();
-  return keys;
-}
-
-std::span<const std::string> KeysUnder(std::string_view prefix) {
-  const auto first = std::lower_bound(Keys().begin(), Keys().end(), prefix);
-  return {first, std::partition_point(first, Keys().end(), [&](const std::string& key) {
-            return key.starts_with(prefix);
-          })};
-}
-
-const std::string& PickKey(Dice& dice) {
-  // The stride reaches every prefix and every kind of key, and starts at the head.
-  return dice.OneIn(2) ? Keys()[Keys().size() - 1 - 37 * dice.Below(16)] : dice.Pick(Keys());
-}
-
-History::History(uint64_t seed)
-    : bytes_(test::RandomBytes(kPoolBytes / 2, seed) + test::Text(kPoolBytes / 2, seed)),
+History::History(uint64_t seed, const WriteMix& mix)
+    : mix_(mix),
+      bytes_(test::RandomBytes(kPoolBytes / 2, seed) + test::Text(kPoolBytes / 2, seed)),
       dice_(seed) {}
+
+std::string_view History::PickBytes(size_t size) {
+  return std::string_view(bytes_).substr(dice_.Below(kPoolBytes - size), size);
+}
 
 std::string_view History::PickValue() {
   // The root compresses the large ones, where it can.
-  const size_t size = dice_.OneIn(20)   ? 0
-                      : dice_.OneIn(40) ? dice_.Between(4000, 20'000)
-                                        : dice_.Between(1, 300);
-  return std::string_view(bytes_).substr(dice_.Below(kPoolBytes - size), size);
+  return PickBytes(dice_.OneIn(20)                  ? 0
+                   : dice_.OneIn(mix_.large_one_in) ? dice_.Between(4000, mix_.large_value_bytes)
+                                                    : dice_.Between(1, mix_.usual_value_bytes));
+}
+
+void History::AddFirstValues(Write& write, Index index) {
+  constexpr size_t kKeysPerWrite = 10'000;
+  constexpr size_t kMostBytes = size_t{8} << 20;  // On average, so that resyncs stay frequent.
+  const size_t longest = std::min(mix_.usual_value_bytes, 2 * kMostBytes / Keys().size());
+  const size_t end = std::min(Keys().size(), kBusyKeys + index * kKeysPerWrite);
+  for (size_t key = kBusyKeys + (index - 1) * kKeysPerWrite; key < end; ++key) {
+    if (IsNeverWritten(key)) continue;
+    write.operations.push_back({index, key, PickBytes(dice_.Below(longest))});
+  }
+}
+
+// The values are too long to equal the old ones by chance.
+void History::AddTimesToLive(Write& write, Index index) {
+  const absl::Duration soon = dice_.Milliseconds(1, 30);
+  const absl::Duration never = absl::Hours(1'000'000);
+  for (uint64_t left = dice_.Between(1, 4); left > 0; --left) {
+    const size_t key = NumberOf(PickKey(dice_));
+    if (IsNeverWritten(key) || IsNeverDeleted(key)) continue;
+    std::erase(write.expiring, key);
+    write.operations.push_back({index, key, PickBytes(64), soon});
+    if (dice_.OneIn(2)) {
+      write.expiring.push_back(key);
+    } else {
+      // A later put replaces the time to live, or clears it.
+      const absl::Duration ttl = dice_.OneIn(2) ? never : absl::InfiniteDuration();
+      write.operations.push_back({index, key, PickBytes(64), ttl});
+    }
+  }
+}
+
+void History::Record(Timeline& timeline, Write& write) {
+  const Index index = timeline.writes.size();
+  timeline.writes.push_back(&write);
+  std::map<size_t, Version> last;
+  if (!write.deleted_prefix.empty()) {
+    for (const std::string& key : KeysUnder(write.deleted_prefix)) {
+      last[NumberOf(key)] = {index, NumberOf(key), std::nullopt};
+    }
+  }
+  for (const Version& operation : write.operations) last[operation.key] = operation;
+  for (const auto& [key, version] : last) {
+    const Version* old = Current(timeline.keys[key], index);
+    const bool same = old != nullptr ? old->value == version.value : !version.value;
+    if (!same || Keys()[key] == kHeadKey) write.changes.push_back(version);
+  }
+  for (const Version& change : write.changes) timeline.keys[change.key].push_back(&change);
 }
 
 void History::Extend(Timeline& timeline) {
   const Index index = timeline.writes.size();
-  const size_t head = NumberOf(kHeadKey);
-  Write& write = *timeline.writes.emplace_back(&writes_.emplace_back());
+  Write& write = writes_.emplace_back();
+  AddFirstValues(write, index);
+  if (mix_.format_2 && dice_.OneIn(100)) write.deleted_prefix = PickPrefix(dice_);
   for (uint64_t left = dice_.OneIn(50) ? 100 : dice_.Between(1, 6); left > 0; --left) {
     const size_t key = NumberOf(PickKey(dice_));
     if (IsNeverWritten(key)) continue;
     const bool put = IsNeverDeleted(key) || !dice_.OneIn(4);
     write.operations.push_back({index, key, put ? std::optional(PickValue()) : std::nullopt});
   }
-  write.operations.push_back({index, head, PickValue()});
+  if (mix_.format_2 && dice_.OneIn(100)) AddTimesToLive(write, index);
+  write.operations.push_back({index, NumberOf(kHeadKey), PickValue()});
+  Record(timeline, write);
+  if (write.expiring.empty()) return;
 
-  std::map<size_t, Version> last;
-  for (const Version& operation : write.operations) last[operation.key] = operation;
-  for (const auto& [key, version] : last) {
-    const Version* old = Current(timeline.keys[key], index);
-    const bool same = old != nullptr ? old->value == version.value : !version.value;
-    if (!same || key == head) write.changes.push_back(version);
-  }
-  for (const Version& change : write.changes) timeline.keys[change.key].push_back(&change);
+  Write& expiry = writes_.emplace_back();
+  for (const size_t key : write.expiring)
+    expiry.operations.push_back({index + 1, key, std::nullopt});
+  Record(timeline, expiry);
 }
 
 History::Planned History::Plan(Index ahead) {
   const std::lock_guard lock(mu_);
-  Planned planned{{committed_.generation, committed_.index + 1 + ahead}, {}};
   Timeline& timeline = timelines_.back();
-  while (timeline.writes.size() <= planned.point.index) Extend(timeline);
-  planned.batch.RequireIndex(kHeadKey, planned.point.index - 1);
-  for (const auto& [index, key, value] : timeline.writes[planned.point.index]->operations) {
-    value ? planned.batch.Put(Keys()[key], *value) : planned.batch.Delete(Keys()[key]);
+  const auto expiring_at = [&](Index index) {
+    return index > 0 && !timeline.writes[index]->expiring.empty();
+  };
+  Index before = 0;  // The last write of the head.
+  Index index = committed_.index - (committed_.index > 0 && expiring_at(committed_.index - 1));
+  for (Index left = ahead + 1; left > 0; --left) {
+    before = index;
+    index += expiring_at(before) ? 2 : 1;
+    while (timeline.writes.size() <= index) Extend(timeline);
+  }
+  const Write& write = *timeline.writes[index];
+  Planned planned{{committed_.generation, index}, {}, expiring_at(index)};
+  planned.batch.RequireIndex(kHeadKey, before);
+  if (expiring_at(before))
+    planned.batch.RequireAbsent(Keys()[timeline.writes[before]->expiring[0]]);
+  if (!write.deleted_prefix.empty()) planned.batch.DeletePrefix(write.deleted_prefix);
+  for (const auto& [at, key, value, ttl] : write.operations) {
+    value ? planned.batch.Put(Keys()[key], *value, ttl) : planned.batch.Delete(Keys()[key]);
   }
   return planned;
 }
@@ -130,9 +162,10 @@ void History::NoteSeen(Point point) {
 void History::Branch(Point from) {
   const std::lock_guard lock(mu_);
   Timeline& branch = timelines_.emplace_back(timelines_[from.generation - 1]);
-  branch.writes.resize(from.index + 1);
-  for (Versions& versions : branch.keys)
-    versions.erase(After(versions, from.index), versions.end());
+  // The new root deletes the same expired keys at the same index.
+  const Index last = from.index + (from.index > 0 && !branch.writes[from.index]->expiring.empty());
+  branch.writes.resize(last + 1);
+  for (Versions& versions : branch.keys) versions.erase(After(versions, last), versions.end());
   committed_ = {timelines_.size(), from.index};
 }
 
@@ -206,7 +239,7 @@ std::optional<std::vector<Change>> History::Changes(Point point, std::string_vie
   const Timeline* timeline = Find(point);
   if (timeline == nullptr || point.index == 0) return std::nullopt;
   std::vector<Change> changes;
-  for (const auto& [index, key, value] : timeline->writes[point.index]->changes) {
+  for (const auto& [index, key, value, ttl] : timeline->writes[point.index]->changes) {
     if (!Keys()[key].starts_with(prefix)) continue;
     changes.push_back({Keys()[key], std::nullopt});
     if (value) changes.back().entry = Entry{std::string(keys_only ? "" : *value), index};

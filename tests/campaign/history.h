@@ -1,7 +1,9 @@
 // What the root holds at every index, known without asking the root.
 //
 // Each write is planned for one index and is conditional on the write before it, so it commits at
-// that index or not at all, however often it is tried and whatever becomes of the replies.
+// that index or not at all, however often it is tried and whatever becomes of the replies. A write
+// with a short time to live leaves the next index to the root's own delete, and the write after
+// that is conditional on the delete too.
 #pragma once
 
 #include <compare>
@@ -20,6 +22,7 @@
 #include "qs/batch.h"
 #include "qs/watch.h"
 #include "tests/campaign/dice.h"
+#include "tests/campaign/keys.h"
 
 namespace qs::campaign {
 
@@ -32,30 +35,31 @@ struct Point {
 };
 std::string ToString(Point point);
 
-// Every key that the campaign reads, in order. Some are never written, and some never deleted.
-const std::vector<std::string>& Keys();
-std::span<const std::string> KeysUnder(std::string_view prefix);
-// Favours a few keys, so that reads and writes collide.
-const std::string& PickKey(Dice& dice);
-// Every write sets it.
-inline constexpr std::string_view kHeadKey = "head";
-
 // On the clock by which the nodes reckon their ages.
 inline absl::Duration Now() { return internal::Runtime::System().Uptime(); }
 
 // What a node said of one key.
 using Answer = Change;
 
-// Thread-safe.
+struct WriteMix {
+  size_t usual_value_bytes = 300;  // At most.
+  size_t large_value_bytes = 20'000;
+  uint64_t large_one_in = 40;
+  // Times to live and deletes by prefix, which nodes of format 1 lack.
+  bool format_2 = false;
+};
+
+// The first writes fill in all but the busy keys. Thread-safe.
 class History {
  public:
-  explicit History(uint64_t seed);
+  explicit History(uint64_t seed, const WriteMix& mix = {});
 
   struct Planned {
     Point point;
     Batch batch;
+    bool expires = false;  // The root will soon follow it with a write of its own.
   };
-  // The write for the index after committed(), or for `ahead` more than that.
+  // The first write after committed() that is not the root's own, or the one `ahead` of that.
   Planned Plan(Index ahead = 0);
   // Fails if the write got another index, or had been acknowledged before.
   absl::Status Acknowledge(Point planned, Index index);
@@ -83,10 +87,13 @@ class History {
     Index index = 0;
     size_t key = 0;
     std::optional<std::string_view> value;  // Part of bytes_.
+    absl::Duration ttl = absl::InfiniteDuration();
   };
   struct Write {
+    std::string deleted_prefix;  // If not empty, it is deleted before the operations.
     std::vector<Version> operations;
     std::vector<Version> changes;  // Those of the operations that had an effect, by key.
+    std::vector<size_t> expiring;  // The keys that the root deletes at the next index.
     bool acknowledged = false;
   };
   using Versions = std::vector<const Version*>;
@@ -99,9 +106,14 @@ class History {
   static const Version* Current(const Versions& versions, Index index);
   static bool Matches(const Version* version, const Answer& answer, bool keys_only);
   const Timeline* Find(Point point) const;
+  std::string_view PickBytes(size_t size);
   std::string_view PickValue();
+  void AddFirstValues(Write& write, Index index);
+  void AddTimesToLive(Write& write, Index index);
+  static void Record(Timeline& timeline, Write& write);
   void Extend(Timeline& timeline);
 
+  const WriteMix mix_;
   const std::string bytes_;
   mutable std::mutex mu_;
   Dice dice_;

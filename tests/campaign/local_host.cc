@@ -154,7 +154,7 @@ Heal LocalFleet::Isolate(const Host& host) {
 // The simulated syncs take no time, so an ordinary power cut rarely finds a child ahead. This one
 // holds a commit up until a child shows it. The replica then runs behind that child for a while.
 Heal LocalFleet::CutPowerBehindAChild(LocalHost& parent, Dice& dice) {
-  if (parent.spec().role != Role::kReplica) return nullptr;
+  if (parent.spec().role != Role::kReplica || parent.spec().upstreams.empty()) return nullptr;
   const internal::Core& core = CoreOf(parent);
   Index shown = 0;
   const auto child_is_ahead = [&] {
@@ -174,7 +174,7 @@ Heal LocalFleet::CutPowerBehindAChild(LocalHost& parent, Dice& dice) {
       absl::Milliseconds(200), /*power_cut=*/true, dice);
   Heal heal = Disturb(parent, {.cut_from = parent.spec().upstreams.front()});
   parent.Start();
-  if (parent.opened_at() < shown) parent.Count("power cuts that left a child ahead");
+  parent.Count("power cuts that left a child ahead", parent.opened_at() < shown ? 1 : 0);
   return heal;
 }
 
@@ -227,9 +227,12 @@ std::vector<Fault> LocalFleet::Faults() {
   });
   add("freeze", 6,
       [this](LocalHost& host, Dice& /*dice*/) { return Disturb(host, {.frozen = true}); });
-  add("clock jump", 5, [](LocalHost& host, Dice& dice) {
+  add("clock jump", 5, [](LocalHost& host, Dice& dice) -> Heal {
     const absl::Duration by = dice.Milliseconds(1, dice.OneIn(2) ? 2000 : 100'000'000);
-    host.clock().Jump(dice.OneIn(2) ? by : -by);
+    const bool back = dice.OneIn(2);
+    host.clock().Jump(back ? -by : by);
+    // The writers wait for keys to expire by the root's clock, so that one is put right again.
+    if (back && host.spec().role == Role::kRoot) return [&host, by] { host.clock().Jump(by); };
     return [] {};
   });
   add("eviction", 12, [this](LocalHost& host, Dice& /*dice*/) {

@@ -53,6 +53,8 @@ class Workload {
   Tally tally() const;
 
  private:
+  static constexpr absl::Duration kAfterError = absl::Milliseconds(2);
+
   class ReadLoop;
   struct WatchProgress {
     WatchOptions options;
@@ -60,6 +62,8 @@ class Workload {
   };
 
   void Write(Index number, Dice dice);
+  // With `from_memory`, it reads only as long as memory answers, and so many times more.
+  void Read(uint64_t seed, bool from_memory);
   void ReadAttached(AttachedChecker& checker, Dice dice);
   void Watch(WatchProgress& progress, Dice dice);
   absl::Status WatchOn(const Session& session, WatchChecker& checker, WatchProgress& progress,

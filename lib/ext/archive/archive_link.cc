@@ -15,6 +15,7 @@
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
 #include "lib/util/tasks.h"
+#include "lib/util/test_point.h"
 #include "qs/v1/replication.pb.h"
 
 namespace qs::internal {
@@ -210,6 +211,7 @@ class ArchiveStream final : public FrameStream {
     if (!pin_) pin_.emplace(source_->bucket(), id.index);
     QS_ASSIGN_OR_RETURN(const std::string contents, source_->Read(id, *cancellation_));
     QS_ASSIGN_OR_RETURN(const SnapshotIndex snapshot, SnapshotIndex::Decode(contents));
+    QS_TEST_POINT("a follower copies a snapshot from the archive");
     v1::Frame begin;
     begin.mutable_begin()->set_index(id.index);
     begin.mutable_begin()->set_hash(snapshot.hash);

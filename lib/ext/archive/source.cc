@@ -11,6 +11,7 @@
 #include "lib/util/logging.h"
 #include "lib/util/runtime.h"
 #include "lib/util/status.h"
+#include "lib/util/test_point.h"
 
 namespace qs::internal {
 namespace {
@@ -177,6 +178,7 @@ absl::StatusOr<std::string> ArchiveSource::Read(const ObjectId& id,
   if (Cache* cache = CacheFor(id.Name())) {
     absl::StatusOr<std::string> contents = cache->Read(id, cancellation);
     if (contents.ok()) return contents;
+    QS_TEST_POINT("a follower goes round the archive cache");
   }
   // One failure would waste all of a snapshot that has been copied.
   return ReadObject(*bucket_, id, {cancellation, 8});
