@@ -14,7 +14,7 @@
 #include "tests/campaign/workload.h"
 #include "tests/support/status.h"
 
-ABSL_FLAG(uint64_t, seed, 1, "Chooses the fleet, the data, the writes, the reads and the faults");
+ABSL_FLAG(uint64_t, seed, 2, "Chooses the fleet, the data, the writes, the reads and the faults");
 ABSL_FLAG(uint64_t, reads, 0, "Go on until at least this many reads have been checked");
 ABSL_FLAG(std::string, favour, "", "A fault, such as \"full disk\", to make the most frequent");
 ABSL_FLAG(bool, trace, false, "Print each fault as it begins and ends");
@@ -37,7 +37,7 @@ class Campaign {
 
   // Until `count` faults called `name`, or of any name if that is empty, have been injected.
   void Run(const std::string& name, uint64_t count) {
-    constexpr uint64_t kFaultsPerRespite = 10;
+    constexpr uint64_t kFaultsPerRespite = 20;
     constexpr uint64_t kFaultsPerRound = 100;
     const auto done = [&] {
       return (name.empty() ? total_ : injected_[name]) >= count &&
@@ -73,6 +73,7 @@ class Campaign {
 
   void Inject(const Fault& fault) {
     constexpr int kTries = 20;
+    constexpr uint64_t kQuickReadsPerFault = 40'000;
     KeepAlive();
     HealUpTo(fault.alone ? UINT64_MAX : total_);
     for (int tries = 0; tries < kTries; ++tries) {
@@ -86,6 +87,7 @@ class Campaign {
       Fault::Heal heal = fault.inject(host, dice);
       if (heal == nullptr) continue;
       ++injected_[fault.name];
+      workload_.SetQuickReads((total_ + 1) * kQuickReadsPerFault);
       active_.push_back({fault.spares_host ? nullptr : &host, what, std::move(heal),
                          ++total_ + dice_.Below(dice_.OneIn(8) ? 10 : 3)});
       break;

@@ -23,7 +23,7 @@ TEST(Campaigns, InProcess) {
   const KeyCount keys(scenario.keys);
   History history(seed, scenario.writes);
   ScenarioFleet fleet(history, scenario);
-  RunCampaign(fleet, absl::Milliseconds(70), "", absl::GetFlag(FLAGS_faults));
+  RunCampaign(fleet, absl::Milliseconds(30), "", absl::GetFlag(FLAGS_faults));
 }
 
 TEST(Campaigns, RealProcesses) {

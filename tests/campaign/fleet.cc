@@ -129,7 +129,7 @@ std::vector<std::string> StrayFiles(const std::string& dir) {
   std::error_code error;
   for (fs::recursive_directory_iterator it(dir, error), end; it != end; it.increment(error)) {
     const std::string name = it->path().filename();
-    if (name == "tracker.hint" || name == "retention.hint" || name == "parent.hint") continue;
+    if (it.depth() == 0 && name.ends_with(".hint")) continue;
     if (name.starts_with("set-aside.")) continue;
     const bool stray = it.depth() == 0
                            ? name != "QS" && !(name.starts_with("data.") && ++databases == 1)

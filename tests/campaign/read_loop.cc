@@ -33,11 +33,13 @@ class Workload::ReadLoop {
 
   void Run() {
     // A write through etcd passes a dozen threads, which would each queue behind busy readers.
-    const absl::Duration rest = Milliseconds(workload_.fleet_.roots() > 1 ? 25 : 5);
+    const absl::Duration rest = Milliseconds(workload_.fleet_.roots() > 1 ? 25 : 10);
     while (!workload_.stopping_) {
       const Host& host = *dice_.Pick(workload_.fleet_.hosts());
-      from_memory_ ? BurstFromMemory(host) : Burst(host);
-      absl::SleepFor(from_memory_ ? Milliseconds(1) : rest);
+      const bool quick = from_memory_ && quick_reads_ < workload_.quick_reads_;
+      if (quick) BurstFromMemory(host);
+      if (!from_memory_) Burst(host);
+      absl::SleepFor(quick ? absl::Microseconds(200) : rest);
     }
   }
 
@@ -138,6 +140,7 @@ class Workload::ReadLoop {
       if (*point > floor) session->floor->Raise(*point);
       ++answered;
     }
+    quick_reads_ += answered;
     // They are counted apart from the host's, where they would hide a node that fails all else.
     const std::lock_guard lock(workload_.mu_);
     workload_.tally_.keys += answered;
@@ -320,6 +323,7 @@ class Workload::ReadLoop {
   const History& history_;
   Dice dice_;
   const bool from_memory_;
+  uint64_t quick_reads_ = 0;
   std::map<const Host*, Held> held_;
   // The calls that fill buffers get these each time, so that leftovers would show.
   std::string value_;

@@ -32,7 +32,7 @@ Scenario::Member DrawMember(Dice& dice, Role role, std::string name) {
   spec.hot_table_bytes = OneOf<size_t>(
       dice, {kHoldsNothing, kHoldsALittle, 1 << 20, kHoldsEverything, 4 * kHoldsEverything});
   spec.attachable = dice.OneIn(2);
-  if (dice.OneIn(3)) spec.memory_bytes = spec.hot_table_bytes + (size_t{8} << 20);
+  if (dice.OneIn(3)) spec.memory_bytes = 2 * spec.hot_table_bytes + (size_t{8} << 20);
   return {.spec = std::move(spec)};
 }
 

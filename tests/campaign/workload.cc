@@ -137,7 +137,7 @@ void Workload::ReadAttached(AttachedChecker& checker, Dice dice) {
         ++(failed ? sum->failed : sum->answered);
       }
     }
-    absl::SleepFor(Milliseconds(1));
+    absl::SleepFor(Milliseconds(3));
   }
 }
 

@@ -48,6 +48,10 @@ class Workload {
   // written.
   absl::Status Converge();
 
+  // The quickest reader rests while it has made this many reads, which leaves the cores to the
+  // rest.
+  void SetQuickReads(uint64_t count) { quick_reads_ = count; }
+
   // The first breach of the contract.
   absl::Status verdict() const;
   Tally tally() const;
@@ -74,6 +78,7 @@ class Workload {
   History& history_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> paused_ = false;
+  std::atomic<uint64_t> quick_reads_ = UINT64_MAX;
   std::shared_mutex writing_;
   mutable std::mutex mu_;
   absl::Status verdict_;
