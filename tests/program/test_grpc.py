@@ -124,6 +124,37 @@ def test_a_write_stream_ends_with_its_right_and_holds_up_no_shutdown(qs, call):
         requests.put(None)
 
 
+def test_only_a_stream_or_a_call_with_a_deadline_may_keep_its_request_back(root):
+    metadata = [("authorization", f"Bearer {WRITER}")]
+    queues = []
+
+    def start(opened, method, timeout=None):
+        queues.append(queue.Queue())
+        stub = opened.stream_stream(f"/qs.v1.Data/{method}")
+        return queues[-1], stub(iter(queues[-1].get, None), timeout, metadata)
+
+    def ask(requests, replies):
+        requests.put(b"\x0a\x01k")  # A GetRequest for the key "k", which is absent.
+        assert next(replies) == b""
+
+    try:
+        with channel(root) as opened:
+            used, unused = start(opened, "GetStream"), start(opened, "GetStream")
+            patient = start(opened, "Get", timeout=3600)
+            # After this round trip, those three are older than the calls that the server will end.
+            ask(*used)
+            silent = [start(opened, method)[1] for method in ("Get", "Watch", "Commit")]
+            for each in silent:
+                eventually(each.done)
+                assert each.code() == grpc.StatusCode.UNAVAILABLE
+                assert "its request did not arrive" in each.details()
+            for each in (used, unused, patient):
+                ask(*each)
+    finally:
+        for requests in queues:
+            requests.put(None)
+
+
 def test_health_follows_readiness(qs):
     replica = qs.serve("replica", role="replica", upstream="unix:root.sock", shutdown_drain="1h")
     assert health(replica) == NOT_SERVING

@@ -2,6 +2,7 @@
 
 #include <grpc/grpc.h>
 
+#include <chrono>
 #include <coroutine>
 #include <future>
 #include <utility>
@@ -41,13 +42,33 @@ class Operation {
   };
 };
 
-// Through a copy, since the tag ends with the coroutine that it resumes.
+// Runs `task` on the loop at `deadline`, unless this has been destroyed by then.
+class ScopedTimer {
+ public:
+  ScopedTimer(EventLoop& loop, Deadline deadline, Task task)
+      : loop_(loop), id_(loop.RunAt(deadline, std::move(task))) {}
+  ScopedTimer(const ScopedTimer&) = delete;
+  ScopedTimer& operator=(const ScopedTimer&) = delete;
+  ~ScopedTimer() { loop_.CancelTimer(id_); }
+
+ private:
+  EventLoop& loop_;
+  const TimerId id_;
+};
+
+// Resumes the coroutine that awaits `tag`. It calls a copy, because the tag lies in that
+// coroutine's frame and may be destroyed during the call.
 void Complete(const EventLoop::Tag* tag) {
   const EventLoop::Tag resume = *tag;
   resume(true);
 }
 
 absl::Status NoRequest() { return absl::InvalidArgumentError("the call has no valid request"); }
+
+// As TryCancel does, but the caller gets Unavailable with this cause.
+void CancelBecause(grpc::GenericServerContext& context, const char* cause) {
+  grpc_call_cancel_with_status(context.c_call(), GRPC_STATUS_UNAVAILABLE, cause, nullptr);
+}
 
 grpc::Status ToGrpc(const absl::Status& status) {
   constexpr size_t kMaxMessageBytes = 2000;  // It travels in metadata, which is limited.
@@ -80,7 +101,8 @@ void Call::Start(Coroutine method, Lane lane, MethodCounters& counters, Task end
 Coroutine Call::Run(Coroutine method) {
   BeginRequest();
   absl::Status status = co_await std::move(method);
-  // gRPC says when a reply has left only if it is sent before the status.
+  // One reply can go out together with the status, but gRPC then does not say when it has left. So
+  // a reply that is charged to the memory limit is sent first, and stays charged until it has gone.
   if (status.ok() && (unsent_.size() > 1 || (memory_ && memory_->holding()))) {
     status = co_await Send();
   }
@@ -177,7 +199,20 @@ void Call::EndRequest(absl::StatusCode code) {
   request_began_.reset();
 }
 
+// A call whose request never comes would be kept for as long as its connection lasts, so the wait
+// is bounded. A caller that has set a deadline gets until then instead, which lets it send a large
+// request over a slow link. Standing streams may be idle on purpose, and use TryRead.
 Coroutine Call::Read(Message& request) {
+  constexpr absl::Duration kLongestWait = absl::Seconds(10);
+  std::optional<ScopedTimer> timer;
+  if (context_.deadline() == std::chrono::system_clock::time_point::max()) {
+    timer.emplace(*loop_, Deadline::After(kLongestWait), [this] {
+      if (request_bytes_ != 0) return;  // It has arrived, and a worker is parsing it.
+      CancelBecause(context_,
+                    "the server ended the call: its request did not arrive within 10 s; a call "
+                    "that needs longer must set a deadline");
+    });
+  }
   bool arrived = false;
   QS_CO_RETURN_IF_ERROR(co_await TryRead(request, arrived, /*idle=*/false));
   co_return arrived ? absl::OkStatus() : NoRequest();
@@ -187,11 +222,8 @@ Coroutine Call::ReadFromAnyone(Message& request) {
   constexpr size_t kMostBytes = 1024;
   constexpr absl::Duration kLongestWait = absl::Seconds(5);
   most_request_bytes_ = kMostBytes;
-  const TimerId timer =
-      loop_->RunAt(Deadline::After(kLongestWait), [this] { context_.TryCancel(); });
-  absl::Status status = co_await Read(request);
-  loop_->CancelTimer(timer);
-  co_return status;
+  const ScopedTimer timer(*loop_, Deadline::After(kLongestWait), [this] { context_.TryCancel(); });
+  co_return co_await Read(request);
 }
 
 Coroutine Call::TryRead(Message& request, bool& arrived, bool idle) {
@@ -249,15 +281,13 @@ Coroutine Call::Send() {
   if (memory_) memory_->BeginSending();
   bool sent = !left_;  // The caller may have given up while the read waited for its turn.
   for (size_t i = 0; sent && i < unsent_.size(); ++i) {
-    std::optional<TimerId> timer;
-    if (end_if_stalled_) {
-      timer = loop_->RunAt(Deadline::After(kLongestStall), [this] { context_.TryCancel(); });
-    }
+    std::optional<ScopedTimer> timer;
+    if (end_if_stalled_)
+      timer.emplace(*loop_, Deadline::After(kLongestStall), [this] { context_.TryCancel(); });
     Operation write;
     stream_.Write(unsent_[i], write.tag());
     unsent_[i].Clear();
     sent = co_await write;
-    if (timer) loop_->CancelTimer(*timer);
   }
   const size_t bytes = unsent_bytes_;
   DropReplies();
@@ -310,12 +340,11 @@ void Call::MeterReads(ReadLimiter& limiter, ReadLimiter::Replies replies) {
 Coroutine Call::Sleep(std::optional<Deadline> deadline) {
   if (!swept_ && source_ != nullptr) swept_.emplace(sweeper_, *this);
   if (!woken_) {
-    std::optional<TimerId> timer;
-    if (deadline) timer = loop_->RunAt(*deadline, [this] { Wake(); });
+    std::optional<ScopedTimer> timer;
+    if (deadline) timer.emplace(*loop_, *deadline, [this] { Wake(); });
     Operation sleep;
     sleeper_ = sleep.tag();
     co_await sleep;
-    if (timer) loop_->CancelTimer(*timer);
   }
   woken_ = false;
   co_return absl::OkStatus();
@@ -346,8 +375,7 @@ uint64_t Call::BytesTaken() { return ConnectionLimit::BytesTakenBy(peer_); }
 
 void Call::Abandon() {
   abandoned_ = true;
-  // As TryCancel does, but with a cause.
-  grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAVAILABLE, kStalledCall, nullptr);
+  CancelBecause(context_, kStalledCall);
 }
 
 }  // namespace qs::internal
