@@ -5,11 +5,11 @@
 #include <utility>
 #include <vector>
 
+#include "lib/db/batch_effect.h"
 #include "lib/db/history.h"
 #include "lib/db/prefix_condition.h"
 #include "lib/storage/transaction.h"
 #include "lib/util/check.h"
-#include "lib/util/coding.h"
 #include "lib/util/status.h"
 #include "lib/util/thread.h"
 
@@ -18,131 +18,6 @@ namespace {
 
 // A group is closed at this size, so that a small write does not wait long for large ones.
 constexpr size_t kGroupBytes = size_t{8} << 20;
-// An expiry leaves further keys to the next once it has deleted values of this size.
-constexpr uint64_t kExpiryBytes = uint64_t{32} << 20;
-
-// If the clock is only a little behind the last write's time, as when roots on etcd take turns, the
-// write gets that time. A clock that is far behind is believed, or one wrong date would stick.
-int64_t TimeOfWrite(int64_t now_micros, int64_t previous_micros) {
-  constexpr int64_t kMaxSkewMicros = 5'000'000;
-  const bool skewed =
-      now_micros < previous_micros && previous_micros - kMaxSkewMicros <= now_micros;
-  return skewed ? previous_micros : now_micros;
-}
-
-std::string DescribeIndex(Index index) {
-  return index == 0 ? "absent" : fmt::format("at index {}", index);
-}
-
-bool SameValue(const Record& a, const Record& b) {
-  if (a.expires_micros != 0 || b.expires_micros != 0) return false;
-  if (!a.bytes || !b.bytes || a.id.length != b.id.length) return false;
-  if (a.id.encoding == b.id.encoding && a.bytes == b.bytes) return true;
-  if (a.id.encoding == Encoding::kRaw && b.id.encoding == Encoding::kRaw) return false;
-  // The same bytes have another encoding after a change of settings or of zstd.
-  const absl::StatusOr<Entry> first = Decode(a.ToEntry());
-  const absl::StatusOr<Entry> second = Decode(b.ToEntry());
-  return first.ok() && second.ok() && first->value == second->value;
-}
-
-// What a batch does to the data as it stands.
-class Effect {
- public:
-  Effect(Transaction& transaction, const PreparedBatch& batch, absl::Time now)
-      : transaction_(transaction),
-        batch_(batch),
-        now_micros_(absl::ToUnixMicros(now)),
-        index_(transaction.head().index + 1),
-        keys_(transaction.head().keys),
-        changes_(batch.mutations()) {}
-
-  // Aborted if a condition does not hold.
-  absl::Status CheckConditions() {
-    std::string_view previous;
-    Index actual = 0;
-    for (size_t i = 0; i < batch_.conditions(); ++i) {
-      const auto [key, required] = batch_.condition(i);
-      if (std::exchange(previous, key) != key) {
-        QS_ASSIGN_OR_RETURN(const std::optional<Record> record, transaction_.Current(key));
-        QS_RETURN_IF_ERROR(CountRead(record));
-        actual = record ? record->id.index : 0;
-      }
-      if (actual != required) {
-        return absl::AbortedError(fmt::format("condition failed: key {} is {}, not {}", Quote(key),
-                                              DescribeIndex(actual), DescribeIndex(required)));
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  // Finds the mutations that change something, and retires the records that they replace.
-  absl::Status FindChanges() {
-    constexpr size_t kMaxHeaderBytes = 40;
-    const std::optional<int64_t> expired_by = batch_.expired_by();
-    for (size_t i = 0; i < batch_.mutations(); ++i) {
-      const auto [key, record] = batch_.mutation(i, index_, now_micros_);
-      QS_ASSIGN_OR_RETURN(const std::optional<Record> old, transaction_.Current(key));
-      if (expired_by) {
-        if (read_bytes_ > kExpiryBytes) break;
-        if (!old || old->expires_micros == 0 || old->expires_micros > *expired_by) continue;
-      }
-      const bool conditioned = batch_.HasCondition(key);
-      if (!conditioned) QS_RETURN_IF_ERROR(CountRead(old));
-      if (old && record ? !conditioned && SameValue(*old, *record) : !old && !record) continue;
-      if (old) transaction_.Retire(key, *old);
-      changes_[i] = true;
-      ++count_;
-      keys_ = keys_ + (record ? 1 : 0) - (old ? 1 : 0);
-      max_bytes_ += kMaxHeaderBytes + key.size() + (record ? record->bytes->size() : 0);
-    }
-    if (expired_by && count_ == 0) return absl::AbortedError("none of the keys has expired");
-    return absl::OkStatus();
-  }
-
-  // Also adds the sealed entry to `entries`, if given.
-  absl::Status Log(uint64_t epoch, std::string* entries) {
-    const int64_t time = TimeOfWrite(now_micros_, transaction_.HeadMicros());
-    LogEntry entry{0, index_, epoch, time, keys_, {}, batch_.author(), batch_.message()};
-    std::string encoded = entry.EncodeHeader();
-    encoded.reserve(encoded.size() + max_bytes_);
-    ForEachChange([&](const Mutation& mutation) { AppendMutation(encoded, mutation); });
-    entry.Seal(encoded, transaction_.head().hash);
-    if (entries != nullptr) PutBytes(*entries, encoded);
-    return transaction_.Log(entry, count_, encoded);
-  }
-
-  size_t count() const { return count_; }
-
-  void Apply() {
-    ForEachChange([this](const Mutation& mutation) { transaction_.Apply(mutation); });
-  }
-
- private:
-  absl::Status CountRead(const std::optional<Record>& record) {
-    if (record) read_bytes_ += record->bytes.value_or("").size();
-    if (read_bytes_ <= kMaxReplacedBytes) return absl::OkStatus();
-    return absl::InvalidArgumentError(fmt::format(
-        "the batch's keys hold more than {} bytes, the most that one batch may replace; split it",
-        kMaxReplacedBytes));
-  }
-
-  template <typename Visit>
-  void ForEachChange(const Visit& visit) const {
-    for (size_t i = 0; i < changes_.size(); ++i) {
-      if (changes_[i]) visit(batch_.mutation(i, index_, now_micros_));
-    }
-  }
-
-  Transaction& transaction_;
-  const PreparedBatch& batch_;
-  const int64_t now_micros_;
-  const Index index_;
-  uint64_t keys_;              // In the database afterwards.
-  std::vector<bool> changes_;  // Whether each mutation changes something.
-  size_t count_ = 0;
-  size_t max_bytes_ = 0;  // An upper bound on the encoded size of the changes.
-  uint64_t read_bytes_ = 0;
-};
 
 // Prefixes are looked up in the database, which lacks the writes of a commit in progress. So a
 // batch that has any is the first of its group.
@@ -414,8 +289,8 @@ absl::Status RootWriter::Append(Transaction& transaction, Request& request, uint
   if (ReadsPrefixes(request.batch)) {
     status = ResolvePrefixes(transaction, request.batch, request.expanded);
   }
-  Effect effect(transaction, request.expanded ? *request.expanded : request.batch,
-                core_.runtime().Wall());
+  BatchEffect effect(transaction, request.expanded ? *request.expanded : request.batch,
+                     core_.runtime().Wall());
   transaction.BeginEntry();
   if (status.ok()) status = effect.CheckConditions();
   if (status.ok()) status = effect.FindChanges();
