@@ -36,7 +36,10 @@ class EtcdRoot final : public SharedLog {
   struct Round;
   enum class CatchUpResult : uint8_t { kCaughtUp, kNeedsCopy };
 
-  // On the writer's thread. Attempt returns OK, too, when it lost to another root or must wait.
+  static constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
+
+  // On the writer's thread, in etcd_commit.cc. Attempt returns OK, too, when it lost to another
+  // root or must wait.
   absl::Status Attempt(Round& round, Append append);
   absl::Status WaitInQueue(Round& round, const EtcdLog::QueuedWriter& ahead);
   absl::Status Propose(Round& round, const State& state, Append append);
@@ -52,8 +55,14 @@ class EtcdRoot final : public SharedLog {
   // On either. A copy from another root is needed if etcd no longer holds the next entry.
   absl::StatusOr<CatchUpResult> CatchUp(const State& state);
   absl::Status CheckInStep() const;
+  // The time since etcd last answered this component's thread.
   absl::Duration Silence() const;
+  // How many bytes of the log etcd may hold before writes are refused.
   uint64_t LogLimit() const;
+  // The cause to report when etcd lacks the entry that this root needs next.
+  std::string TrimmedAway() const;
+  // Returns early if the node closes.
+  void Pause(absl::Duration pause) const;
 
   Core& core_;
   const std::unique_ptr<EtcdLog> etcd_log_;
@@ -81,8 +90,8 @@ class EtcdRoot final : public SharedLog {
   bool may_create_log_ = false;
   Deadline maintain_at_ = Deadline::Now();
   Deadline trim_at_ = Deadline::Now();
-  std::deque<std::pair<absl::Duration, uint64_t>>
-      past_times_;        // Pairs of uptime and the head's time.
+  // The head's logical time at recent moments of uptime, which tells how old a request id is.
+  std::deque<std::pair<absl::Duration, uint64_t>> past_times_;
   uint64_t expired_ = 0;  // The outcomes of older request ids may be trimmed.
   std::thread thread_;
 };
