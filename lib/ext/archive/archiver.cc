@@ -2,26 +2,20 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <thread>
 #include <utility>
 
 #include "lib/db/succession.h"
 #include "lib/ext/archive/current_tracker.h"
+#include "lib/ext/archive/log_uploader.h"
 #include "lib/ext/archive/snapshot_uploader.h"
 #include "lib/ext/archive/thread.h"
-#include "lib/storage/log_entry.h"
 #include "lib/util/backoff.h"
-#include "lib/util/coding.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
 
-constexpr size_t kSegmentsPerPage = 64;
-constexpr int kSegmentsPerRound = 16;
-// The cost of one more request to a reader, as the bytes that it could download in that time.
-constexpr uint64_t kRequestCost = uint64_t{32} << 10;
 constexpr uint64_t kMinLogCostForSnapshot = uint64_t{4} << 20;
 constexpr absl::Duration kMaxBackoff = absl::Seconds(10);
 constexpr absl::Duration kPauseWhileClosing = absl::Milliseconds(200);
@@ -45,8 +39,9 @@ class Archiver final : public Component {
         options_(std::move(options)),
         publish_failures_(core, "publishing to " + options_.url),
         damage_failures_(core, "restoring from " + options_.url),
+        log_uploader_(*bucket_, cancellation_, core.runtime()),
         current_(*bucket_),
-        uploader_(core, bucket_, options_, [this] {
+        snapshot_uploader_(core, bucket_, options_, [this] {
           MutexLock lock(mu_);
           woken_ = true;
           changed_.NotifyAll();
@@ -75,7 +70,7 @@ class Archiver final : public Component {
       changed_.NotifyAll();
     }
     if (thread_.joinable()) thread_.join();
-    uploader_.Stop();
+    snapshot_uploader_.Stop();
     if (core_.ready() && archived_ < core_.index()) {
       core_.Log(LogLevel::kError,
                 fmt::format("closing at index {}, which the archive may lack", core_.index()));
@@ -86,20 +81,14 @@ class Archiver final : public Component {
     stats.archive_index = archived_;
     stats.archive_lag_entries =
         stats.position.index - std::min(stats.archive_index, stats.position.index);
-    stats.archive_bytes = bytes_;
+    stats.archive_bytes = log_uploader_.bytes();
     publish_failures_.Report(stats);
     damage_failures_.Report(stats);
-    uploader_.Report(stats);
+    snapshot_uploader_.Report(stats);
   }
 
  private:
   enum class Outcome : uint8_t { kDone, kMore, kNeedsBase, kNothingYet };
-  struct Segment {
-    ObjectId id;
-    // Of its last entry.
-    uint64_t epoch = 0;
-    uint64_t hash = 0;
-  };
 
   void Run() {
     const std::shared_ptr<LogHolds::Hold> hold = core_.log_holds().NewHold();
@@ -111,12 +100,12 @@ class Archiver final : public Component {
       publish_failures_.Note(outcome.status());
       const auto is = [&outcome](Outcome one) { return outcome.ok() && *outcome == one; };
       const bool accepted = is(Outcome::kDone) || is(Outcome::kMore);
-      uploader_.SetPublished(accepted && !close_by ? current_.newest() : std::nullopt);
+      snapshot_uploader_.SetPublished(accepted && !close_by ? current_.newest() : std::nullopt);
       if (outcome.ok()) backoff.Reset();
       const absl::Duration retry_after = outcome.ok() ? absl::ZeroDuration() : backoff.Next();
       if (is(Outcome::kMore)) continue;
       if (close_by) {
-        if (is(Outcome::kNeedsBase) && uploader_.AwaitUploaded(*close_by)) continue;
+        if (is(Outcome::kNeedsBase) && snapshot_uploader_.AwaitUploaded(*close_by)) continue;
         const bool transient =
             absl::IsUnavailable(outcome.status()) || absl::IsAborted(outcome.status());
         if (transient && archived_ < core_.index() &&
@@ -149,7 +138,7 @@ class Archiver final : public Component {
 
   absl::StatusOr<Outcome> Publish() {
     if (!core_.ready()) return Outcome::kNothingYet;
-    QS_RETURN_IF_ERROR(uploader_.Start());
+    QS_RETURN_IF_ERROR(snapshot_uploader_.Start());
     QS_ASSIGN_OR_RETURN(const std::optional<Bucket::Object> stored,
                         current_.Fetch({cancellation_}));
     QS_ASSIGN_OR_RETURN(const LocalState ours, CaptureState());
@@ -175,7 +164,7 @@ class Archiver final : public Component {
     QS_ASSIGN_OR_RETURN(const bool has_base, AddSnapshot(ours, diverged, next));
     if (!has_base) return Outcome::kNeedsBase;
     next.lineage = *ours.lineage;
-    QS_RETURN_IF_ERROR(AddLog(ours, next));
+    QS_RETURN_IF_ERROR(log_uploader_.AddLog(*ours.database, *ours.lineage, ours.index, next));
 
     // An idle database is published too, or readers could not tell it from a dead one.
     next.written_at = core_.runtime().Wall();
@@ -200,8 +189,7 @@ class Archiver final : public Component {
         damage_ = {basis.damage, old.snapshot, old.snapshot};
       NoteDamage(absl::OkStatus(), next);
       archived_ = next.index;
-      unlisted_segments_.clear();
-      last_page_.reset();
+      log_uploader_.NotePublished();
       if (!changed && stored && !stored->version.empty()) DeleteReplaced(*stored);
     }
     return next.index < ours.index ? Outcome::kMore : Outcome::kDone;
@@ -227,7 +215,7 @@ class Archiver final : public Component {
   // Keeps reporting damage until CURRENT is intact and has a snapshot from which a restore does not
   // need the damaged object.
   void NoteDamage(const absl::Status& of_current, const Manifest& manifest) {
-    if (std::optional<Damage> found = uploader_.TakeDamage();
+    if (std::optional<Damage> found = snapshot_uploader_.TakeDamage();
         found && found->Affects(manifest.snapshot)) {
       damage_ = std::move(found);
     }
@@ -256,7 +244,7 @@ class Archiver final : public Component {
     const bool broken = diverged || manifest.index < ours.database->watermarks().log_trimmed;
     // The uploader keeps the snapshot until CURRENT shows it to be useless, since this round may
     // fail.
-    std::optional<UploadedSnapshot> snapshot = uploader_.uploaded();
+    std::optional<UploadedSnapshot> snapshot = snapshot_uploader_.uploaded();
     if (snapshot) {
       const Index beyond =
           broken || snapshot->request.base ? manifest.index : manifest.snapshot.index;
@@ -265,7 +253,7 @@ class Archiver final : public Component {
       if (snapshot->request.generation != generation ||
           snapshot->epoch != ours.lineage->EpochAt(snapshot->id.index) ||
           (!diverged && !repairs && snapshot->id.index <= beyond)) {
-        uploader_.DropUploaded();
+        snapshot_uploader_.DropUploaded();
         snapshot.reset();
       }
     }
@@ -274,14 +262,14 @@ class Archiver final : public Component {
       // snapshot supersedes every object of an earlier one.
       if (broken ||
           (manifest.lineage.generation() == generation && (damage_ || SnapshotDue(manifest)))) {
-        uploader_.RequestUpload({broken, generation, manifest.log_cost});
+        snapshot_uploader_.RequestUpload({broken, generation, manifest.log_cost});
       }
       return !broken;
     }
     // The archive's log must reach the snapshot first.
     if (!broken && snapshot->id.index > manifest.index) return true;
 
-    if (manifest.sequence > 0) QS_RETURN_IF_ERROR(RotatePage(manifest));
+    if (manifest.sequence > 0) QS_RETURN_IF_ERROR(log_uploader_.RotatePage(manifest));
     if (broken) {
       manifest.continues = false;
       manifest.after = manifest.index = snapshot->id.index;
@@ -305,66 +293,6 @@ class Archiver final : public Component {
                 options_.retention / 4);
   }
 
-  absl::Status AddLog(const LocalState& ours, Manifest& manifest) {
-    unlisted_segments_.erase(unlisted_segments_.begin(),
-                             unlisted_segments_.lower_bound(manifest.index));
-    const auto append = [&manifest](const Segment& segment) {
-      manifest.index = segment.id.index;
-      manifest.hash = segment.hash;
-      manifest.log.push_back(segment.id);
-      manifest.log_cost += segment.id.size + kRequestCost;
-    };
-    for (int added = 0; manifest.index < ours.index && added < kSegmentsPerRound; ++added) {
-      if (manifest.log.size() >= kSegmentsPerPage) QS_RETURN_IF_ERROR(RotatePage(manifest));
-      const Index after = manifest.index;
-      if (const auto found = unlisted_segments_.find(after); found != unlisted_segments_.end()) {
-        const Segment& segment = found->second;
-        if (segment.id.generation == ours.lineage->generation() && segment.id.index <= ours.index &&
-            segment.epoch == ours.lineage->EpochAt(segment.id.index)) {
-          append(segment);
-          continue;
-        }
-      }
-      std::string entries;
-      const auto add = [&](std::string_view entry) -> absl::StatusOr<bool> {
-        if (!Follows(entry, manifest.hash)) {
-          return absl::DataLossError(fmt::format(
-              "this node's entry {} does not follow the archive's by hash", manifest.index + 1));
-        }
-        PutBytes(entries, entry);
-        ++manifest.index;
-        manifest.hash = ByteReader(entry).Fixed<uint64_t>();
-        return entries.size() < kObjectBytes;
-      };
-      const absl::Status read = ours.database->ReadLog(manifest.index + 1, ours.index, add);
-      if (absl::IsOutOfRange(read)) break;  // Trimmed; the next round requests a snapshot.
-      QS_RETURN_IF_ERROR(read);
-      QS_ASSIGN_OR_RETURN(const ObjectId id, Write(ObjectKind::kLog, manifest, entries));
-      append(unlisted_segments_[after] = {id, ours.lineage->EpochAt(id.index), manifest.hash});
-    }
-    return absl::OkStatus();
-  }
-
-  // Moves the manifest's log to an immutable page, which keeps CURRENT small.
-  absl::Status RotatePage(Manifest& manifest) {
-    if (std::string page = manifest.Encode(); !last_page_ || last_page_->first != page) {
-      QS_ASSIGN_OR_RETURN(const ObjectId id, Write(ObjectKind::kPage, manifest, page));
-      last_page_.emplace(std::move(page), id);
-    }
-    manifest.previous = last_page_->second;
-    manifest.continues = true;
-    manifest.after = manifest.index;
-    manifest.log.clear();
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<ObjectId> Write(ObjectKind kind, const Manifest& at, std::string_view contents) {
-    absl::StatusOr<ObjectId> id = WriteObject(*bucket_, {kind, at.lineage.generation(), at.index},
-                                              contents, {cancellation_}, core_.runtime());
-    if (id.ok()) bytes_ += id->size;
-    return id;
-  }
-
   Core& core_;
   const std::shared_ptr<Bucket> bucket_;
   const ArchiveOptions options_;
@@ -372,23 +300,20 @@ class Archiver final : public Component {
   FailureReporter publish_failures_;
   FailureReporter damage_failures_;
   std::atomic<Index> archived_ = 0;
-  std::atomic<uint64_t> bytes_ = 0;
+  LogUploader log_uploader_;
 
   // Only the thread touches these.
   CurrentTracker current_;
   std::optional<Damage> damage_;
   bool cannot_delete_versions_ = false;
   Deadline heartbeat_at_ = Deadline::Now();  // When an idle round may next write CURRENT.
-  // Objects that failed rounds have uploaded, so that the next round need not upload them again.
-  std::map<Index, Segment> unlisted_segments_;  // By the index that each follows.
-  std::optional<std::pair<std::string, ObjectId>> last_page_;
 
   Mutex mu_;
   CondVar changed_;
   std::optional<Deadline> close_by_ ABSL_GUARDED_BY(mu_);
   bool woken_ ABSL_GUARDED_BY(mu_) = false;
 
-  SnapshotUploader uploader_;
+  SnapshotUploader snapshot_uploader_;
   CallbackGuard starting_;
   std::thread thread_;
 };
