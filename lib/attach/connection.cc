@@ -18,8 +18,6 @@
 namespace qs::internal::attach {
 namespace {
 
-bool MustWait() { return errno == EAGAIN || errno == EINTR; }
-
 bool IsOutOfDescriptors(int any_open) {
   const int copy = fcntl(any_open, F_DUPFD_CLOEXEC, 0);
   if (copy >= 0) close(copy);

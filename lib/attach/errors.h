@@ -1,6 +1,7 @@
 // How the attach library reports errors. It has no C++ runtime to draw on.
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -17,5 +18,8 @@ inline constexpr int kTryAgain = -101;  // The last error has the cause.
 
 // The buffer of the thread's last error. The arguments of Fail may point into it.
 std::span<char> LastErrorText();
+
+// After a send or receive has failed: whether errno says only that the socket was not ready.
+inline bool MustWait() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace qs::internal::attach

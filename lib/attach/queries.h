@@ -70,16 +70,19 @@ struct GetFirstQuery {
   Output out;
 };
 
-// The node is asked for it as for the first of one key.
+// A read of one key. The node has no call for that, so it is asked for the first of a list of one.
 struct GetQuery : GetFirstQuery {
-  // The part after the filter.
+  // For a key that the filter has not ruled out.
   static int FromTable(const Session& session, std::string_view key, uint64_t hash,
                        const Output& out) {
     Found found;
     int code = FindValue(session, key, hash, /*completeness=*/0, out, 0, found);
     if (code == kNotInMemory) [[unlikely]] {
-      // Only now is this read, since its line changes with every commit.
-      code = FindValue(session, key, hash, session.header->completeness(), out, 0, found);
+      // A miss proves the key absent only if the table was complete before the search began, so
+      // that takes a second search. Completeness is not read before the first, because every commit
+      // changes its cache line, and hits would pay for that.
+      const uint64_t completeness = session.header->completeness();
+      if (completeness != 0) code = FindValue(session, key, hash, completeness, out, 0, found);
     }
     return code == QS_FOUND ? out.Finish(code, found.size, found.index) : code;
   }

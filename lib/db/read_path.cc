@@ -201,15 +201,15 @@ void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOp
                                                 options, std::move(done))] { read->Run(); });
 }
 
-StoredResult Read(Core& core, std::string_view key, const ReadOptions& options) {
+StoredResult Read(Core& core, std::string_view key, const ReadOptions& options, Form form) {
   QS_RETURN_IF_ERROR(CheckAge(core, options));
   const uint64_t hash = Hash(key);
   if (IsFilteredOut(core, hash)) return std::nullopt;
   std::string bytes;
-  if (ValueId id; FindHot(core, key, hash, options, Form::kStored, bytes, id)) {
+  if (ValueId id; FindHot(core, key, hash, options, form, bytes, id)) {
     return ToStoredEntry(std::move(bytes), id);
   }
-  return ReadCold(core, nullptr, key, hash, options, Form::kStored);
+  return ReadCold(core, nullptr, key, hash, options, form);
 }
 
 }  // namespace qs::internal

@@ -62,13 +62,14 @@ inline bool FindInTable(Core& core, std::string_view key, uint64_t hash, Form fo
       return false;
     }
   }
-  // Small values are not worth the look at the thread's meter.
+  // A server limits the memory of its replies. Small values are not worth the cost of counting.
   if (id.length > 1024) ReadMeter::ChargeAnswer(id.length);
   return true;
 }
 
 // The same at `point`. A value that is current, and was written no later than `point`, was current
-// there too. The caller must go on to check the era.
+// there too. Afterwards the caller must check with ReadCache::StillIs(point.era) that no resync has
+// replaced the data meanwhile.
 inline bool FindInTableAt(Core& core, const ReadPoint& point, std::string_view key, uint64_t hash,
                           Form form, bool fill, std::string& bytes, ValueId& id) {
   return FindInTable(core, key, hash, form, fill, bytes, id) && id.index <= point.index;
@@ -76,8 +77,8 @@ inline bool FindInTableAt(Core& core, const ReadPoint& point, std::string_view k
 
 enum class Recalled : uint8_t { kAbsent, kFound, kUnknown };
 
-// What filter and table know of a key at `point`, which the node must have reached. It counts an
-// answer.
+// What the key filter and the hot table know of a key at `point`, which the node must have reached.
+// Unless the result is kUnknown, the read is counted in the node's statistics.
 Recalled Recall(Core& core, const ReadPoint& point, std::string_view key, uint64_t hash, Form form,
                 bool fill, std::string& bytes, ValueId& id);
 
@@ -131,7 +132,9 @@ void ReadColdAsync(Core& core, std::string_view key, uint64_t hash, const ReadOp
 
 // Whole reads. Those of several keys are in multi_read.cc.
 
-StoredResult Read(Core& core, std::string_view key, const ReadOptions& options);
+// The result's `bytes` are in `form`.
+StoredResult Read(Core& core, std::string_view key, const ReadOptions& options,
+                  Form form = Form::kStored);
 
 // These read at `view`, and then leave the age unchecked, or in the present if it is null. The
 // items' keys are the ones asked for.

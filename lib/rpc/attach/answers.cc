@@ -66,24 +66,22 @@ struct Draft {
   std::string bytes = std::string(sizeof(Reply), '\0');
 };
 
+// ReadFirstInto for a single key, which needs no view of the database and so is cheaper.
+absl::StatusOr<std::optional<Match>> ReadOneInto(Core& core, std::string_view key,
+                                                 const ReadOptions& options, std::string& value) {
+  QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> entry,
+                      CountIfFails(core, [&] { return Read(core, key, options, Form::kDecoded); }));
+  if (!entry) return std::nullopt;
+  value = std::move(entry->bytes);
+  return Match{0, entry->index};
+}
+
 absl::Status GetFirst(Core& core, const KeyList& keys, const ReadOptions& options, size_t capacity,
                       Draft& draft) {
   std::string value;
-  std::optional<Match> match;
-  if (keys.size() == 1) {
-    // This takes no view, and the reader has looked in memory already.
-    const uint64_t hash = Hash(keys[0]);
-    if (ValueId id; FindHot(core, keys[0], hash, options, Form::kDecoded, value, id)) {
-      match = Match{0, id.index};
-    } else if (!IsFilteredOut(core, hash)) {
-      QS_ASSIGN_OR_RETURN(std::optional<Entry> entry,
-                          ReadColdDecoded(core, nullptr, keys[0], hash, options));
-      if (entry) match = Match{0, entry->index};
-      if (entry) value = std::move(entry->value);
-    }
-  } else {
-    QS_ASSIGN_OR_RETURN(match, ReadFirstInto(core, keys, options, value));
-  }
+  QS_ASSIGN_OR_RETURN(const std::optional<Match> match,
+                      keys.size() == 1 ? ReadOneInto(core, keys[0], options, value)
+                                       : ReadFirstInto(core, keys, options, value));
   if (!match) return absl::OkStatus();
   draft.reply.code = QS_FOUND;
   draft.reply.position = match->position;
@@ -112,18 +110,24 @@ absl::Status GetMany(Core& core, const KeyList& keys, const ReadOptions& options
   return absl::OkStatus();
 }
 
-// A fetch goes on between the slices of the wait, and the next slice joins it.
-absl::Status Read(Core& core, const Request& request, const KeyList& keys,
-                  absl::FunctionRef<bool()> wanted, Draft& draft) {
+// The commit that makes a node ready tells attached readers first, and the node's own threads a
+// moment later. A request that arrives in between waits, because its reader has been told that the
+// node is ready and must not now hear that it has not caught up.
+absl::Status AwaitReadinessIfAnnounced(Core& core, absl::Duration timeout) {
+  if (core.ready() || core.cache().shared_state()->header().ready == 0) return absl::OkStatus();
+  return core.WaitFor(0, Deadline::After(timeout));
+}
+
+// Tries for a second at a time, so as to notice a reader that has left. On a proxy, a fetch goes on
+// after a try has timed out, and the next try joins it.
+absl::Status AnswerRead(Core& core, const Request& request, const KeyList& keys,
+                        absl::FunctionRef<bool()> wanted, Draft& draft) {
   const Deadline deadline = Deadline::After(absl::Microseconds(request.timeout_micros));
   const auto read = request.call == Call::kGetFirst ? GetFirst : GetMany;
   while (true) {
     const ReadOptions options = {.timeout = std::min(deadline.remaining(), absl::Seconds(1)),
                                  .max_age = kAgeJudgedByCaller};
-    // Readers are told that the node is ready a moment before it takes reads.
-    const bool early = !core.ready() && core.cache().shared_state()->header().ready != 0;
-    absl::Status status =
-        early ? core.WaitFor(0, Deadline::After(options.timeout)) : absl::OkStatus();
+    absl::Status status = AwaitReadinessIfAnnounced(core, options.timeout);
     if (status.ok()) status = read(core, keys, options, request.capacity, draft);
     if (!absl::IsDeadlineExceeded(status) || deadline.passed() || !wanted()) return status;
   }
@@ -170,11 +174,13 @@ std::optional<Answer> AnswerRequest(const AttachedDatabases& databases,
     Draft draft;
     if (request.call == Call::kPosition) {
       database->Refresh();
-    } else if (const absl::Status status = Read(database->core(), request, *keys, wanted, draft);
+    } else if (const absl::Status status =
+                   AnswerRead(database->core(), request, *keys, wanted, draft);
                !status.ok()) {
       draft.Fail(status);
     }
-    // In the midst of a resync's switch, the header may not yet cover what was read.
+    // While a resync switches to new data, the read may have seen that data although the position
+    // in the reply would still be the old one. So the reader is made to ask again.
     if (const ReadCache& cache = database->core().cache(); !cache.StillIs(cache.era())) {
       return std::nullopt;
     }

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "lib/attach/errors.h"
 #include "lib/util/status.h"
 #include "lib/util/thread.h"
 
@@ -21,8 +22,6 @@ constexpr int kIdleWorkerMillis = 10'000;
 // For readers that are in the midst of a message. One may exceed the bytes if it is the only one.
 constexpr size_t kMostHeldBytes = size_t{256} << 20;
 constexpr absl::Duration kLongestStall = absl::Seconds(10);
-
-bool MustWait() { return errno == EAGAIN || errno == EINTR; }
 
 ssize_t SendWithFiles(int socket, std::string_view bytes, const std::array<int, 2>& files) {
   iovec part = {const_cast<char*>(bytes.data()), bytes.size()};
