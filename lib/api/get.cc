@@ -1,6 +1,7 @@
-// Node's reads of one key, arranged for absent keys. A processor overlaps the cache misses of as
-// many lookups as fit in its window of instructions, so each instruction on their path costs far
-// more than a cycle.
+// Node's reads of one key, written so that the path to "absent" has as few instructions as
+// possible. That path is one cache miss in the key filter. A processor overlaps the misses of as
+// many consecutive lookups as fit in its window of instructions, so each extra instruction means
+// less overlap, and costs far more than a cycle.
 #include <functional>
 #include <optional>
 #include <string>
@@ -19,8 +20,9 @@ using internal::Core;
 using internal::Form;
 using internal::ValueId;
 
-// Each call has an Answer type, the Answer for an absent key, and a way to go on past the filter.
-// Those that need a buffer get it in `Extra`.
+// Get, TryGet and GetInto share the templates further down, and each has a struct here for what
+// differs: the type of its Answer, the Answer for an absent key, and how it reads a key that the
+// filter has not ruled out. GetInto's buffer is passed along as `Extra`.
 
 struct GetCall {
   using Answer = Result;
@@ -64,7 +66,9 @@ struct GetIntoCall {
   [[gnu::noinline, gnu::flatten]] static Answer PastFilter(Core& core, std::string_view key,
                                                            const ReadOptions& options,
                                                            uint64_t hash, std::string& value) {
-    std::string own_key;  // If it lies in `value`, as when a caller follows an alias.
+    // The key may point into `value`, if the caller looks up what its last read returned. It is
+    // then copied, since the read overwrites `value`.
+    std::string own_key;
     if (std::less_equal<>()(value.data(), key.data()) &&
         std::less<>()(key.data(), value.data() + value.size())) [[unlikely]] {
       key = own_key.assign(key);
@@ -94,12 +98,13 @@ template <typename Call, typename... Extra>
   return Call::PastFilter(core, key, options, hash, extra...);
 }
 
-// No thread of a forked child owns a slot.
+// Whether the key can be hashed inline, and this thread has counters of its own. No thread of a
+// forked child has, so this also stands in for CheckProcess.
 bool NeedsNoCheck(std::string_view key) {
   return key.size() <= internal::kMaxInlineHashBytes && internal::OwnsThreadSlot();
 }
 
-// ReadWithAllChecks once they have been made, with no call on the way to "absent".
+// The fast path, for a read that is known to pass those checks. It reaches "absent" without a call.
 template <typename Call, typename... Extra>
 typename Call::Answer ReadChecked(Core& core, std::string_view key, const ReadOptions& options,
                                   Extra&... extra) {

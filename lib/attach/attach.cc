@@ -50,8 +50,9 @@ int GetMany(qs_reader* reader, Keys keys, qs_value* values, const Output& out, W
   return ReadSeveral(reader, GetManyQuery{keys, values, out}, results, waiting);
 }
 
-// The read of one key is split in three since, as in the node, every instruction on the way to
-// "absent" counts.
+// The read of one key is three functions, so that the path to "absent" has as few instructions as
+// possible; api/get.cc says why. Get asks the key filter, GetPastFilter searches the hot table, and
+// GetWithAllChecks does everything else.
 
 template <Waiting kWaiting>
 [[gnu::noinline]] int GetWithAllChecks(qs_reader* reader, const void* key, size_t key_size,

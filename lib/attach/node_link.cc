@@ -101,7 +101,8 @@ int NodeLink::Choose(int64_t deadline, const Session*& session) {
   }
   session = current();
   if (session == nullptr) return code != QS_OK ? code : Busy();
-  // Unless a successor may be about to answer, the old memory is the best that there is.
+  // The dead node's memory goes on answering, except for a moment after a successor has been
+  // greeted, whose answers would be newer.
   const bool undecided =
       process_->greeting_socket != 0 && Now() < process_->greeted_at + kGreetingTime;
   if (undecided) return Busy();
@@ -111,7 +112,8 @@ int NodeLink::Choose(int64_t deadline, const Session*& session) {
 
 int NodeLink::LookForSuccessor(int64_t deadline) {
   Connection connection(std::exchange(process_->greeting_socket, 0) - 1);
-  // An answer that has lain unread may be from a node that has gone again.
+  // An earlier call may have sent a greeting and left without its reply. If that was long ago, the
+  // node that replied may have died since, so the greeting is sent anew.
   if (connection.is_open() && Now() > process_->greeted_at + kSecond && connection.AwaitReply(0)) {
     connection.Close();
   }
@@ -149,7 +151,8 @@ int NodeLink::Borrow(const Session& session, int64_t deadline, Connection& conne
   if (welcome.greeting.owner == session.owner) return QS_OK;
   connection.Close();
   const Lock lock(*process_, kNoLimit);
-  // If another thread has moved on meanwhile, this may be the node that it left.
+  // Another node has answered. It is adopted only if no other thread has changed the session
+  // meanwhile, because that thread may have moved on to an even later node.
   const int code = current() == &session ? Adopt(welcome) : QS_OK;
   return code != QS_OK ? code : Busy();
 }

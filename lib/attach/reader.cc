@@ -60,8 +60,9 @@ int Reader::FindPosition(const Session& session, bool from_node, int64_t deadlin
   return link_.Return(session, position, connection);
 }
 
-// The node publishes its freshness only now and then, so a live one is asked before a read is
-// refused that misses its limit narrowly.
+// The node writes its freshness to the shared memory only now and then, so the age found there may
+// be too high. If it exceeds max_age by less than a second, or is unknown, a node that is alive is
+// asked for the exact age before the read is refused.
 int Reader::CheckAge(const Session& session, Times times) {
   constexpr int64_t kDoubt = kSecond;
   const int64_t max_age = MaxAgeOf(session);
@@ -141,7 +142,8 @@ int Reader::WaitFor(uint64_t index, int64_t timeout) {
     while (true) {
       const uint32_t announcements = session.mapped() ? session.header->announcements.load() : 0;
       Reply position;
-      // A wait of no time is a question, which a node without a mapping must still be asked.
+      // Without a mapping, the position has to come over the socket. That gets a moment even if the
+      // caller's timeout is zero, or such a call could never succeed.
       const int64_t deadline =
           std::max(times.deadline, After(start, std::min(timeout_.load(), kSecond)));
       if (const int code = FindPosition(session, false, deadline, position)) return code;

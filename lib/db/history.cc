@@ -76,7 +76,8 @@ absl::Status PlanUndo(const Database& database, const std::string& key, Index fi
   return batch.Restore(key, *before, expiry_before);
 }
 
-// Leaves to the disk every case in which the answer is an error.
+// Tries to answer a read at a past index from memory. Wherever the answer might be an error, as for
+// an index outside the node's history, it returns kUnknown and the read from disk reports it.
 Recalled RecallAt(Core& core, std::string_view key, Index index, Form form, std::string& bytes,
                   ValueId& id) {
   const ReadPoint point{index, core.cache().era()};

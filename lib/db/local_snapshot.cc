@@ -67,7 +67,9 @@ class DecodedSnapshot final : public Snapshot {
 
   Index index() const override { return point_.index; }
 
-  // Arranged for absent keys, as Node::Get is. A closed node's filter excludes nothing.
+  // The path to "absent" is kept short for the reason given in api/get.cc. Unlike the path there,
+  // it may trust only a filter that was built by the snapshot's index, with no resync since. It
+  // need not check whether the node has closed, because a closed node's filter excludes nothing.
   [[gnu::flatten]] Result Get(std::string_view key, const ReadOptions& options) override {
     if (options.max_age != absl::InfiniteDuration() || key.size() > kMaxInlineHashBytes ||
         !OwnsThreadSlot() || !moment_.view->pinned().Touch()) [[unlikely]] {

@@ -30,8 +30,9 @@ size_t FirstPageItems(const ScanOptions& options) {
   return small ? options.limit : kPageGrowth;
 }
 
-// The era of the hot table that describes the view's data. None if that data has been replaced, or
-// if the node is no proxy, since then its records have their values with them.
+// A scan may take values from the hot table only until a resync replaces the view's data, which
+// ends the era that this returns. It returns none if that has happened already. It does so, too, on
+// a node that is no proxy, whose scan finds each value beside its key and has no use for the table.
 std::optional<uint64_t> EraOf(PinnedView& pinned) {
   Core& core = pinned.core();
   if (core.value_source() == nullptr) return std::nullopt;

@@ -148,12 +148,14 @@ class LocalWatch final : public EventSource {
   }
 
   Step NextBatch(Deadline deadline, bool& moved) {
-    // The place is read before the database, so that it is not ahead of it.
+    // The registry moves a sleeping watcher's place past writes outside its prefix. That place is
+    // read before the database's index, so that it cannot be ahead of that index.
     if (const std::optional<Cursor> place = registration_.place()) cursor_ = place;
     QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_->db().Readable());
     const Index last = database->index();
     const std::shared_ptr<const Lineage> lineage = database->lineage();
-    // The snapshot may have included a commit that index() does not show yet.
+    // The contents may have come from a snapshot that included a commit which index() does not show
+    // yet. The cursor is then only a moment ahead, so the watcher waits.
     if (cursor_->index > last && database->CheckReached(cursor_->index).ok()) return std::nullopt;
     if (cursor_->index > last || cursor_->generation > lineage->generation()) {
       // The cursor is ahead of this node. A follower may still catch up with it, unless a later
@@ -164,7 +166,7 @@ class LocalWatch final : public EventSource {
     }
     if (!lineage->Contains(*cursor_)) return Reset();
     MoveTo(database->serial(), lineage->CursorAt(cursor_->index));
-    // The registry may know more now that it has a place in this database.
+    // Now that the registry has been told this place, it may know of later entries to skip.
     if (const Cursor place = *registration_.place(); place.index <= last) cursor_ = place;
 
     if (pending_database_ != database->serial()) batch_ = PendingItems();

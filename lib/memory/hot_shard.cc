@@ -114,8 +114,9 @@ uint64_t& Shard::LastCommitOf(uint64_t hash) {
   return last_commits_[hash >> 8 & (last_commits_.size() - 1)];
 }
 
-// A random fingerprint gives way. If the oldest did, keys that are read in a cycle could each push
-// out the next one's for ever.
+// Whether the key has missed recently. If not, its fingerprint replaces a random one of the four in
+// its group. Replacing the oldest would fail for keys that are read in a cycle: each could push out
+// the fingerprint of the next, and none would ever be admitted.
 bool Shard::MissedBefore(uint64_t hash) {
   std::atomic<uint64_t>& note = missed_[Spread(hash, missed_.size())];
   auto fingerprints = std::bit_cast<std::array<uint16_t, 4>>(note.load(kRelaxed));
@@ -165,8 +166,9 @@ Offered Shard::OfferLocked(std::string_view key, uint64_t hash, const HotValue& 
                                                                         : Offered::kNoRoom;
 }
 
-// A commit leaves only the frame, which the first Get replaces with the decoded value. The frame
-// comes back, beside that, if somebody asks for it.
+// Adds the form of a compressed value that its item lacks. A commit stores only the zstd frame, and
+// the first Get replaces that with the decoded value. If a reader then asks for the frame, the item
+// holds both.
 void Shard::AddForm(HashIndex::Cell cell, std::string_view key, uint64_t hash, HotValue value) {
   const size_t offset = OffsetOf(cell.slot().load(kRelaxed));
   const ItemHeader held = HeaderAt(offset);
@@ -190,7 +192,9 @@ void Shard::AddForm(HashIndex::Cell cell, std::string_view key, uint64_t hash, H
 
 bool Shard::AddUnasked(std::string_view key, uint64_t hash, const HotValue& value) {
   const size_t bytes = HeaderFor(key, value).item_bytes();
-  // Two laps drop every replaced item. More would never end if the limit has fallen meanwhile.
+  // Two laps of the tail round the ring drop every replaced item, so more effort would free
+  // nothing. Without this bound, making room would never end if the memory limit has fallen
+  // meanwhile.
   const size_t lap = index_.size() + live_bytes_ / kBytesPerMove + 1;
   if (overfull() || !Fits(bytes) || !MakeRoom(bytes, {Sweep::kKeepWarm, 2 * lap}) ||
       !Add(key, hash, value, 0)) {
@@ -221,7 +225,7 @@ void Shard::Update(std::string_view key, uint64_t hash, const HotValue& value,
   QS_DCHECK(!Locate(key, hash));
   if (heat) {
     const size_t bytes = HeaderFor(key, value).item_bytes();
-    // While everything fits, no amount of moving is a reason to evict.
+    // While all current items fit, room is made only by moving them, however many that takes.
     const size_t moves = Fits(bytes) && !overfull() ? kUnlimited : 256 + bytes / kLineBytes;
     if (MakeRoom(bytes, {Sweep::kCoolWarm, moves}) ||
         MakeRoom(bytes, {Sweep::kKeepNone, kUnlimited})) {

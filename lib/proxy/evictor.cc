@@ -128,7 +128,8 @@ absl::Status Evictor::EnforceLimits(MaintenanceMode mode) {
     QS_RETURN_IF_ERROR(database->Evict(nullptr));
   }
 
-  // A pass aims by an estimate, so it may take another. Further ones wait for the next run.
+  // A pass can only estimate how much disk it will free, so it may fall short and need another.
+  // After a few, the rest is left to the next run.
   constexpr int kMaxPasses = 4;
   for (int pass = 0; pass < kMaxPasses; ++pass) {
     admitted_bytes_ = 0;
@@ -145,7 +146,8 @@ absl::Status Evictor::EnforceLimits(MaintenanceMode mode) {
       QS_RETURN_IF_ERROR(database->Flush());
     }
     const uint64_t used = database->value_bytes();
-    // A pass makes more room after a refusal, so an earlier one without that says nothing of it.
+    // A pass that freed nothing is not repeated in the same state. Whether a value has been refused
+    // is part of that state, because a pass evicts more after a refusal.
     const CacheState state{used, database->window_start(),
                            refused > 0 && used + refused > limits.ceiling()};
     if (!over || (used <= limits.soft && !state.at_hard_limit) || state == no_progress_in_) break;
