@@ -30,7 +30,7 @@ class DecodingScanner final : public Scanner {
   ~DecodingScanner() override { LeakIfAbandoned(source_); }
 
   absl::StatusOr<std::optional<Item>> Next() override {
-    absl::StatusOr<std::optional<Item>> item(absl::in_place, std::in_place);
+    absl::StatusOr<std::optional<Item>> item = Item();
     if (!TryNext(**item)) item = NextFromPage();
     return item;  // There is only this return, so that the item is built in the caller's place.
   }
