@@ -38,7 +38,8 @@ TEST(GetAsync, BlockedCallbacksHoldUpNoOtherReadUntilTheLimit) {
     for (int i = 0; i < count; ++i) {
       reader.GetAsync("k", kCold, [&](const Result&) { barrier.Wait(); });
     }
-    EXPECT_TRUE(Eventually([&] { return barrier.waiting() == expected; }));
+    // A busy machine is slow to start a thousand threads.
+    EXPECT_TRUE(Eventually([&] { return barrier.waiting() == expected; }, 4 * kPatience));
   };
 
   block(*client, 20);

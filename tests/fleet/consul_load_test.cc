@@ -36,7 +36,8 @@ TEST_F(ConsulLookUps, AreAnsweredByTheAgentAlone) {
   const auto consul = Must(internal::Consul::Open(agent.discovery().consul));
   ASSERT_TRUE(Eventually([&] { return Find(*consul) == Endpoints{{port.address()}}; }));
   EXPECT_TRUE(Eventually([&] {
-    Find(*consul);
+    // Reading the metrics is slow, and the hits must all fall within one of the agent's intervals.
+    for (int i = 0; i < 50; ++i) Find(*consul);
     const double hits = Counted(*consul, "consul.consul.cache.health-services.hit") +
                         Counted(*consul, "consul.cache.health-services.hit");
     return hits >= 100 && Counted(*consul, "consul.rpc.query") < hits / 5;

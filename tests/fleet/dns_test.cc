@@ -25,9 +25,11 @@ class UdpRelay {
     const sockaddr_in other = loopback(Must(internal::Address::Parse(target)).port);
     EXPECT_EQ(bind(front_, reinterpret_cast<const sockaddr*>(&own), sizeof(own)), 0);
     EXPECT_EQ(connect(back_, reinterpret_cast<const sockaddr*>(&other), sizeof(other)), 0);
-    const timeval wait{0, 200'000};
-    for (const int fd : {front_, back_})
-      setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &wait, sizeof(wait));
+    const timeval stop_check{0, 200'000};
+    setsockopt(front_, SOL_SOCKET, SO_RCVTIMEO, &stop_check, sizeof(stop_check));
+    // An answer that came after the relay had given up on it would go to the next query.
+    const timeval patience = absl::ToTimeval(kPatience);
+    setsockopt(back_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     thread_ = std::jthread([this](const std::stop_token& stop) {
       while (!stop.stop_requested()) RelayOne();
     });

@@ -233,11 +233,13 @@ def test_expiry_pages_through_listings_and_spares_a_reader(qs, bucket):
     bucket.minio.curl(
         f"{bucket.folder}/default/A[1-1000]", "-X", "PUT", "-Z", "--no-progress-meter"
     )
-    count = itertools.count()  # Only the reader is held, not the publisher's checks.
+    # The reader is held each time that it tries. Its region tells it from the publisher's checks.
     gate, held = bucket.hold(
-        lambda e: e.method == "GET" and e.name.startswith("values") and not next(count)
+        lambda e: e.name.startswith("values") and "/eu-reader-1/" in e.headers["Authorization"]
     )
+    qs.environment["AWS_REGION"] = "eu-reader-1"
     reader = bucket.follower("reader")
+    del qs.environment["AWS_REGION"]
     eventually(lambda: held and any(e.name.startswith("pin") for e in bucket.log))
 
     root = bucket.publisher(archive_retention="1s")

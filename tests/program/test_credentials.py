@@ -106,7 +106,7 @@ def test_a_client_under_an_intermediate_authority_can_resume_its_session(qs, ca)
 
 def get_as(root, certificate, key):
     identity = (f"--tls-cert={certificate}.pem", f"--tls-key={key}.key", "--tls-ca=ca.pem")
-    return ("get", "--server", root.address, *identity, "--timeout=2s", "k")
+    return ("get", "--server", root.address, *identity, "k")
 
 
 def test_the_authority_for_clients_may_be_an_intermediate(qs, ca):
@@ -115,7 +115,7 @@ def test_the_authority_for_clients_may_be_an_intermediate(qs, ca):
     qs("put", "--dir=root", "k", "v")
     root = qs.serve("root", token_file=None, **MUTUAL | {"tls_client_ca": "middle.pem"})
     assert qs(*get_as(root, "client", "client")) == b"v"
-    qs.error(*get_as(root, "node", "node"))
+    qs.error(*get_as(root, "node", "node"), "--timeout=2s")
     url = f"https://{root.http_address}/v1/kv/k"
     for name, answer in (("client", b"v"), ("node", b"")):
         mine = ("--cert", f"{name}.pem", "--key", f"{name}.key")
@@ -130,8 +130,8 @@ def test_a_client_cannot_borrow_the_chain_of_another(qs, ca):
     qs("put", "--dir=root", "k", "v")
     root = qs.serve("root", token_file=None, **MUTUAL)
     assert qs(*get_as(root, "chain", "client")) == b"v"
-    qs.error(*get_as(root, "bare", "bare"))
-    assert '"/CN=bare": its certificate failed verification' in root.log()
+    qs.error(*get_as(root, "bare", "bare"), "--timeout=2s")
+    eventually(lambda: '"/CN=bare": its certificate failed verification' in root.log())
 
 
 @pytest.mark.parametrize(("setting", "file"), [("tls-cert", "node"), ("tls-client-ca", "ca")])

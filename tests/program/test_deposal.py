@@ -83,7 +83,7 @@ def test_a_root_is_deposed_by_its_archive(qs):
     qs("restore", url, "--dir", "new")
     qs.serve("new", archive=url)
     eventually(lambda: old.metric("qs_deposed_by") == 2)
-    assert "told by its archive" in old.log()
+    eventually(lambda: "told by its archive" in old.log())
 
 
 def test_an_implausible_generation_is_refused(qs, old):

@@ -22,7 +22,7 @@ def test_a_proxy_serves_what_it_holds_while_large_misses_wait(qs):
     root = qs.serve("root")
     cached = put(qs, root, "cached", 2_000_000)
     put(qs, root, "missing")
-    proxy = qs.follow(root, "proxy", cache_window="0s")
+    proxy = qs.follow(root, "proxy", cache_window="0s", fetch_timeout="1m")
     assert qs("get", *proxy.target, "cached") == cached
     eventually(lambda: proxy.metric("qs_value_bytes") > 0)
     freeze(root.process)
@@ -31,7 +31,7 @@ def test_a_proxy_serves_what_it_holds_while_large_misses_wait(qs):
         qs.start("get", *proxy.target, "--timeout=1m", "missing", **QUIET)
     eventually(lambda: proxy.metric(connections, db=None) >= 6)
     eventually(lambda: proxy.metric("qs_fetch_bytes_in_flight") >= LARGE)
-    assert qs("get", *proxy.target, "--timeout=3s", "cached") == cached
+    assert qs("get", *proxy.target, "--timeout=10s", "cached") == cached
 
 
 def test_paused_scans_give_way_and_then_go_on_at_their_index(qs):

@@ -167,9 +167,9 @@ def test_a_full_http_listener_is_not_ready(qs):
 def test_a_node_that_cannot_write_stays_ready(qs):
     root = qs.serve("root")
     qs("put", *root.target, "k", "v")
-    wal = max((qs.directory / "root").rglob("*.log"), key=lambda path: path.stat().st_mtime)
-    resource.prlimit(root.process.pid, resource.RLIMIT_FSIZE, (wal.stat().st_size + 50_000,) * 2)
-    qs.error("put", *root.target, "large", "-", stdin=os.urandom(100_000))
+    # With any room at all, the node would soon start new files and be able to write again.
+    resource.prlimit(root.process.pid, resource.RLIMIT_FSIZE, (0, 0))
+    qs.error("put", *root.target, "k", "refused")
     assert root.metric("qs_storage_failing") == 1
     assert root.admin("/readyz").status == 200
     assert health(root) == SERVING
