@@ -14,7 +14,7 @@ RUN apt-get update \
  && apt-get install -y --no-install-recommends \
       ca-certificates libabsl20220623 libc-ares2 libcsv3 libcurl4 libfmt9 libgrpc++1.51 \
       libprotobuf32 libpugixml1v5 \
-      librocksdb7.8 libspdlog1.10 libssl3 libxxhash0 libyaml-cpp0.7 libzstd1 \
+      librocksdb7.8 libspdlog1.10 libssl3 libxxhash0 libyaml-0-2 libyaml-cpp0.7 libzstd1 \
  && rm -rf /var/lib/apt/lists/* \
  && install -d -o 10001 -g 10001 /var/lib/qs
 COPY --from=build /usr/local/bin/qs /usr/local/bin/qs
