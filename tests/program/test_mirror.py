@@ -216,6 +216,18 @@ def test_a_watch_waits_for_a_file_in_its_way_and_restores_links(qs, root):
     assert watch.caught_up() == wanted | {"a": "3"}
 
 
+def test_a_watch_notices_a_link_that_was_replaced_or_renamed(qs, root):
+    make(qs, root.target, {"a": "1", "b": "1", "c": "1"})
+    watch = Watch(qs, root)
+    watch.caught_up()
+    qs.file("edited", "mine").replace(watch.out / "b")  # As sed -i does.
+    (watch.out / "c").rename(qs.directory / "moved")
+    qs("put", *root.target, "app/a", "2")
+    watch.await_note("out/b: File exists")
+    (watch.out / "b").unlink()
+    assert watch.caught_up() == {"a": "2", "b": "1", "c": "1"}
+
+
 def test_an_export_that_drops_the_time_leaves_out_expired_keys(qs):
     qs("put", *DIR, "app/live", "v", "--ttl", "1h")
     put = qs.run("put", *DIR, "app/dead", "v", "--ttl", "1ms")

@@ -10,6 +10,7 @@
 #include <climits>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <random>
 #include <system_error>
 #include <utility>
@@ -87,6 +88,7 @@ absl::Status Mirror::Claim() {
                                 : SystemError("cannot lock " + dir_);
   }
   lock_ = std::move(marker);
+  removed_ = RemovedNames(dir_);
   return absl::OkStatus();
 }
 
@@ -169,13 +171,23 @@ bool Mirror::IsOwnLink(const std::string& name) const {
 }
 
 absl::Status Mirror::LinkNames() {
+  if (const std::optional<std::vector<std::string>> removed = removed_.Take()) {
+    unchecked_.insert(removed->begin(), removed->end());
+  } else {
+    unchecked_ = names_;
+  }
   absl::Status obstacle;
-  for (const std::string& name : names_) {
-    if (IsOwnLink(name) || symlinkat(LinkTarget(name).c_str(), top_.fd(), name.c_str()) == 0)
+  for (auto next = unchecked_.begin(); next != unchecked_.end();) {
+    const std::string& name = *next;
+    if (!names_.contains(name) || IsOwnLink(name) ||
+        symlinkat(LinkTarget(name).c_str(), top_.fd(), name.c_str()) == 0) {
+      next = unchecked_.erase(next);
       continue;
+    }
     if (errno != EEXIST) return SystemError(fmt::format("cannot create {}/{}", dir_, name));
     obstacle.Update(absl::AlreadyExistsError(
         fmt::format("cannot create {}/{}: File exists; move it out of the way", dir_, name)));
+    ++next;
   }
   return obstacle;
 }
@@ -197,6 +209,7 @@ absl::StatusOr<bool> Mirror::Publish() {
   for (const std::string& name : names) {
     if (next_.folder.Has(name)) {
       names_.insert(name);
+      unchecked_.insert(name);
     } else {
       names_.erase(name);
       gone.push_back(name);

@@ -21,6 +21,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "util/confined_folder.h"
+#include "util/removed_names.h"
 
 namespace qs::program {
 
@@ -63,17 +64,23 @@ class Mirror {
   bool IsOwnLink(const std::string& name) const;
 
   std::string dir_;
-  size_t hidden_bytes_;  // Of each key, before its path.
+  size_t hidden_bytes_;  // How many bytes at the start of each key are not part of its path.
   ConfinedFolder top_;
   Descriptor lock_;
   // Each is unopened until this process has made it.
   FileSet current_;
   FileSet next_;
   bool begun_ = false;  // `next_` has caught up with `current_`.
-  // Paths in which `next_` differs from `current_`: by the last publication, and since.
+  // The paths that the last publication changed, which `next_` has to copy from `current_`.
   std::set<std::string> behind_;
+  // The paths that have changed in `next_` since that publication.
   std::set<std::string> changed_;
-  std::set<std::string> names_;  // At the top of `next_`, as of the last Publish.
+  // The names at the top of `next_` as of the last Publish. Each needs a link in DIR.
+  std::set<std::string> names_;
+  // The names whose links may be missing. Checking every link for each change would make a small
+  // change cost as much as the whole prefix has names.
+  std::set<std::string> unchecked_;
+  RemovedNames removed_;
   // Keys that cannot be files at present, with their values.
   std::map<std::string, std::string> unplaced_;
 };
