@@ -21,7 +21,8 @@ std::string CursorText(const Cursor& cursor) {
 
 absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now) {
   if (text == "now") return Cursor{.generation = now.generation, .index = now.index};
-  // No history contains an empty cursor, so a watch from that one starts with a reset.
+  // GENERATION_ID:INDEX resumes only in the node's present generation. For any other this returns
+  // an empty cursor, which no history contains, so the watch starts with a reset.
   if (const size_t colon = text.find(':'); colon != std::string::npos && text.find('-') < colon) {
     QS_ASSIGN_OR_RETURN(const Generation generation, Generation::Parse(text.substr(0, colon)));
     QS_ASSIGN_OR_RETURN(const Index index, ParseCount(text.substr(colon + 1)));
@@ -32,8 +33,9 @@ absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now)
     QS_ASSIGN_OR_RETURN(numbers.emplace_back(), ParseCount(part));
   }
   if (numbers.size() > 3) return Invalid("{} is not an index, a cursor or now", Quote(text));
-  // A restore or promote reuses indexes, and one alone does not say on which side of that it was
-  // seen. As a place in the first generation, it resets the watch wherever the two may differ.
+  // After a restore or a promotion the same index can name another write, and a bare index does not
+  // say which one is meant. So it is read as an index of generation 1. The watch then starts with a
+  // reset unless the node's history up to that index is still that of generation 1.
   if (numbers.size() == 1) return Cursor{.generation = 1, .index = numbers[0]};
   numbers.resize(3);
   // Two restores of one source get the same generation, and only the epoch tells them apart.

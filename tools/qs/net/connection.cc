@@ -88,8 +88,8 @@ void Connection::ReportRefusedCredentials(std::string_view cause) {
 void Connection::OnEvent() {
   if (phase_ == Phase::kEnded) return;
   if (phase_ == Phase::kSending) return Pump({});
-  // Input that comes early stays in the kernel. Waiting for it to come before telling epoll so
-  // saves most requests two system calls.
+  // Input has arrived while a request is being worked on. It stays in the kernel for now, and epoll
+  // must stop reporting it. Doing this for every request in advance would cost two system calls.
   if (phase_ == Phase::kWorking) return Await(0);
   Receive();
 }
@@ -116,7 +116,8 @@ void Connection::Receive() {
   Pump({loop_.input.data(), read.bytes});
 }
 
-// Returns whether to go on with it.
+// Buffers input while a reply waits for room, since a client may send a whole pipeline before it
+// reads any reply. Returns whether to go on watching the socket for input.
 bool Connection::ReadAhead() {
   const size_t most_bytes = input_.size() + loop_.input.size();
   if (closing_ || most_bytes > session_->ReadAheadBytes() || !input_claim_.Resize(most_bytes)) {
@@ -163,14 +164,15 @@ void Connection::Serve(std::string_view fresh) {
     input_ = fresh.substr(session_->Serve(fresh));
   } else {
     served_bytes_ += session_->Serve(std::string_view(input_.append(fresh)).substr(served_bytes_));
-    // Moving a long pipeline up after each batch would take quadratic time.
+    // Erasing the served input after each batch would take quadratic time on a long pipeline.
     if (2 * served_bytes_ >= input_.size() || ready())
       input_.erase(0, std::exchange(served_bytes_, 0));
   }
   starved_ = ready();
   if (output_.empty()) output_.swap(loop_.output);
   if (input_.capacity() > 2 * input_.size() + std::string().capacity()) input_.shrink_to_fit();
-  // The part of a small request and one more read are always allowed.
+  // An unfinished small request plus one more read does not count against the budget, so that small
+  // requests are served even when it is used up.
   if (!input_claim_.Resize(input_.size() > 2 * kSmallBufferBytes ? input_.size() : 0)) {
     loop_.Warn("closing connections with large requests, since its buffers are at their limit");
     End();

@@ -25,30 +25,30 @@ constexpr size_t kKeysPerRead = 16;
 constexpr size_t kPageBytes = size_t{1} << 20;
 constexpr absl::Duration kPageTime = absl::Milliseconds(200);
 
-// A turn at something that may take much memory, of which the whole process has only a few.
-class Turn {
+// One permit of a semaphore, taken when it is first needed and returned by the destructor.
+class Permit {
  public:
-  using Turns = std::counting_semaphore<>;
-
-  explicit Turn(Turns& turns) : turns_(turns) {}
-  Turn(const Turn&) = delete;
-  ~Turn() {
-    if (taken_) turns_.release();
+  explicit Permit(std::counting_semaphore<>& permits) : permits_(permits) {}
+  Permit(const Permit&) = delete;
+  ~Permit() {
+    if (taken_) permits_.release();
   }
 
-  // Returns whether it has the turn, which it then keeps.
-  bool Take(absl::Duration patience) {
-    taken_ = taken_ || turns_.try_acquire_for(absl::ToChronoMilliseconds(patience));
+  // Returns whether it holds the permit. Once it does, later calls return true at once.
+  bool Take(absl::Duration timeout) {
+    taken_ = taken_ || permits_.try_acquire_for(absl::ToChronoMilliseconds(timeout));
     return taken_;
   }
 
  private:
-  Turns& turns_;
+  std::counting_semaphore<>& permits_;
   bool taken_ = false;
 };
 
-Turn::Turns group_turns(2);
-Turn::Turns large_reply_turns(4);
+// These bound how many workers at once do the two things that may take much memory: fetching a
+// group of values together, and building a large reply.
+std::counting_semaphore<> group_permits(2);
+std::counting_semaphore<> large_reply_permits(4);
 
 class SnapshotSource final : public Source {
  public:
@@ -66,7 +66,7 @@ class SnapshotSource final : public Source {
   absl::StatusOr<std::optional<std::string_view>> Value(std::string_view key) override {
     QS_RETURN_IF_ERROR(opened_);
     if (value_bytes_ > 2 * kBatchReplyBytes &&
-        !large_reply_turn_.Take(std::min(TimeLeft(deadline_), absl::Minutes(1)))) {
+        !large_reply_permit_.Take(std::min(TimeLeft(deadline_), absl::Minutes(1)))) {
       return absl::ResourceExhaustedError("too many large replies are being made; try again");
     }
     QS_ASSIGN_OR_RETURN(const std::optional<std::string_view> value, Read(key));
@@ -79,7 +79,7 @@ class SnapshotSource final : public Source {
     return expiry.has_value();
   }
 
-  // By a scan of keys, for which a proxy fetches nothing.
+  // This scans for the one key without its value, so that a proxy does not have to fetch it.
   absl::StatusOr<std::optional<absl::Time>> Expiry(std::string_view key) override {
     QS_RETURN_IF_ERROR(opened_);
     QS_ASSIGN_OR_RETURN(const auto scanner, snapshot_->Scan({.begin = std::string(key),
@@ -135,7 +135,7 @@ class SnapshotSource final : public Source {
       group_begin_ = position;
       const bool together = position + 1 < wanted_.size() &&
                             node->position().role == Role::kProxy &&
-                            group_turn_.Take(absl::ZeroDuration());
+                            group_permit_.Take(absl::ZeroDuration());
       group_end_ = std::min(position + (together ? kKeysPerRead : 1), wanted_.size());
       group_ = Entries();
       group_ = snapshot_->MultiGet({at, at + (group_end_ - group_begin_)}, Options());
@@ -182,8 +182,8 @@ class SnapshotSource final : public Source {
   size_t group_end_ = 0;
   std::optional<Entry> alone_;
   size_t value_bytes_ = 0;
-  Turn group_turn_{group_turns};
-  Turn large_reply_turn_{large_reply_turns};
+  Permit group_permit_{group_permits};
+  Permit large_reply_permit_{large_reply_permits};
 };
 
 }  // namespace

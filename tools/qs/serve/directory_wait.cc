@@ -1,5 +1,6 @@
-// A node can wait for its directory by itself. But no signal ends that wait, and the admin listener
-// has to be bound between the wait and the opening, which can be slow.
+// The library can wait for a directory too (NodeOptions::lock_timeout), but qs serve cannot rely on
+// that. A signal must end the wait, and the admin listener must be bound after the old process has
+// left but before the databases are opened, since opening them can be slow.
 #include "serve/directory_wait.h"
 
 #include <fcntl.h>
