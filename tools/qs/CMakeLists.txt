@@ -25,7 +25,7 @@ qs_enable_warnings(qs_program)
 # These run once, at the start, and optimising them takes longer than they will ever run.
 set_source_files_properties(
   main.cc cli/command_flags.cc cli/command_line.cc cli/options.cc
-  serve/resolve.cc serve/setting_sources.cc serve/settings.cc
+  serve/resolve.cc serve/setting_sources.cc serve/setting_table.cc serve/settings.cc
   PROPERTIES COMPILE_OPTIONS -O0)
 
 install(TARGETS qs_program)

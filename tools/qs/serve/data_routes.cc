@@ -1,7 +1,6 @@
 #include "serve/data_routes.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -9,6 +8,8 @@
 #include "formats/json.h"
 #include "qs/front_end.h"
 #include "serve/http_api.h"
+#include "serve/read_routes.h"
+#include "serve/scan_route.h"
 #include "serve/write_routes.h"
 #include "util/generation.h"
 #include "util/status.h"
@@ -18,8 +19,6 @@ namespace qs::program {
 namespace {
 
 constexpr absl::Duration kLongestPoll = absl::Seconds(30);
-constexpr uint64_t kDefaultPageItems = 1000;
-constexpr size_t kPageBytes = size_t{4} << 20;
 
 std::string_view RouteName(const HttpRequest& request) {
   const std::string_view path = request.path;
@@ -53,230 +52,6 @@ absl::StatusOr<ReadOptions> ToReadOptions(const HttpRequest& request) {
   QS_ASSIGN_OR_RETURN(options.max_age,
                       Parameter(request, "max_age", ParseDuration, options.max_age));
   return options;
-}
-
-absl::StatusOr<std::string_view> ToKey(const HttpRequest& request) {
-  QS_RETURN_IF_ERROR(request.AllowParameters({"db", "key", "max_age"}));
-  return KeyOf(request);
-}
-
-// A Range header counts bytes of the decoded value, so such a request never gets it compressed.
-bool TakesCompressed(const HttpRequest& request) {
-  return request.Lists("accept-encoding", "zstd") && request.Header("range").empty();
-}
-
-// In the next three, `position` must have been taken before the read, so that the answer is at
-// least as new as the index reported with it. They keep the buffers of `response`.
-
-void SetAbsent(std::string_view line, const Position& position, HttpResponse& response) {
-  response.status = 404;
-  response.content_type = kTextType;
-  response.body = line;
-  Describe(position, response);
-}
-
-void SetFound(Index index, Position position, HttpResponse& response) {
-  position.index = std::max(position.index, index);
-  response.content_type = kBinaryType;
-  Describe(position, response.Set("Qs-Write-Index", index));
-}
-
-// `entry` is null for an absent key. Its bytes must be decoded unless the request TakesCompressed.
-void SetValue(const HttpRequest& request, const Position& position, StoredEntry* entry,
-              HttpResponse& response) {
-  response.Set("Qs-Cache", entry != nullptr && entry->fetched ? "miss" : "hit");
-  if (entry == nullptr) return SetAbsent("the key is absent\n", position, response);
-  SetFound(entry->index, position, response.Set("Vary", "Accept-Encoding"));
-  const bool compressed = entry->encoding == Encoding::kZstd && TakesCompressed(request);
-  if (compressed) response.Set("Content-Encoding", "zstd");
-  response.body = std::move(entry->bytes);
-  ApplyConditionsAndRange(request, ValueTag(*entry, compressed).text(), response);
-}
-
-// Returns false if memory lacks the answer, or the request is wrong.
-bool GetFromMemory(MemoryReader& memory, const HttpRequest& request, const Position& position,
-                   HttpResponse& response) {
-  const absl::StatusOr<std::string_view> key = ToKey(request);
-  if (!key.ok()) return false;
-  StoredEntry entry = {.bytes = std::move(response.body)};
-  const MemoryReader::Answer answer =
-      TakesCompressed(request) ? memory.GetStored(*key, entry) : memory.Get(*key, entry);
-  if (answer == MemoryReader::Answer::kUnknown) return false;
-  const bool found = answer == MemoryReader::Answer::kFound;
-  if (!found) response.body = std::move(entry.bytes);
-  SetValue(request, position, found ? &entry : nullptr, response);
-  return true;
-}
-
-// After a try that `missed`, this is a miss even if the value has arrived since.
-absl::StatusOr<HttpResponse> Get(Node& node, const HttpRequest& request, const ReadOptions& options,
-                                 bool missed) {
-  QS_ASSIGN_OR_RETURN(const std::string_view key, ToKey(request));
-  const Position position = node.position();
-  QS_ASSIGN_OR_RETURN(std::optional<StoredEntry> stored, node.GetStored(key, options));
-  if (stored) stored->fetched |= missed;
-  if (stored && stored->encoding != Encoding::kRaw && !TakesCompressed(request)) {
-    QS_ASSIGN_OR_RETURN(Entry decoded, Decode(*stored));
-    stored->bytes = std::move(decoded.value);
-  }
-  HttpResponse response;
-  SetValue(request, position, stored ? &*stored : nullptr, response);
-  return response;
-}
-
-// The keys are numbered, since proxies and client libraries may reorder a URL's parameters.
-absl::StatusOr<std::vector<std::string_view>> ToKeys(const HttpRequest& request) {
-  std::vector<std::string_view> keys;
-  while (true) {
-    const auto found = request.query.find(fmt::format("key{}", keys.size()));
-    if (found == request.query.end()) break;
-    keys.emplace_back(found->second);
-  }
-  const size_t others = request.query.count("db") + request.query.count("max_age");
-  if (!keys.empty() && keys.size() + others == request.query.size()) return keys;
-  return Invalid(
-      "name the keys as key0, key1 and so on, without gaps; the only other parameters are db and "
-      "max_age");
-}
-
-// The value of the match must be in the body already.
-void SetFirst(const std::optional<Match>& match, const Position& position, HttpResponse& response) {
-  if (!match) return SetAbsent("every key is absent\n", position, response);
-  SetFound(match->index, position, response.Set("Qs-Match", match->position));
-}
-
-bool GetFirstFromMemory(MemoryReader& memory, const HttpRequest& request, const Position& position,
-                        HttpResponse& response) {
-  const absl::StatusOr<std::vector<std::string_view>> keys = ToKeys(request);
-  if (!keys.ok()) return false;
-  memory.PinIndex();
-  StoredEntry entry = {.bytes = std::move(response.body)};
-  std::optional<Match> match;
-  for (size_t i = 0; i < keys->size() && !match; ++i) {
-    const MemoryReader::Answer answer = memory.Get((*keys)[i], entry);
-    if (answer == MemoryReader::Answer::kUnknown) return false;
-    if (answer == MemoryReader::Answer::kFound) match = Match{i, entry.index};
-  }
-  response.body = std::move(entry.bytes);
-  SetFirst(match, position, response);
-  return true;
-}
-
-absl::StatusOr<HttpResponse> GetFirst(Node& node, const HttpRequest& request,
-                                      const ReadOptions& options) {
-  QS_ASSIGN_OR_RETURN(const std::vector<std::string_view> keys, ToKeys(request));
-  const Position position = node.position();
-  HttpResponse response;
-  QS_ASSIGN_OR_RETURN(const std::optional<Match> match,
-                      node.GetFirst(keys, response.body, options));
-  SetFirst(match, position, response);
-  return response;
-}
-
-// A request for one page of a scan.
-struct PageRequest {
-  ScanOptions options;
-  std::optional<HeldSnapshots::Name> cursor = {};  // None for a scan's first page.
-};
-
-absl::StatusOr<HeldSnapshots::Name> ParseCursor(std::string_view text) {
-  const size_t colon = std::min(text.find(':'), text.size());
-  const absl::StatusOr<uint64_t> generation = ParseCount(text.substr(0, colon));
-  const absl::StatusOr<Index> index = ParseCount(text.substr(std::min(colon + 1, text.size())));
-  if (generation.ok() && index.ok()) return HeldSnapshots::Name{*generation, *index};
-  return Invalid("cursor: {} is not one that a page's `next` gave", Quote(text));
-}
-
-absl::StatusOr<PageRequest> ToPageRequest(const HttpRequest& request) {
-  QS_RETURN_IF_ERROR(request.AllowParameters(
-      {"db", "prefix", "begin", "end", "limit", "keys_only", "reverse", "max_age", "cursor"}));
-  PageRequest page = {{.prefix = std::string(request.Parameter("prefix")),
-                       .begin = std::string(request.Parameter("begin")),
-                       .end = std::string(request.Parameter("end")),
-                       .keys_only = Switch(request, "keys_only"),
-                       .reverse = Switch(request, "reverse")}};
-  QS_ASSIGN_OR_RETURN(page.options.limit,
-                      Parameter(request, "limit", ParseCount, kDefaultPageItems));
-  if (page.options.limit == 0) return Invalid("limit: the least is 1");
-  if (!request.Parameter("cursor").empty()) {
-    QS_ASSIGN_OR_RETURN(page.cursor, ParseCursor(request.Parameter("cursor")));
-  }
-  return page;
-}
-
-// The URL of the page that starts at `key`, and is read from the snapshot `name`.
-std::string NextPage(const HttpRequest& request, bool reverse, const std::string& key,
-                     HeldSnapshots::Name name) {
-  auto query = request.query;
-  query[reverse ? "end" : "begin"] = reverse ? key + '\0' : key;
-  query.erase("max_age");  // It applies to the beginning of the scan.
-  query["cursor"] = fmt::format("{}:{}", name.generation_id, name.index);
-  std::string target = "/v1/scan";
-  char separator = '?';
-  for (const auto& [parameter, value] : query) {
-    target +=
-        fmt::format("{}{}={}", std::exchange(separator, '&'), parameter, PercentEncode(value));
-  }
-  return target;
-}
-
-// A page is complete before any of it is sent, so a failed fetch is a 503, not a short list.
-// OutOfRange if the data of the page's cursor is gone.
-absl::StatusOr<HttpResponse> ReadPage(Node& node, HeldSnapshots& held, const HttpRequest& request,
-                                      PageRequest page) {
-  // Every page takes a snapshot of the current data, which also checks the node's age. If nothing
-  // has been written since the first page, that serves a later one too, even on another node.
-  Position position = node.position();
-  QS_ASSIGN_OR_RETURN(std::shared_ptr<Snapshot> snapshot,
-                      node.GetSnapshot({.max_age = page.options.read.max_age}));
-  const HeldSnapshots::Name current = {position.generation_id, snapshot->index()};
-  const HeldSnapshots::Name name = page.cursor.value_or(current);
-  if (name != current) {
-    snapshot = name.generation_id == current.generation_id ? held.Find(name) : nullptr;
-    if (snapshot == nullptr) return absl::OutOfRangeError("this server does not hold that index");
-    position.age = absl::InfiniteDuration();  // The node's age does not describe older data.
-  }
-  position.index = name.index;
-
-  ScanOptions& options = page.options;
-  const uint64_t limit = std::min<uint64_t>(options.limit, kPageBytes);
-  options.limit = limit + 1;  // The extra one shows whether a next page exists.
-  QS_ASSIGN_OR_RETURN(const auto scanner, snapshot->Scan(options));
-  std::string items;
-  std::optional<Item> item;
-  for (uint64_t count = 0;; ++count) {
-    QS_ASSIGN_OR_RETURN(item, scanner->Next());
-    if (!item || count == limit || items.size() >= kPageBytes) break;
-    items.append(count == 0 ? "" : ",").append(ItemJson(*item, options.keys_only).ToString());
-  }
-  // A snapshot does not tell its generation, so the node's must be the same before and after.
-  if (node.position().generation_id != name.generation_id) {
-    return absl::UnavailableError("the node's generation changed during the scan");
-  }
-  if (item) held.Hold(name, snapshot);
-  const std::string next =
-      item ? JsonString(NextPage(request, options.reverse, item->key, name)) : "null";
-  HttpResponse response = JsonResponse(JsonObject()
-                                           .Number("index", position.index)
-                                           .Raw("items", "[" + items + "]")
-                                           .Raw("next", next)
-                                           .ToLine());
-  Describe(position, response);
-  return response;
-}
-
-absl::StatusOr<HttpResponse> Scan(Node& node, HeldSnapshots& held, const HttpRequest& request,
-                                  const ReadOptions& options) {
-  QS_ASSIGN_OR_RETURN(PageRequest page, ToPageRequest(request));
-  // Its max_age is checked again there, since a held snapshot ages although the node does not.
-  page.options.read = options;
-  page.options.read.fill_cache = false;
-  absl::StatusOr<HttpResponse> response = ReadPage(node, held, request, page);
-  if (!page.cursor || !absl::IsOutOfRange(response.status())) return response;
-  return TextResponse(
-      410, fmt::format("the scan cannot go on at index {}: {}; start it again, or leave out "
-                       "`cursor` to go on at the current index",
-                       page.cursor->index, Message(response.status())));
 }
 
 absl::Status Current(Node& node, LongPolls& polls, const HttpRequest& request,
@@ -317,7 +92,7 @@ HttpHandlers DataRoutes::handlers() {
           .admit_write = std::bind_front(&DataRoutes::AdmitWrite, this)};
 }
 
-// Whatever is wrong with a request is left for Handle to say.
+// Answers from memory if it can. For a faulty request it returns false, and Handle gives the error.
 bool DataRoutes::TryAnswer(const HttpRequest& request, HttpResponse& response) {
   const std::string_view route = RouteName(request);
   if (route != "get" && route != "first") return false;
@@ -328,9 +103,8 @@ bool DataRoutes::TryAnswer(const HttpRequest& request, HttpResponse& response) {
   const Position position = (*database)->node.position();
   if (MayBeDeposed(position)) return false;
   MemoryReader memory((*database)->node, *options);
-  if (!(route == "get" ? GetFromMemory : GetFirstFromMemory)(memory, request, position, response)) {
-    return false;
-  }
+  const auto read = route == "get" ? ReadKeyFromMemory : ReadFirstFromMemory;
+  if (!read(memory, request, position, response)) return false;
   observer_(route, response.status, absl::Now() - start);
   return true;
 }
@@ -409,9 +183,9 @@ absl::Status DataRoutes::RouteRead(std::string_view route, HttpRequest request,
   }
   const auto read = [route, database](const HttpRequest& asked, const ReadOptions& options,
                                       bool missed) {
-    if (route == "scan") return Scan(database->node, database->snapshots, asked, options);
-    if (route == "first") return GetFirst(database->node, asked, options);
-    return Get(database->node, asked, options, missed);
+    if (route == "scan") return ReadScanPage(database->node, database->snapshots, asked, options);
+    if (route == "first") return ReadFirst(database->node, asked, options);
+    return ReadKey(database->node, asked, options, missed);
   };
   reads_.Run([request = std::move(request), read, respond](const ReadPool::Attempt& attempt) {
     absl::StatusOr<ReadOptions> options = ToReadOptions(request);
@@ -427,7 +201,7 @@ absl::Status DataRoutes::RouteRead(std::string_view route, HttpRequest request,
 
 absl::Status DataRoutes::RouteWrite(std::string_view route, HttpRequest request,
                                     const HttpResponder& respond) {
-  // Again, since the token may have been revoked while the body arrived.
+  // AdmitWrite has checked this, but the token may have been revoked while the body arrived.
   QS_ASSIGN_OR_RETURN(Grant grant, CheckWriter(request));
   QS_ASSIGN_OR_RETURN(Database* const database, Find(request));
   writes_.Run([route, database, grant = std::move(grant), request = std::move(request), respond] {
@@ -439,7 +213,8 @@ absl::Status DataRoutes::RouteWrite(std::string_view route, HttpRequest request,
 void DataRoutes::Tick() {
   watches_.Tick();
   for (auto& [name, database] : databases_) {
-    // The last snapshot of data that a resync has replaced deletes its files, which takes time.
+    // After a resync, destroying the last snapshot of the old data deletes that data's files. This
+    // is too slow for the server's thread, so a worker does it.
     std::vector<std::shared_ptr<Snapshot>> unused = database.snapshots.TakeUnused();
     if (!unused.empty()) writes_.Run([unused = std::move(unused)]() mutable { unused.clear(); });
   }
