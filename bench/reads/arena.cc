@@ -41,13 +41,21 @@ const std::filesystem::path& WithoutStaleNodes(const std::filesystem::path& dir)
   return dir;
 }
 
+// The history of the load must not expire, since later runs in this directory time a Diff of it.
+StoreOptions RootOptions() {
+  StoreOptions options = {.node = {.hot_table_bytes = 0}};
+  options.retention.history = absl::InfiniteDuration();
+  options.retention.log_age = absl::InfiniteDuration();
+  return options;
+}
+
 }  // namespace
 
 Arena::Arena(const DataSet& data, std::filesystem::path dir, const std::string& rows)
     : data_(data),
       dir_(std::move(dir)),
       rows_(rows),
-      deployment_(WithoutStaleNodes(dir_), {.node = {.hot_table_bytes = 0}}),
+      deployment_(WithoutStaleNodes(dir_), RootOptions()),
       lmdb_(dir_ / "lmdb") {
   const size_t count = data_.size + DataSet::kLargeValues;
   const auto record_at = [&](size_t i) {
@@ -101,7 +109,8 @@ RocksDb& Arena::rocksdb() {
 
 std::unique_ptr<Node> Arena::Open(Role role, const NodeOptions& options) {
   if (role == Role::kReplica) return deployment_.OpenReplica("replica", {.node = options});
-  // The window brings every value with the first copy, and the limits keep them.
+  // The proxy is to hold every value. A long window makes its first copy include the values, and
+  // limits well above their size keep it from evicting them.
   const uint64_t room = 4 * data_bytes_ + (uint64_t{64} << 20);
   return deployment_.OpenProxy(
       "proxy",
@@ -128,7 +137,8 @@ std::vector<double> Arena::OpenWithRoomForAll() {
     const uint64_t resident = ResidentBytes();
     const Stopwatch watch;
     Node& node = *nodes_.emplace_back(Open(role, RoomForAll()));
-    Eventually(60, [&] { return HoldsAll(node); });  // A minute stands for never.
+    // A node that never gets there is reported as taking a minute.
+    Eventually(60, [&] { return HoldsAll(node); });
     seconds.push_back(watch.seconds());
     if (role == Role::kReplica) {
       overhead_bytes_ =

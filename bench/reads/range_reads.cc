@@ -1,5 +1,7 @@
 // The reads of many keys in order. The peers reuse one iterator, and copy each key and value.
 #include <algorithm>
+#include <cstdio>
+#include <string>
 
 #include "bench/reads/rows.h"
 #include "fmt/core.h"
@@ -67,6 +69,30 @@ void TimeOtherScans(Arena& arena, const Keys& starts) {
   });
 }
 
+// The followers began from a snapshot, so only the root has the history of the load.
+void TimeDiff(Arena& arena) {
+  const std::string name = "`Diff` across a write of 1 MiB, on the root";
+  if (!arena.Wants(name)) return;
+  Store& root = arena.deployment().root();
+  // The newest write holds the large values, so this takes the one before it.
+  const Index last = std::max<Index>(root.index() - 1, 1);
+  if (absl::IsOutOfRange(root.Diff(last - 1, last, [](const Difference& /*change*/) {}))) {
+    fmt::print(stderr, "the root's history has expired, so Diff is left out; use a new --dir\n");
+    return;
+  }
+  arena.Time(
+      {name},
+      [&](Node& node) {
+        if (node.position().role == Role::kProxy) return Runner();
+        return Loop([&root, last](size_t /*i*/) {
+          size_t changes = 0;
+          Check(root.Diff(last - 1, last, [&](const Difference& /*change*/) { ++changes; }));
+          Expect(changes > 0);
+        });
+      },
+      nullptr);
+}
+
 }  // namespace
 
 void TimeScans(Arena& arena) {
@@ -130,20 +156,7 @@ void TimeWholeDataCalls(Arena& arena) {
       },
       nullptr);
 
-  // The followers began from a snapshot, so only the root has the log of the load.
-  arena.Time(
-      {"`Diff` across a write of 1 MiB, on the root"},
-      [&](Node& node) {
-        if (node.position().role == Role::kProxy) return Runner();
-        return Loop([&root = arena.deployment().root()](size_t /*i*/) {
-          const Index last =
-              std::max<Index>(root.index() - 1, 1);  // The newest has the large values.
-          size_t changes = 0;
-          Check(root.Diff(last - 1, last, [&](const Difference& /*change*/) { ++changes; }));
-          Expect(changes > 0);
-        });
-      },
-      nullptr);
+  TimeDiff(arena);
 
   // Seven passes over 10 million keys would take minutes.
   if (arena.large()) return;
