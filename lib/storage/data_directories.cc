@@ -23,11 +23,11 @@ std::vector<std::string> NamesIn(const std::string& path) {
 }
 
 // A crash may leave the marker, a hint, one of RocksDB's small files or a backup's data directory
-// under its temporary name.
+// under its temporary name. A power cut may bring back that of a table which a resync has loaded.
 void RemoveUnfinished(const std::string& path) {
   for (const std::string& name : NamesIn(path)) {
     const std::string stem = fs::path(name).stem();
-    if (name.ends_with(".dbtmp") ||
+    if (name.ends_with(".dbtmp") || name.ends_with(".load") ||
         (name.ends_with(".tmp") && (stem == Marker::kFileName || stem.ends_with(".hint") ||
                                     Directory::DataNumberOf(stem) != 0))) {
       std::error_code ignored;

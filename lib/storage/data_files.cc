@@ -9,10 +9,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "lib/storage/engine.h"
 #include "lib/storage/ingest.h"
+#include "lib/storage/manifest.h"
 #include "lib/storage/rocksdb_globals.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -47,15 +51,100 @@ IOStatus AsFullDisk(const absl::Status& status) {
 
 std::string NameOf(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
-// A file being written. With a `record`, each sync is noted there before RocksDB learns of it.
+bool IsManifest(const std::string& name) { return name.starts_with("MANIFEST-"); }
+
+// Enters syncs in the sync record. Syncing a new file does not make its name durable, and a file
+// that the record names but a power cut has removed would count as damage. So what is synced of a
+// new file waits here for the sync of the directory, which RocksDB makes before it acknowledges the
+// first write to a log. Thread-safe.
+class Recorder {
+ public:
+  Recorder(rocksdb::FileSystem& files, SyncRecord& record) : files_(files), record_(record) {}
+
+  bool Covers(const std::string& path) const { return record_.Covers(path); }
+
+  void NoteCreated(const std::string& name) {
+    MutexLock lock(mu_);
+    waiting_[name] = std::nullopt;
+  }
+
+  IOStatus NoteSynced(const std::string& name, SyncedState::Prefix prefix) {
+    MutexLock lock(mu_);
+    const auto it = waiting_.find(name);
+    if (it == waiting_.end()) return AsFullDisk(record_.NoteSynced(name, prefix));
+    if (!it->second || it->second->bytes < prefix.bytes) it->second = prefix;
+    return IOStatus::OK();
+  }
+
+  IOStatus SyncDirectory(absl::FunctionRef<IOStatus()> sync) {
+    std::vector<std::string> covered;
+    {
+      MutexLock lock(mu_);
+      for (const auto& [name, prefix] : waiting_) covered.push_back(name);
+    }
+    if (IOStatus status = sync(); !status.ok()) return status;
+    MutexLock lock(mu_);
+    absl::Status status;
+    for (const std::string& name : covered) {
+      const auto file = waiting_.extract(name);
+      if (!file.empty() && file.mapped()) status.Update(record_.NoteSynced(name, *file.mapped()));
+    }
+    return AsFullDisk(status);
+  }
+
+  // Call it before CURRENT names a new MANIFEST. Otherwise a power cut could keep CURRENT but not
+  // the names of the MANIFEST and its tables. It could also leave a record that is older than the
+  // MANIFEST and so is ignored, and then a torn write could not be told from damage.
+  IOStatus PrepareForCurrent(const std::string& manifest, const IOOptions& io) {
+    std::unique_ptr<rocksdb::FSDirectory> directory;
+    IOStatus status =
+        files_.NewDirectory(manifest.substr(0, manifest.rfind('/')), io, &directory, nullptr);
+    if (status.ok()) status = SyncDirectory([&] { return directory->Fsync(io, nullptr); });
+    return status.ok() ? AsFullDisk(record_.Rewrite()) : AsFullDisk(status);
+  }
+
+  IOStatus Forget(const std::string& name) {
+    {
+      MutexLock lock(mu_);
+      waiting_.erase(name);
+    }
+    return AsFullDisk(record_.Forget(name));
+  }
+
+ private:
+  rocksdb::FileSystem& files_;
+  SyncRecord& record_;
+  Mutex mu_;
+  std::map<std::string, std::optional<SyncedState::Prefix>> waiting_ ABSL_GUARDED_BY(mu_);
+};
+
+class RecordedDirectory final : public rocksdb::FSDirectoryWrapper {
+ public:
+  RecordedDirectory(std::unique_ptr<FSDirectory> directory, Recorder& recorder)
+      : FSDirectoryWrapper(std::move(directory)), recorder_(recorder) {}
+
+  IOStatus Fsync(const IOOptions& io, IODebugContext* debug) override {
+    return FsyncWithDirOptions(io, debug, {});
+  }
+  IOStatus FsyncWithDirOptions(const IOOptions& io, IODebugContext* debug,
+                               const rocksdb::DirFsyncOptions& options) override {
+    return recorder_.SyncDirectory(
+        [&] { return FSDirectoryWrapper::FsyncWithDirOptions(io, debug, options); });
+  }
+
+ private:
+  Recorder& recorder_;
+};
+
+// A file being written. With a `recorder`, each sync is noted there before RocksDB learns of it.
 class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
  public:
-  OutputFile(std::unique_ptr<FSWritableFile> file, std::string name, SyncRecord* record)
-      : FSWritableFileOwnerWrapper(std::move(file)), name_(std::move(name)), record_(record) {}
+  OutputFile(std::unique_ptr<FSWritableFile> file, std::string path, Recorder* recorder)
+      : FSWritableFileOwnerWrapper(std::move(file)), path_(std::move(path)), recorder_(recorder) {}
 
   IOStatus Append(const Slice& data, const IOOptions& io, IODebugContext* debug) override {
     IOStatus status = AsFullDisk(target()->Append(data, io, debug));
-    if (record_ == nullptr) return status;
+    if (recorder_ == nullptr) return status;
     MutexLock lock(mu_);
     broken_ |= !status.ok();
     if (!broken_) {
@@ -70,10 +159,10 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
     return Append(data, io, debug);
   }
   IOStatus Sync(const IOOptions& io, IODebugContext* debug) override {
-    return Recorded([&] { return target()->Sync(io, debug); });
+    return Recorded(io, [&] { return target()->Sync(io, debug); });
   }
   IOStatus Fsync(const IOOptions& io, IODebugContext* debug) override {
-    return Recorded([&] { return target()->Fsync(io, debug); });
+    return Recorded(io, [&] { return target()->Fsync(io, debug); });
   }
   IOStatus RangeSync(uint64_t offset, uint64_t bytes, const IOOptions& io,
                      IODebugContext* debug) override {
@@ -84,26 +173,33 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
   }
 
  private:
-  IOStatus Recorded(absl::FunctionRef<IOStatus()> sync) {
-    if (record_ == nullptr) return AsFullDisk(sync());
+  IOStatus Recorded(const IOOptions& io, absl::FunctionRef<IOStatus()> sync) {
+    if (recorder_ == nullptr) return AsFullDisk(sync());
     SyncedState::Prefix prefix;
     {
       MutexLock lock(mu_);
       prefix = {bytes_, hash_.value()};
     }
-    const IOStatus status = sync();
+    IOStatus status = sync();
     MutexLock lock(mu_);
     // After a failed sync, the next may succeed although the kernel has dropped the pages.
     broken_ |= !status.ok();
-    return broken_ ? AsFullDisk(status) : AsFullDisk(record_->NoteSynced(name_, prefix));
+    if (broken_) return AsFullDisk(status);
+    const std::string name = NameOf(path_);
+    status = recorder_->NoteSynced(name, prefix);
+    if (!status.ok() || !IsManifest(name) || prepared_) return status;
+    status = recorder_->PrepareForCurrent(path_, io);
+    prepared_ = status.ok();
+    return status;
   }
 
-  const std::string name_;
-  SyncRecord* const record_;
+  const std::string path_;
+  Recorder* const recorder_;
   Mutex mu_;
   StreamHash hash_ ABSL_GUARDED_BY(mu_);
   uint64_t bytes_ ABSL_GUARDED_BY(mu_) = 0;
   bool broken_ ABSL_GUARDED_BY(mu_) = false;
+  bool prepared_ ABSL_GUARDED_BY(mu_) = false;
 };
 
 // The tables of all nodes in the process hold a quarter of its descriptors at most. RocksDB's own
@@ -162,19 +258,53 @@ class ReplayedLog final : public rocksdb::FSSequentialFileOwnerWrapper {
   Health& health_;
 };
 
+// The first `bytes` of a file.
+class FilePrefix final : public rocksdb::FSSequentialFileOwnerWrapper {
+ public:
+  FilePrefix(std::unique_ptr<FSSequentialFile> file, uint64_t bytes)
+      : FSSequentialFileOwnerWrapper(std::move(file)), left_bytes_(bytes) {}
+
+  IOStatus Read(size_t size, const IOOptions& io, Slice* result, char* scratch,
+                IODebugContext* debug) override {
+    IOStatus status =
+        target()->Read(std::min<uint64_t>(size, left_bytes_), io, result, scratch, debug);
+    if (status.ok()) left_bytes_ -= result->size();
+    return status;
+  }
+
+ private:
+  uint64_t left_bytes_;
+};
+
 class DataFiles final : public rocksdb::FileSystemWrapper {
  public:
-  DataFiles(const std::shared_ptr<FileSystem>& real, Health& health, SyncRecord* record)
-      : FileSystemWrapper(real), health_(health), record_(record) {}
+  DataFiles(const std::shared_ptr<FileSystem>& real, Health& health, SyncRecord* record,
+            SyncedState checked)
+      : FileSystemWrapper(real),
+        health_(health),
+        recorder_(record != nullptr ? std::make_unique<Recorder>(*real, *record) : nullptr),
+        checked_(std::move(checked)) {}
 
   const char* Name() const override { return "qs"; }
 
   IOStatus NewWritableFile(const std::string& path, const FileOptions& options,
                            std::unique_ptr<FSWritableFile>* file, IODebugContext* debug) override {
-    SyncRecord* const record = RecordOf(path);
+    Recorder* const recorder = RecorderOf(path);
     IOStatus status = Forget(path);
     if (status.ok()) status = AsFullDisk(target()->NewWritableFile(path, options, file, debug));
-    if (status.ok()) *file = std::make_unique<OutputFile>(std::move(*file), NameOf(path), record);
+    if (!status.ok()) return status;
+    if (recorder != nullptr) recorder->NoteCreated(NameOf(path));
+    *file = std::make_unique<OutputFile>(std::move(*file), path, recorder);
+    return status;
+  }
+
+  IOStatus NewDirectory(const std::string& path, const IOOptions& io,
+                        std::unique_ptr<rocksdb::FSDirectory>* directory,
+                        IODebugContext* debug) override {
+    IOStatus status = target()->NewDirectory(path, io, directory, debug);
+    if (status.ok() && recorder_ != nullptr && recorder_->Covers(path + "/")) {
+      *directory = std::make_unique<RecordedDirectory>(std::move(*directory), *recorder_);
+    }
     return status;
   }
 
@@ -182,6 +312,8 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
                              std::unique_ptr<rocksdb::FSSequentialFile>* file,
                              IODebugContext* debug) override {
     IOStatus status = target()->NewSequentialFile(path, options, file, debug);
+    if (status.ok() && IsManifest(NameOf(path)))
+      return HideTornEnd(path, options.io_options, *file);
     if (!path.ends_with(".log")) return status;
     health_.StopWrites(ToStatus(status));
     if (status.ok()) *file = std::make_unique<ReplayedLog>(std::move(*file), health_);
@@ -216,21 +348,39 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
   }
 
  private:
-  // The record that tracks `path`, or null. A backup's copies of logs and MANIFESTs also pass
+  // RocksDB takes a bad record in a MANIFEST for damage. Beyond the part that is known to have been
+  // synced, it is a write that a power cut tore, so the file is made to end before it.
+  IOStatus HideTornEnd(const std::string& path, const IOOptions& io,
+                       std::unique_ptr<rocksdb::FSSequentialFile>& file) {
+    const auto synced = checked_.files.find(NameOf(path));
+    if (synced == checked_.files.end()) return IOStatus::OK();
+    uint64_t bytes = 0;
+    IOStatus status = target()->GetFileSize(path, io, &bytes, nullptr);
+    if (!status.ok() || bytes <= synced->second.bytes) return status;
+    std::string contents;
+    status = rocksdb::ReadFileToString(target(), path, &contents);
+    if (!status.ok()) return status;
+    file = std::make_unique<FilePrefix>(
+        std::move(file), std::max<uint64_t>(IntactBytes(contents), synced->second.bytes));
+    return status;
+  }
+
+  // The recorder that tracks `path`, or null. A backup's copies of logs and MANIFESTs also pass
   // through this file system, but lie in another directory.
-  SyncRecord* RecordOf(const std::string& path) const {
+  Recorder* RecorderOf(const std::string& path) const {
     const std::string name = NameOf(path);
-    const bool recorded = name.ends_with(".log") || name.starts_with("MANIFEST-");
-    return recorded && record_ != nullptr && record_->Covers(path) ? record_ : nullptr;
+    const bool recorded = name.ends_with(".log") || IsManifest(name);
+    return recorded && recorder_ != nullptr && recorder_->Covers(path) ? recorder_.get() : nullptr;
   }
 
   IOStatus Forget(const std::string& path) {
-    SyncRecord* const record = RecordOf(path);
-    return record != nullptr ? AsFullDisk(record->Forget(NameOf(path))) : IOStatus::OK();
+    Recorder* const recorder = RecorderOf(path);
+    return recorder != nullptr ? recorder->Forget(NameOf(path)) : IOStatus::OK();
   }
 
   Health& health_;
-  SyncRecord* const record_;
+  const std::unique_ptr<Recorder> recorder_;
+  const SyncedState checked_;
 };
 
 class FaultListener final : public rocksdb::EventListener {
@@ -277,8 +427,9 @@ absl::Status ToStatus(const rocksdb::Status& status) {
 }
 
 std::unique_ptr<rocksdb::Env> Supervise(rocksdb::DBOptions& options, Health& health,
-                                        SyncRecord* record) {
-  const auto files = std::make_shared<DataFiles>(options.env->GetFileSystem(), health, record);
+                                        SyncRecord* record, const SyncedState& checked) {
+  const auto files =
+      std::make_shared<DataFiles>(options.env->GetFileSystem(), health, record, checked);
   std::unique_ptr<rocksdb::Env> env = WithStoragePool(rocksdb::NewCompositeEnv(files));
   options.env = env.get();
   options.listeners.push_back(std::make_shared<FaultListener>(health));

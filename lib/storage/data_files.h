@@ -18,9 +18,10 @@ class Env;
 
 namespace qs::internal {
 
-// Sets `options` to use the returned Env, and to report to `health`. The Env and both arguments
-// must outlive the instance. `record` is null if it only reads.
+// Sets `options` to use the returned Env, and to report to `health`. The Env, `health` and
+// `record` must outlive the instance. `record` is null if it only reads. `checked` is what the
+// files have just been found to start with.
 std::unique_ptr<rocksdb::Env> Supervise(rocksdb::DBOptions& options, Health& health,
-                                        SyncRecord* record);
+                                        SyncRecord* record, const SyncedState& checked);
 
 }  // namespace qs::internal

@@ -191,7 +191,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
     QS_ASSIGN_OR_RETURN(engine->sync_record_, SyncRecord::Open(*db_options.env, path, synced));
   }
   engine->real_env_ = db_options.env;
-  engine->env_ = Supervise(db_options, engine->health_, engine->sync_record());
+  engine->env_ = Supervise(db_options, engine->health_, engine->sync_record(), synced);
   db_options.create_if_missing = create;
   db_options.create_missing_column_families = create;
   db_options.paranoid_checks = !mode.lenient;

@@ -36,12 +36,15 @@ uint32_t MaskedCrc32c(std::string_view bytes) {
   return std::rotr(~crc, 15) + 0xa282ead8U;
 }
 
-// RocksDB's log format: blocks of 32 KiB, in which each record has a CRC, a length and a type. Ours
-// are short, so each gets a block of its own, padded with zeros, if it does not fit the current.
+// RocksDB's log format: blocks of 32 KiB, in which each record has a CRC, a length and a type.
+constexpr size_t kBlockBytes = 32 << 10;
+constexpr size_t kHeaderBytes = 7;
+
+// Our records are short, so each gets a block of its own, padded with zeros, if it does not fit the
+// current.
 void AppendRecord(std::string& file, const std::string& record) {
-  constexpr size_t kBlockBytes = 32 << 10;
   const size_t room = kBlockBytes - file.size() % kBlockBytes;
-  if (room < 7 + record.size()) file.append(room, '\0');
+  if (room < kHeaderBytes + record.size()) file.append(room, '\0');
   const std::string typed = '\1' + record;
   const uint64_t header = MaskedCrc32c(typed) | uint64_t{record.size()} << 32;
   for (int byte = 0; byte < 6; ++byte) file.push_back(static_cast<char>(header >> (8 * byte)));
@@ -83,6 +86,24 @@ absl::StatusOr<std::vector<TableFile>> SurveyTables(const std::string& dir) {
   }
   std::ranges::sort(tables, {}, &TableFile::number);
   return tables;
+}
+
+size_t IntactBytes(std::string_view manifest) {
+  for (size_t intact = 0;;) {
+    const size_t room = kBlockBytes - intact % kBlockBytes;
+    const size_t start = intact + (room < kHeaderBytes ? room : 0);
+    if (start + kHeaderBytes > manifest.size()) return intact;
+    uint64_t header = 0;
+    for (size_t byte = 0; byte < 6; ++byte) {
+      header |= uint64_t{static_cast<uint8_t>(manifest[start + byte])} << (8 * byte);
+    }
+    const size_t length = header >> 32;
+    const std::string_view typed = manifest.substr(start + kHeaderBytes - 1, 1 + length);
+    if (typed.size() <= length || MaskedCrc32c(typed) != static_cast<uint32_t>(header)) {
+      return intact;
+    }
+    intact = start + kHeaderBytes + length;
+  }
 }
 
 absl::Status ReplaceManifest(const std::string& dir, std::span<const TableFile> tables) {

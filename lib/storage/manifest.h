@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,6 +26,9 @@ struct TableFile {
 
 // Reads every table in `dir`, in order of their numbers.
 absl::StatusOr<std::vector<TableFile>> SurveyTables(const std::string& dir);
+
+// How much of a MANIFEST comes before the first record that is cut short or fails its checksum.
+size_t IntactBytes(std::string_view manifest);
 
 // Replaces the MANIFEST of `dir` with one that lists `tables` and keeps all write-ahead logs. The
 // tables' order is unknown, so the result may be opened only to read, and only with iterators.
