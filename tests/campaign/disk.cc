@@ -2,18 +2,21 @@
 
 #include <rocksdb/env.h>
 #include <rocksdb/file_system.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
-#include <fstream>
 #include <mutex>
 #include <optional>
 #include <system_error>
 #include <utility>
+#include <vector>
 
-#include "tests/campaign/damage.h"
+#include "tests/campaign/durable_state.h"
 
 namespace qs::campaign {
 
@@ -26,7 +29,8 @@ using rocksdb::IOStatus;
 
 class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
  public:
-  FileSystem() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+  explicit FileSystem(std::string dir)
+      : FileSystemWrapper(rocksdb::FileSystem::Default()), dir_(std::move(dir)) {}
   const char* Name() const override { return "campaign"; }
 
   IOStatus NewWritableFile(const std::string& path, const FileOptions& options,
@@ -36,7 +40,7 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
     if (Fails(EMFILE)) return Error(path, EMFILE);
     IOStatus status = target()->NewWritableFile(path, options, file, debug);
     if (!status.ok()) return status;
-    synced_bytes[path] = 0;
+    if (Holds(path)) Durable().NoteSynced(path);  // It may have been truncated.
     *file = std::make_unique<File>(*this, path, std::move(*file));
     return status;
   }
@@ -84,20 +88,19 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   IOStatus RenameFile(const std::string& from, const std::string& to, const IOOptions& options,
                       IODebugContext* debug) override {
     const auto lock = Change();
-    Inherit(from, to);
-    synced_bytes.erase(from);
     return target()->RenameFile(from, to, options, debug);
   }
   IOStatus LinkFile(const std::string& from, const std::string& to, const IOOptions& options,
                     IODebugContext* debug) override {
     const auto lock = Change();
-    Inherit(from, to);
-    return target()->LinkFile(from, to, options, debug);
+    IOStatus status = target()->LinkFile(from, to, options, debug);
+    // A backup links the finished tables of another directory, whose syncs this disk never saw.
+    if (status.ok() && Holds(to) && !Holds(from)) Durable().NoteSynced(to);
+    return status;
   }
   IOStatus DeleteFile(const std::string& path, const IOOptions& options,
                       IODebugContext* debug) override {
     const auto lock = Change();
-    synced_bytes.erase(path);
     return target()->DeleteFile(path, options, debug);
   }
   IOStatus CreateDirIfMissing(const std::string& path, const IOOptions& options,
@@ -119,10 +122,23 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
     return IOStatus::OK();
   }
 
+  // Only the simulated power is ever cut, so no real sync is needed.
+  void NoteSynced(const std::string& path) {
+    const std::lock_guard lock(mu);
+    if (!announced_) Change();
+    Durable().NoteSynced(path);
+  }
+
+  bool Holds(const std::string& path) const { return path == dir_ || path.starts_with(dir_ + "/"); }
+
+  DurableState& Durable() {
+    if (durable == nullptr) durable = std::make_shared<DurableState>(dir_);
+    return *durable;
+  }
+
   std::recursive_mutex mu;  // A hook may capture an image.
   std::function<void()> hook;
-  std::map<std::string, uint64_t> synced_bytes;  // Files that are not listed are wholly synced.
-  std::map<std::string, std::string> synced_records;  // Files that are written in place.
+  std::shared_ptr<DurableState> durable;  // Null until the directory is next used.
   std::optional<uint64_t> room;
   bool strict = false;
   uint64_t refusals = 0;
@@ -160,14 +176,14 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
 
     IOStatus Write(uint64_t offset, const rocksdb::Slice& data, const IOOptions& options,
                    IODebugContext* debug) override {
-      const std::lock_guard lock(disk_.mu);
-      return disk_.Fails(EIO) ? Error(path_, EIO) : target()->Write(offset, data, options, debug);
-    }
-    IOStatus Sync(const IOOptions& /*options*/, IODebugContext* /*debug*/) override {
-      const std::lock_guard lock(disk_.mu);
+      const auto lock = disk_.Change();
       if (disk_.Fails(EIO)) return Error(path_, EIO);
-      disk_.synced_records[path_] = ContentsOf(path_);
-      return IOStatus::OK();
+      disk_.Durable().NoteOverwrite(path_);
+      return target()->Write(offset, data, options, debug);
+    }
+    IOStatus Sync(const IOOptions& options, IODebugContext* debug) override {
+      const auto lock = disk_.Change();
+      return disk_.SyncOrFail(*target(), path_, options, debug);
     }
 
    private:
@@ -197,15 +213,10 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
                     IODebugContext* debug) override {
       return Append(data, options, debug);
     }
-    // Only the simulated power is ever cut, so no real sync is needed.
-    IOStatus Sync(const IOOptions& /*options*/, IODebugContext* /*debug*/) override {
+    IOStatus Sync(const IOOptions& options, IODebugContext* debug) override {
       const auto lock = disk_.Change();
       if (disk_.strict && disk_.room == 0) return disk_.Refuse(path_);
-      if (disk_.Fails(EIO)) return Error(path_, EIO);
-      std::error_code deleted;
-      const uint64_t size = fs::file_size(path_, deleted);
-      if (!deleted) disk_.synced_bytes[path_] = size;
-      return IOStatus::OK();
+      return disk_.SyncOrFail(*target(), path_, options, debug);
     }
     IOStatus Fsync(const IOOptions& options, IODebugContext* debug) override {
       return Sync(options, debug);
@@ -218,9 +229,21 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
 
   std::unique_lock<std::recursive_mutex> Change() {
     std::unique_lock lock(mu);
+    Durable();
     if (hook) hook();
     Measure();
     return lock;
+  }
+
+  // The caller has called Change, so the sync that RocksDB now makes must not call the hook again.
+  template <typename RealFile>
+  IOStatus SyncOrFail(RealFile& file, const std::string& path, const IOOptions& options,
+                      IODebugContext* debug) {
+    if (Fails(EIO)) return Error(path, EIO);
+    announced_ = true;
+    IOStatus status = file.Sync(options, debug);
+    announced_ = false;
+    return status;
   }
 
   void Measure() {
@@ -253,21 +276,59 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
     return status;
   }
 
-  void Inherit(const std::string& from, const std::string& to) {
-    synced_bytes.erase(to);
-    if (synced_bytes.contains(from)) synced_bytes[to] = synced_bytes[from];
+  const std::string dir_;
+  bool announced_ = false;
+  Dice dice_{1};
+};
+
+// The disks of this process.
+struct Disk::Mounts {
+  static Mounts& Get() {
+    static auto* const mounts = new Mounts();  // Threads may still sync while the program exits.
+    return *mounts;
   }
 
-  Dice dice_{1};
+  // Each disk holds a descriptor for each of its files.
+  Mounts() {
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1 << 16));
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+
+  std::shared_ptr<FileSystem> Holding(const std::string& path) {
+    const std::lock_guard lock(mu);
+    for (const std::shared_ptr<FileSystem>& files : disks) {
+      if (files->Holds(path)) return files;
+    }
+    return nullptr;
+  }
+
+  std::mutex mu;
+  std::vector<std::shared_ptr<FileSystem>> disks;
 };
 
 // Nodes name their files by canonical paths.
 Disk::Disk(std::string dir)
     : dir_(fs::weakly_canonical(std::move(dir))),
-      files_(std::make_shared<FileSystem>()),
-      env_(rocksdb::NewCompositeEnv(files_)) {}
+      files_(std::make_shared<FileSystem>(dir_)),
+      env_(rocksdb::NewCompositeEnv(files_)) {
+  const std::lock_guard lock(Mounts::Get().mu);
+  Mounts::Get().disks.push_back(files_);
+}
 
-Disk::~Disk() = default;
+Disk::~Disk() {
+  const std::lock_guard lock(Mounts::Get().mu);
+  std::erase(Mounts::Get().disks, files_);
+}
+
+bool Disk::Sync(int descriptor) {
+  const std::string link = "/proc/self/fd/" + std::to_string(descriptor);
+  std::error_code closed;
+  const std::shared_ptr<FileSystem> files = Mounts::Get().Holding(fs::read_symlink(link, closed));
+  if (files != nullptr) files->NoteSynced(link);
+  return files != nullptr;
+}
 
 void Disk::Fill(uint64_t room_bytes, bool strict) {
   const std::lock_guard lock(files_->mu);
@@ -320,37 +381,37 @@ uint64_t Disk::refusals() const {
 
 void Disk::BeforeEachChange(std::function<void()> hook) {
   const std::lock_guard lock(files_->mu);
+  files_->Durable();
   files_->hook = std::move(hook);
 }
 
 Disk::Image Disk::Capture(const std::string& path, bool power_cut, Dice& dice) {
   const std::lock_guard lock(files_->mu);
-  fs::copy(dir_, path, fs::copy_options::recursive);
-  if (!power_cut) return {path, files_->synced_bytes};
-  for (const auto& [file, synced] : files_->synced_bytes) {
-    const fs::path copy = path + file.substr(dir_.size());
-    if (!fs::exists(copy)) continue;
-    fs::resize_file(copy, dice.OneIn(2) ? synced : dice.Between(synced, fs::file_size(copy)));
-  }
-  for (const auto& [file, synced] : files_->synced_records) {
-    const fs::path copy = path + file.substr(dir_.size());
-    if (fs::exists(copy) && dice.OneIn(2)) std::ofstream(copy, std::ios::binary) << synced;
-  }
-  return {path, {}};
+  if (!power_cut) return {path, files_->Durable().Copy(dir_, path)};
+  files_->Durable().CutPower(dir_, path, dice);
+  return {path, nullptr};
 }
 
 void Disk::Restore(Image image) {
   const std::lock_guard lock(files_->mu);
   fs::remove_all(dir_);
   fs::rename(image.path, dir_);
-  files_->synced_bytes = std::move(image.synced_bytes);
-  files_->synced_records.clear();
+  files_->durable = std::move(image.durable);
 }
 
 void Disk::ForgetUnsynced() {
   const std::lock_guard lock(files_->mu);
-  files_->synced_bytes.clear();
-  files_->synced_records.clear();
+  files_->durable = nullptr;
 }
 
 }  // namespace qs::campaign
+
+// These take the place of the C library's, for RocksDB too. The library syncs some directories
+// itself, and its tools take no Env, so an Env alone would miss those syncs.
+extern "C" [[gnu::visibility("default")]] int fsync(int fd) {
+  return qs::campaign::Disk::Sync(fd) ? 0 : static_cast<int>(syscall(SYS_fsync, fd));
+}
+
+extern "C" [[gnu::visibility("default")]] int fdatasync(int fd) {
+  return qs::campaign::Disk::Sync(fd) ? 0 : static_cast<int>(syscall(SYS_fdatasync, fd));
+}

@@ -1,9 +1,23 @@
 // The real file system, made to fill up, to fail, and to forget what was not synced.
+//
+// A power cut keeps what POSIX says that a sync has made durable, and may lose anything else. That
+// is harsher than ext4 and XFS, whose journals keep changes to names in order.
+// - Syncing a file keeps its bytes and its length, but not its name. Syncing a directory keeps the
+//   names in it, but not what they lead to.
+// - Each name that was created, linked, replaced or deleted since its directory was synced is
+//   either as it was then or as it is now, whatever became of the others. A rename within a
+//   directory is kept or undone as a whole.
+// - A file that has grown since its sync has any length from the synced one to the present one. Any
+//   of the 4 KiB pages or 512-byte sectors of the new part may hold zeros.
+// - Each page or sector that was overwritten in place holds its synced bytes, or later ones.
+// A sector is never torn, and the truncation of a file is never undone.
+//
+// The program's fsync and fdatasync are replaced, so the model also covers code that does not use
+// env(), such as Promote. Whoever else changes the directory must call ForgetUnsynced.
 #pragma once
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 
@@ -14,6 +28,8 @@ class Env;
 }
 
 namespace qs::campaign {
+
+class DurableState;
 
 // One node's disk. Thread-safe, and must outlive the node.
 class Disk {
@@ -41,24 +57,31 @@ class Disk {
   void Free();
   uint64_t refusals() const;
 
-  // Calls `hook`, which may be null, before every change to a file, while no other can happen.
+  // Calls `hook`, which may be null, before every sync and every change through env(), while no
+  // other can happen.
   void BeforeEachChange(std::function<void()> hook);
 
   // The directory as a crash would leave it at one instant. The node goes on undisturbed, so it
   // never sees errors that a dead process would not.
   struct Image {
     std::string path;
-    std::map<std::string, uint64_t> synced_bytes;
+    std::shared_ptr<DurableState> durable;  // Null if all of it is.
   };
-  // Copies the directory to `path`. With `power_cut`, files lose some or all of their unsynced end.
+  // Copies the directory to `path`. With `power_cut`, the copy loses some of what was not synced;
+  // without, a power cut after Restore still can. Finished tables are hard links to the originals,
+  // so damage to one reaches both.
   Image Capture(const std::string& path, bool power_cut, Dice& dice);
   // Moves an image into the directory's place. The node must be closed.
   void Restore(Image image);
-  // The directory was replaced by other means, so all of it counts as synced.
+  // The directory is changed by other means. All that it holds at its next use counts as synced.
   void ForgetUnsynced();
+
+  // For the program's fsync. Returns false if the file is on no Disk.
+  static bool Sync(int descriptor);
 
  private:
   class FileSystem;
+  struct Mounts;
 
   const std::string dir_;
   const std::shared_ptr<FileSystem> files_;
