@@ -143,7 +143,7 @@ class Fleet {
   virtual std::unique_ptr<AttachedClient> Attach();
 
   // Fails for an error that none of the faults so far accounts for. Thread-safe.
-  absl::Status CheckError(const absl::Status& error) const;
+  virtual absl::Status CheckError(const absl::Status& error) const;
 
   // While nothing is written: waits until every node has all that the root has, then checks its
   // contents, digest and files.

@@ -16,13 +16,14 @@
 #include "lib/util/status.h"
 #include "qs/client.h"
 #include "qs/server.h"
-#include "tests/support/network.h"
 #include "tests/support/status.h"
 
 namespace qs::campaign {
 namespace {
 
 using test::Must;
+
+constexpr const char* kThisProgram = "/proc/self/exe";
 
 sigset_t StopSignal() {
   sigset_t signals;
@@ -47,89 +48,96 @@ pid_t Spawn(std::vector<std::string> arguments, int input = STDIN_FILENO) {
   if (child > 0) return child;
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
     dup2(input, STDIN_FILENO);
-    execv("/proc/self/exe", argv.data());
+    execv(argv[0], argv.data());
   }
   _exit(1);
 }
 
-class ProcessHost final : public Host {
- public:
-  // `arguments` are shared by the fleet: the token file, then each node's address.
-  ProcessHost(NodeSpec spec, std::string dir, History& history,
-              std::shared_ptr<const std::vector<std::string>> arguments)
-      : Host(std::move(spec), std::move(dir), history), arguments_(std::move(arguments)) {}
-  ~ProcessHost() override {
-    if (pid_ != 0) End(SIGKILL);
-  }
-
-  // Does not wait, so the next fault may strike during recovery.
-  void Start() override {
-    std::vector<std::string> arguments = {"qs_campaign", kNodeCommand, name(), dir()};
-    arguments.insert(arguments.end(), arguments_->begin(), arguments_->end());
-    pid_ = Spawn(std::move(arguments));
-    // A client outlives restarts, so its reconnecting and its watches' resuming are checked too.
-    if (std::exchange(connected_, true)) return;
-    OpenSession(Must(Client::Connect({.address = address(),
-                                      .security = {.token_file = arguments_->front()},
-                                      .timeout = absl::Seconds(2)})));
-  }
-
-  void Stop() override {
-    CollectStats();
-    Expect(End(SIGTERM), 0);
-  }
-
-  void Kill() override {
-    CollectStats();
-    Expect(End(SIGKILL), SIGKILL);
-  }
-
-  void Forget() override {
-    Host::Forget();
-    session()->reader->Close();
-    connected_ = false;
-  }
-
-  void Signal(int signal) const {
-    if (pid_ != 0) kill(pid_, signal);
-  }
-  // A signal only asks, so this waits until the process has stopped.
-  void Freeze() const {
-    Signal(SIGSTOP);
-    siginfo_t ignored{};
-    waitid(P_PID, pid_, &ignored, WSTOPPED | WEXITED | WNOWAIT);
-  }
-  const std::string& address() const { return port_.address(); }
-
- private:
-  int End(int signal) {
-    Signal(signal);
-    int status = -1;
-    waitpid(std::exchange(pid_, 0), &status, 0);
-    return status;
-  }
-
-  void Expect(int status, int expected) const {
-    if (status == expected) return;
-    throw std::runtime_error(
-        fmt::format("{} ended by itself, with wait status {}", name(), status));
-  }
-
-  const std::shared_ptr<const std::vector<std::string>> arguments_;
-  test::ReservedPort port_;
-  pid_t pid_ = 0;
-  bool connected_ = false;
-};
-
 }  // namespace
 
+ProcessHost::ProcessHost(NodeSpec spec, std::string dir, History& history, Security security,
+                         Command command)
+    : Host(std::move(spec), std::move(dir), history),
+      security_(std::move(security)),
+      command_(std::move(command)) {}
+
+ProcessHost::~ProcessHost() {
+  if (pid_ != 0) End(SIGKILL);
+}
+
+void ProcessHost::Start() {
+  pid_ = Spawn(command_(*this));
+  // A client outlives restarts, so its reconnecting and its watches' resuming are checked too.
+  if (std::exchange(connected_, true)) return;
+  OpenSession(Must(
+      Client::Connect({.address = address(), .security = security_, .timeout = absl::Seconds(2)})));
+}
+
+void ProcessHost::Stop() {
+  CollectStats();
+  Expect(End(SIGTERM), 0);
+}
+
+void ProcessHost::Kill() {
+  CollectStats();
+  Expect(End(SIGKILL), SIGKILL);
+}
+
+void ProcessHost::Forget() {
+  Host::Forget();
+  session()->reader->Close();
+  connected_ = false;
+}
+
+std::vector<Fault> ProcessHost::Signals() {
+  const auto kill = [](Host& host, Dice& /*dice*/) {
+    host.Kill();
+    return [&host] { host.Start(); };
+  };
+  const auto freeze = [](Host& host, Dice& /*dice*/) {
+    const auto& process = static_cast<ProcessHost&>(host);
+    process.Freeze();
+    return [&process] { process.Signal(SIGCONT); };
+  };
+  return {{"SIGKILL", 30, kill}, {"SIGSTOP", 12, freeze}};
+}
+
+void ProcessHost::Signal(int signal) const {
+  if (pid_ != 0) kill(pid_, signal);
+}
+
+// A signal only asks, so this waits until the process has stopped.
+void ProcessHost::Freeze() const {
+  Signal(SIGSTOP);
+  siginfo_t ignored{};
+  waitid(P_PID, pid_, &ignored, WSTOPPED | WEXITED | WNOWAIT);
+}
+
+int ProcessHost::End(int signal) {
+  Signal(signal);
+  int status = -1;
+  waitpid(std::exchange(pid_, 0), &status, 0);
+  return status;
+}
+
+void ProcessHost::Expect(int status, int expected) const {
+  if (status == expected) return;
+  throw std::runtime_error(fmt::format("{} ended by itself, with wait status {}", name(), status));
+}
+
 ProcessFleet::ProcessFleet(History& history) : Fleet(history) {
-  const auto arguments = std::make_shared<std::vector<std::string>>();
-  arguments->push_back(test::WriteTokenFile(dir_ / "token"));
+  const Security security{.token_file = test::WriteTokenFile(dir_ / "token")};
+  const auto command = [this, security](const ProcessHost& host) {
+    std::vector<std::string> words = {kThisProgram, kNodeCommand, host.name(), host.dir(),
+                                      security.token_file};
+    for (const std::unique_ptr<Host>& member : hosts_) {
+      words.push_back(static_cast<const ProcessHost&>(*member).address());
+    }
+    return words;
+  };
   for (const NodeSpec& spec : Topology()) {
-    auto host = std::make_unique<ProcessHost>(spec, dir_ / spec.name, history, arguments);
-    arguments->push_back(host->address());
-    hosts_.push_back(std::move(host));
+    hosts_.push_back(
+        std::make_unique<ProcessHost>(spec, dir_ / spec.name, history, security, command));
   }
   for (const std::unique_ptr<Host>& host : hosts_) host->Start();
 }
@@ -149,22 +157,14 @@ std::unique_ptr<AttachedClient> ProcessFleet::Attach() {
   internal::Descriptor ours(ends[0]);
   const internal::Descriptor theirs(ends[1]);
   std::vector<std::string> arguments = AttachAddresses();
-  arguments.insert(arguments.begin(), {"qs_campaign", kReaderCommand});
+  arguments.insert(arguments.begin(), {kThisProgram, kReaderCommand});
   readers_.push_back(Spawn(std::move(arguments), theirs.get()));
   return ClientOfProcess(std::move(ours));
 }
 
 std::vector<Fault> ProcessFleet::Faults() {
   std::vector<Fault> faults = Fleet::Faults();
-  faults.push_back({"SIGKILL", 30, [](Host& host, Dice& /*dice*/) {
-                      host.Kill();
-                      return [&host] { host.Start(); };
-                    }});
-  faults.push_back({"SIGSTOP", 12, [](Host& host, Dice& /*dice*/) {
-                      const auto& process = static_cast<ProcessHost&>(host);
-                      process.Freeze();
-                      return [&process] { process.Signal(SIGCONT); };
-                    }});
+  for (Fault& fault : ProcessHost::Signals()) faults.push_back(std::move(fault));
   return faults;
 }
 
