@@ -82,3 +82,15 @@ node_modules() {
   done
   echo "$prefix/node_modules"
 }
+
+# Installs the other programs that tests start, and tells the tests where they are.
+# Without Consul, MinIO or npm, the tests that need them report a skip, or fail under CI.
+find_test_servers() {
+  QS_TEST_CONSUL=${QS_TEST_CONSUL:-$(conda_program consul consul)}
+  QS_TEST_MINIO=${QS_TEST_MINIO:-$(conda_program minio-server minio)}
+  QS_TEST_NODE_MODULES=${QS_TEST_NODE_MODULES:-$(node_modules redis ioredis)}
+  export QS_TEST_CONSUL QS_TEST_MINIO QS_TEST_NODE_MODULES MINIO_UPDATE=off
+  QS_TEST_ETCD=${QS_TEST_ETCD:-$(unpacked_program etcd-server etcd)}
+  PATH=$PATH:$(dirname "$(unpacked_program prometheus promtool)")
+  export QS_TEST_ETCD
+}

@@ -2,55 +2,125 @@
 # Builds with Clang, whose warnings check the lock annotations, and runs
 #   - the white-box and attach tests, a short fault campaign and the fuzzers under ASan and UBSan;
 #   - the tests of the lock-free tables under TSan.
+# The fuzzers get the same inputs in every run. With --all they try new ones, each for 10 seconds or
+# the time given, and the tests of the API, the archive and the program run under ASan and UBSan too.
 #
-# Usage: scripts/sanitize.sh [SECONDS_PER_FUZZER]
+# Usage: scripts/sanitize.sh [--all [SECONDS_PER_FUZZER]]
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-fuzz_seconds=${1:-5}
-if [[ ! $fuzz_seconds =~ ^[1-9][0-9]*$ ]]; then
-  echo "usage: $0 [SECONDS_PER_FUZZER]" >&2
+all=${1:-}
+fuzz_seconds=${2:-10}
+if [[ $# -gt 2 || ! $all =~ ^(--all)?$ || ! $fuzz_seconds =~ ^[1-9][0-9]*$ ]]; then
+  echo "usage: $0 [--all [SECONDS_PER_FUZZER]]" >&2
   exit 2
 fi
 
-# sanitized DIR SANITIZERS. Optimising would cost more time than these short runs could win back.
+asan=$root/build-asan
+tsan=$root/build-tsan
+export logs=$asan/logs
+
+# sanitized DIR SANITIZERS MORE_FLAGS [CMAKE_OPTION...]
+# Optimising would cost more time than these short runs could win back.
 sanitized() {
   local flags="-O0 -gline-tables-only -DNDEBUG -DQS_ASSERTIONS -D_GLIBCXX_ASSERTIONS"
   configure "$1" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None \
-    -DCMAKE_CXX_FLAGS="$flags -fsanitize=$2 -fno-sanitize-recover=all" \
+    -DCMAKE_CXX_FLAGS="$flags -fsanitize=$2 -fno-sanitize-recover=all${3:+ $3}" \
     -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DQS_WERROR=ON \
-    -DQS_BUILD_PROGRAM=OFF -DQS_BUILD_EXAMPLES=OFF -DQS_BUILD_BENCHMARKS=OFF "${@:3}"
+    -DQS_BUILD_EXAMPLES=OFF -DQS_BUILD_BENCHMARKS=OFF "${@:4}"
 }
 
-install_packages library program tests sanitize
-export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
+# part NAME COMMAND...: prints one line for run_part.
+part() {
+  printf '%q ' "$@"
+  echo
+}
 
-asan=$root/build-asan
-sanitized "$asan" address,undefined -DQS_BUILD_FUZZERS=ON
-compile "$asan" qs_internal_tests qs_table_tests qs_attach_tests qs_campaign qs_fuzzers
-"$asan/tests/internal/qs_internal_tests" --gtest_brief=1
-"$asan/tests/internal/qs_table_tests" --gtest_brief=1
-# ASan makes system calls of its own, which the test that is left out forbids.
-"$asan/tests/attach/qs_attach_tests" --gtest_brief=1 --gtest_filter='-*NoSystemCall'
-ctest --test-dir "$asan/tests/campaign" -L campaign -j "$(nproc)" --no-tests=error \
-  --output-on-failure
-
-# The corpora stay, so each run goes on from the last. A failing input is saved beside them.
-fuzz=$asan/tests/fuzz
-"$fuzz/qs_fuzz_seeds" "$fuzz/corpus"
-for corpus in "$fuzz"/corpus/*; do
-  name=$(basename "$corpus")
-  if ! "$fuzz/qs_fuzz_$name" "$corpus" -max_total_time="$fuzz_seconds" -timeout=60 \
-    -artifact_prefix="$fuzz/$name-" 2>"$fuzz/$name.log"; then
-    tail -n 100 "$fuzz/$name.log" >&2
-    exit 1
+# The sanitizers write their reports to files, so that a report from a server that a test has started
+# fails the part even if the test passes.
+run_part() {
+  local log=$logs/$1.log report=$logs/$1.report
+  export ASAN_OPTIONS="log_path='$report'" TSAN_OPTIONS="log_path='$report':halt_on_error=1"
+  export UBSAN_OPTIONS="log_path='$report':print_stacktrace=1"
+  shopt -s nullglob
+  if "${@:2}" >"$log" 2>&1 && [[ -z $(echo "$report".*) ]]; then
+    echo "passed in $SECONDS s: $1"
+  else
+    printf 'FAILED: %s\n%s\n' "$1" "$(tail -n 100 "$log" "$report".*)" >&2
+    return 1
   fi
-  echo "fuzz $name: $(tail -n 1 "$fuzz/$name.log")"
-done
+}
+export -f run_part
 
+# gtest_parts PROGRAM [FILTER]: one part for each core.
+gtest_parts() {
+  local shard
+  for ((shard = 0; shard < $(nproc); ++shard)); do
+    part "$(basename "$1")-$shard" env GTEST_TOTAL_SHARDS="$(nproc)" GTEST_SHARD_INDEX=$shard \
+      "$1" --gtest_brief=1 --gtest_filter="${2:-*}"
+  done
+}
+
+usual_parts() {
+  part campaign ctest --test-dir "$asan/tests/campaign" -L campaign -j "$(nproc)" \
+    --no-tests=error --output-on-failure
+  gtest_parts "$asan/tests/internal/qs_internal_tests"
+  # ASan makes system calls of its own, which the test that is left out forbids.
+  part attach "$asan/tests/attach/qs_attach_tests" --gtest_brief=1 --gtest_filter='-*NoSystemCall'
+  part tables "$asan/tests/internal/qs_table_tests" --gtest_brief=1
+  part tables-tsan "$tsan/tests/internal/qs_table_tests" --gtest_brief=1
+}
+
+longer_parts() {
+  gtest_parts "$asan/tests/api/qs_api_test"
+  gtest_parts "$asan/tests/archive/archive_test"
+  local file
+  for file in "$root"/tests/program/test_*.py; do
+    part "$(basename "$file" .py)" /usr/bin/python3 -B -m pytest -q -rs -p no:cacheprovider \
+      "$file" --qs="$asan/tools/qs/qs"
+  done
+}
+
+# A failing input is saved beside the logs. Leaks are looked for once, at the end, since a search
+# after each input is slow.
+fuzz_parts() {
+  local fuzzers name kind corpus flags
+  fuzzers=$("$asan/tests/fuzz/qs_fuzz" --list)
+  while read -r name kind; do
+    if [[ -n $all ]]; then
+      corpus=$asan/corpus/$name # It stays, so each run goes on from the last.
+      flags=(-max_total_time="$fuzz_seconds")
+    else
+      # Otherwise libFuzzer would learn from the addresses that the code compares, and reread the
+      # corpus by the clock. A fuzzer whose inputs would vary all the same only gets its seeds.
+      corpus=$logs/corpus/$name
+      flags=(-seed=1 -use_cmp=0 -use_memmem=0 -reload=0 -runs=0)
+      [[ $kind != repeatable ]] || flags[-1]=-runs=1000
+    fi
+    part "fuzz-$name" "$asan/tests/fuzz/qs_fuzz" "--$name" "$corpus" "${flags[@]}" \
+      -detect_leaks=0 -timeout=120 -artifact_prefix="$logs/fuzz-$name-"
+  done <<<"$fuzzers"
+}
+
+install_packages library program tests program-tests sanitize
+sanitized "$asan" address,undefined -DQS_TEST_POINTS -DQS_BUILD_PROGRAM=ON -DQS_BUILD_FUZZERS=ON
+compile "$asan" qs_internal_tests qs_table_tests qs_attach_tests qs_campaign qs_fuzz
 # RocksDB and gRPC are not built with TSan, which therefore reports races in correct uses of them.
-tsan=$root/build-tsan
-sanitized "$tsan" thread
+sanitized "$tsan" thread "" -DQS_BUILD_PROGRAM=OFF
 compile "$tsan" qs_table_tests
-"$tsan/tests/internal/qs_table_tests" --gtest_brief=1
+if [[ -n $all ]]; then
+  find_test_servers
+  compile "$asan" qs_api_test archive_test qs_program qs_python
+fi
+
+rm -rf "$logs"
+mkdir -p "$logs"
+{
+  usual_parts
+  if [[ -n $all ]]; then longer_parts; fi
+  fuzz_parts
+} >"$logs/parts"
+# shellcheck disable=SC2016  # The inner shell expands it.
+xargs -a "$logs/parts" -d '\n' -n 1 -P "$(nproc)" bash -c 'eval "run_part $0"'
+echo "The sanitizers found nothing"

@@ -1,47 +1,49 @@
 option(QS_BUILD_FUZZERS "Build the libFuzzer targets; needs Clang and -fsanitize=address" OFF)
-
-# Defined even without the option, so that clang-tidy finds how to compile them.
-add_executable(qs_fuzz_seeds EXCLUDE_FROM_ALL seeds.cc)
-target_link_libraries(qs_fuzz_seeds PRIVATE qs_test_support qs_internal)
-add_custom_target(qs_fuzzers DEPENDS qs_fuzz_seeds)
-foreach(name record log_entry snapshot)
-  add_executable(qs_fuzz_${name} EXCLUDE_FROM_ALL ${name}_fuzzer.cc)
-  target_link_libraries(qs_fuzz_${name} PRIVATE qs qs_internal)
-  target_link_options(qs_fuzz_${name} PRIVATE -fsanitize=fuzzer)
-  add_dependencies(qs_fuzzers qs_fuzz_${name})
-endforeach()
-target_link_libraries(qs_fuzz_snapshot PRIVATE qs_test_disk qs_test_support)
-
-# These parts of the program need none of its dependencies.
-set(program ${PROJECT_SOURCE_DIR}/tools/qs)
-add_executable(qs_fuzz_resp EXCLUDE_FROM_ALL
-  resp_fuzzer.cc ${program}/resp/glob.cc ${program}/resp/parser.cc)
-target_include_directories(qs_fuzz_resp PRIVATE ${program} ${PROJECT_SOURCE_DIR})
-target_compile_options(qs_fuzz_resp PRIVATE $<$<BOOL:${QS_BUILD_FUZZERS}>:-fsanitize=fuzzer-no-link>)
-target_link_options(qs_fuzz_resp PRIVATE -fsanitize=fuzzer)
-add_dependencies(qs_fuzzers qs_fuzz_resp)
-
-# The program's readers are compiled again here, so that they can be fuzzed without the program.
-if(QS_BUILD_FUZZERS OR QS_BUILD_PROGRAM)
-  include(${PROJECT_SOURCE_DIR}/third_party/program.cmake)
-  set(readers cli/moment.cc formats/csv.cc formats/document.cc formats/format.cc formats/json.cc
-              formats/json_document.cc formats/lines.cc formats/yaml.cc util/io.cc util/text.cc)
-  list(TRANSFORM readers PREPEND ${program}/)
-  add_executable(qs_fuzz_import EXCLUDE_FROM_ALL import_fuzzer.cc ${readers})
-  target_include_directories(qs_fuzz_import PRIVATE ${program} ${PROJECT_SOURCE_DIR})
-  target_link_libraries(qs_fuzz_import PRIVATE
-    qs absl::cleanup absl::strings Boost::headers csv::csv fmt::fmt
-    nlohmann_json::nlohmann_json yaml::yaml)
-  target_link_options(qs_fuzz_import PRIVATE -fsanitize=fuzzer)
-  add_dependencies(qs_fuzzers qs_fuzz_import)
+if(NOT QS_BUILD_PROGRAM)
+  return()
 endif()
 
+include(${PROJECT_SOURCE_DIR}/third_party/program.cmake)
+
+# The library for attached readers exports only its C functions, so its parts are compiled again.
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/attach/*.cc)
+add_library(qs_fuzz_attach OBJECT EXCLUDE_FROM_ALL ${sources})
+set_target_properties(qs_fuzz_attach PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(qs_fuzz_attach PRIVATE qs_internal)
+target_include_directories(qs_fuzz_attach PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
+# One program holds every fuzzer, since linking is slow. It is defined even without the option, so
+# that clang-tidy finds how to compile it.
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(qs_fuzz EXCLUDE_FROM_ALL ${sources}
+  $<FILTER:$<TARGET_OBJECTS:qs_program>,EXCLUDE,/main\\.cc>)
+target_include_directories(qs_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tools/qs)
+target_link_libraries(qs_fuzz PRIVATE
+  qs_fuzz_attach qs_test_disk qs_test_support gRPC::grpc++
+  $<TARGET_PROPERTY:qs_program,LINK_LIBRARIES>)
+target_link_options(qs_fuzz PRIVATE -fsanitize=fuzzer)
+
+# Only the parsers report coverage, so that other tests can share the build at little cost.
+function(report_coverage target folder)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/${folder}/)
+  file(GLOB files ${ARGN})
+  set_property(SOURCE ${files} TARGET_DIRECTORY ${target}
+               APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+endfunction()
+
 if(QS_BUILD_FUZZERS)
-  target_compile_options(qs_fuzz_import PRIVATE -fsanitize=fuzzer-no-link)
-  # Only the decoders report coverage, so that other tests can share the library at little cost.
-  set(decoders db/stored.cc replication/chunk.cc replication/frame_applier.cc replication/snapshot.cc
-               storage/lineage.cc storage/log_entry.cc storage/record.cc util/compression.cc)
-  list(TRANSFORM decoders PREPEND ${PROJECT_SOURCE_DIR}/lib/)
-  set_source_files_properties(${decoders} TARGET_DIRECTORY qs
-                              PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  report_coverage(qs_fuzz_attach lib attach/*.cc)
+  report_coverage(qs lib
+    db/saved_filter.cc db/stored.cc
+    ext/archive/aws_config.cc ext/archive/aws_profile.cc ext/archive/format.cc
+    ext/archive/s3_bucket.cc ext/consul/consul_search.cc ext/etcd/etcd_log.cc
+    replication/chunk.cc replication/frame_applier.cc replication/snapshot.cc
+    rpc/attach/answers.cc rpc/messages.cc rpc/server/token_file.cc
+    storage/hints.cc storage/lineage.cc storage/log_entry.cc storage/marker.cc storage/meta.cc
+    storage/record.cc storage/sync_record.cc
+    util/address.cc util/compression.cc util/names.cc)
+  report_coverage(qs_program tools/qs
+    cli/moment.cc formats/*.cc http/*.cc resp/*.cc serve/batch_json.cc serve/data_routes.cc
+    serve/resolve.cc serve/setting*.cc serve/watch_streams.cc serve/write_*.cc util/io.cc
+    util/text.cc)
 endif()
