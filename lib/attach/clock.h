@@ -11,6 +11,8 @@ namespace qs::internal::attach {
 
 inline constexpr int64_t kMillisecond = 1000;
 inline constexpr int64_t kSecond = 1000 * kMillisecond;
+// A node's time beyond this is nonsense, and sums of such times could overflow.
+inline constexpr int64_t kCenturies = int64_t{1} << 55;
 
 inline int64_t Now() {
   timespec now;

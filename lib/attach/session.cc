@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/attach/clock.h"
 #include "lib/attach/errors.h"
 #include "lib/memory/mapping.h"
 
@@ -45,7 +46,6 @@ void Blank(const Region& region) {
 }  // namespace
 
 int64_t Session::AgeAt(int64_t time, int64_t fresh_at) const {
-  constexpr int64_t kCenturies = int64_t{1} << 55;
   if (fresh_at < -kCenturies || fresh_at > kCenturies) return kNoLimit;
   return std::max<int64_t>(time - (fresh_at + clock_shift), 0);
 }

@@ -33,6 +33,10 @@ bool IsHostName(std::string_view host) {
 
 absl::StatusOr<Address> Address::Parse(std::string_view text) {
   constexpr std::string_view kUnix = "unix:";
+  // The system would read the address only up to that byte, and so use another one.
+  if (text.find('\0') != std::string_view::npos) {
+    return absl::InvalidArgumentError(fmt::format("the address {} has a zero byte", Quote(text)));
+  }
   Address address;
   if (text.starts_with(kUnix)) {
     std::string_view path = text.substr(kUnix.size());

@@ -75,8 +75,12 @@ TEST_F(ServerTest, ASocketPathMayHoldAnyCharacter) {
 }
 
 TEST_F(ServerTest, MalformedAddressesAreRefused) {
-  const std::string cases[] = {"", "unix:", "127.0.0.1:port", "127.0.0.1:-1",
-                               "unix:" + temp_ / std::string(200, 'x')};
+  const std::string cases[] = {"",
+                               "unix:",
+                               "127.0.0.1:port",
+                               "127.0.0.1:-1",
+                               "unix:" + temp_ / std::string(200, 'x'),
+                               "unix:" + socket_ + '\0' + "more"};
   for (const std::string& address : cases) {
     EXPECT_THAT(Start(address), StatusIs(kInvalidArgument)) << address;
     EXPECT_THAT(Client::Connect({.address = address}), StatusIs(kInvalidArgument)) << address;

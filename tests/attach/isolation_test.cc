@@ -181,6 +181,16 @@ TEST(AttachSocket, ClosesOnWhatIsNotARequest) {
   }
 }
 
+TEST(AttachSocket, AGreetingWithAnImpossibleClockIsRefused) {
+  AttachedRoot root;
+  const Relay relay(root, [](Message& welcome) {
+    const int64_t clock = INT64_MAX;
+    std::memcpy(&welcome.bytes[sizeof(Reply) + offsetof(Greeting, clock_micros)], &clock,
+                sizeof(clock));
+  });
+  EXPECT_EQ(CodeOf([&] { AttachedReader{relay.address}; }), QS_DAMAGED);
+}
+
 TEST(UnknownLayout, EveryReadGoesToTheNode) {
   AttachedRoot root;
   const Index index = Put(*root.store, "k", "v");

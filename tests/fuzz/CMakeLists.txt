@@ -44,6 +44,6 @@ if(QS_BUILD_FUZZERS)
     util/address.cc util/compression.cc util/names.cc)
   report_coverage(qs_program tools/qs
     cli/moment.cc formats/*.cc http/*.cc resp/*.cc serve/batch_json.cc serve/data_routes.cc
-    serve/resolve.cc serve/setting*.cc serve/watch_streams.cc serve/write_*.cc util/io.cc
-    util/text.cc)
+    serve/read_routes.cc serve/resolve.cc serve/scan_route.cc serve/setting*.cc
+    serve/watch_streams.cc serve/write_*.cc util/io.cc util/text.cc)
 endif()

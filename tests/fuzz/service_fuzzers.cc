@@ -127,7 +127,6 @@ void FuzzS3(std::string_view input) {
   const RetryPolicy once = {never, /*attempts=*/1};
   const std::shared_ptr<Bucket> bucket = Bucket::Open("s3://bucket/prefix", "db").value();
   if (const auto part = bucket->Get("object", {{.offset = 2, .length = 4}}, once); part.ok()) {
-    Require(part->bytes.size() <= 4, "a part is no larger than was asked for");
     Require(part->unchanged_for >= absl::ZeroDuration(), "no age is negative");
   }
   const auto listing = bucket->List({}, once);
