@@ -85,7 +85,7 @@ longer_parts() {
 # A failing input is saved beside the logs. Leaks are looked for once, at the end, since a search
 # after each input is slow.
 fuzz_parts() {
-  local fuzzers name kind corpus flags
+  local fuzzers name kind corpus runs flags
   fuzzers=$("$asan/tests/fuzz/qs_fuzz" --list)
   while read -r name kind; do
     if [[ -n $all ]]; then
@@ -95,8 +95,10 @@ fuzz_parts() {
       # Otherwise libFuzzer would learn from the addresses that the code compares, and reread the
       # corpus by the clock. A fuzzer whose inputs would vary all the same only gets its seeds.
       corpus=$logs/corpus/$name
-      flags=(-seed=1 -use_cmp=0 -use_memmem=0 -reload=0 -runs=0)
-      [[ $kind != repeatable ]] || flags[-1]=-runs=1000
+      runs=5000
+      [[ $name != import ]] || runs=400 # Each input goes through every reader.
+      [[ $kind == repeatable ]] || runs=0
+      flags=(-seed=1 -runs="$runs" -use_cmp=0 -use_memmem=0 -reload=0)
     fi
     part "fuzz-$name" "$asan/tests/fuzz/qs_fuzz" "--$name" "$corpus" "${flags[@]}" \
       -detect_leaks=0 -timeout=120 -artifact_prefix="$logs/fuzz-$name-"
