@@ -313,6 +313,9 @@ absl::Status Database::MakeCurrent(Database* replaced) {
   absl::Status status = directory_->Commit(marker);
   // After a failed sync the marker on disk may name either, so both stay for Open to choose.
   if (IsCurrent()) remove_when_closed_ = false;
+  // A power cut could still take this data back, so nothing is written to it. The node then reopens
+  // its files, which writes the marker again.
+  if (IsCurrent()) engine().health().StopWrites(status);
   if (!status.ok() || replaced == nullptr) return status;
   replaced->remove_when_closed_ = true;
   if (const std::optional<Directory::Newest>& damaged = replaced->stands_in_for_) {

@@ -8,6 +8,7 @@
 #include <set>
 #include <system_error>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/api/common_parts.h"
 #include "lib/db/core.h"
 #include "lib/db/node_access.h"
@@ -251,10 +252,11 @@ TEST_P(Resync, KilledBeforeAnyChangeToAFileLeavesTheOldStateOrTheNew) {
       if (seen.insert(Outline(image)).second) images.push_back(image);
     }
   });
+  absl::Cleanup unhook = [&] { host_.disk().BeforeEachChange(nullptr); };
   SetConnected(true);
   CatchUp();
   ExpectWholeAndTidy();
-  host_.disk().BeforeEachChange(nullptr);
+  std::move(unhook).Invoke();
 
   std::set<Index> indexes;
   for (const std::string& image : images) {
@@ -339,6 +341,25 @@ TEST(BadSector, CountsAsDamageOnlyOnceItHasLasted) {
   Must(repair.Work(internal::MaintenanceMode::kDue));
   EXPECT_EQ(Must(root->Stats()).repairs, 1);
   EXPECT_OK(root->GetDigest());
+}
+
+TEST(Reopening, AcknowledgesNothingUntilItsMarkerIsDurable) {
+  const test::TempDir dir;
+  const test::TempDir images;
+  Disk disk(dir.path());
+  const auto node = Must(OpenNode({"root"}, dir.path(), {.env = disk.env()}));
+  auto& root = static_cast<Store&>(*node);
+  disk.Fail(EIO);
+  ASSERT_FALSE(root.Write(Batch().Put("key", "refused")).ok());
+  disk.FailMarkerSync();
+  disk.Free();
+  ASSERT_TRUE(Eventually([&] { return root.Write(Batch().Put("key", "acknowledged")).ok(); }));
+
+  Dice dice(1);
+  for (int cut = 0; cut < 12; ++cut) {
+    const std::string image = disk.Capture(images / Key("", cut), /*power_cut=*/true, dice).path;
+    EXPECT_THAT(Must(OpenNode({"root"}, image, {}))->Get("key"), Holds("acknowledged"));
+  }
 }
 
 // A copy is loaded as whole tables, of which RocksDB reads both ends.

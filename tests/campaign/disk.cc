@@ -88,6 +88,7 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   IOStatus RenameFile(const std::string& from, const std::string& to, const IOOptions& options,
                       IODebugContext* debug) override {
     const auto lock = Change();
+    if (to == dir_ + "/QS" && fail_marker_sync.exchange(false)) fail_directory_sync = true;
     return target()->RenameFile(from, to, options, debug);
   }
   IOStatus LinkFile(const std::string& from, const std::string& to, const IOOptions& options,
@@ -146,6 +147,8 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   std::atomic<int> failing = 0;  // An errno.
   uint64_t one_in = 1;
   std::atomic<int> log_opens_left = -1;
+  std::atomic<bool> fail_marker_sync = false;
+  std::atomic<bool> fail_directory_sync = false;
   std::atomic<int> table_reads_left = -1;
   std::atomic<bool> any_spoiled = false;
   std::string spoiled;
@@ -322,12 +325,18 @@ Disk::~Disk() {
   std::erase(Mounts::Get().disks, files_);
 }
 
-bool Disk::Sync(int descriptor) {
+std::optional<int> Disk::Sync(int descriptor) {
   const std::string link = "/proc/self/fd/" + std::to_string(descriptor);
   std::error_code closed;
   const std::shared_ptr<FileSystem> files = Mounts::Get().Holding(fs::read_symlink(link, closed));
-  if (files != nullptr) files->NoteSynced(link);
-  return files != nullptr;
+  if (files == nullptr) return std::nullopt;
+  if (files->fail_directory_sync && fs::exists(link + "/QS", closed)) {
+    files->fail_directory_sync = false;
+    errno = EIO;
+    return -1;
+  }
+  files->NoteSynced(link);
+  return 0;
 }
 
 void Disk::Fill(uint64_t room_bytes, bool strict) {
@@ -354,6 +363,8 @@ void Disk::Fail(int error, uint64_t one_in) {
   files_->one_in = one_in;
   files_->failing = error;
 }
+
+void Disk::FailMarkerSync() { files_->fail_marker_sync = true; }
 
 void Disk::FailLogOpen(int skipped) { files_->log_opens_left = skipped; }
 
@@ -409,9 +420,8 @@ void Disk::ForgetUnsynced() {
 // These take the place of the C library's, for RocksDB too. The library syncs some directories
 // itself, and its tools take no Env, so an Env alone would miss those syncs.
 extern "C" [[gnu::visibility("default")]] int fsync(int fd) {
-  return qs::campaign::Disk::Sync(fd) ? 0 : static_cast<int>(syscall(SYS_fsync, fd));
+  const std::optional<int> result = qs::campaign::Disk::Sync(fd);
+  return result ? *result : static_cast<int>(syscall(SYS_fsync, fd));
 }
 
-extern "C" [[gnu::visibility("default")]] int fdatasync(int fd) {
-  return qs::campaign::Disk::Sync(fd) ? 0 : static_cast<int>(syscall(SYS_fdatasync, fd));
-}
+extern "C" [[gnu::visibility("default")]] int fdatasync(int fd) { return fsync(fd); }

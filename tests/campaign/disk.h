@@ -19,6 +19,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "tests/campaign/dice.h"
@@ -56,6 +57,8 @@ class Disk {
   // Ends all of the above.
   void Free();
   uint64_t refusals() const;
+  // Once the marker has next been replaced, the sync that would make that durable fails with EIO.
+  void FailMarkerSync();
 
   // Calls `hook`, which may be null, before every sync and every change through env(), while no
   // other can happen.
@@ -76,8 +79,8 @@ class Disk {
   // The directory is changed by other means. All that it holds at its next use counts as synced.
   void ForgetUnsynced();
 
-  // For the program's fsync. Returns false if the file is on no Disk.
-  static bool Sync(int descriptor);
+  // For the program's fsync: its result, or nothing if the file is on no Disk.
+  static std::optional<int> Sync(int descriptor);
 
  private:
   class FileSystem;
