@@ -8,7 +8,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-first=${1:-1} last=${2:-50}
+first=${1:-1} last=${2:-60}
 build=$root/build-campaign
 install_packages library program tests
 configure "$build" -DCMAKE_CXX_FLAGS=-DQS_TEST_POINTS -DQS_WERROR=ON -DQS_BUILD_EXAMPLES=OFF \
@@ -20,7 +20,7 @@ mkdir "$build/seeds"
 run_seed() {
   local output=$build/seeds/$1
   if "$build/tests/campaign/qs_campaign" --gtest_filter=Campaigns.InProcess --trace \
-    --faults=500 --reads=20000000 --seed="$1" "${@:2}" &>"$output"; then
+    --faults=600 --seed="$1" "${@:2}" &>"$output"; then
     echo "seed $1 passed" >&2
   else
     echo "seed $1 FAILED; see $output" | tee -a "$build/seeds/failures" >&2

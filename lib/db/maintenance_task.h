@@ -22,7 +22,11 @@ class MaintenanceTask {
                   [this] { Run(MaintenanceMode::kPaced).IgnoreError(); }) {}
 
   absl::Status Run(MaintenanceMode mode) {
+    // A mutex is not fair, so runs that follow one another without a break could keep a caller of
+    // Compact out for ever. Whoever waits holds this one, which stops the next run from starting.
+    next_in_line_.Lock();
     MutexLock lock(mu_);
+    next_in_line_.Unlock();
     if (core_.closed()) return ClosedError();
     if (mode == MaintenanceMode::kPaced && !retry_at_.passed()) return absl::OkStatus();
     const Deadline start = Deadline::Now();
@@ -43,6 +47,7 @@ class MaintenanceTask {
   Core& core_;
   const char* const name_;
   const std::function<absl::Status(MaintenanceMode)> work_;
+  Mutex next_in_line_;
   Mutex mu_;
   StatusChanges changes_ ABSL_GUARDED_BY(mu_){absl::Minutes(1)};
   Deadline retry_at_ ABSL_GUARDED_BY(mu_) = Deadline::Now();

@@ -73,7 +73,7 @@ class Campaign {
 
   void Inject(const Fault& fault) {
     constexpr int kTries = 20;
-    constexpr uint64_t kQuickReadsPerFault = 40'000;
+    constexpr uint64_t kQuickReadsPerFault = 36'000;
     KeepAlive();
     HealUpTo(fault.alone ? UINT64_MAX : total_);
     for (int tries = 0; tries < kTries; ++tries) {

@@ -9,7 +9,8 @@
 #include "tests/campaign/scenario_fleet.h"
 #include "tests/support/status.h"
 
-ABSL_FLAG(uint64_t, faults, 60, "The faults to inject in Campaigns.InProcess");
+ABSL_FLAG(uint64_t, faults, 60,
+          "The faults to inject in Campaigns.InProcess; fewer with many keys");
 ABSL_FLAG(uint64_t, etcd_faults, 29, "The faults to inject in OnEtcd.Campaign");
 ABSL_FLAG(uint64_t, kills, 8, "The SIGKILLs to send in Campaigns.RealProcesses");
 
@@ -23,7 +24,9 @@ TEST(Campaigns, InProcess) {
   const KeyCount keys(scenario.keys);
   History history(seed, scenario.writes);
   ScenarioFleet fleet(history, scenario);
-  RunCampaign(fleet, absl::Milliseconds(30), "", absl::GetFlag(FLAGS_faults));
+  // Each resync copies all the data, so a fault costs more where there is more of it.
+  const uint64_t divisor = scenario.keys > 50'000 ? 8 : HasManyKeys() ? 3 : 1;
+  RunCampaign(fleet, absl::Milliseconds(30), "", absl::GetFlag(FLAGS_faults) / divisor);
 }
 
 TEST(Campaigns, RealProcesses) {

@@ -11,6 +11,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "lib/api/common_parts.h"
 #include "lib/db/core.h"
+#include "lib/db/maintenance_task.h"
 #include "lib/db/node_access.h"
 #include "lib/db/self_repair.h"
 #include "lib/replication/follower.h"
@@ -360,6 +361,30 @@ TEST(Reopening, AcknowledgesNothingUntilItsMarkerIsDurable) {
     const std::string image = disk.Capture(images / Key("", cut), /*power_cut=*/true, dice).path;
     EXPECT_THAT(Must(OpenNode({"root"}, image, {}))->Get("key"), Holds("acknowledged"));
   }
+}
+
+TEST(Maintenance, ACallerGetsItsTurnAmongRunsThatNeverRest) {
+  const test::TempDir dir;
+  const auto root = Must(OpenNode({"root"}, dir.path(), {}));
+  const internal::Deadline give_up = internal::Deadline::After(kPatience);
+  std::atomic<int> background_runs = 0;
+  internal::MaintenanceTask task(
+      *internal::NodeAccess::CoreOf(*root), "testing", [&](internal::MaintenanceMode mode) {
+        if (mode == internal::MaintenanceMode::kPaced) ++background_runs;
+        // Busy, as an eviction is.
+        for (auto end = internal::Deadline::After(absl::Milliseconds(1)); !end.passed();) {
+        }
+        if (!give_up.passed()) task.Request();
+        return absl::OkStatus();
+      });
+  task.Request();
+  for (int turn = 0; turn < 50; ++turn) {
+    const int before = background_runs;
+    Eventually([&] { return background_runs > before; });
+    EXPECT_OK(task.Run(internal::MaintenanceMode::kDue));
+  }
+  EXPECT_FALSE(give_up.passed());
+  task.Stop();
 }
 
 // A copy is loaded as whole tables, of which RocksDB reads both ends.
