@@ -23,7 +23,7 @@ namespace {
 using Call = AttachedQuery::Call;
 using Fields = AttachedReply::Fields;
 
-constexpr size_t kBufferBytes = size_t{256} << 10;
+constexpr size_t kBufferBytes = size_t{4} << 20;  // Room for the longest values of all the keys.
 
 AttachedReader AttachOnceListening(const std::string& address) {
   test::Eventually([&] {
