@@ -20,7 +20,8 @@ mkdir "$build/seeds"
 run_seed() {
   local output=$build/seeds/$1
   if "$build/tests/campaign/qs_campaign" --gtest_filter=Campaigns.InProcess --trace \
-    --faults=600 --seed="$1" "${@:2}" &>"$output"; then
+    --faults=600 --seed="$1" "${@:2}" &>"$output" &&
+    grep -q $'^total\treads checked\t' "$output"; then
     echo "seed $1 passed" >&2
   else
     echo "seed $1 FAILED; see $output" | tee -a "$build/seeds/failures" >&2

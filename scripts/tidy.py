@@ -14,6 +14,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 
@@ -22,37 +23,36 @@ def hash_of_file(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
-def inputs_by_source(build: Path) -> dict[Path, list[str]]:
+def includes_by_source(database: Path) -> dict[Path, list[str]]:
     """Leaves out a source whose includes cannot be found, so that it is always checked."""
-    database = build / "compile_commands.json"
     scan = subprocess.run(
         ["clang-scan-deps-14", f"--compilation-database={database}", "--format=experimental-full"],
         capture_output=True,
         check=False,
     )
-    inputs = collections.defaultdict(list)
+    includes = collections.defaultdict(list)
     for unit in json.loads(scan.stdout)["translation-units"]:
-        inputs[Path(unit["input-file"])] += [
-            f"{path} {hash_of_file(path)}" for path in unit["file-deps"]
-        ]
-    for entry in json.loads(database.read_text()):
-        if Path(entry["file"]) in inputs:
-            inputs[Path(entry["file"])].append(entry["command"])
-    return inputs
+        includes[Path(unit["input-file"])] += unit["file-deps"]
+    return includes
 
 
 def main() -> int:
+    start = time.time()
     build, cache, *sources = (Path(argument).absolute() for argument in sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
-    inputs = inputs_by_source(build)
+    database = build / "compile_commands.json"
+    commands = json.loads(database.read_text())
+    includes = includes_by_source(database)
     version = subprocess.check_output(["clang-tidy", "--version"], text=True).splitlines()[0]
 
     def passes(source: Path) -> bool:
+        files = [".clang-tidy", *includes.get(source, [])]
+        inputs = [version, *(f"{path} {hash_of_file(path)}" for path in files)]
+        inputs += [entry["command"] for entry in commands if entry["file"] == str(source)]
         # Checkouts in different places share their passes.
-        lines = sorted(line.replace(str(Path.cwd()), "") for line in inputs.get(source, []))
-        text = "\n".join([version, hash_of_file(".clang-tidy"), *lines])
+        text = "\n".join(sorted(line.replace(str(Path.cwd()), "") for line in inputs))
         passed = cache / hashlib.sha256(text.encode()).hexdigest()
-        if lines and passed.exists():
+        if passed.exists():
             return True
         result = subprocess.run(
             ["clang-tidy", "-p", build, "--quiet", source],
@@ -62,9 +62,11 @@ def main() -> int:
         )
         if result.returncode != 0:
             print(result.stdout, result.stderr, sep="", end="", flush=True)
-        elif lines:
+            return False
+        # A file that was edited meanwhile may not be the one that was hashed.
+        if source in includes and all(os.stat(path).st_mtime < start for path in files):
             passed.touch()
-        return result.returncode == 0
+        return True
 
     # Largest first, so that no core is left with a long file at the end.
     sources.sort(key=lambda source: -source.stat().st_size)

@@ -24,10 +24,11 @@ std::vector<std::string> NamesIn(const std::string& path) {
 
 // A crash may leave the marker, a hint, one of RocksDB's small files or a backup's data directory
 // under its temporary name. A power cut may bring back that of a table which a resync has loaded.
-void RemoveUnfinished(const std::string& path) {
+// Outside the data directory, any other name may be the user's.
+void RemoveUnfinished(const std::string& path, bool is_data) {
   for (const std::string& name : NamesIn(path)) {
     const std::string stem = fs::path(name).stem();
-    if (name.ends_with(".dbtmp") || name.ends_with(".load") ||
+    if ((is_data && (name.ends_with(".dbtmp") || name.ends_with(".load"))) ||
         (name.ends_with(".tmp") && (stem == Marker::kFileName || stem.ends_with(".hint") ||
                                     Directory::DataNumberOf(stem) != 0))) {
       std::error_code ignored;
@@ -109,8 +110,8 @@ void Directory::RemoveLeftovers(uint64_t kept) const {
   for (const uint64_t number : DataNumbers().value_or(std::vector<uint64_t>())) {
     if (number != marker_.data && number != kept) RemoveData(number);
   }
-  RemoveUnfinished(path_);
-  RemoveUnfinished(DataPath(marker_.data));
+  RemoveUnfinished(path_, /*is_data=*/false);
+  RemoveUnfinished(DataPath(marker_.data), /*is_data=*/true);
 }
 
 void Directory::Retire(uint64_t number) const {

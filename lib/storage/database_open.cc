@@ -6,6 +6,7 @@
 
 #include "lib/storage/database.h"
 #include "lib/storage/expiry_index.h"
+#include "lib/storage/files.h"
 #include "lib/storage/log_entry.h"
 #include "lib/storage/verify.h"
 #include "lib/util/status.h"
@@ -106,8 +107,12 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(
   QS_RETURN_IF_ERROR(WithRemedy(directory->damage(), options.remedy));
   absl::StatusOr<std::shared_ptr<Database>> db = OpenCurrent(directory, options, scrutiny);
   QS_RETURN_IF_ERROR(WithRemedy(db.status(), options.remedy));
-  directory->RemoveLeftovers();
   if (directory->read_only()) return db;
+  // A crash may have left a marker that a power cut would still take back, along with all that is
+  // written from now on. The data that the older marker names must stay until then, too.
+  const absl::Status durable = SyncPath(directory->path());
+  (*db)->engine().health().StopWrites(durable);
+  if (durable.ok()) directory->RemoveLeftovers();
   directory->AddMarkerChecksum();
   // Somebody may have put back an older marker. If it cannot be mended now, the next opening tries
   // again, and followers must be told the true format meanwhile.

@@ -117,9 +117,6 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(const std::string& pa
   } else {
     QS_RETURN_IF_ERROR(marker.status());
     QS_RETURN_IF_ERROR(directory->Adopt(*marker, role));
-    // A crash in Commit may have left a marker that a power cut would still take back, along with
-    // all that is written from now on. A disk that fails this can still be read.
-    directory->lock_.Sync().IgnoreError();
   }
   return directory;
 }

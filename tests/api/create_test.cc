@@ -1,4 +1,4 @@
-// A root that must not create its database.
+// What opening a root may create and delete.
 #include <filesystem>
 
 #include "tests/api/common.h"
@@ -20,6 +20,15 @@ TEST(CreateIfMissing, OffRefusesAMissingOrEmptyDirectoryAndLeavesItSo) {
 
   Put(*Must(Store::Open({.dir = existing.dir})), "k", "v");
   EXPECT_EQ(Must(Store::Open(existing))->index(), 1);
+}
+
+TEST(Opening, LeavesTheUsersFilesInTheDirectory) {
+  const TempDir temp;
+  Put(*Must(Store::Open({.dir = temp.path()})), "k", "v");
+  const std::vector<std::string> names = {"seed.load", "notes.tmp", "old.dbtmp"};
+  for (const std::string& name : names) WriteFile(temp / name, name);
+  Must(Store::Open({.dir = temp.path()}));
+  for (const std::string& name : names) EXPECT_EQ(ReadFile(temp / name), name);
 }
 
 }  // namespace
