@@ -43,7 +43,7 @@ if(QS_BUILD_FUZZERS)
     storage/record.cc storage/sync_record.cc
     util/address.cc util/compression.cc util/names.cc)
   report_coverage(qs_program tools/qs
-    cli/moment.cc formats/*.cc http/*.cc resp/*.cc serve/batch_json.cc serve/data_routes.cc
-    serve/read_routes.cc serve/resolve.cc serve/scan_route.cc serve/setting*.cc
+    cli/moment.cc cli/watch.cc formats/*.cc http/*.cc resp/*.cc serve/batch_json.cc
+    serve/data_routes.cc serve/read_routes.cc serve/resolve.cc serve/scan_route.cc serve/setting*.cc
     serve/watch_streams.cc serve/write_*.cc util/io.cc util/text.cc)
 endif()

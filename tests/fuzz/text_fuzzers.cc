@@ -7,6 +7,7 @@
 
 #include "cli/delete_guard.h"
 #include "cli/moment.h"
+#include "cli/watch.h"
 #include "formats/csv.h"
 #include "formats/format.h"
 #include "formats/json.h"
@@ -110,6 +111,11 @@ void FuzzValue(std::string_view input) {
   if (const absl::StatusOr<DeleteGuard> guard = DeleteGuard::Parse(input); guard.ok()) {
     Require(guard->Check(0, 100, "here").ok(), "deleting nothing is always allowed");
   }
+  const Position now = {.generation = 2, .index = 9};
+  if (const absl::StatusOr<Cursor> cursor = ParseWatchCursor(std::string(input), now);
+      cursor.ok() && cursor->epoch != 0) {
+    Require(ParseWatchCursor(CursorText(*cursor), now) == cursor, "a cursor survives printing");
+  }
   Require(ParseDelimiter(input).value_or(',') != '"', "a quote is no delimiter");
 
   for (const std::string& shown : {OneLine(input), Escape(input), Quote(input)}) {
@@ -130,6 +136,8 @@ Seeds ValueSeeds() {
           "12",
           "2-7",
           "tab",
+          "2:9:77",
+          "2-7:9",
           "caf\xc3\xa9\t\\\xff"};
 }
 

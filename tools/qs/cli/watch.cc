@@ -1,4 +1,6 @@
 // The watch command.
+#include "cli/watch.h"
+
 #include <vector>
 
 #include "absl/strings/str_split.h"
@@ -13,13 +15,12 @@
 #include "util/text.h"
 
 namespace qs::program {
-namespace {
 
 std::string CursorText(const Cursor& cursor) {
   return fmt::format("{}:{}:{}", cursor.generation, cursor.index, cursor.epoch);
 }
 
-absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now) {
+absl::StatusOr<Cursor> ParseWatchCursor(const std::string& text, const Position& now) {
   if (text == "now") return Cursor{.generation = now.generation, .index = now.index};
   // GENERATION_ID:INDEX resumes only in the node's present generation. For any other this returns
   // an empty cursor, which no history contains, so the watch starts with a reset.
@@ -47,6 +48,8 @@ absl::StatusOr<Cursor> ParseCursor(const std::string& text, const Position& now)
   }
   return Cursor{.generation = numbers[0], .index = numbers[1], .epoch = numbers[2]};
 }
+
+namespace {
 
 absl::Status PrintEvent(const WatchEvent& event, const WatchArgs& args) {
   using enum WatchEvent::Kind;
@@ -81,7 +84,7 @@ Outcome RunWatch(const Target& target, const WatchArgs& args) {
   WatchOptions options = {
       .prefix = args.prefix, .keys_only = args.keys_only, .max_age = args.max_age};
   if (!args.after.empty()) {
-    const absl::StatusOr<Cursor> after = ParseCursor(args.after, stats.position);
+    const absl::StatusOr<Cursor> after = ParseWatchCursor(args.after, stats.position);
     QS_RETURN_IF_ERROR(Within("--after", after.status()));
     options.after = *after;
   }
