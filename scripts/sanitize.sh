@@ -73,12 +73,16 @@ usual_parts() {
 }
 
 longer_parts() {
-  gtest_parts "$asan/tests/api/qs_api_test"
-  gtest_parts "$asan/tests/archive/archive_test"
-  local file
+  # UBSan opens a pipe to check an object's type, and calls the object invalid if it cannot. That
+  # rules out the tests that leave a process no descriptor.
+  gtest_parts "$asan/tests/api/qs_api_test" '-*ShortageOfDescriptors:Descriptors.RunningOut*'
+  gtest_parts "$asan/tests/archive/archive_test" '-*WantOfDescriptors*'
+  local file wanted="not shortage_of_descriptors and not during_a_shortage"
+  # This one links programs to the libraries without a sanitizer's runtime.
+  wanted+=" and not against_an_installed_qs"
   for file in "$root"/tests/program/test_*.py; do
     part "$(basename "$file" .py)" /usr/bin/python3 -B -m pytest -q -rs -p no:cacheprovider \
-      "$file" --qs="$asan/tools/qs/qs"
+      "$file" --qs="$asan/tools/qs/qs" -k "$wanted"
   done
 }
 
