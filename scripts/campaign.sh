@@ -28,9 +28,9 @@ run_seed() {
   fi
 }
 
-# A campaign spends much of its time waiting for nodes to recover.
+# More would be slower, since the workload of each runs on while its nodes wait for a core.
 for seed in $(seq "$first" "$last"); do
-  while (($(jobs -rp | wc -l) >= 2 * $(nproc))); do wait -n; done
+  while (($(jobs -rp | wc -l) >= $(nproc))); do wait -n; done
   run_seed "$seed" "${@:3}" &
 done
 wait
