@@ -9,6 +9,7 @@
 #include "lib/storage/directory.h"
 #include "lib/storage/engine.h"
 #include "lib/storage/files.h"
+#include "lib/storage/reached_hint.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -60,7 +61,10 @@ absl::StatusOr<std::vector<uint64_t>> Directory::DataNumbers() const {
 }
 
 absl::StatusOr<SyncedState> Directory::Synced(uint64_t number) const {
-  return SyncedState::Load(env_, DataPath(number));
+  QS_ASSIGN_OR_RETURN(SyncedState synced, SyncedState::Load(env_, DataPath(number)));
+  const ReachedPosition hinted = LoadReachedHint(*this, number);
+  if (synced.reached_position.Below(hinted)) synced.reached_position = hinted;
+  return synced;
 }
 
 bool Directory::HoldsWrites(uint64_t number) const {

@@ -8,6 +8,7 @@
 #include "lib/storage/expiry_index.h"
 #include "lib/storage/files.h"
 #include "lib/storage/log_entry.h"
+#include "lib/storage/reached_hint.h"
 #include "lib/storage/verify.h"
 #include "lib/util/status.h"
 
@@ -174,6 +175,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::StandIn(std::shared_ptr<Dire
                                                             const EngineOptions& options,
                                                             const absl::Status& damage) {
   QS_ASSIGN_OR_RETURN(const Directory::Newest newest, directory->FindNewestData());
+  SaveReachedHint(*directory, newest);
   directory->RemoveLeftovers(/*kept=*/newest.number);
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> db, Create(std::move(directory), options));
   db->stands_in_for_ = newest;

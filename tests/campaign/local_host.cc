@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "absl/flags/declare.h"
+#include "absl/flags/flag.h"
 #include "lib/api/proxy.h"
 #include "lib/db/core.h"
 #include "lib/db/log_tail.h"
@@ -14,6 +16,8 @@
 #include "tests/campaign/damage.h"
 #include "tests/support/data.h"
 #include "tests/support/status.h"
+
+ABSL_DECLARE_FLAG(bool, trace);
 
 namespace qs::campaign {
 namespace {
@@ -104,6 +108,7 @@ Heal LocalHost::Damage(Dice& dice) {
   const std::string path = dice.Pick(paths);
   const Harm harm = dice.Pick(kHarms);
   const bool while_running = harm != Harm::kOlderCopy && dice.OneIn(2);
+  if (absl::GetFlag(FLAGS_trace)) fmt::print(stderr, "{:8} {}: {}\n", "", NameOf(harm), path);
   if (while_running) campaign::Damage(path, harm, dice);
   // The restart also ends what only a second fault would reveal, such as a lost sync record.
   return [=, this, older = ContentsOf(path), dice = Dice(dice.Next())]() mutable {

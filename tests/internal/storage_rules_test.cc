@@ -156,6 +156,26 @@ TEST_F(Rule16, DamagedFollowerTakesNoSnapshotBehindWhatItShowed) {
   EXPECT_THAT(OpenReplica().Get(Key("key", kWrites - 1)), Holds("first"));
 }
 
+TEST_F(Rule16, DamageThatWasFoundOutlastsTheLossOfTheSyncRecord) {
+  Store& root = OpenRoot();
+  Replica& healthy = OpenReplica();
+  Reach(healthy, Put(root, "key", "old"));
+  const std::string log = FileOf(dir("replica"), ".log");
+  const uint64_t old_bytes = fs::file_size(log);
+  Reach(healthy, Put(root, "key", "new"));
+  Close("replica");
+  fs::resize_file(log, old_bytes);
+
+  for (int start = 0; start < 2; ++start) {
+    const auto replica =
+        Must(internal::OpenReplica({.dir = dir("replica"), .upstreams = {"nobody"}},
+                                   {.dialer = network_.DialerFor("replica")}));
+    EXPECT_THAT(replica->Get("key"), StatusIs(StatusCode::kDataLoss)) << "start " << start;
+    replica->Close();
+    fs::remove(fs::path(log).replace_filename("SYNCED"));
+  }
+}
+
 TEST_F(Rule16, MissingKeyEndsEveryAnswerUntilAResync) {
   Store& root = OpenRoot();
   Fill(root);
