@@ -174,7 +174,15 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Create(std::shared_ptr<Direc
 absl::StatusOr<std::shared_ptr<Database>> Database::StandIn(std::shared_ptr<Directory> directory,
                                                             const EngineOptions& options,
                                                             const absl::Status& damage) {
-  QS_ASSIGN_OR_RETURN(const Directory::Newest newest, directory->FindNewestData());
+  QS_ASSIGN_OR_RETURN(Directory::Newest newest, directory->FindNewestData());
+  // The damaged file may be the sync record, in which case the data has got further than it says.
+  if (newest.number != 0) {
+    const std::shared_ptr<Database> data = New(directory, newest.number, options);
+    if (data->Load({Access::kRead}, {}, options).ok() &&
+        newest.reached_position.Below(data->reached_position())) {
+      newest.reached_position = data->reached_position();
+    }
+  }
   SaveReachedHint(*directory, newest);
   directory->RemoveLeftovers(/*kept=*/newest.number);
   QS_ASSIGN_OR_RETURN(std::shared_ptr<Database> db, Create(std::move(directory), options));

@@ -156,6 +156,30 @@ TEST_F(Rule16, DamagedFollowerTakesNoSnapshotBehindWhatItShowed) {
   EXPECT_THAT(OpenReplica().Get(Key("key", kWrites - 1)), Holds("first"));
 }
 
+TEST_F(Rule16, OlderSyncRecordDoesNotLetInASnapshotBehindTheData) {
+  Store& root = OpenRoot();
+  Replica& healthy = OpenReplica();
+  const Index early = Put(root, "key", "old");
+  Reach(OpenReplica("behind"), early);
+  Close("behind");
+  Reach(healthy, early);
+  const std::string record = FileOf(dir("replica"), "SYNCED");
+  const std::string older = ReadFile(record);
+  Reach(healthy, Put(root, "key", "new"));
+  Must(healthy.Compact());  // It deletes the log that the older record names.
+  Close("replica");
+  WriteFile(record, older);
+  OpenReplica("behind", {});
+
+  const auto replica = Must(internal::OpenReplica({.dir = dir("replica"), .upstreams = {"behind"}},
+                                                  {.dialer = network_.DialerFor("replica")}));
+  EXPECT_TRUE(Eventually([&] {
+    return replica->position().ready ||
+           replica->Stats()->upstream_error.find("behind this node's") != std::string::npos;
+  }));
+  EXPECT_THAT(replica->Get("key"), StatusIs(StatusCode::kDataLoss));
+}
+
 TEST_F(Rule16, DamageThatWasFoundOutlastsTheLossOfTheSyncRecord) {
   Store& root = OpenRoot();
   Replica& healthy = OpenReplica();
