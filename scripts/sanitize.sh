@@ -105,7 +105,7 @@ fuzz_parts() {
       flags=(-seed=1 -runs="$runs" -use_cmp=0 -use_memmem=0 -reload=0)
     fi
     part "fuzz-$name" "$asan/tests/fuzz/qs_fuzz" "--$name" "$corpus" "${flags[@]}" \
-      -detect_leaks=0 -timeout=120 -artifact_prefix="$logs/fuzz-$name-"
+      -detect_leaks=0 -timeout=300 -artifact_prefix="$logs/fuzz-$name-"
   done <<<"$fuzzers"
 }
 

@@ -40,7 +40,7 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
   Address address;
   if (text.starts_with(kUnix)) {
     std::string_view path = text.substr(kUnix.size());
-    if (path.starts_with("///")) path.remove_prefix(2);
+    while (path.starts_with("///")) path.remove_prefix(2);
     address.path = path;
     if (!path.empty() && path.size() < sizeof(sockaddr_un::sun_path)) return address;
     return absl::InvalidArgumentError(fmt::format("the socket path in {} must have 1 to {} bytes",

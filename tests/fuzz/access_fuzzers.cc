@@ -42,17 +42,9 @@ void FuzzAddress(std::string_view input) {
 }
 
 Seeds AddressSeeds() {
-  return {"127.0.0.1:1",
-          "[::1]:65535",
-          "localhost:0",
-          "db.test:7400",
-          "unix:///run/qs.sock",
-          "unix:qs.sock",
-          "http://localhost:9000/path",
-          "https://db.test",
-          "team/flags",
-          "_qs._tcp.db.test",
-          "2 17 99"};
+  return {"127.0.0.1:1",         "[::1]:65535",  "localhost:0",       "db.test:7400",
+          "unix:///run/qs.sock", "unix:qs.sock", "unix://///qs.sock", "http://localhost:9000/path",
+          "https://db.test",     "team/flags",   "_qs._tcp.db.test",  "2 17 99"};
 }
 
 void FuzzTokens(std::string_view input) {
