@@ -30,7 +30,7 @@ def includes_by_source(database: Path) -> dict[Path, list[str]]:
         capture_output=True,
         check=False,
     )
-    includes = collections.defaultdict(list)
+    includes: dict[Path, list[str]] = collections.defaultdict(list)
     for unit in json.loads(scan.stdout)["translation-units"]:
         includes[Path(unit["input-file"])] += unit["file-deps"]
     return includes
