@@ -96,7 +96,9 @@ void FuzzValue(std::string_view input) {
                 ParseDuration(absl::FormatDuration(*duration)) == duration,
             "a duration is not negative, and survives printing");
   }
-  if (const absl::StatusOr<absl::Time> time = ParseTimestamp(input); time.ok()) {
+  // An offset can take a time out of the years 0 to 9999, which are all that RFC 3339 can spell.
+  if (const absl::StatusOr<absl::Time> time = ParseTimestamp(input);
+      time.ok() && !input.starts_with("0000") && !input.starts_with("9999")) {
     Require(ParseTimestamp(Timestamp(*time)).value_or(absl::InfinitePast()) ==
                 absl::FromUnixMicros(absl::ToUnixMicros(*time)),
             "a time survives printing, to the microsecond");
