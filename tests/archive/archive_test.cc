@@ -88,7 +88,9 @@ TEST_F(Archive, CloseUploadsTheFirstSnapshotAndTheLastEntries) {
 }
 
 TEST_F(Archive, ARestoreOutranksTheOldRootAndResyncsFollowers) {
-  auto old_root = OpenRoot("old");
+  // Its successor must fit a whole round between two of its writes of CURRENT.
+  auto old_root = Must(Store::Open(
+      {.dir = dir_ / "old", .archive = {.url = url_, .interval = absl::Milliseconds(250)}}));
   const Digest first = Publish(*old_root);
   for (int i = 0; i < 4; ++i) Publish(*old_root);
   auto replica = Follow("replica");
