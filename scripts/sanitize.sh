@@ -63,7 +63,9 @@ gtest_parts() {
 }
 
 usual_parts() {
-  part campaign ctest --test-dir "$asan/tests/campaign" -L campaign -j "$(nproc)" \
+  local slow=(-E 'Sweep|PowerCuts') # These take minutes here.
+  [[ -z $all ]] || slow=()
+  part campaign ctest --test-dir "$asan/tests/campaign" -L campaign "${slow[@]}" -j "$(nproc)" \
     --no-tests=error --output-on-failure
   gtest_parts "$asan/tests/internal/qs_internal_tests"
   # ASan makes system calls of its own, which the test that is left out forbids.
