@@ -67,14 +67,16 @@ rocksdb::ReadOptions ReadAt(const Engine::Snapshot& snapshot) {
 }
 
 // RocksDB opens although it could not save a copy of its options, and leaves the part that it
-// wrote. Telling it to fail instead trips an assertion in 7.8.
-void RemovePartialOptionsFiles(rocksdb::Env& env, const std::string& path) {
+// wrote. Telling it to fail instead trips an assertion in 7.8. If the same fault keeps the file
+// from being found, opening fails and is tried again.
+absl::Status RemovePartialOptionsFiles(rocksdb::Env& env, const std::string& path) {
   std::vector<std::string> names;
-  env.GetChildren(path, &names).PermitUncheckedError();
+  QS_RETURN_IF_ERROR(ToStatus(env.GetChildren(path, &names)));
   for (const std::string& name : names) {
     if (!name.starts_with("OPTIONS-") || !name.ends_with(".dbtmp")) continue;
     env.DeleteFile(fmt::format("{}/{}", path, name)).PermitUncheckedError();
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -237,7 +239,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
     engine->handles_[static_cast<size_t>(columns[i])] = handles[i];
   }
   QS_RETURN_IF_ERROR(engine->CheckWritable());  // It may have skipped a write-ahead log.
-  if (mode.access != Access::kRead) RemovePartialOptionsFiles(*db_options.env, path);
+  if (mode.access != Access::kRead) {
+    QS_RETURN_IF_ERROR(RemovePartialOptionsFiles(*db_options.env, path));
+  }
   return engine;
 }
 
