@@ -35,8 +35,7 @@ add_executable(qs_bench main.cc
 
   fronts/http.cc fronts/load.cc fronts/resp.cc
 
-  scale/commands.cc
-  scale/scale.cc scale/soak.cc
+  scale/commands.cc scale/deletes.cc scale/memory.cc scale/scale.cc scale/soak.cc
 
   proxy/relays.cc proxy/space.cc proxy/speed.cc)
 target_link_libraries(qs_bench PRIVATE

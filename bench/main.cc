@@ -57,6 +57,8 @@ Size and time:
       --memory_mib=N      leave the whole machine only this much memory
   soak                  churn and eviction
       --minutes=N         20 by default
+  memory                the largest batches and reads, many threads, long keys and open scans
+  deletes               scans around 100,000 deleted keys, and around ten times as many
   commands [KEYS]       each command of qs on 30,000 keys, and on ten times as many
 
 In a host:
@@ -137,6 +139,10 @@ bool Run(const std::vector<std::string>& arguments) {
     MeasureScale(absl::GetFlag(FLAGS_keys), uint64_t{absl::GetFlag(FLAGS_memory_mib)} << 20);
   } else if (is("soak", 0)) {
     Soak(absl::GetFlag(FLAGS_minutes));
+  } else if (is("memory", 0)) {
+    MeasureMemory();
+  } else if (is("deletes", 0)) {
+    MeasureDeletes();
   } else if (is("live", 0)) {
     MeasureLive();
   } else if (is("idle", 0)) {

@@ -1,4 +1,4 @@
-// How a root, a replica and a proxy, each in a process of its own, bear size and time.
+// How a root, a replica and a proxy bear size and time.
 #pragma once
 
 #include <cstddef>
@@ -12,5 +12,11 @@ void MeasureScale(size_t keys, uint64_t machine_bytes);
 
 // Churns keys and checks reads through a proxy that keeps evicting.
 void Soak(double minutes);
+
+// The growth of a process under the largest batches and reads, many threads and open scans.
+void MeasureMemory();
+
+// Scans around many deleted keys, and the time until their disk is free.
+void MeasureDeletes();
 
 }  // namespace qs::bench
