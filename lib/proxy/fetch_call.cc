@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/replication/historical_lookup.h"
 #include "lib/util/read_meter.h"
 #include "lib/util/status.h"
 #include "qs/v1/replication.pb.h"
@@ -33,9 +34,8 @@ absl::StatusOr<std::vector<FetchItem>> ItemsOf(const v1::FetchRequest& request) 
   std::vector<FetchItem> items;
   uint64_t bytes = 0;
   for (const v1::FetchRequest::Version& version : request.versions()) {
-    if ((bytes += version.key().size() + version.length()) > 2 * kMaxValueBytes) {
-      return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
-    }
+    bytes += version.key().size() + version.length();
+    QS_RETURN_IF_ERROR(CheckFetchSize(bytes));
     const ValueId id{version.index(), version.length(), version.checksum(),
                      version.zstd() ? Encoding::kZstd : Encoding::kRaw};
     items.push_back({{version.key(), id}, version.epoch()});

@@ -9,9 +9,13 @@
 
 namespace qs::internal {
 
+absl::Status CheckFetchSize(uint64_t bytes) {
+  if (bytes <= 2 * kMaxValueBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
+}
+
 absl::Status LookUpVersions(const Database& database, const v1::FetchRequest& request,
                             v1::FetchReply& reply) {
-  constexpr size_t kMaxReplyBytes = 2 * kMaxValueBytes;
   const std::shared_ptr<const Lineage> lineage = database.lineage();
   size_t bytes = 0;
   for (const v1::FetchRequest::Version& version : request.versions()) {
@@ -27,9 +31,8 @@ absl::Status LookUpVersions(const Database& database, const v1::FetchRequest& re
     if (absl::IsOutOfRange(found.status())) continue;  // The version has expired.
     QS_RETURN_IF_ERROR(found.status());
     if (!found->has_value() || (*found)->index != version.index()) continue;
-    if ((bytes += (*found)->bytes.size()) > kMaxReplyBytes) {
-      return absl::InvalidArgumentError("a fetch asked for more than 32 MiB");
-    }
+    bytes += (*found)->bytes.size();
+    QS_RETURN_IF_ERROR(CheckFetchSize(bytes));
     value.set_data(std::move((*found)->bytes));
   }
   return absl::OkStatus();

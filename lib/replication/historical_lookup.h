@@ -2,6 +2,8 @@
 // answer is right however far ahead the replica is. A replica finds it in its MVCC history.
 #pragma once
 
+#include <cstdint>
+
 #include "absl/status/status.h"
 #include "lib/replication/link.h"
 
@@ -9,6 +11,9 @@ namespace qs::internal {
 
 class Database;
 class FetchResults;
+
+// Fails once what a fetch has asked for so far is more than one reply may hold.
+absl::Status CheckFetchSize(uint64_t bytes);
 
 // Adds a value to the reply for each version in the request: an empty one if this node cannot give
 // that version. The reply's index must be set already.

@@ -2,6 +2,7 @@
 #include "lib/ext/archive/aws_config.h"
 #include "lib/ext/archive/aws_profile.h"
 #include "lib/ext/archive/command.h"
+#include "lib/ext/http/xml.h"
 #include "tests/support/status.h"
 
 namespace qs::test {

@@ -36,7 +36,7 @@ if(QS_BUILD_FUZZERS)
   report_coverage(qs lib
     db/saved_filter.cc db/stored.cc
     ext/archive/aws_config.cc ext/archive/aws_profile.cc ext/archive/format.cc
-    ext/archive/s3_bucket.cc ext/consul/consul_search.cc ext/etcd/etcd_log.cc
+    ext/archive/s3_bucket.cc ext/consul/consul_search.cc ext/etcd/etcd_log.cc ext/http/xml.cc
     replication/chunk.cc replication/frame_applier.cc replication/snapshot.cc
     rpc/attach/answers.cc rpc/messages.cc rpc/server/token_file.cc
     storage/hints.cc storage/lineage.cc storage/log_entry.cc storage/marker.cc storage/meta.cc

@@ -6,6 +6,7 @@
 #include "lib/discovery/dns.h"
 #include "lib/ext/archive/aws_config.h"
 #include "lib/ext/archive/aws_profile.h"
+#include "lib/ext/http/xml.h"
 #include "lib/rpc/reached.h"
 #include "lib/rpc/server/token_file.h"
 #include "lib/util/address.h"

@@ -11,6 +11,7 @@
 #include "formats/csv.h"
 #include "formats/format.h"
 #include "formats/json.h"
+#include "formats/json_lines.h"
 #include "serve/resolve.h"
 #include "serve/setting_sources.h"
 #include "serve/settings.h"

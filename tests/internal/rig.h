@@ -20,8 +20,6 @@
 
 namespace qs::test {
 
-// How long work that must be blocked is given to show that it is not. No pass depends on it.
-inline constexpr absl::Duration kChance = absl::Milliseconds(200);
 inline constexpr ReadOptions kPatient{.timeout = kPatience};
 
 // One machine. Thread-safe.

@@ -5,13 +5,13 @@
 #include <initializer_list>
 #include <utility>
 
-#include <pugixml.hpp>
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "lib/ext/archive/aws_profile.h"
 #include "lib/ext/archive/command.h"
 #include "lib/ext/http/json.h"
+#include "lib/ext/http/xml.h"
 #include "lib/util/address.h"
 #include "lib/util/files.h"
 #include "lib/util/status.h"
@@ -313,12 +313,6 @@ bool IsSafeForSecrets(const std::string& url) {
   return host && (url.starts_with("https://") || host->is_local() ||
                   (host->is_ip() && (host->host.starts_with("169.254.") ||
                                      absl::StartsWithIgnoreCase(host->host, "[fd00:ec2:"))));
-}
-
-std::string XmlElement(std::string_view xml, std::string_view tag) {
-  pugi::xml_document document;
-  document.load_buffer(xml.data(), xml.size(), pugi::parse_default | pugi::parse_trim_pcdata);
-  return document.find_node([tag](pugi::xml_node node) { return node.name() == tag; }).text().get();
 }
 
 }  // namespace qs::internal

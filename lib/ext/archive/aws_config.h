@@ -2,10 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
-#include <optional>
-#include <string_view>
 #include "absl/status/statusor.h"
 #include "lib/ext/http/http_client.h"
 
@@ -38,8 +37,5 @@ std::string AwsHost(const std::string& service, const std::string& region);
 
 // Whether secrets may be exchanged with a URL: by TLS, or with this machine or its own link.
 bool IsSafeForSecrets(const std::string& url);
-
-// The text of the first element named `tag`, at any depth. Empty if there is none.
-std::string XmlElement(std::string_view xml, std::string_view tag);
 
 }  // namespace qs::internal

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "lib/ext/archive/aws_credentials.h"
 #include "lib/ext/archive/bucket.h"
+#include "lib/ext/http/xml.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {

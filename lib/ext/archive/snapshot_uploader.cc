@@ -11,20 +11,6 @@
 
 namespace qs::internal {
 
-void FailureReporter::Note(const absl::Status& status) {
-  if (absl::IsCancelled(status)) return;
-  failures_ += status.ok() ? 0 : 1;
-  failing_ = !status.ok();
-  if (!changes_.IsNew(status)) return;
-  core_.Log(status.ok() ? LogLevel::kInfo : LogLevel::kWarning,
-            status.ok() ? activity_ + " works again" : Message(Annotate(status, activity_)));
-}
-
-void FailureReporter::Report(NodeStats& stats) const {
-  stats.archive_failures += failures_;
-  if (failing()) stats.archive_failing = 1;
-}
-
 SnapshotUploader::SnapshotUploader(Core& core, std::shared_ptr<Bucket> bucket,
                                    const ArchiveOptions& options,
                                    std::function<void()> wake_archiver)

@@ -12,29 +12,10 @@
 
 #include "lib/db/core.h"
 #include "lib/ext/archive/audit.h"
-#include "lib/util/logging.h"
+#include "lib/ext/archive/failure_reporter.h"
 #include "qs/archive.h"
 
 namespace qs::internal {
-
-// Counts the failures of one activity, and logs when they begin and end. One thread calls Note.
-class FailureReporter {
- public:
-  FailureReporter(const Core& core, std::string activity)
-      : core_(core), activity_(std::move(activity)) {}
-
-  void Note(const absl::Status& status);
-  bool failing() const { return failing_; }
-  void Report(NodeStats& stats) const;
-
- private:
-  const Core& core_;
-  const std::string activity_;
-  // Only a new code is logged, since the messages name objects and so differ each time.
-  StatusChanges changes_{absl::InfiniteDuration()};
-  std::atomic<bool> failing_ = false;
-  std::atomic<uint64_t> failures_ = 0;
-};
 
 struct UploadRequest {
   // For an archive that the log cannot continue: empty, too far behind, or of a history that a

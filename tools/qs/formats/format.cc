@@ -11,6 +11,7 @@
 #include "formats/document.h"
 #include "formats/json.h"
 #include "formats/json_document.h"
+#include "formats/json_lines.h"
 #include "formats/lines.h"
 #include "formats/yaml.h"
 #include "util/status.h"

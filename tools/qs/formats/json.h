@@ -1,19 +1,19 @@
-// Writing JSON objects, and reading JSON Lines.
+// Writing JSON objects.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "formats/record.h"
 #include "qs/scan.h"
 #include "qs/stats.h"
-#include "util/io.h"
 
 namespace qs::program {
+
+inline constexpr std::string_view kBase64Suffix = "_base64";
+// Other fields are ignored, and many files have one called "expires" that means something else.
+inline constexpr std::string_view kExpiresField = "qs_expires";
 
 // Bytes that are not UTF-8 become U+FFFD.
 std::string JsonString(std::string_view text);
@@ -41,15 +41,5 @@ JsonObject PositionJson(const Position& position);
 
 // One line of an export.
 std::string JsonLine(const Item& item, absl::Time expires);
-
-// Reads one object. A value that is not a string is taken as the JSON text that spells it, so no
-// number is rounded.
-absl::StatusOr<Record> ParseJsonRecord(std::string_view text, const Columns& columns);
-
-// Whether that object has a field that ParseJsonRecord ignores.
-bool HasOtherFields(std::string_view text, const Columns& columns);
-
-// Reads one such object a line.
-absl::Status ReadJsonLines(Input& input, const Columns& columns, const RecordVisitor& visit);
 
 }  // namespace qs::program

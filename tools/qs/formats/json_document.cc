@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "formats/document.h"
 #include "formats/json.h"
+#include "formats/json_lines.h"
 #include "formats/json_parser.h"
 #include "util/status.h"
 #include "util/text.h"

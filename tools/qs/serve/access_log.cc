@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "absl/cleanup/cleanup.h"
+#include "util/descriptor.h"
 #include "util/status.h"
 #include "util/text.h"
 
@@ -44,7 +44,7 @@ absl::Status AccessLog::Flush() {
   // Keys may be as private as values.
   const int fd = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (fd < 0) return SystemError("cannot open the access log " + path_);
-  const absl::Cleanup closer = [fd] { close(fd); };
+  const Descriptor owner(fd);
   struct stat info = {};
   if (fstat(fd, &info) == 0 && static_cast<uint64_t>(info.st_size) >= limit_bytes_) {
     return absl::ResourceExhaustedError(

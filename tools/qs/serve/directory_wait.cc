@@ -12,6 +12,7 @@
 #include <string>
 
 #include "fmt/core.h"
+#include "util/descriptor.h"
 #include "util/log.h"
 
 namespace qs::program {
@@ -19,11 +20,8 @@ namespace {
 
 // A node holds a flock on its directory. Any other trouble is for the opening to report.
 bool IsInUse(const std::string& dir) {
-  const int descriptor = open(dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return false;
-  const bool in_use = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  close(descriptor);
-  return in_use;
+  const Descriptor folder(open(dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return folder.is_open() && flock(folder.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 }  // namespace

@@ -1,37 +1,15 @@
 // Changing files below a folder without ever leaving it.
 #pragma once
 
-#include <unistd.h>
-
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "util/descriptor.h"
 
 namespace qs::program {
-
-// Owns a file descriptor.
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(int fd) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (is_open()) close(fd_);
-  }
-
-  bool is_open() const { return fd_ >= 0; }
-  int get() const { return fd_; }
-
- private:
-  int fd_ = -1;
-};
 
 // Paths are relative, and must have no part "..". A call that changes something opens each part in
 // turn and follows no symbolic link, so a link that somebody put here cannot redirect it.

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "util/confined_folder.h"
+#include "util/descriptor.h"
 
 namespace qs::program {
 

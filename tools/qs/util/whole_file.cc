@@ -7,7 +7,7 @@
 #include <random>
 #include <system_error>
 
-#include "absl/cleanup/cleanup.h"
+#include "util/descriptor.h"
 #include "util/status.h"
 
 namespace qs::program {
@@ -23,7 +23,7 @@ absl::Status RenameDurably(const fs::path& from, const fs::path& to) {
   const std::string folder = to.has_parent_path() ? to.parent_path() : ".";
   const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) return SystemError("cannot open " + folder);
-  const absl::Cleanup close_folder = [fd] { close(fd); };
+  const Descriptor owner(fd);
   return fsync(fd) == 0 ? absl::OkStatus() : SystemError("cannot sync " + folder);
 }
 
