@@ -127,14 +127,17 @@ Table::Row LargeReads(size_t readers) {
     Load(root.client(), data);
     AwaitIdle(root.process().pid());
   }
+  const ReadOptions patient = {.timeout = absl::Minutes(10)};
   const std::function<bool(Client&)> reads[] = {
-      [&](Client& client) { return Must(client.Get(key)).has_value(); },
+      [&](Client& client) { return Must(client.Get(key, patient)).has_value(); },
       [&](Client& client) {
-        return Must(client.MultiGet({key, data.Key(1)})).entries.size() == 2;
+        return Must(client.MultiGet({key, data.Key(1)}, patient)).entries.back().has_value();
       },
-      [&](Client& client) { return Must(Must(client.Scan())->Next()).has_value(); },
       [&](Client& client) {
-        return !Must(Must(client.Watch({.prefix = key}))->Next(absl::Minutes(10))).changes.empty();
+        return Must(Must(client.Scan({.read = patient}))->Next()).has_value();
+      },
+      [&](Client& client) {
+        return !Must(Must(client.Watch({.prefix = key}))->Next(patient.timeout)).changes.empty();
       }};
   Table::Row row = {Figure(static_cast<double>(readers))};
   for (const auto& read : reads) {

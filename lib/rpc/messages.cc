@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "lib/replication/age_field.h"
@@ -139,7 +140,7 @@ absl::StatusOr<grpc::ByteBuffer> Serialize(v1::WatchEvent event, std::vector<Sto
         ToMessage({std::make_move_iterator(items.begin()), std::make_move_iterator(items.end())},
                   accept_zstd, *event.mutable_changes()));
     const grpc::Slice& part = parts.emplace_back(event.ByteSizeLong());
-    event.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(part.begin()));
+    std::ignore = event.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(part.begin()));
     event = {};
   } while (done < changes.size());
   return grpc::ByteBuffer(parts.data(), parts.size());
