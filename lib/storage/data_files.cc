@@ -17,6 +17,7 @@
 #include "lib/storage/engine.h"
 #include "lib/storage/ingest.h"
 #include "lib/storage/manifest.h"
+#include "lib/storage/replay_order.h"
 #include "lib/storage/rocksdb_globals.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -279,13 +280,15 @@ class FilePrefix final : public rocksdb::FSSequentialFileOwnerWrapper {
 class DataFiles final : public rocksdb::FileSystemWrapper {
  public:
   DataFiles(const std::shared_ptr<FileSystem>& real, Health& health, SyncRecord* record,
-            SyncedState checked)
+            SyncedState checked, bool strict)
       : FileSystemWrapper(real),
         health_(health),
         recorder_(record != nullptr ? std::make_unique<Recorder>(*real, *record) : nullptr),
-        checked_(std::move(checked)) {}
+        checked_(std::move(checked)),
+        replay_order_(strict) {}
 
   const char* Name() const override { return "qs"; }
+  rocksdb::WalFilter* wal_filter() { return &replay_order_; }
 
   IOStatus NewWritableFile(const std::string& path, const FileOptions& options,
                            std::unique_ptr<FSWritableFile>* file, IODebugContext* debug) override {
@@ -381,6 +384,7 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
   Health& health_;
   const std::unique_ptr<Recorder> recorder_;
   const SyncedState checked_;
+  ReplayOrder replay_order_;
 };
 
 class FaultListener final : public rocksdb::EventListener {
@@ -428,10 +432,11 @@ absl::Status ToStatus(const rocksdb::Status& status) {
 
 std::unique_ptr<rocksdb::Env> Supervise(rocksdb::DBOptions& options, Health& health,
                                         SyncRecord* record, const SyncedState& checked) {
-  const auto files =
-      std::make_shared<DataFiles>(options.env->GetFileSystem(), health, record, checked);
+  const auto files = std::make_shared<DataFiles>(options.env->GetFileSystem(), health, record,
+                                                 checked, options.paranoid_checks);
   std::unique_ptr<rocksdb::Env> env = WithStoragePool(rocksdb::NewCompositeEnv(files));
   options.env = env.get();
+  options.wal_filter = files->wal_filter();
   options.listeners.push_back(std::make_shared<FaultListener>(health));
   options.sst_file_manager.reset(rocksdb::NewSstFileManager(options.env, files, options.info_log));
   return env;

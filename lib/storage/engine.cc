@@ -192,11 +192,11 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
   if (mode.access != Access::kRead) {
     QS_ASSIGN_OR_RETURN(engine->sync_record_, SyncRecord::Open(*db_options.env, path, synced));
   }
+  db_options.paranoid_checks = !mode.lenient;
   engine->real_env_ = db_options.env;
   engine->env_ = Supervise(db_options, engine->health_, engine->sync_record(), synced);
   db_options.create_if_missing = create;
   db_options.create_missing_column_families = create;
-  db_options.paranoid_checks = !mode.lenient;
   // The synced part of the log has been checked, so a bad record beyond it is a torn write, and
   // recovery may stop there. If nothing says what was synced, a bad record may be lost data; then
   // only a final record that is cut short counts as a torn write.

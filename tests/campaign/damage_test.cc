@@ -3,6 +3,7 @@
 #include "tests/campaign/damage.h"
 
 #include <filesystem>
+#include <fstream>
 #include <set>
 #include <tuple>
 
@@ -279,6 +280,50 @@ TEST_P(Sweep, GivesNoWrongAnswerAndEveryFollowerHeals) {
                             role() == Role::kProxy ? "table of values" : "table of mvcc"}));
   EXPECT_THAT(outcomes_, IsSupersetOf({"unharmed", "mended"}));
   EXPECT_EQ(outcomes_.contains("refused"), role() == Role::kRoot);
+}
+
+TEST(MisplacedLogRecords, AreATornEndUnlessTheyCouldHideALostWrite) {
+  History history(1);
+  LocalFleet fleet(history, {{"root"}});
+  LocalHost& host = fleet.host("root");
+  Dice dice(1);
+  Contents expected;
+  int round = 0;
+  // Returns the write-ahead log. A flush just before the crash would leave it empty.
+  const auto write_and_crash = [&] {
+    fs::path log;
+    EXPECT_TRUE(Eventually([&] {
+      if (round > 0) host.Start();
+      WriteRound(static_cast<Store&>(host.node()), round++);
+      expected = Must(ScanAll(host.node()));
+      host.Kill();
+      log = FilesByKind(host.dir(), dice)["write-ahead log"];
+      return fs::file_size(host.dir() / log) > 1000;
+    }));
+    return log;
+  };
+  const std::string flushed = ContentsOf(host.dir() / write_and_crash());
+  const fs::path log = write_and_crash();
+  const auto contents_of = [](const std::string& dir) -> absl::StatusOr<Contents> {
+    QS_ASSIGN_OR_RETURN(const auto root, Store::Open({.dir = dir}));
+    return ScanAll(*root);
+  };
+
+  for (const std::string& misplaced : {flushed, ContentsOf(host.dir() / log)}) {
+    const test::TempDir scratch;
+    const std::string known = scratch / "known";
+    const std::string unknown = scratch / "unknown";
+    for (const std::string& dir : {known, unknown}) {
+      fs::copy(host.dir(), dir, fs::copy_options::recursive);
+      std::ofstream(dir / log.parent_path() / "000900.log") << misplaced;
+    }
+    EXPECT_TRUE(Must(contents_of(known)) == expected);
+
+    ASSERT_TRUE(fs::remove(unknown / log.parent_path() / "SYNCED"));
+    EXPECT_THAT(contents_of(unknown).status(), StatusIs(absl::StatusCode::kDataLoss));
+    Must(Repair(unknown));
+    EXPECT_TRUE(Must(contents_of(unknown)) == expected);
+  }
 }
 
 }  // namespace
