@@ -129,6 +129,14 @@ bool DecodeFromTable(Core& core, std::string_view key, uint64_t hash, bool fill,
   return true;
 }
 
+void AwaitRoomForCopy(Core& core, std::string_view key, uint64_t hash, Form form) {
+  size_t bytes = 0;
+  const auto measure = [&](const hot::ItemHeader&, const char*, size_t size) { bytes = size; };
+  if (core.cache().values().Lookup::Find(key, hash, form, measure) == hot::Held::kYes) {
+    ReadMeter::Current()->NeedBlock(bytes);
+  }
+}
+
 Recalled Recall(Core& core, const ReadPoint& point, std::string_view key, uint64_t hash, Form form,
                 bool fill, std::string& bytes, ValueId& id) {
   const bool absent = core.cache().filter().Excludes(hash, point.index);

@@ -52,9 +52,16 @@ inline StoredEntry ToStoredEntry(std::string bytes, const ValueId& id) {
 bool DecodeFromTable(Core& core, std::string_view key, uint64_t hash, bool fill, std::string& value,
                      ValueId& id);
 
+// Waits until the thread's ReadMeter has room for a copy of the key's value.
+void AwaitRoomForCopy(Core& core, std::string_view key, uint64_t hash, Form form);
+
 // The key's current value in that form. After a miss, `bytes` and `id` may hold anything.
 inline bool FindInTable(Core& core, std::string_view key, uint64_t hash, Form form, bool fill,
                         std::string& bytes, ValueId& id) {
+  // A server's reads that waited only after copying would each hold a copy meanwhile.
+  if (ReadMeter::Current() != nullptr) [[unlikely]] {
+    AwaitRoomForCopy(core, key, hash, form);
+  }
   const HotReader::Held held = core.cache().values().Find(key, hash, form, bytes, id);
   if (held != HotReader::Held::kYes) [[unlikely]] {
     if (held == HotReader::Held::kNo || form == Form::kStored ||

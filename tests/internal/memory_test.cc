@@ -10,7 +10,9 @@
 #include <thread>
 
 #include "lib/db/pinned_view.h"
+#include "lib/db/read_path.h"
 #include "lib/util/block_pool.h"
+#include "lib/util/hash.h"
 #include "lib/util/read_limiter.h"
 #include "tests/internal/blocked.h"
 #include "tests/internal/rig.h"
@@ -216,6 +218,30 @@ TEST_F(Memory, EveryWayToReadALargeValueWaitsItsTurn) {
     other.reset();
     read.done().wait();
   }
+}
+
+TEST_F(Memory, ALargeValueInMemoryIsCopiedOnlyOnceItIsItsTurn) {
+  const TempDir dir;
+  const std::unique_ptr<Store> store = Must(Store::Open({.dir = dir.path()}));
+  Store& root = *store;
+  const std::string value = RandomBytes(kMiB, 1);
+  Put(root, "key", value);
+  Must(root.Get("key"));
+  ASSERT_TRUE(IsHot(root, "key"));
+  ReadLimiter limiter(0);
+  std::optional<HeldRead> other(std::in_place, limiter, ReadAMebibyte);
+  other->done().wait();
+  std::string bytes;
+  const HeldRead read(limiter, [&] {
+    internal::ValueId id;
+    internal::FindInTable(CoreOf(root), "key", internal::Hash("key"), internal::Form::kStored,
+                          /*fill=*/false, bytes, id);
+  });
+  ASSERT_TRUE(read.IsBlocked());
+  EXPECT_EQ(bytes.size(), 0);
+  other.reset();
+  read.done().wait();
+  EXPECT_TRUE(bytes == value);
 }
 
 TEST_F(Memory, AMissDoesNotWaitForMemoryOnceOthersCanJoinItsFetch) {

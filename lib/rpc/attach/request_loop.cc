@@ -134,6 +134,7 @@ uint32_t RequestLoop::Serve(Peer& peer) {
     if (peer.input.empty()) peer.input = input;
     return Hold(peer, peer.input.size()) ? uint32_t{EPOLLIN} : 0;
   }
+  const ReadLimiter::Claim claim(read_memory_);
   std::optional<Answer> answer =
       AnswerRequest(databases_, peer.database, request, input.substr(sizeof(request)),
                     [&] { return !stopping_ && !HasHungUp(peer.socket); });

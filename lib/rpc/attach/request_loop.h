@@ -10,6 +10,7 @@
 #include "lib/rpc/attach/answers.h"
 #include "lib/util/descriptor.h"
 #include "lib/util/mutex.h"
+#include "lib/util/read_limiter.h"
 
 namespace qs::internal::attach {
 
@@ -47,6 +48,7 @@ class RequestLoop {
   std::atomic<bool> stopping_ = false;
   std::atomic<int> waiting_workers_ = 0;
   std::atomic<size_t> held_bytes_ = 0;
+  ReadLimiter read_memory_;  // For answers in the making. Those being sent are in `held_bytes_`.
 
   Mutex mu_;
   CondVar worker_ended_;

@@ -14,6 +14,23 @@ constexpr size_t kMostKeys = 256;
 // A ReadLimiter would let an answer of this size through without counting it.
 constexpr size_t kMostBytes = ReadLimiter::kFreeBytes / 2;
 
+// The key's current value, unless it is large. A large one is not even copied, since that would
+// hold up the event loop.
+std::optional<StoredEntry> FindSmall(Core& core, std::string_view key, uint64_t hash) {
+  std::optional<StoredEntry> entry;
+  const auto copy = [&](const hot::ItemHeader& header, const char* from, size_t size) {
+    entry.reset();
+    if (header.length > kMostBytes) return;
+    entry = {std::string(ViewRacily(from, size)), header.index,
+             header.compressed != 0 ? Encoding::kZstd : Encoding::kRaw,
+             static_cast<uint32_t>(header.length), header.checksum};
+  };
+  if (core.cache().values().Lookup::Find(key, hash, Form::kStored, copy) != hot::Held::kYes) {
+    entry.reset();
+  }
+  return entry;
+}
+
 }  // namespace
 
 std::optional<StoredResult> ReadFromMemory(Core& core, std::string_view key,
@@ -21,15 +38,11 @@ std::optional<StoredResult> ReadFromMemory(Core& core, std::string_view key,
   if (!CheckAge(core, options).ok()) return std::nullopt;
   const uint64_t hash = Hash(key);
   if (IsFilteredOut(core, hash)) return StoredResult(std::nullopt);
-  std::string bytes;
-  ValueId id;
-  if (!FindInTable(core, key, hash, Form::kStored, options.fill_cache, bytes, id) ||
-      id.length > kMostBytes) {
-    return std::nullopt;
-  }
+  std::optional<StoredEntry> entry = FindSmall(core, key, hash);
+  if (!entry) return std::nullopt;
   core.counters().Increment(Counter::kHotHits);
   NoteFound(core, key, hash, options);
-  return StoredResult(ToStoredEntry(std::move(bytes), id));
+  return StoredResult(std::move(entry));
 }
 
 std::optional<StoredItems> ReadFromMemory(Core& core, std::span<const std::string* const> keys,
@@ -45,13 +58,12 @@ std::optional<StoredItems> ReadFromMemory(Core& core, std::span<const std::strin
     StoredItem& item = answer.items.emplace_back(StoredItem{*key, std::nullopt});
     const uint64_t hash = Hash(*key);
     if (core.cache().filter().Excludes(hash, point->index)) continue;
-    std::string bytes;
-    ValueId id;
-    if (!FindInTableAt(core, *point, *key, hash, Form::kStored, options.fill_cache, bytes, id) ||
-        (answer_bytes += id.length) > kMostBytes) {
+    // A value that is current, and was written no later than the point, was current there too.
+    item.entry = FindSmall(core, *key, hash);
+    if (!item.entry || item.entry->index > point->index ||
+        (answer_bytes += item.entry->length) > kMostBytes) {
       return std::nullopt;
     }
-    item.entry = ToStoredEntry(std::move(bytes), id);
     if (wanted == Wanted::kUpToFirstFound) break;
   }
   if (!core.cache().StillIs(point->era)) return std::nullopt;
@@ -78,15 +90,16 @@ std::optional<v1::FetchReply> FetchFromMemory(Core& core, const v1::FetchRequest
   size_t answer_bytes = 0;
   for (const v1::FetchRequest::Version& version : request.versions()) {
     const std::string& key = version.key();
-    ValueId id;
     if ((answer_bytes += version.length()) > kMostBytes || version.index() > reply.index() ||
-        version.epoch() != lineage->EpochAt(version.index()) ||
-        !FindInTable(core, key, Hash(key), Form::kStored, /*fill=*/false,
-                     *reply.add_values()->mutable_data(), id) ||
-        id.index != version.index() || id.length != version.length() ||
-        id.checksum != version.checksum()) {
+        version.epoch() != lineage->EpochAt(version.index())) {
       return std::nullopt;
     }
+    std::optional<StoredEntry> entry = FindSmall(core, key, Hash(key));
+    if (!entry || entry->index != version.index() || entry->length != version.length() ||
+        entry->checksum != version.checksum()) {
+      return std::nullopt;
+    }
+    reply.add_values()->set_data(std::move(entry->bytes));
   }
   if (!core.cache().StillIs(era)) return std::nullopt;
   return reply;
