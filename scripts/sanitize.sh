@@ -80,8 +80,8 @@ longer_parts() {
   gtest_parts "$asan/tests/api/qs_api_test" '-*ShortageOfDescriptors:Descriptors.RunningOut*'
   gtest_parts "$asan/tests/archive/archive_test" '-*WantOfDescriptors*'
   local file wanted="not shortage_of_descriptors and not during_a_shortage"
-  # This one links programs to the libraries without a sanitizer's runtime.
-  wanted+=" and not against_an_installed_qs"
+  # These two expect the libraries to need no sanitizer's runtime.
+  wanted+=" and not against_an_installed_qs and not needs_only_libc"
   for file in "$root"/tests/program/test_*.py; do
     part "$(basename "$file" .py)" /usr/bin/python3 -B -m pytest -q -rs -p no:cacheprovider \
       "$file" --qs="$asan/tools/qs/qs" -k "$wanted"

@@ -139,7 +139,7 @@ Table::Row LargeReads(size_t readers) {
       [&](Client& client) {
         return !Must(Must(client.Watch({.prefix = key}))->Next(patient.timeout)).changes.empty();
       }};
-  Table::Row row = {Figure(static_cast<double>(readers))};
+  Table::Row row = {std::to_string(readers)};
   for (const auto& read : reads) {
     Served root(dir.path(), Role::kRoot, flags);
     AwaitIdle(root.process().pid());
