@@ -192,10 +192,11 @@ int Connection::ReceiveWelcome(Welcome& welcome, int64_t greeted_at, int64_t dea
   }
   if (welcome.reply.bytes != sizeof(Greeting)) return RejectReply();
   code = Receive(&welcome.greeting, sizeof(Greeting), deadline);
+  if (code != QS_OK) return code;
   const int64_t theirs = welcome.greeting.clock_micros;
-  if (code == QS_OK && (theirs < 0 || theirs > kCenturies)) return RejectReply();
+  if (theirs < 0 || theirs > kCenturies) return RejectReply();
   if (theirs < greeted_at || theirs > Now()) welcome.clock_shift = greeted_at - theirs;
-  return code;
+  return QS_OK;
 }
 
 int Connection::Ask(Request request, Keys keys, Reply& reply, int64_t deadline) {

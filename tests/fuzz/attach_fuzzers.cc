@@ -131,7 +131,10 @@ Seeds ReplySeeds() {
                               BytesOf(Greeting{.owner = 1, .clock_micros = 9});
   const std::string many = BytesOf(Reply{.bytes = 2 * sizeof(ValueHeader) + 1, .size = 1}) +
                            BytesOf(ValueHeader{1, 7}) + BytesOf(ValueHeader()) + "1";
-  return {welcome + BytesOf(Reply{.code = QS_FOUND, .bytes = 1, .size = 1}) + "1" + many,
+  std::string cut_short =
+      BytesOf(Reply{.bytes = sizeof(Greeting)}) + BytesOf(Greeting{.clock_micros = INT64_MIN});
+  cut_short.pop_back();
+  return {cut_short, welcome + BytesOf(Reply{.code = QS_FOUND, .bytes = 1, .size = 1}) + "1" + many,
           welcome + BytesOf(Reply{.code = QS_TIMEOUT, .bytes = 4}) + "slow" + many};
 }
 
