@@ -67,6 +67,8 @@ def test_values_as_people_write_them(qs, config, name, value):
         (LEAST, "role: root\n---\nrole: root", "line 3: role: given twice"),
         (LEAST, "token-file:", "token-file: expected a value"),
         (LEAST, "role: [root", "bad YAML"),
+        (LEAST, ",role: root", "line 1: bad YAML: a stray comma"),
+        (LEAST, "# Settings\n{role: root},\n", "line 2: bad YAML: a stray comma"),
         (LEAST, "[" * 100_000, "bad YAML"),
         (LEAST, "databases:\n  a:\n\trole: root", "line 3 is indented with a tab"),
         (LEAST, "role:\u00a0root\nmemory: 1GiB", "line 1 has a no-break space"),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <sstream>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -15,6 +16,7 @@
 #include "util/io.h"
 #include "util/status.h"
 #include "util/text.h"
+#include "yaml-cpp/eventhandler.h"
 #include "yaml-cpp/yaml.h"
 
 namespace qs::program {
@@ -79,6 +81,39 @@ std::string SpacingHint(const std::vector<std::string>& lines) {
   return "";
 }
 
+// At a token that can start nothing, such as a stray comma, yaml-cpp finds empty documents without
+// end. This throws when a document starts where the one before it did.
+class ProgressCheck final : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(start_, mark.pos) == mark.pos) {
+      throw YAML::ParserException(mark, "a stray comma or other mark");
+    }
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                  YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int start_ = -1;
+};
+
+std::vector<YAML::Node> LoadDocuments(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  for (ProgressCheck check; parser.HandleNextDocument(check);) {
+  }
+  return YAML::LoadAll(text);
+}
+
 class ConfigReader {
  public:
   explicit ConfigReader(std::string path) : path_(std::move(path)) {}
@@ -95,7 +130,7 @@ class ConfigReader {
       lines.emplace_back(line.substr(0, line.find_first_of("\r\n")));
     }
     try {
-      for (const YAML::Node& document : YAML::LoadAll(absl::StrJoin(lines, "\n"))) {
+      for (const YAML::Node& document : LoadDocuments(absl::StrJoin(lines, "\n"))) {
         QS_RETURN_IF_ERROR(ReadSection(document, file_.top));
       }
     } catch (const YAML::Exception& error) {
