@@ -18,7 +18,8 @@ std::string ScanMicroseconds(Store& root, const std::string& begin) {
   Samples samples;
   for (int run = 0; run < 3; ++run) {
     samples.Time([&] {
-      const std::unique_ptr<Scanner> scanner = Must(root.Scan({.begin = begin}));
+      const std::unique_ptr<Scanner> scanner =
+          Must(root.Scan({.begin = begin, .limit = kScanKeys}));
       for (size_t i = 0; i < kScanKeys; ++i)
         Require(Must(scanner->Next()).has_value(), "a key is missing");
     });
