@@ -1,6 +1,7 @@
 // Opening a database: refusing one that has lost writes, and dropping the damaged columns that it
 // can do without. Both are decided before RocksDB may change or delete a file.
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 #include <vector>
 
@@ -10,10 +11,23 @@
 #include "lib/storage/log_entry.h"
 #include "lib/storage/reached_hint.h"
 #include "lib/storage/verify.h"
+#include "lib/util/files.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
+
+// Whether a write-ahead log has bytes, none of which are known to have been synced.
+absl::StatusOr<bool> HasUncheckedLog(const std::string& dir, const SyncedState& synced) {
+  QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(dir));
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    if (!name.ends_with(".log")) return false;
+    const auto prefix = synced.files.find(name);
+    std::error_code unknown;
+    return (prefix == synced.files.end() || prefix->second.bytes == 0) &&
+           std::filesystem::file_size(std::filesystem::path(dir) / name, unknown) != 0;
+  });
+}
 
 absl::Status ReadOnlyError() {
   return absl::FailedPreconditionError("this node was opened only to read");
@@ -132,7 +146,13 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
 
   // Without a sync record to check the files against, only counting the keys shows lost writes.
   const bool count = synced.files.empty() || scrutiny == Scrutiny::kAllData;
-  if (count || directory->read_only()) QS_RETURN_IF_ERROR(db->LoadToRead(synced, options));
+  // An unchecked log may start with the records of a deleted one. Opening to read shows that the
+  // data has then gone back. Opening to write would first flush those records over newer values.
+  QS_ASSIGN_OR_RETURN(const bool unchecked,
+                      HasUncheckedLog(directory->DataPath(db->number_), synced));
+  if (count || unchecked || directory->read_only()) {
+    QS_RETURN_IF_ERROR(db->LoadToRead(synced, options));
+  }
   if (count) QS_RETURN_IF_ERROR(CheckComplete(db));
   if (directory->read_only()) {
     db->engine_->health().StopWrites(ReadOnlyError());

@@ -326,5 +326,30 @@ TEST(MisplacedLogRecords, AreATornEndUnlessTheyCouldHideALostWrite) {
   }
 }
 
+TEST(MisplacedLogRecords, AtTheStartOfALogNeverUndoAWrite) {
+  const test::TempDir scratch;
+  const std::string dir = scratch / "root";
+  const auto open = [&] { return Store::Open({.dir = dir}); };
+  Dice dice(1);
+  const auto log = [&] { return dir + "/" + FilesByKind(dir, dice)["write-ahead log"]; };
+  std::string stale;
+  // A flush may take the write out of the log before it is copied.
+  ASSERT_TRUE(Eventually([&] {
+    const std::unique_ptr<Store> root = Must(open());
+    test::Put(*root, "key", "old");
+    stale = ContentsOf(log());
+    return stale.find("old") != std::string::npos;
+  }));
+  test::Put(*Must(open()), "key", "new");
+  ASSERT_TRUE(Eventually([&] { return open().ok() && ContentsOf(log()).empty(); }));
+  std::ofstream(log()) << stale;
+
+  // The first refusal must not hide the damage from the second.
+  for (int i = 0; i < 2; ++i) EXPECT_THAT(open().status(), StatusIs(absl::StatusCode::kDataLoss));
+  EXPECT_EQ(ContentsOf(log()), stale);
+  Must(Repair(dir));
+  EXPECT_THAT(Must(open())->Get("key"), test::Holds("new"));
+}
+
 }  // namespace
 }  // namespace qs::campaign
