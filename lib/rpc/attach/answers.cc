@@ -130,6 +130,7 @@ absl::Status AnswerRead(Core& core, const Request& request, const KeyList& keys,
     absl::Status status = AwaitReadinessIfAnnounced(core, options.timeout);
     if (status.ok()) status = read(core, keys, options, request.capacity, draft);
     if (!absl::IsDeadlineExceeded(status) || deadline.passed() || !wanted()) return status;
+    if (ReadMeter::Current() != nullptr) ReadMeter::Current()->Release();
   }
 }
 

@@ -44,6 +44,22 @@ bool HasHungUp(const Descriptor& socket) {
   return poll(&state, 1, 0) > 0;
 }
 
+// Tells a read that waits for memory when its answer is no longer wanted. The read gives that
+// memory back before its reader could be slow to take the answer, so the reader is never abandoned.
+class AskingReader final : public ReadLimiter::Caller {
+ public:
+  AskingReader(const Descriptor& socket, const std::atomic<bool>& stopping)
+      : socket_(socket), stopping_(stopping) {}
+
+  bool Left() override { return stopping_ || HasHungUp(socket_); }
+  uint64_t BytesTaken() override { return 0; }
+  void Abandon() override {}
+
+ private:
+  const Descriptor& socket_;
+  const std::atomic<bool>& stopping_;
+};
+
 }  // namespace
 
 // It belongs to the one worker that its event has woken.
@@ -134,10 +150,11 @@ uint32_t RequestLoop::Serve(Peer& peer) {
     if (peer.input.empty()) peer.input = input;
     return Hold(peer, peer.input.size()) ? uint32_t{EPOLLIN} : 0;
   }
-  const ReadLimiter::Claim claim(read_memory_);
+  AskingReader reader(peer.socket, stopping_);
+  const ReadLimiter::Claim claim(read_memory_, &reader);
   std::optional<Answer> answer =
       AnswerRequest(databases_, peer.database, request, input.substr(sizeof(request)),
-                    [&] { return !stopping_ && !HasHungUp(peer.socket); });
+                    [&] { return !reader.Left(); });
   if (!answer || stopping_) return 0;
   std::string().swap(peer.input);
   peer.output = std::move(answer->bytes);
