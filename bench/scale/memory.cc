@@ -1,9 +1,4 @@
 // What the largest writes and reads, and careless hosts, add to a process's memory.
-#include <sys/wait.h>
-
-#include <cstdio>
-#include <exception>
-#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <future>
@@ -15,6 +10,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "bench/attach/child.h"
 #include "bench/scale/scale.h"
 #include "bench/support/deployment.h"
 #include "bench/support/measure.h"
@@ -49,25 +45,14 @@ class Growth {
 // Runs `measure` in a new process, whose heap nothing has used yet. This process must have only one
 // thread.
 Table::Row InChild(const std::function<Table::Row()>& measure) {
-  const ScratchDir dir;
-  const std::filesystem::path result = dir.path() / "row";
-  const pid_t child = fork();
-  Require(child >= 0, "cannot start a process");
-  if (child == 0) {
-    try {
-      std::ofstream(result) << absl::StrJoin(measure(), "\t");
-      _exit(0);
-    } catch (const std::exception& error) {
-      fmt::print(stderr, "{}\n", error.what());
-      _exit(1);
-    }
-  }
-  int status = 0;
-  Require(waitpid(child, &status, 0) == child && status == 0, "a measurement failed");
-  std::ifstream file(result);
-  std::string line;
-  std::getline(file, line);
-  return absl::StrSplit(line, '\t');
+  const Child child([&](const Line& parent) {
+    const std::string row = absl::StrJoin(measure(), "\t");
+    parent.Send(row.size());
+    parent.SendBytes(row.data(), row.size());
+  });
+  std::string row(child.line().Receive<size_t>(), '\0');
+  child.line().ReceiveBytes(row.data(), row.size());
+  return absl::StrSplit(row, '\t');
 }
 
 void OnThreads(size_t threads, const std::function<void(size_t thread)>& work) {
