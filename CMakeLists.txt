@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(qs VERSION 0.1.0 LANGUAGES C CXX
+project(qs VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "A replicated, read-mostly key-value store that lives in your process")
 
 option(QS_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

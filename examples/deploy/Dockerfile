@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f examples/deploy/Dockerfile -t qs:0.1.0 .
+# From the repository's root: docker build -f examples/deploy/Dockerfile -t qs:0.2.0 .
 FROM debian:12-slim AS build
 COPY third_party/packages/library.txt third_party/packages/program.txt /packages/
 RUN apt-get update \

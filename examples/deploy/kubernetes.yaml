@@ -57,7 +57,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: qs
-          image: qs:0.1.0
+          image: qs:0.2.0
           args: [serve, --config, /etc/qs/config/qs.yaml]
           ports:
             - {name: grpc, containerPort: 7400}
