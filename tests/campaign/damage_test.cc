@@ -239,8 +239,7 @@ class Sweep : public ::testing::TestWithParam<std::tuple<Role, State>> {
     if (role() == Role::kRoot) return ExpectRootWholeOrRepairable(kind, opened);
     ASSERT_OK(opened);
     ExpectFollowerHeals();
-    Eventually([&] { return StrayFiles(host_.dir()).empty(); });
-    EXPECT_THAT(StrayFiles(host_.dir()), IsEmpty());
+    EXPECT_THAT(LastingStrayFiles(host_.dir()), IsEmpty());
   }
 
   Dice dice_{absl::GetFlag(FLAGS_seed)};

@@ -84,8 +84,7 @@ class RoleTest : public ::testing::TestWithParam<Role> {
   void ExpectWholeAndTidy() {
     EXPECT_EQ(Must(ScanAll(host_.node())), Must(ScanAll(root())));
     EXPECT_TRUE(Must(Verify(root(), host_.node())).equal());
-    Eventually([&] { return StrayFiles(host_.dir()).empty(); });
-    EXPECT_THAT(StrayFiles(host_.dir()), IsEmpty());
+    EXPECT_THAT(LastingStrayFiles(host_.dir()), IsEmpty());
   }
 
   History history_{1};
@@ -444,9 +443,9 @@ TEST(SlowCopy, CutAnywhereLeavesTheOldStateAndNoFiles) {
     ASSERT_TRUE(
         Eventually([&] { return wire.frozen() && !StrayFiles(replica.options.dir).empty(); }));
     wire.Cut();
-    EXPECT_TRUE(Eventually([&] { return StrayFiles(replica.options.dir).empty(); }));
+    EXPECT_THAT(LastingStrayFiles(replica.options.dir), IsEmpty());
     EXPECT_TRUE(Eventually([&] { return root.stats().children == 0; }));
-    EXPECT_THAT(StrayFiles(root.options.dir), IsEmpty());
+    EXPECT_THAT(LastingStrayFiles(root.options.dir), IsEmpty());
     EXPECT_TRUE(Must(ScanAll(*replica)) == old_state);
   }
   wire.Restore();

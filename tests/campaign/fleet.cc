@@ -140,6 +140,12 @@ std::vector<std::string> StrayFiles(const std::string& dir) {
   return strays;
 }
 
+std::vector<std::string> LastingStrayFiles(const std::string& dir) {
+  std::vector<std::string> strays;
+  test::Eventually([&] { return (strays = StrayFiles(dir)).empty(); });
+  return strays;
+}
+
 Host::Host(NodeSpec spec, std::string dir, History& history)
     : spec_(std::move(spec)),
       dir_(std::move(dir)),

@@ -62,6 +62,8 @@ absl::Status Retry(const std::function<absl::Status()>& attempt);
 
 // What in `dir` is neither the marker nor a file of the one current database.
 std::vector<std::string> StrayFiles(const std::string& dir);
+// For an open node, which writes a temporary file now and then. Waits for a moment without any.
+std::vector<std::string> LastingStrayFiles(const std::string& dir);
 
 // The workload's way to a node.
 struct Session {
