@@ -265,11 +265,10 @@ absl::Status LocalDb::Replace(const std::shared_ptr<Database>& database, KeyFilt
     if (saved) set_aside_ = writes;
   }
   QS_TEST_POINT("a snapshot is about to become current");
-  absl::Status status = database->MakeCurrent(old.get());
-  if (!database->IsCurrent()) return status;
+  QS_RETURN_IF_ERROR(database->MakeCurrent(old.get()));
   SwitchTo(database, *old, std::move(filter),
            {.snapshots_loaded = 1, .repairs = old->engine().health().data_damaged() ? 1U : 0U});
-  return status;
+  return absl::OkStatus();
 }
 
 absl::Status LocalDb::Reopen(Database& old) {
@@ -278,13 +277,12 @@ absl::Status LocalDb::Reopen(Database& old) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> reopened,
                       old.Reopen(node_.core_options().engine));
   QS_TEST_POINT("a node reopens its files after a fault");
-  absl::Status status = reopened->MakeCurrent(&old);
-  if (!reopened->IsCurrent()) return status;
+  QS_RETURN_IF_ERROR(reopened->MakeCurrent(&old));
   ReportDropped(*reopened);
   // The filter may lack the keys of a write that failed, so it is built anew.
   SwitchTo(reopened, old, nullptr, {.repairs = reopened->dropped().size()});
   node_.Log(LogLevel::kInfo, "the files are open again; writing resumes");
-  return status;
+  return absl::OkStatus();
 }
 
 absl::Status LocalDb::damage() const {

@@ -87,6 +87,13 @@ absl::StatusOr<Directory::Newest> Directory::FindNewestData() const {
   return newest;
 }
 
+bool Directory::HasOlderData() const {
+  const absl::StatusOr<std::vector<uint64_t>> numbers = DataNumbers();
+  return !numbers.ok() || std::ranges::any_of(*numbers, [this](uint64_t number) {
+    return number < marker_.data && !env_.FileExists(DataPath(number) + "/CURRENT").IsNotFound();
+  });
+}
+
 // Deletes through env_, so that a test's simulated crash stops the removal too.
 bool Directory::TryRemoveData(uint64_t number) const {
   const std::string path = DataPath(number);
@@ -98,15 +105,24 @@ bool Directory::TryRemoveData(uint64_t number) const {
   return env_.DeleteDir(path).ok() || env_.FileExists(path).IsNotFound();
 }
 
+bool Directory::InDoubt(uint64_t number) const {
+  MutexLock lock(mu_);
+  return std::ranges::count(in_doubt_, number) > 0;
+}
+
 void Directory::RemoveData(uint64_t number) const {
-  if (TryRemoveData(number)) return;
+  if (!InDoubt(number) && TryRemoveData(number)) return;
   MutexLock lock(mu_);
   unremoved_.push_back(number);
 }
 
 void Directory::RetryRemovals() const {
-  MutexLock lock(mu_);
-  std::erase_if(unremoved_, [this](uint64_t number) { return TryRemoveData(number); });
+  std::vector<uint64_t> numbers;
+  {
+    MutexLock lock(mu_);
+    numbers.swap(unremoved_);
+  }
+  for (const uint64_t number : numbers) RemoveData(number);
 }
 
 void Directory::RemoveLeftovers(uint64_t kept) const {

@@ -77,13 +77,11 @@ class Database {
   const std::vector<std::string>& dropped() const { return dropped_; }
   bool is_stand_in() const { return stands_in_for_.has_value(); }
 
-  // Points the directory at this data. The data that it replaces is removed when closed.
+  // Points the directory at this data. The data that it replaces is removed when closed. After a
+  // failure this data must not be shown, and `replaced` takes no more writes.
   absl::Status MakeCurrent(Database* replaced);
   // The same, and makes the directory that of a root which stands alone.
   absl::Status MakeCurrentAsRoot();
-  // Whether the marker names this data. It can after a MakeCurrent that failed only in its last
-  // sync.
-  bool IsCurrent() const { return directory_->marker().data == number_; }
 
   Engine& engine() const { return *engine_; }
   const Directory& directory() const { return *directory_; }

@@ -124,8 +124,9 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(
   QS_RETURN_IF_ERROR(WithRemedy(db.status(), options.remedy));
   if (directory->read_only()) return db;
   // A crash may have left a marker that a power cut would still take back, along with all that is
-  // written from now on. The data that the older marker names must stay until then, too.
+  // shown or written from now on. The data that the older marker names must stay until then, too.
   const absl::Status durable = SyncPath(directory->path());
+  if (!durable.ok() && directory->HasOlderData()) return durable;
   (*db)->engine().health().StopWrites(durable);
   if (durable.ok()) directory->RemoveLeftovers();
   directory->AddMarkerChecksum();
@@ -174,7 +175,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
     absl::Status outcome = directory->LinkData(db->number_, repaired->number_);
     if (outcome.ok()) outcome = repaired->LoadWithoutDamage(synced, options, nullptr);
     if (outcome.ok()) outcome = repaired->MakeCurrent(db.get());
-    if (repaired->IsCurrent()) return repaired;
+    if (outcome.ok()) return repaired;
     if (absl::IsDataLoss(outcome)) return status;
     status = outcome;
   }
@@ -335,10 +336,9 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenUnchecked(
 }
 
 absl::Status Database::MakeCurrentAsRoot() {
-  absl::Status status =
-      directory_->Commit({.role = Role::kRoot, .data = number_, .format = format_});
-  if (IsCurrent()) remove_when_closed_ = false;
-  return status;
+  QS_RETURN_IF_ERROR(directory_->Commit({.role = Role::kRoot, .data = number_, .format = format_}));
+  remove_when_closed_ = false;
+  return absl::OkStatus();
 }
 
 absl::Status Database::MakeCurrent(Database* replaced) {
@@ -346,12 +346,12 @@ absl::Status Database::MakeCurrent(Database* replaced) {
   const uint64_t previous = std::exchange(marker.data, number_);
   marker.format = format_;
   absl::Status status = directory_->Commit(marker);
-  // After a failed sync the marker on disk may name either, so both stay for Open to choose.
-  if (IsCurrent()) remove_when_closed_ = false;
-  // A power cut could still take this data back, so nothing is written to it. The node then reopens
-  // its files, which writes the marker again.
-  if (IsCurrent()) engine().health().StopWrites(status);
-  if (!status.ok() || replaced == nullptr) return status;
+  if (status.ok()) remove_when_closed_ = false;
+  if (replaced == nullptr) return status;
+  // After a failure a restart may find either, so the old data must not get ahead of this. The node
+  // then reopens its files, which writes the marker again.
+  replaced->engine().health().StopWrites(status);
+  QS_RETURN_IF_ERROR(status);
   replaced->remove_when_closed_ = true;
   if (const std::optional<Directory::Newest>& damaged = replaced->stands_in_for_) {
     for (const uint64_t number : {previous, damaged->number}) directory_->RemoveData(number);

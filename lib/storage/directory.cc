@@ -165,8 +165,15 @@ absl::Status Directory::Commit(Marker marker) {
   QS_RETURN_IF_ERROR(ToStatus(
       rocksdb::WriteStringToFile(&env_, marker.Encode(), temporary, /*should_sync=*/true)));
   QS_RETURN_IF_ERROR(ToStatus(env_.RenameFile(temporary, MarkerPath(path_))));
-  marker_ = marker;
-  return StorageError(lock_.Sync());
+  absl::Status synced = StorageError(lock_.Sync());
+  MutexLock lock(mu_);
+  if (synced.ok()) in_doubt_.clear();
+  if (synced.ok() || marker.data == marker_.data) {
+    marker_ = marker;
+  } else {
+    in_doubt_.push_back(marker.data);
+  }
+  return synced;
 }
 
 void Directory::AddMarkerChecksum() {

@@ -59,7 +59,8 @@ class Directory {
   std::string DataPath(uint64_t number) const;
   uint64_t NewDataNumber() { return ++last_number_; }
 
-  // Replaces the marker atomically and durably. Its format never falls.
+  // Replaces the marker atomically and durably. Its format never falls. After a failure, marker()
+  // still names the same data, but the disk may name the new, which stays until a Commit succeeds.
   absl::Status Commit(Marker marker);
   // Rewrites a marker that has no checksum line, if the disk allows.
   void AddMarkerChecksum();
@@ -70,6 +71,8 @@ class Directory {
   }
   // The data directory that got furthest, whatever the marker says.
   absl::StatusOr<Newest> FindNewestData() const;
+  // Whether data that an earlier marker may have named has not been retired yet.
+  bool HasOlderData() const;
 
   // What cannot be removed now is left to RetryRemovals.
   void RemoveData(uint64_t number) const;
@@ -111,6 +114,7 @@ class Directory {
   absl::Status Adopt(const Marker& marker, Role role);
   absl::StatusOr<std::vector<uint64_t>> DataNumbers() const;  // Ascending.
   bool HoldsWrites(uint64_t number) const;
+  bool InDoubt(uint64_t number) const;
   bool TryRemoveData(uint64_t number) const;
 
   const std::string path_;
@@ -122,6 +126,8 @@ class Directory {
   absl::Status damage_;
   mutable Mutex mu_;
   mutable std::vector<uint64_t> unremoved_ ABSL_GUARDED_BY(mu_);
+  // Other data than the current that the marker on disk may name, since a Commit failed.
+  std::vector<uint64_t> in_doubt_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace qs::internal

@@ -366,6 +366,8 @@ void Disk::Fail(int error, uint64_t one_in) {
 
 void Disk::FailMarkerSync() { files_->fail_marker_sync = true; }
 
+void Disk::FailDirectorySync() { files_->fail_directory_sync = true; }
+
 void Disk::FailLogOpen(int skipped) { files_->log_opens_left = skipped; }
 
 void Disk::FailTableRead(int skipped) { files_->table_reads_left = skipped; }

@@ -59,6 +59,8 @@ class Disk {
   uint64_t refusals() const;
   // Once the marker has next been replaced, the sync that would make that durable fails with EIO.
   void FailMarkerSync();
+  // The next sync of the directory that holds the marker fails with EIO.
+  void FailDirectorySync();
 
   // Calls `hook`, which may be null, before every sync and every change through env(), while no
   // other can happen.

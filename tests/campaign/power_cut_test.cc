@@ -20,6 +20,7 @@
 #include "qs/recovery.h"
 #include "tests/campaign/damage.h"
 #include "tests/campaign/disk.h"
+#include "tests/campaign/fleet.h"
 #include "tests/support/data.h"
 #include "tests/support/deployment.h"
 #include "tests/support/files.h"
@@ -103,6 +104,7 @@ class PowerCuts : public ::testing::Test {
     std::vector<Cut> cuts;
     std::set<std::pair<uint64_t, Index>> seen;
     const auto cut = [&](bool finished) {
+      if (shown_by_ != nullptr) acknowledged_ = shown_by_->index();
       const Cut next{scratch_ / std::to_string(++images_), acknowledged_, finished};
       disk_.Capture(next.dir, /*power_cut=*/true, dice_);
       if (seen.emplace(Fingerprint(next.dir), next.acknowledged).second) cuts.push_back(next);
@@ -174,12 +176,58 @@ class PowerCuts : public ::testing::Test {
     for (const Cut& cut : cuts) ExpectWhole(role, cut);
   }
 
+  // Leaves a closed root whose marker is not durable yet.
+  void CrashInASwitchOfDataDirectories() {
+    node_ = Must(Open(Role::kRoot, dir_, disk_));
+    Write(root());
+    const std::string marker = ContentsOf(dir_ + "/QS");
+    Disk::Image crashed;
+    disk_.BeforeEachChange([&] {
+      if (!crashed.path.empty() || ContentsOf(dir_ + "/QS") == marker) return;
+      crashed = disk_.Capture(scratch_ / "crashed", /*power_cut=*/false, dice_);
+    });
+    Reopen();
+    disk_.BeforeEachChange(nullptr);
+    node_.reset();
+    disk_.Restore(crashed);
+  }
+
+  // No cut may take back an index that the follower has shown.
+  void ResyncWhileTheMarkerFails(Role role) {
+    test::Deployment deployment({.retention = {.log_age = absl::ZeroDuration()}});
+    test::RootHost& parent = deployment.root();
+    const auto open = [&] {
+      node_ = Must(Open(role, dir_, disk_, {parent.address()}, deployment.security()));
+    };
+    Write(*parent);
+    open();
+    Must(node_->WaitFor(parent->index(), test::kPatience));
+    node_.reset();
+    parent.StopServing();
+    Write(*parent);
+    Write(*parent);
+    Must(parent->Compact());
+    open();
+    shown_by_ = node_.get();
+    const std::vector<Cut> cuts = CutsDuring([&] {
+      disk_.FailMarkerSync();
+      parent.StartServing();
+      Must(node_->WaitFor(parent->index(), test::kPatience));
+      Write(*parent);
+      Must(node_->WaitFor(parent->index(), test::kPatience));
+    });
+    for (const Cut& cut : cuts) ExpectWhole(role, cut);
+    EXPECT_THAT(LastingStrayFiles(dir_), ::testing::IsEmpty());
+    node_.reset();
+  }
+
   const test::TempDir scratch_;
   const std::string dir_ = scratch_ / "node";
   Disk disk_{dir_};
   Dice dice_{static_cast<uint64_t>(GTEST_FLAG_GET(random_seed))};
   int images_ = 0;
   std::atomic<Index> acknowledged_ = 0;
+  const Node* shown_by_ = nullptr;  // If set, its index counts as acknowledged.
   std::map<Index, Contents> keys_;
   std::unique_ptr<Node> node_;
 };
@@ -215,23 +263,27 @@ TEST_F(PowerCuts, WhileANodeReopensItsFiles) {
   for (const Cut& cut : cuts) ExpectWhole(Role::kRoot, cut);
 }
 
-// The restarted node sees a marker that is not durable yet.
 TEST_F(PowerCuts, AfterACrashInASwitchOfDataDirectories) {
-  node_ = Must(Open(Role::kRoot, dir_, disk_));
-  Write(root());
-  const std::string marker = ContentsOf(dir_ + "/QS");
-  Disk::Image crashed;
-  disk_.BeforeEachChange([&] {
-    if (!crashed.path.empty() || ContentsOf(dir_ + "/QS") == marker) return;
-    crashed = disk_.Capture(scratch_ / "crashed", /*power_cut=*/false, dice_);
-  });
-  Reopen();
-  disk_.BeforeEachChange(nullptr);
-  node_.reset();
-  disk_.Restore(crashed);
+  CrashInASwitchOfDataDirectories();
   node_ = Must(Open(Role::kRoot, dir_, disk_));
   for (const Cut& cut : CutsDuring([&] { Write(root()); })) ExpectWhole(Role::kRoot, cut);
 }
+
+TEST_F(PowerCuts, DataThatACutCouldTakeBackIsNotOpened) {
+  CrashInASwitchOfDataDirectories();
+  disk_.FailDirectorySync();
+  EXPECT_THAT(Open(Role::kRoot, dir_, disk_).status().ToString(),
+              ::testing::HasSubstr("Input/output error"));
+
+  // Once the switch is over, a disk that takes no sync can still be read.
+  Must(Open(Role::kRoot, dir_, disk_));
+  disk_.FailDirectorySync();
+  EXPECT_TRUE(KeysOf(*Must(Open(Role::kRoot, dir_, disk_))) == keys_.at(1));
+}
+
+TEST_F(PowerCuts, WhileAReplicaCannotSyncItsMarker) { ResyncWhileTheMarkerFails(Role::kReplica); }
+
+TEST_F(PowerCuts, WhileAProxyCannotSyncItsMarker) { ResyncWhileTheMarkerFails(Role::kProxy); }
 
 TEST_F(PowerCuts, WhileAReplicaCopiesFollowsAndResyncs) { Follow(Role::kReplica); }
 
