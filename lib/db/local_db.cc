@@ -259,7 +259,8 @@ absl::Status LocalDb::Replace(const std::shared_ptr<Database>& database, KeyFilt
   QS_RETURN_IF_ERROR(CheckNotBehind(*database->lineage(), database->index()));
   old = database_.Load();
   // A switch that fails is tried again, and must not save the same writes each time.
-  if (const std::array writes = {old->serial(), old->index(), database->lineage()->generation_id()};
+  if (const std::array writes = {old->lineage()->generation_id(), old->index(),
+                                 database->lineage()->generation_id()};
       writes != set_aside_) {
     QS_ASSIGN_OR_RETURN(const bool saved, SetAsideBefore(node_, *database, *old));
     if (saved) set_aside_ = writes;

@@ -109,7 +109,7 @@ class LocalDb {
   // The serial of the last database whose damage was logged, and of the last that was distrusted.
   uint64_t reported_damaged_ ABSL_GUARDED_BY(commit_mu_) = 0;
   uint64_t distrusted_ ABSL_GUARDED_BY(commit_mu_) = 0;
-  // What was last set aside: the serial and index of the data, and the generation that replaces it.
+  // What was last set aside: the generation and index of the data, and the next generation.
   std::array<uint64_t, 3> set_aside_ ABSL_GUARDED_BY(commit_mu_) = {};
 
   Mutex release_mu_;

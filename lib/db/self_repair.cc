@@ -29,6 +29,14 @@ void SelfRepair::Stop() {
 absl::Status SelfRepair::Repair() {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   Health& health = database->engine().health();
+  // This frees the room that a failed switch still takes, which the next one may need.
+  if (database->directory().marker_in_doubt()) {
+    core_.db()
+        .ChangeMarker([](Directory& directory, const Database& /*current*/) {
+          return directory.Commit(directory.marker());
+        })
+        .IgnoreError();
+  }
   database->directory().RetryRemovals();
   if (SyncRecord* const record = database->engine().sync_record()) {
     record->SyncIfChanged().IgnoreError();  // The next write will meet the same fault.

@@ -87,10 +87,16 @@ absl::StatusOr<Directory::Newest> Directory::FindNewestData() const {
   return newest;
 }
 
-bool Directory::HasOlderData() const {
+// A reopening during a resync gives the replaced data the higher number. A snapshot that is still
+// being copied has the higher number too, but has no index yet.
+bool Directory::HasReplacedData() const {
   const absl::StatusOr<std::vector<uint64_t>> numbers = DataNumbers();
   return !numbers.ok() || std::ranges::any_of(*numbers, [this](uint64_t number) {
-    return number < marker_.data && !env_.FileExists(DataPath(number) + "/CURRENT").IsNotFound();
+    if (number == marker_.data || env_.FileExists(DataPath(number) + "/CURRENT").IsNotFound()) {
+      return false;
+    }
+    const absl::StatusOr<SyncedState> synced = Synced(number);
+    return number < marker_.data || !synced.ok() || synced->reached_position.index > 0;
   });
 }
 

@@ -29,6 +29,19 @@ absl::StatusOr<bool> HasUncheckedLog(const std::string& dir, const SyncedState& 
   });
 }
 
+// A crash or a failed sync can leave a write in the log that a power cut would still take back.
+// Opening to write moves it into a table. Data that is opened to read must sync it before showing
+// it.
+absl::Status SyncUnrecordedWrites(const std::string& dir, const SyncedState& synced,
+                                  const ReachedPosition& loaded) {
+  if (!synced.reached_position.Below(loaded)) return absl::OkStatus();
+  QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(dir));
+  for (const std::string& name : names) {
+    if (name.ends_with(".log")) QS_RETURN_IF_ERROR(SyncPath(std::filesystem::path(dir) / name));
+  }
+  return SyncPath(dir);
+}
+
 absl::Status ReadOnlyError() {
   return absl::FailedPreconditionError("this node was opened only to read");
 }
@@ -122,11 +135,11 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(
   QS_RETURN_IF_ERROR(WithRemedy(directory->damage(), options.remedy));
   absl::StatusOr<std::shared_ptr<Database>> db = OpenCurrent(directory, options, scrutiny);
   QS_RETURN_IF_ERROR(WithRemedy(db.status(), options.remedy));
-  if (directory->read_only()) return db;
   // A crash may have left a marker that a power cut would still take back, along with all that is
   // shown or written from now on. The data that the older marker names must stay until then, too.
   const absl::Status durable = SyncPath(directory->path());
-  if (!durable.ok() && directory->HasOlderData()) return durable;
+  if (directory->read_only()) return db;  // Its file system may refuse any sync.
+  if (!durable.ok() && directory->HasReplacedData()) return durable;
   (*db)->engine().health().StopWrites(durable);
   if (durable.ok()) directory->RemoveLeftovers();
   directory->AddMarkerChecksum();
@@ -149,13 +162,15 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
   const bool count = synced.files.empty() || scrutiny == Scrutiny::kAllData;
   // An unchecked log may start with the records of a deleted one. Opening to read shows that the
   // data has then gone back. Opening to write would first flush those records over newer values.
-  QS_ASSIGN_OR_RETURN(const bool unchecked,
-                      HasUncheckedLog(directory->DataPath(db->number_), synced));
+  const std::string path = directory->DataPath(db->number_);
+  QS_ASSIGN_OR_RETURN(const bool unchecked, HasUncheckedLog(path, synced));
   if (count || unchecked || directory->read_only()) {
     QS_RETURN_IF_ERROR(db->LoadToRead(synced, options));
   }
   if (count) QS_RETURN_IF_ERROR(CheckComplete(db));
   if (directory->read_only()) {
+    // A file system that cannot be written may refuse any sync, and must still be readable.
+    SyncUnrecordedWrites(path, synced, db->reached_position()).IgnoreError();
     db->engine_->health().StopWrites(ReadOnlyError());
     return db;
   }
@@ -181,6 +196,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
   }
   // A disk that takes no writes can still be read, until Reopen succeeds.
   if (!db->LoadToRead(synced, options).ok()) return status;
+  QS_RETURN_IF_ERROR(SyncUnrecordedWrites(path, synced, db->reached_position()));
   db->engine_->health().StopWrites(status);
   return db;
 }
@@ -348,9 +364,8 @@ absl::Status Database::MakeCurrent(Database* replaced) {
   absl::Status status = directory_->Commit(marker);
   if (status.ok()) remove_when_closed_ = false;
   if (replaced == nullptr) return status;
-  // After a failure a restart may find either, so the old data must not get ahead of this. The node
-  // then reopens its files, which writes the marker again.
-  replaced->engine().health().StopWrites(status);
+  // After a failure a restart may find either, so the old data must not get ahead of this.
+  if (replaced->engine_ != nullptr) replaced->engine_->health().StopWrites(status);
   QS_RETURN_IF_ERROR(status);
   replaced->remove_when_closed_ = true;
   if (const std::optional<Directory::Newest>& damaged = replaced->stands_in_for_) {

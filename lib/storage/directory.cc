@@ -164,16 +164,22 @@ absl::Status Directory::Commit(Marker marker) {
   const std::string temporary = MarkerPath(path_) + ".tmp";
   QS_RETURN_IF_ERROR(ToStatus(
       rocksdb::WriteStringToFile(&env_, marker.Encode(), temporary, /*should_sync=*/true)));
-  QS_RETURN_IF_ERROR(ToStatus(env_.RenameFile(temporary, MarkerPath(path_))));
-  absl::Status synced = StorageError(lock_.Sync());
+  // Even a rename that fails may have taken effect.
+  const absl::Status renamed = ToStatus(env_.RenameFile(temporary, MarkerPath(path_)));
+  absl::Status status = renamed.ok() ? StorageError(lock_.Sync()) : renamed;
   MutexLock lock(mu_);
-  if (synced.ok()) in_doubt_.clear();
-  if (synced.ok() || marker.data == marker_.data) {
-    marker_ = marker;
-  } else {
+  if (status.ok()) in_doubt_.clear();
+  if (!status.ok() && marker.data != marker_.data) {
     in_doubt_.push_back(marker.data);
+  } else if (renamed.ok()) {
+    marker_ = marker;
   }
-  return synced;
+  return status;
+}
+
+bool Directory::marker_in_doubt() const {
+  MutexLock lock(mu_);
+  return !in_doubt_.empty();
 }
 
 void Directory::AddMarkerChecksum() {

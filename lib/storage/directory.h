@@ -62,6 +62,8 @@ class Directory {
   // Replaces the marker atomically and durably. Its format never falls. After a failure, marker()
   // still names the same data, but the disk may name the new, which stays until a Commit succeeds.
   absl::Status Commit(Marker marker);
+  // Whether that is so now. Committing marker() again ends it.
+  bool marker_in_doubt() const;
   // Rewrites a marker that has no checksum line, if the disk allows.
   void AddMarkerChecksum();
 
@@ -72,7 +74,7 @@ class Directory {
   // The data directory that got furthest, whatever the marker says.
   absl::StatusOr<Newest> FindNewestData() const;
   // Whether data that an earlier marker may have named has not been retired yet.
-  bool HasOlderData() const;
+  bool HasReplacedData() const;
 
   // What cannot be removed now is left to RetryRemovals.
   void RemoveData(uint64_t number) const;

@@ -1,9 +1,11 @@
 // Faults aimed at moments that a random run would rarely hit, or could not judge.
 #include <malloc.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <future>
 #include <map>
 #include <set>
 #include <system_error>
@@ -15,6 +17,7 @@
 #include "lib/db/node_access.h"
 #include "lib/db/self_repair.h"
 #include "lib/replication/follower.h"
+#include "lib/storage/files.h"
 #include "lib/testing/fake_clock.h"
 #include "lib/util/status.h"
 #include "tests/campaign/damage.h"
@@ -360,6 +363,44 @@ TEST(Reopening, AcknowledgesNothingUntilItsMarkerIsDurable) {
     const std::string image = disk.Capture(images / Key("", cut), /*power_cut=*/true, dice).path;
     EXPECT_THAT(Must(OpenNode({"root"}, image, {}))->Get("key"), Holds("acknowledged"));
   }
+}
+
+// RocksDB 7.8 aborts if a commit syncs a replaced log whose sync has just failed in a flush. Only a
+// log with unsynced writes, such as a proxy's fetched values, is synced there.
+TEST(Flushing, ASyncThatFailsWhileACommitWaitsAbortsNothing) {
+  const test::TempDir dir;
+  Disk disk(dir.path());
+  const auto node = Must(OpenNode({"root"}, dir.path(), {.env = disk.env()}));
+  auto& root = static_cast<Store&>(*node);
+  const auto db = Must(internal::NodeAccess::CoreOf(root)->db().Current());
+  internal::Engine::WriteSet unsynced(db->engine());
+  unsynced.Delete(internal::Column::kMeta, "unused");
+  Must(db->WriteUnsynced(unsynced));
+
+  const auto count_files = [&] { return Must(internal::ListNames(dir / "data.1")).size(); };
+  const size_t files_before = count_files();
+  std::atomic<pid_t> writer_id = 0;
+  std::future<bool> written;
+  // The first change after the new log's creation fails, once a commit is waiting.
+  disk.BeforeEachChange([&] {
+    if (written.valid()) return disk.Free();
+    if (count_files() == files_before) return;
+    written = std::async(std::launch::async, [&] {
+      writer_id = gettid();
+      return Eventually([&] { return root.Write(Batch().Put("key", "value")).ok(); });
+    });
+    EXPECT_TRUE(Eventually([&] {
+      return ContentsOf(fmt::format("/proc/self/task/{}/stat", writer_id.load())).find(") S ") !=
+             std::string::npos;
+    }));
+    disk.Fail(EIO);
+  });
+  db->Flush().IgnoreError();
+  disk.BeforeEachChange(nullptr);
+  disk.Free();
+  ASSERT_TRUE(written.valid());
+  EXPECT_TRUE(written.get());
+  EXPECT_THAT(root.Get("key"), Holds("value"));
 }
 
 TEST(Maintenance, ACallerGetsItsTurnAmongRunsThatNeverRest) {

@@ -130,6 +130,21 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
     Durable().NoteSynced(path);
   }
 
+  // The errno of a sync that has not come through a file of env(), or 0.
+  int DirectSyncError(const std::string& path) {
+    const std::lock_guard lock(mu);
+    if (announced_) return 0;
+    if (std::error_code gone; fail_directory_sync && fs::exists(path + "/QS", gone)) {
+      fail_directory_sync = false;
+      ++refusals;
+      return EIO;
+    }
+    if (Fails(EIO)) return EIO;
+    if (!strict || room != 0) return 0;
+    ++refusals;
+    return ENOSPC;
+  }
+
   bool Holds(const std::string& path) const { return path == dir_ || path.starts_with(dir_ + "/"); }
 
   DurableState& Durable() {
@@ -330,9 +345,8 @@ std::optional<int> Disk::Sync(int descriptor) {
   std::error_code closed;
   const std::shared_ptr<FileSystem> files = Mounts::Get().Holding(fs::read_symlink(link, closed));
   if (files == nullptr) return std::nullopt;
-  if (files->fail_directory_sync && fs::exists(link + "/QS", closed)) {
-    files->fail_directory_sync = false;
-    errno = EIO;
+  if (const int error = files->DirectSyncError(link); error != 0) {
+    errno = error;
     return -1;
   }
   files->NoteSynced(link);

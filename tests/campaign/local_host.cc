@@ -13,6 +13,7 @@
 #include "lib/db/log_tail.h"
 #include "lib/db/node_access.h"
 #include "lib/proxy/evictor.h"
+#include "lib/util/status.h"
 #include "tests/campaign/damage.h"
 #include "tests/support/data.h"
 #include "tests/support/status.h"
@@ -36,8 +37,11 @@ LocalHost::~LocalHost() {
   if (node_ != nullptr) node_->Close();
 }
 
-void LocalHost::Start() {
-  node_ = Must(OpenNode(spec(), dir(), {&clock_, disk_.env(), wires_.DialerFor(name())}));
+void LocalHost::Start() { Must(TryStart()); }
+
+absl::Status LocalHost::TryStart() {
+  QS_ASSIGN_OR_RETURN(node_,
+                      OpenNode(spec(), dir(), {&clock_, disk_.env(), wires_.DialerFor(name())}));
   if (!may_be_damaged_ && node_->position().damaged) {
     throw std::runtime_error(name() + " takes itself for damaged: " + node_->Stats()->damage);
   }
@@ -46,6 +50,7 @@ void LocalHost::Start() {
   wires_.network().SetConnected(name(), true);
   attach_server_ = ServeAttachedReaders(spec(), dir(), *node_);
   OpenSession(node_);
+  return absl::OkStatus();
 }
 
 void LocalHost::Stop() {
@@ -209,6 +214,17 @@ std::vector<Fault> LocalFleet::Faults() {
   add("full disk", 6, [](LocalHost& host, Dice& dice) {
     host.disk().Fill(dice.Below(20'000), /*strict=*/dice.OneIn(3));
     return [&host] { host.disk().Free(); };
+  });
+  add("start on a full disk", 4, [this](LocalHost& host, Dice& dice) -> Heal {
+    host.Crash(/*power_cut=*/false, dice);
+    host.disk().Fill(/*room_bytes=*/0, /*strict=*/dice.OneIn(3));
+    const absl::Status started = host.TryStart();
+    if (!started.ok()) Must(CheckError(started));
+    return [&host, running = started.ok(), dice = Dice(dice.Next())]() mutable {
+      if (running) host.Crash(/*power_cut=*/true, dice);
+      host.disk().Free();
+      host.Start();
+    };
   });
   for (const int error : {EMFILE, EIO}) {
     add(error == EIO ? "EIO" : "EMFILE", 5, [this, error](LocalHost& host, Dice& dice) {

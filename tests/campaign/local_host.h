@@ -28,6 +28,8 @@ class LocalHost : public Host {
   ~LocalHost() override;
 
   void Start() override;
+  // The host stays stopped if its node refuses to open.
+  absl::Status TryStart();
   void Stop() override;
   void Kill() override;
   void Forget() override;

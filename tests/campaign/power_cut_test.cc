@@ -192,6 +192,23 @@ class PowerCuts : public ::testing::Test {
     disk_.Restore(crashed);
   }
 
+  // Leaves a closed root whose second write is in its log, but is not durable.
+  void CrashBeforeASync() {
+    node_ = Must(Open(Role::kRoot, dir_, disk_));
+    Write(root());
+    const std::string log = dir_ + "/" + FilesByKind(dir_, dice_).at("write-ahead log");
+    const uint64_t synced_bytes = fs::file_size(log);
+    Disk::Image crashed;
+    disk_.BeforeEachChange([&] {
+      if (!crashed.path.empty() || fs::file_size(log) == synced_bytes) return;
+      crashed = disk_.Capture(scratch_ / "crashed", /*power_cut=*/false, dice_);
+    });
+    Write(root());
+    disk_.BeforeEachChange(nullptr);
+    node_.reset();
+    disk_.Restore(crashed);
+  }
+
   // No cut may take back an index that the follower has shown.
   void ResyncWhileTheMarkerFails(Role role) {
     test::Deployment deployment({.retention = {.log_age = absl::ZeroDuration()}});
@@ -216,6 +233,8 @@ class PowerCuts : public ::testing::Test {
       Write(*parent);
       Must(node_->WaitFor(parent->index(), test::kPatience));
     });
+    EXPECT_EQ(disk_.refusals(), 1);
+    EXPECT_EQ(Must(node_->Stats()).snapshots_loaded, 1);
     for (const Cut& cut : cuts) ExpectWhole(role, cut);
     EXPECT_THAT(LastingStrayFiles(dir_), ::testing::IsEmpty());
     node_.reset();
@@ -279,6 +298,39 @@ TEST_F(PowerCuts, DataThatACutCouldTakeBackIsNotOpened) {
   Must(Open(Role::kRoot, dir_, disk_));
   disk_.FailDirectorySync();
   EXPECT_TRUE(KeysOf(*Must(Open(Role::kRoot, dir_, disk_))) == keys_.at(1));
+}
+
+TEST_F(PowerCuts, ReplacedDataMayHaveTheHigherNumber) {
+  CrashInASwitchOfDataDirectories();
+  fs::rename(dir_ + "/data.1", dir_ + "/data.3");
+  disk_.FailDirectorySync();
+  EXPECT_THAT(Open(Role::kRoot, dir_, disk_).status().ToString(),
+              ::testing::HasSubstr("Input/output error"));
+}
+
+TEST_F(PowerCuts, AfterAReadOnlyNodeHasOpenedInASwitch) {
+  CrashInASwitchOfDataDirectories();
+  const std::string marker = ContentsOf(dir_ + "/QS");
+  node_ = Must(Store::Open({.dir = dir_, .node = {.read_only = true}}));
+  for (const Cut& cut : CutsDuring([] {})) EXPECT_EQ(ContentsOf(cut.dir + "/QS"), marker);
+}
+
+TEST_F(PowerCuts, AfterAStartOnAFullDiskHasShownAnUnsyncedWrite) {
+  CrashBeforeASync();
+  disk_.Fill(/*room_bytes=*/0, /*strict=*/true);
+  EXPECT_THAT(Open(Role::kRoot, dir_, disk_), test::StatusIs(absl::StatusCode::kResourceExhausted));
+
+  disk_.Fill(/*room_bytes=*/0, /*strict=*/false);
+  node_ = Must(Open(Role::kRoot, dir_, disk_));
+  ASSERT_EQ(node_->index(), 2);
+  for (const Cut& cut : CutsDuring([] {})) ExpectWhole(Role::kRoot, cut);
+}
+
+TEST_F(PowerCuts, AfterAReadOnlyNodeHasShownAnUnsyncedWrite) {
+  CrashBeforeASync();
+  node_ = Must(Store::Open({.dir = dir_, .node = {.read_only = true}}));
+  ASSERT_EQ(node_->index(), 2);
+  for (const Cut& cut : CutsDuring([] {})) ExpectWhole(Role::kRoot, cut);
 }
 
 TEST_F(PowerCuts, WhileAReplicaCannotSyncItsMarker) { ResyncWhileTheMarkerFails(Role::kReplica); }
