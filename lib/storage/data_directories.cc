@@ -87,16 +87,12 @@ absl::StatusOr<Directory::Newest> Directory::FindNewestData() const {
   return newest;
 }
 
-// A reopening during a resync gives the replaced data the higher number. A snapshot that is still
-// being copied has the higher number too, but has no index yet.
+// Replaced data may have the higher number, after a reopening during a resync, and may be empty. So
+// it cannot be told from an unfinished snapshot, which counts too.
 bool Directory::HasReplacedData() const {
   const absl::StatusOr<std::vector<uint64_t>> numbers = DataNumbers();
   return !numbers.ok() || std::ranges::any_of(*numbers, [this](uint64_t number) {
-    if (number == marker_.data || env_.FileExists(DataPath(number) + "/CURRENT").IsNotFound()) {
-      return false;
-    }
-    const absl::StatusOr<SyncedState> synced = Synced(number);
-    return number < marker_.data || !synced.ok() || synced->reached_position.index > 0;
+    return number != marker_.data && !env_.FileExists(DataPath(number) + "/CURRENT").IsNotFound();
   });
 }
 

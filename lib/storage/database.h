@@ -50,8 +50,8 @@ class Database {
   enum class Scrutiny : uint8_t { kSyncedFiles, kAllData };
 
   // Opens the directory's current data. DataLoss, with no file changed, if it has lost a write.
-  // Where the disk takes no writes it opens to read, and CheckWritable says why. It refuses if a
-  // power cut could then take back what it would show.
+  // Where the disk takes no writes it opens to read, and CheckWritable says why. Unless it was told
+  // only to read, it refuses if a power cut could then take back what it would show.
   static absl::StatusOr<std::shared_ptr<Database>> Open(const std::shared_ptr<Directory>& directory,
                                                         const EngineOptions& options,
                                                         Scrutiny scrutiny = Scrutiny::kSyncedFiles);

@@ -1,5 +1,7 @@
 // Opening a database: refusing one that has lost writes, and dropping the damaged columns that it
 // can do without. Both are decided before RocksDB may change or delete a file.
+#include <fcntl.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <utility>
@@ -11,35 +13,52 @@
 #include "lib/storage/log_entry.h"
 #include "lib/storage/reached_hint.h"
 #include "lib/storage/verify.h"
+#include "lib/util/descriptor.h"
 #include "lib/util/files.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
 namespace {
 
+uint64_t RecordedBytes(const std::string& name, const SyncedState& synced) {
+  const auto prefix = synced.files.find(name);
+  return prefix == synced.files.end() ? 0 : prefix->second.bytes;
+}
+
+// Whether the file is a write-ahead log, with bytes that are not known to have been synced.
+bool HasUnrecordedBytes(const std::string& dir, const std::string& name,
+                        const SyncedState& synced) {
+  std::error_code unknown;
+  return name.ends_with(".log") &&
+         std::filesystem::file_size(std::filesystem::path(dir) / name, unknown) >
+             RecordedBytes(name, synced);
+}
+
 // Whether a write-ahead log has bytes, none of which are known to have been synced.
 absl::StatusOr<bool> HasUncheckedLog(const std::string& dir, const SyncedState& synced) {
   QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(dir));
   return std::ranges::any_of(names, [&](const std::string& name) {
-    if (!name.ends_with(".log")) return false;
-    const auto prefix = synced.files.find(name);
-    std::error_code unknown;
-    return (prefix == synced.files.end() || prefix->second.bytes == 0) &&
-           std::filesystem::file_size(std::filesystem::path(dir) / name, unknown) != 0;
+    return RecordedBytes(name, synced) == 0 && HasUnrecordedBytes(dir, name, synced);
   });
 }
 
 // A crash or a failed sync can leave a write in the log that a power cut would still take back.
-// Opening to write moves it into a table. Data that is opened to read must sync it before showing
-// it.
-absl::Status SyncUnrecordedWrites(const std::string& dir, const SyncedState& synced,
-                                  const ReachedPosition& loaded) {
-  if (!synced.reached_position.Below(loaded)) return absl::OkStatus();
+// Opening to write moves it into a table. Call this before opening to read.
+absl::Status SyncUnrecordedWrites(const std::string& dir, const SyncedState& synced) {
   QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(dir));
+  absl::Status status;
   for (const std::string& name : names) {
-    if (name.ends_with(".log")) QS_RETURN_IF_ERROR(SyncPath(std::filesystem::path(dir) / name));
+    if (!HasUnrecordedBytes(dir, name, synced)) continue;
+    const std::string path = std::filesystem::path(dir) / name;
+    status.Update(SyncPath(path));
+    // Linux keeps the pages of a failed sync in its cache, and no later sync writes them. Once they
+    // are dropped, the log reads as it is on disk.
+    const Descriptor log(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    const int error = log.is_open() ? posix_fadvise(log.get(), 0, 0, POSIX_FADV_DONTNEED) : errno;
+    if (error != 0) status.Update(StorageError(ErrnoError("reread", path, error)));
   }
-  return SyncPath(dir);
+  status.Update(SyncPath(dir));
+  return status;
 }
 
 absl::Status ReadOnlyError() {
@@ -164,13 +183,13 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
   // data has then gone back. Opening to write would first flush those records over newer values.
   const std::string path = directory->DataPath(db->number_);
   QS_ASSIGN_OR_RETURN(const bool unchecked, HasUncheckedLog(path, synced));
+  // A file system that cannot be written may refuse any sync, and must still be readable.
+  if (directory->read_only()) SyncUnrecordedWrites(path, synced).IgnoreError();
   if (count || unchecked || directory->read_only()) {
     QS_RETURN_IF_ERROR(db->LoadToRead(synced, options));
   }
   if (count) QS_RETURN_IF_ERROR(CheckComplete(db));
   if (directory->read_only()) {
-    // A file system that cannot be written may refuse any sync, and must still be readable.
-    SyncUnrecordedWrites(path, synced, db->reached_position()).IgnoreError();
     db->engine_->health().StopWrites(ReadOnlyError());
     return db;
   }
@@ -195,8 +214,9 @@ absl::StatusOr<std::shared_ptr<Database>> Database::OpenCurrent(
     status = outcome;
   }
   // A disk that takes no writes can still be read, until Reopen succeeds.
+  const absl::Status durable = SyncUnrecordedWrites(path, synced);
   if (!db->LoadToRead(synced, options).ok()) return status;
-  QS_RETURN_IF_ERROR(SyncUnrecordedWrites(path, synced, db->reached_position()));
+  if (synced.reached_position.Below(db->reached_position())) QS_RETURN_IF_ERROR(durable);
   db->engine_->health().StopWrites(status);
   return db;
 }

@@ -159,11 +159,6 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
     if (live_log_ != nullptr) live_log_->Forget(this);
   }
 
-  bool broken() {
-    MutexLock lock(mu_);
-    return broken_;
-  }
-
   IOStatus Append(const Slice& data, const IOOptions& io, IODebugContext* debug) override {
     IOStatus status = AsFullDisk(target()->Append(data, io, debug));
     if (recorder_ == nullptr) return status;
@@ -205,9 +200,10 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
     }
     IOStatus status = sync();
     MutexLock lock(mu_);
-    // After a failed sync, the next may succeed although the kernel has dropped the pages.
     broken_ |= !status.ok();
-    if (broken_) return AsFullDisk(status);
+    if (!status.ok()) return AsFullDisk(status);
+    // After a failed sync, the next may succeed although the kernel has dropped the pages.
+    if (broken_) return AsFullDisk("an earlier write to " + path_ + " has failed");
     const std::string name = BaseName(path_);
     status = recorder_->NoteSynced(name, prefix);
     if (status.ok()) synced_bytes_ = prefix.bytes;
@@ -230,9 +226,7 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
 
 IOStatus LiveLog::Sync(const IOOptions& io) {
   MutexLock lock(mu_);
-  if (file_ == nullptr) return IOStatus::OK();
-  if (file_->broken()) return AsFullDisk(std::string("a write to the write-ahead log has failed"));
-  return file_->Sync(io, nullptr);
+  return file_ != nullptr ? file_->Sync(io, nullptr) : IOStatus::OK();
 }
 
 class RecordedWrites final : public rocksdb::FileSystemWrapper {

@@ -17,7 +17,6 @@
 #include "lib/db/node_access.h"
 #include "lib/db/self_repair.h"
 #include "lib/replication/follower.h"
-#include "lib/storage/files.h"
 #include "lib/testing/fake_clock.h"
 #include "lib/util/status.h"
 #include "tests/campaign/damage.h"
@@ -365,9 +364,8 @@ TEST(Reopening, AcknowledgesNothingUntilItsMarkerIsDurable) {
   }
 }
 
-// RocksDB 7.8 aborts if a commit syncs a replaced log whose sync has just failed in a flush. Only a
-// log with unsynced writes, such as a proxy's fetched values, is synced there.
-TEST(Flushing, ASyncThatFailsWhileACommitWaitsAbortsNothing) {
+// Fails one of the first changes of a flush, while a commit is waiting.
+void FailAChangeOfAFlush(int skipped) {
   const test::TempDir dir;
   Disk disk(dir.path());
   const auto node = Must(OpenNode({"root"}, dir.path(), {.env = disk.env()}));
@@ -377,14 +375,11 @@ TEST(Flushing, ASyncThatFailsWhileACommitWaitsAbortsNothing) {
   unsynced.Delete(internal::Column::kMeta, "unused");
   Must(db->WriteUnsynced(unsynced));
 
-  const auto count_files = [&] { return Must(internal::ListNames(dir / "data.1")).size(); };
-  const size_t files_before = count_files();
   std::atomic<pid_t> writer_id = 0;
   std::future<bool> written;
-  // The first change after the new log's creation fails, once a commit is waiting.
   disk.BeforeEachChange([&] {
-    if (written.valid()) return disk.Free();
-    if (count_files() == files_before) return;
+    if (disk.refusals() > 0) return disk.Free();
+    if (skipped-- != 0) return;
     written = std::async(std::launch::async, [&] {
       writer_id = gettid();
       return Eventually([&] { return root.Write(Batch().Put("key", "value")).ok(); });
@@ -396,11 +391,22 @@ TEST(Flushing, ASyncThatFailsWhileACommitWaitsAbortsNothing) {
     disk.Fail(EIO);
   });
   db->Flush().IgnoreError();
+  EXPECT_TRUE(Eventually([&] { return disk.refusals() > 0; }));
   disk.BeforeEachChange(nullptr);
   disk.Free();
   ASSERT_TRUE(written.valid());
   EXPECT_TRUE(written.get());
   EXPECT_THAT(root.Get("key"), Holds("value"));
+}
+
+// RocksDB 7.8 aborts if a commit syncs a replaced log whose sync has just failed in a flush. Only a
+// log with unsynced writes, such as a proxy's fetched values, is synced there. The first changes
+// are that sync, its record, the new log and the directory's sync.
+TEST(Flushing, ASyncThatFailsWhileACommitWaitsAbortsNothing) {
+  for (int skipped = 0; skipped < 6; ++skipped) {
+    SCOPED_TRACE(skipped);
+    FailAChangeOfAFlush(skipped);
+  }
 }
 
 TEST(Maintenance, ACallerGetsItsTurnAmongRunsThatNeverRest) {

@@ -1,5 +1,6 @@
 #include "tests/campaign/disk.h"
 
+#include <fcntl.h>
 #include <rocksdb/env.h>
 #include <rocksdb/file_system.h>
 #include <sys/resource.h>
@@ -26,6 +27,12 @@ using rocksdb::FSWritableFile;
 using rocksdb::IODebugContext;
 using rocksdb::IOOptions;
 using rocksdb::IOStatus;
+
+namespace {
+
+std::string LinkOf(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
+}  // namespace
 
 class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
  public:
@@ -124,25 +131,22 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   }
 
   // Only the simulated power is ever cut, so no real sync is needed.
-  void NoteSynced(const std::string& path) {
+  // Returns an errno, or 0.
+  int Sync(const std::string& path) {
     const std::lock_guard lock(mu);
-    if (!announced_) Change();
-    Durable().NoteSynced(path);
+    if (!announced_) {
+      Change();
+      if (const int error = DirectSyncError(path); error != 0) return error;
+    }
+    if (!IsStranded(path)) Durable().NoteSynced(path);
+    return 0;
   }
 
-  // The errno of a sync that has not come through a file of env(), or 0.
-  int DirectSyncError(const std::string& path) {
+  void DropCache(const std::string& path) {
     const std::lock_guard lock(mu);
-    if (announced_) return 0;
-    if (std::error_code gone; fail_directory_sync && fs::exists(path + "/QS", gone)) {
-      fail_directory_sync = false;
-      ++refusals;
-      return EIO;
-    }
-    if (Fails(EIO)) return EIO;
-    if (!strict || room != 0) return 0;
-    ++refusals;
-    return ENOSPC;
+    if (!IsStranded(path)) return;
+    fs::resize_file(stranded, stranded_from);
+    stranded.clear();
   }
 
   bool Holds(const std::string& path) const { return path == dir_ || path.starts_with(dir_ + "/"); }
@@ -167,6 +171,8 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
   std::atomic<int> table_reads_left = -1;
   std::atomic<bool> any_spoiled = false;
   std::string spoiled;
+  std::string stranded;
+  uint64_t stranded_from = 0;
 
  private:
   class Table final : public rocksdb::FSRandomAccessFileOwnerWrapper {
@@ -264,6 +270,24 @@ class Disk::FileSystem final : public rocksdb::FileSystemWrapper {
     return status;
   }
 
+  // The errno of a sync that has not come through a file of env(), or 0.
+  int DirectSyncError(const std::string& path) {
+    if (std::error_code gone; fail_directory_sync && fs::exists(path + "/QS", gone)) {
+      fail_directory_sync = false;
+      ++refusals;
+      return EIO;
+    }
+    if (Fails(EIO)) return EIO;
+    if (!strict || room != 0) return 0;
+    ++refusals;
+    return ENOSPC;
+  }
+
+  bool IsStranded(const std::string& path) const {
+    std::error_code gone;
+    return !stranded.empty() && fs::equivalent(path, stranded, gone);
+  }
+
   void Measure() {
     if (measure_room) room = measure_room();
   }
@@ -314,7 +338,9 @@ struct Disk::Mounts {
     setrlimit(RLIMIT_NOFILE, &files);
   }
 
-  std::shared_ptr<FileSystem> Holding(const std::string& path) {
+  std::shared_ptr<FileSystem> Holding(const std::string& link) {
+    std::error_code closed;
+    const std::string path = fs::read_symlink(link, closed);
     const std::lock_guard lock(mu);
     for (const std::shared_ptr<FileSystem>& files : disks) {
       if (files->Holds(path)) return files;
@@ -341,16 +367,19 @@ Disk::~Disk() {
 }
 
 std::optional<int> Disk::Sync(int descriptor) {
-  const std::string link = "/proc/self/fd/" + std::to_string(descriptor);
-  std::error_code closed;
-  const std::shared_ptr<FileSystem> files = Mounts::Get().Holding(fs::read_symlink(link, closed));
+  const std::string link = LinkOf(descriptor);
+  const std::shared_ptr<FileSystem> files = Mounts::Get().Holding(link);
   if (files == nullptr) return std::nullopt;
-  if (const int error = files->DirectSyncError(link); error != 0) {
+  if (const int error = files->Sync(link); error != 0) {
     errno = error;
     return -1;
   }
-  files->NoteSynced(link);
   return 0;
+}
+
+void Disk::DropCache(int descriptor) {
+  const std::string link = LinkOf(descriptor);
+  if (const std::shared_ptr<FileSystem> files = Mounts::Get().Holding(link)) files->DropCache(link);
 }
 
 void Disk::Fill(uint64_t room_bytes, bool strict) {
@@ -381,6 +410,12 @@ void Disk::Fail(int error, uint64_t one_in) {
 void Disk::FailMarkerSync() { files_->fail_marker_sync = true; }
 
 void Disk::FailDirectorySync() { files_->fail_directory_sync = true; }
+
+void Disk::Strand(const std::string& path, uint64_t synced_bytes) {
+  const std::lock_guard lock(files_->mu);
+  files_->stranded = path;
+  files_->stranded_from = synced_bytes;
+}
 
 void Disk::FailLogOpen(int skipped) { files_->log_opens_left = skipped; }
 
@@ -441,3 +476,9 @@ extern "C" [[gnu::visibility("default")]] int fsync(int fd) {
 }
 
 extern "C" [[gnu::visibility("default")]] int fdatasync(int fd) { return fsync(fd); }
+
+extern "C" [[gnu::visibility("default")]] int posix_fadvise(int fd, off_t offset, off_t len,
+                                                            int advise) noexcept {
+  if (advise == POSIX_FADV_DONTNEED) qs::campaign::Disk::DropCache(fd);
+  return syscall(SYS_fadvise64, fd, offset, len, advise) == 0 ? 0 : errno;
+}

@@ -61,6 +61,9 @@ class Disk {
   void FailMarkerSync();
   // The next sync of the directory that holds the marker fails with EIO.
   void FailDirectorySync();
+  // As after a failed sync on Linux, the rest of the file is only in the page cache. Later syncs
+  // succeed without writing it, and it is gone once the cache is dropped.
+  void Strand(const std::string& path, uint64_t synced_bytes);
 
   // Calls `hook`, which may be null, before every sync and every change through env(), while no
   // other can happen.
@@ -83,6 +86,8 @@ class Disk {
 
   // For the program's fsync: its result, or nothing if the file is on no Disk.
   static std::optional<int> Sync(int descriptor);
+  // For the program's posix_fadvise.
+  static void DropCache(int descriptor);
 
  private:
   class FileSystem;

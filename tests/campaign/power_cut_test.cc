@@ -193,7 +193,7 @@ class PowerCuts : public ::testing::Test {
   }
 
   // Leaves a closed root whose second write is in its log, but is not durable.
-  void CrashBeforeASync() {
+  void CrashBeforeASync(bool sync_failed = false) {
     node_ = Must(Open(Role::kRoot, dir_, disk_));
     Write(root());
     const std::string log = dir_ + "/" + FilesByKind(dir_, dice_).at("write-ahead log");
@@ -207,6 +207,7 @@ class PowerCuts : public ::testing::Test {
     disk_.BeforeEachChange(nullptr);
     node_.reset();
     disk_.Restore(crashed);
+    if (sync_failed) disk_.Strand(log, synced_bytes);
   }
 
   // No cut may take back an index that the follower has shown.
@@ -300,9 +301,10 @@ TEST_F(PowerCuts, DataThatACutCouldTakeBackIsNotOpened) {
   EXPECT_TRUE(KeysOf(*Must(Open(Role::kRoot, dir_, disk_))) == keys_.at(1));
 }
 
-TEST_F(PowerCuts, ReplacedDataMayHaveTheHigherNumber) {
+TEST_F(PowerCuts, ReplacedDataMayHaveTheHigherNumberAndNoKnownIndex) {
   CrashInASwitchOfDataDirectories();
   fs::rename(dir_ + "/data.1", dir_ + "/data.3");
+  ASSERT_TRUE(fs::remove(dir_ + "/data.3/SYNCED"));
   disk_.FailDirectorySync();
   EXPECT_THAT(Open(Role::kRoot, dir_, disk_).status().ToString(),
               ::testing::HasSubstr("Input/output error"));
@@ -331,6 +333,18 @@ TEST_F(PowerCuts, AfterAReadOnlyNodeHasShownAnUnsyncedWrite) {
   node_ = Must(Store::Open({.dir = dir_, .node = {.read_only = true}}));
   ASSERT_EQ(node_->index(), 2);
   for (const Cut& cut : CutsDuring([] {})) ExpectWhole(Role::kRoot, cut);
+}
+
+TEST_F(PowerCuts, AStartOnAFullDiskShowsNoWriteWhoseSyncHasFailed) {
+  CrashBeforeASync(/*sync_failed=*/true);
+  disk_.Fill(/*room_bytes=*/0, /*strict=*/false);
+  EXPECT_TRUE(KeysOf(*Must(Open(Role::kRoot, dir_, disk_))) == keys_.at(1));
+}
+
+TEST_F(PowerCuts, AReadOnlyNodeShowsNoWriteWhoseSyncHasFailed) {
+  CrashBeforeASync(/*sync_failed=*/true);
+  EXPECT_TRUE(KeysOf(*Must(Store::Open({.dir = dir_, .node = {.read_only = true}}))) ==
+              keys_.at(1));
 }
 
 TEST_F(PowerCuts, WhileAReplicaCannotSyncItsMarker) { ResyncWhileTheMarkerFails(Role::kReplica); }
