@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "qs/server.h"
+#include "qs/status_macros.h"
 #include "tests/support/data.h"
 
 namespace qs::campaign {
@@ -32,10 +33,11 @@ class RootHost final : public LocalHost {
            std::unique_ptr<Sockets> sockets)
       : LocalHost(std::move(spec), dir, history, wires), sockets_(std::move(sockets)) {}
 
-  void Start() override {
+  absl::Status TryStart() override {
     for (Forwarder& link : links()) link.Restore();
-    LocalHost::Start();
+    QS_RETURN_IF_ERROR(LocalHost::TryStart());
     server_ = Must(Server::Start({sockets_->listen.address(), spec().etcd.peer_security}, node()));
+    return absl::OkStatus();
   }
 
   void Stop() override {

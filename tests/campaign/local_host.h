@@ -27,9 +27,9 @@ class LocalHost : public Host {
   LocalHost(NodeSpec spec, const std::string& dir, History& history, Wires& wires);
   ~LocalHost() override;
 
-  void Start() override;
+  void Start() final;
   // The host stays stopped if its node refuses to open.
-  absl::Status TryStart();
+  virtual absl::Status TryStart();
   void Stop() override;
   void Kill() override;
   void Forget() override;

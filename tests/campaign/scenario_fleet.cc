@@ -25,9 +25,9 @@ class PublishingHost final : public LocalHost {
 
   static std::string LinkOf(const std::string& dir) { return dir + ".bucket"; }
 
-  void Start() override {
+  absl::Status TryStart() override {
     ReachBucket(true);
-    LocalHost::Start();
+    return LocalHost::TryStart();
   }
 
   void ReachBucket(bool reach) const {
