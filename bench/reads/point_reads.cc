@@ -232,6 +232,11 @@ void TimePointReads(Arena& arena, Goals& goals) {
   const DataSet& data = arena.data();
   const Keys any = PresentKeys(data, data.size);
   const Keys hot = PresentKeys(data, std::max<size_t>(data.size / 100, 1));
+  // A proxy's record of reads takes its pages when they are first touched. A race that met those
+  // page faults would take the proxy for slow, and time nothing else.
+  constexpr size_t kReadsThatTouchEveryPage = 4096;
+  for (const std::unique_ptr<Node>& node : arena.nodes())
+    ByGet(any, true) (*node)(0, kReadsThatTouchEveryPage);
   TimePresent(arena, any);
   TimeAbsent(arena);
   TimeHot(arena, hot);
