@@ -605,12 +605,15 @@ TEST_F(Rule19, AnswersFromMemoryReportACommitThatTheDiskHasShown) {
 TEST_F(Rule19, ViewTakenDuringACommitIsNotSharedAfterIt) {
   Store& root = OpenRoot();
   Put(root, "a", "1");
-  host("root").disk.sync.Interrupt([&] { Put(root, "b", "2"); },
-                                   [&] {
-                                     EXPECT_EQ(Must(root.GetSnapshot())->index(), 1);
-                                     EXPECT_EQ(Must(root.MultiGet({"a"})).index, 1);
-                                   });
-  EXPECT_EQ(Must(root.GetSnapshot())->index(), 2);
+  // Upkeep drops the shared view now and then, which would hide the fault from a single round.
+  for (Index index = 1; index <= 5; ++index) {
+    host("root").disk.sync.Interrupt([&] { Put(root, "b", std::to_string(index)); },
+                                     [&] {
+                                       EXPECT_EQ(Must(root.GetSnapshot())->index(), index);
+                                       EXPECT_EQ(Must(root.MultiGet({"a"})).index, index);
+                                     });
+    EXPECT_EQ(Must(root.GetSnapshot())->index(), index + 1);
+  }
 }
 
 }  // namespace
