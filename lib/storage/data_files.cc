@@ -17,6 +17,7 @@
 #include "lib/storage/recorded_writes.h"
 #include "lib/storage/replay_order.h"
 #include "lib/storage/rocksdb_globals.h"
+#include "lib/storage/table_properties.h"
 #include "lib/util/status.h"
 
 namespace qs::internal {
@@ -131,6 +132,7 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
                                std::unique_ptr<FSRandomAccessFile>* file,
                                IODebugContext* debug) override {
     IOStatus status = target()->NewRandomAccessFile(path, options, file, debug);
+    if (status.ok()) status = VerifyProperties(*target(), path, **file);
     if (status.ok() && TryReserveDescriptor()) {
       *file = std::make_unique<OpenTable>(std::move(*file));
     } else if (status.ok()) {

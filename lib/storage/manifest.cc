@@ -1,6 +1,7 @@
 #include "lib/storage/manifest.h"
 
 #include <rocksdb/env.h>
+#include <rocksdb/file_system.h>
 #include <rocksdb/sst_file_reader.h>
 #include <rocksdb/table_properties.h>
 
@@ -10,6 +11,7 @@
 
 #include "lib/storage/files.h"
 #include "lib/storage/layout.h"
+#include "lib/storage/table_properties.h"
 #include "lib/storage/tables.h"
 #include "lib/util/coding.h"
 
@@ -60,6 +62,15 @@ uint32_t IdOf(const std::string& column, uint32_t at_first, std::span<const Tabl
   return id;
 }
 
+rocksdb::Status OpenTable(rocksdb::SstFileReader& reader, const std::string& path) {
+  rocksdb::FileSystem& files = *rocksdb::FileSystem::Default();
+  std::unique_ptr<rocksdb::FSRandomAccessFile> file;
+  rocksdb::Status status = files.NewRandomAccessFile(path, {}, &file, nullptr);
+  if (status.ok()) status = VerifyProperties(files, path, *file);
+  file.reset();
+  return status.ok() ? reader.Open(path) : status;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<TableFile>> SurveyTables(const std::string& dir) {
@@ -72,7 +83,7 @@ absl::StatusOr<std::vector<TableFile>> SurveyTables(const std::string& dir) {
     std::from_chars(name.data(), name.data() + name.size(), table.number);
     QS_RETURN_IF_ERROR(ToStatus(rocksdb::Env::Default()->GetFileSize(path, &table.bytes)));
     rocksdb::SstFileReader reader((rocksdb::Options()));
-    absl::Status status = ReadStatus(reader.Open(path));
+    absl::Status status = ReadStatus(OpenTable(reader, path));
     if (status.ok()) {
       const auto properties = reader.GetTableProperties();
       table.column = properties->column_family_name;

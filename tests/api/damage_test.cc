@@ -18,9 +18,8 @@ using ::testing::SizeIs;
 
 constexpr int kKeys = 2000;
 
-// Flips a bit a third of the way into the largest table of a column, whose name it has near its
-// end.
-void DamageTable(const std::string& dir, const std::string& column) {
+// A table has its column's name near its end.
+fs::path LargestTable(const std::string& dir, const std::string& column) {
   std::string largest;
   for (const auto& file : fs::recursive_directory_iterator(dir)) {
     if (file.path().extension() != ".sst") continue;
@@ -30,6 +29,12 @@ void DamageTable(const std::string& dir, const std::string& column) {
       largest = file.path();
     }
   }
+  return largest;
+}
+
+// Flips a bit a third of the way into the largest table of a column.
+void DamageTable(const std::string& dir, const std::string& column) {
+  const fs::path largest = LargestTable(dir, column);
   ASSERT_NE(largest, "");
   const std::string bytes = ReadFile(largest);
   std::fstream file(largest, std::ios::in | std::ios::out | std::ios::binary);
@@ -183,6 +188,30 @@ TEST_F(Damage, ToARootsDataIsRepairedIntoAGenerationThatFollowersCopy) {
   EXPECT_EQ(Must(ScanAll(*root_)), contents);
   ASSERT_TRUE(Eventually([&] { return replica->position().generation == report.generation; }));
   EXPECT_EQ(Must(ScanAll(*replica)), contents);
+}
+
+// RocksDB parses a table's properties before it verifies them, and this bit trips an assertion.
+TEST_F(Damage, ToATablesPropertiesIsAnErrorAndNoAbort) {
+  Fill(1);
+  const Contents contents = Must(ScanAll(*root_));
+  Must(root_->Compact());
+  root_.Stop();
+  const fs::path table = LargestTable(root_.options.dir, "default");
+  std::string bytes = ReadFile(table);
+  // The footer's second field is where the next block starts, after a trailer of five bytes.
+  size_t next_block = 0;
+  for (size_t at = bytes.size() - 52, shift = 0;; ++at, shift += 7) {
+    next_block |= static_cast<size_t>(bytes[at] & 0x7f) << shift;
+    if ((bytes[at] & 0x80) == 0) break;
+  }
+  bytes[next_block - 6] = '\x80';
+  std::ofstream(table, std::ios::binary) << bytes;
+
+  EXPECT_THAT(Store::Open({.dir = root_.options.dir}),
+              StatusIs(kDataLoss, HasSubstr("checksum mismatch in the properties")));
+  Must(Repair(root_.options.dir));
+  root_.Start();
+  EXPECT_EQ(Must(ScanAll(*root_)), contents);
 }
 
 TEST_F(Damage, ThatTheLogCoversIsRepairedWithoutLoss) {

@@ -1,0 +1,91 @@
+#include "lib/storage/table_properties.h"
+
+#include <rocksdb/file_system.h>
+
+#include <optional>
+#include <string_view>
+
+#include "lib/util/coding.h"
+#include "lib/util/hash.h"
+
+namespace qs::internal {
+namespace {
+
+using rocksdb::IOStatus;
+
+// This is version 5 of RocksDB's table format with XXH3, the only one that qs has ever written.
+constexpr size_t kFooterBytes = 53;
+constexpr char kXxh3 = 4;
+constexpr std::string_view kVersionAndMagic("\x05\0\0\0\xf7\xcf\xf4\x85\xb7\x41\xe2\x88", 12);
+constexpr std::string_view kPropertiesKey = "rocksdb.properties";
+constexpr size_t kTrailerBytes = 5;  // A block's kind of compression, and its checksum.
+
+// The two blocks that are read here take about 1 KiB, so a far larger size is itself damaged.
+constexpr uint64_t kMaxBlockBytes = uint64_t{1} << 20;
+
+struct Extent {
+  uint64_t offset;
+  uint64_t bytes;
+};
+
+// The block that `handle` starts with, and its trailer, if they end by `end`.
+std::optional<Extent> BlockAt(std::string_view handle, uint64_t end) {
+  ByteReader reader(handle);
+  const uint64_t offset = reader.Varint();
+  const uint64_t bytes = reader.Varint();
+  if (!reader.ok() || bytes > kMaxBlockBytes || offset > end ||
+      bytes + kTrailerBytes > end - offset) {
+    return std::nullopt;
+  }
+  return Extent{offset, bytes + kTrailerBytes};
+}
+
+IOStatus Read(const rocksdb::FSRandomAccessFile& table, Extent extent, std::string& out) {
+  std::string scratch(extent.bytes, '\0');
+  rocksdb::Slice result;
+  IOStatus status = table.Read(extent.offset, extent.bytes, {}, &result, scratch.data(), nullptr);
+  if (status.ok()) out = result.ToString();
+  return status;
+}
+
+// Properties are never compressed, so the trailer has a zero and then a little-endian checksum.
+bool MatchesTrailer(std::string_view block) {
+  if (block.size() < kTrailerBytes) return false;
+  const uint32_t checksum = Checksum(block.substr(0, block.size() - kTrailerBytes));
+  std::string trailer(1, '\0');
+  for (int shift = 0; shift < 32; shift += 8) trailer += static_cast<char>(checksum >> shift);
+  return block.ends_with(trailer);
+}
+
+}  // namespace
+
+IOStatus VerifyProperties(rocksdb::FileSystem& files, const std::string& path,
+                          const rocksdb::FSRandomAccessFile& table) {
+  uint64_t size = 0;
+  IOStatus status = files.GetFileSize(path, {}, &size, nullptr);
+  if (!status.ok() || size < kFooterBytes) return status;
+
+  std::string footer;
+  status = Read(table, {size - kFooterBytes, kFooterBytes}, footer);
+  if (!status.ok() || !footer.starts_with(kXxh3) || !footer.ends_with(kVersionAndMagic)) {
+    return status;
+  }
+  const std::optional<Extent> meta_index = BlockAt(std::string_view(footer).substr(1), size);
+  if (!meta_index) return status;
+
+  // This index shares no prefixes between its keys, and each is followed by its block's handle.
+  std::string names;
+  status = Read(table, *meta_index, names);
+  const size_t key = names.find(kPropertiesKey);
+  if (!status.ok() || key == std::string::npos) return status;
+  const std::optional<Extent> properties =
+      BlockAt(std::string_view(names).substr(key + kPropertiesKey.size()), meta_index->offset);
+  if (!properties) return status;
+
+  std::string block;
+  status = Read(table, *properties, block);
+  if (!status.ok() || MatchesTrailer(block)) return status;
+  return IOStatus::Corruption("block checksum mismatch in the properties of " + path);
+}
+
+}  // namespace qs::internal
