@@ -40,7 +40,7 @@ if(QS_BUILD_FUZZERS)
     replication/chunk.cc replication/frame_applier.cc replication/snapshot.cc
     rpc/attach/answers.cc rpc/messages.cc rpc/server/token_file.cc
     storage/hints.cc storage/lineage.cc storage/log_entry.cc storage/marker.cc storage/meta.cc
-    storage/record.cc storage/sync_record.cc
+    storage/record.cc storage/sync_record.cc storage/table_properties.cc
     util/address.cc util/compression.cc util/names.cc)
   report_coverage(qs_program tools/qs
     cli/moment.cc cli/watch.cc formats/*.cc http/*.cc resp/*.cc serve/batch_json.cc

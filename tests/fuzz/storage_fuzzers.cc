@@ -1,5 +1,6 @@
 // What a node keeps in its directory.
 #include <rocksdb/env.h>
+#include <rocksdb/file_system.h>
 
 #include <algorithm>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "lib/storage/meta.h"
 #include "lib/storage/record.h"
 #include "lib/storage/sync_record.h"
+#include "lib/storage/table_properties.h"
 #include "lib/util/coding.h"
 #include "lib/util/compression.h"
 #include "lib/util/hash.h"
@@ -215,10 +217,34 @@ Seeds LineageSeeds() {
   return seeds;
 }
 
+void FuzzTableProperties(std::string_view input) {
+  rocksdb::FileSystem& files = *rocksdb::FileSystem::Default();
+  const std::string path = FileWith(input);
+  std::unique_ptr<rocksdb::FSRandomAccessFile> table;
+  Require(files.NewRandomAccessFile(path, {}, &table, nullptr).ok(), "the input can be opened");
+  const rocksdb::IOStatus status = VerifyProperties(files, path, *table);
+  Require(status.ok() || status.IsCorruption(), "damage is not taken for a fault of the disk");
+}
+
+// The end of a table: its properties, the index that names them, and the footer.
+Seeds TablePropertiesSeeds() {
+  const std::string trailer(5, '\0');
+  const std::string properties = "properties";
+  const std::string names = "rocksdb.properties" + Varints({0, properties.size()});
+  std::string footer = "\x04" + Varints({properties.size() + trailer.size(), names.size()});
+  footer.resize(41);
+  footer.append("\x05\0\0\0\xf7\xcf\xf4\x85\xb7\x41\xe2\x88", 12);
+  return {properties + trailer + names + trailer + footer};
+}
+
 const Fuzzers kFuzzers = {
-    {"record", FuzzRecord, RecordSeeds}, {"log_entry", FuzzLogEntry, LogEntrySeeds},
-    {"marker", FuzzMarker, MarkerSeeds}, {"sync_record", FuzzSyncRecord, SyncRecordSeeds},
-    {"meta", FuzzMeta, MetaSeeds},       {"lineage", FuzzLineage, LineageSeeds},
+    {"record", FuzzRecord, RecordSeeds},
+    {"log_entry", FuzzLogEntry, LogEntrySeeds},
+    {"marker", FuzzMarker, MarkerSeeds},
+    {"sync_record", FuzzSyncRecord, SyncRecordSeeds},
+    {"meta", FuzzMeta, MetaSeeds},
+    {"lineage", FuzzLineage, LineageSeeds},
+    {"table_properties", FuzzTableProperties, TablePropertiesSeeds},
 };
 
 }  // namespace
