@@ -20,9 +20,6 @@ constexpr std::string_view kVersionAndMagic("\x05\0\0\0\xf7\xcf\xf4\x85\xb7\x41\
 constexpr std::string_view kPropertiesKey = "rocksdb.properties";
 constexpr size_t kTrailerBytes = 5;  // A block's kind of compression, and its checksum.
 
-// The two blocks that are read here take about 1 KiB, so a far larger size is itself damaged.
-constexpr uint64_t kMaxBlockBytes = uint64_t{1} << 20;
-
 struct Extent {
   uint64_t offset;
   uint64_t bytes;
@@ -33,8 +30,7 @@ std::optional<Extent> BlockAt(std::string_view handle, uint64_t end) {
   ByteReader reader(handle);
   const uint64_t offset = reader.Varint();
   const uint64_t bytes = reader.Varint();
-  if (!reader.ok() || bytes > kMaxBlockBytes || offset > end ||
-      bytes + kTrailerBytes > end - offset) {
+  if (!reader.ok() || bytes > end || offset > end || bytes + kTrailerBytes > end - offset) {
     return std::nullopt;
   }
   return Extent{offset, bytes + kTrailerBytes};
@@ -71,7 +67,8 @@ IOStatus VerifyProperties(rocksdb::FileSystem& files, const std::string& path,
     return status;
   }
   const std::optional<Extent> meta_index = BlockAt(std::string_view(footer).substr(1), size);
-  if (!meta_index) return status;
+  // The footer has no checksum, and RocksDB would allocate whatever size it gives.
+  if (!meta_index) return IOStatus::Corruption("the footer points beyond the end of " + path);
 
   // This index shares no prefixes between its keys, and each is followed by its block's handle.
   std::string names;

@@ -13,8 +13,8 @@ class IOStatus;
 
 namespace qs::internal {
 
-// Reports corruption if the properties of `table`, which is open at `path`, fail their checksum.
-// Damage that hides where they are is left to RocksDB, which finds it before it parses them.
+// Reports corruption if the properties of `table`, which is open at `path`, fail their checksum, or
+// if its footer points outside it. Other damage is left to RocksDB, which finds it unharmed.
 rocksdb::IOStatus VerifyProperties(rocksdb::FileSystem& files, const std::string& path,
                                    const rocksdb::FSRandomAccessFile& table);
 

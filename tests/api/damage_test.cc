@@ -214,6 +214,20 @@ TEST_F(Damage, ToATablesPropertiesIsAnErrorAndNoAbort) {
   EXPECT_EQ(Must(ScanAll(*root_)), contents);
 }
 
+// The footer has no checksum, and RocksDB allocates whatever size it gives.
+TEST_F(Damage, ToATablesFooterIsAnErrorAndNoHugeAllocation) {
+  Fill(1);
+  Must(root_->Compact());
+  root_.Stop();
+  const fs::path table = LargestTable(root_.options.dir, "default");
+  std::string bytes = ReadFile(table);
+  // A block at offset 1 of 2^48 bytes, and another of one byte.
+  const std::string handles = "\x01\x80\x80\x80\x80\x80\x80\x40\x01\x01";
+  bytes.replace(bytes.size() - 52, handles.size(), handles);
+  std::ofstream(table, std::ios::binary) << bytes;
+  EXPECT_THAT(Store::Open({.dir = root_.options.dir}), StatusIs(kDataLoss, HasSubstr("footer")));
+}
+
 TEST_F(Damage, ThatTheLogCoversIsRepairedWithoutLoss) {
   Fill(1);
   Delete(*root_, Key("key", kKeys / 3));
