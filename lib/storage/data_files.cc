@@ -108,7 +108,8 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
  public:
   DataFiles(const std::shared_ptr<FileSystem>& real, Health& health, SyncRecord* record,
             SyncedState checked, bool strict)
-      : FileSystemWrapper(WithRecordedWrites(real, record)),
+      : FileSystemWrapper(WithRecordedWrites(WithVerifiedProperties(real), record)),
+        real_(*real),
         health_(health),
         checked_(std::move(checked)),
         replay_order_(strict) {}
@@ -132,11 +133,10 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
                                std::unique_ptr<FSRandomAccessFile>* file,
                                IODebugContext* debug) override {
     IOStatus status = target()->NewRandomAccessFile(path, options, file, debug);
-    if (status.ok()) status = VerifyProperties(*target(), path, **file);
     if (status.ok() && TryReserveDescriptor()) {
       *file = std::make_unique<OpenTable>(std::move(*file));
     } else if (status.ok()) {
-      *file = std::make_unique<ReopenedTable>(*target(), path, options);
+      *file = std::make_unique<ReopenedTable>(real_, path, options);
     }
     if (status.ok()) RememberReadsIfIngesting(path, *file);
     return status;
@@ -168,6 +168,7 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
     return status;
   }
 
+  FileSystem& real_;  // For tables that have been verified.
   Health& health_;
   const SyncedState checked_;
   ReplayOrder replay_order_;

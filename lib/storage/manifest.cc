@@ -62,28 +62,23 @@ uint32_t IdOf(const std::string& column, uint32_t at_first, std::span<const Tabl
   return id;
 }
 
-rocksdb::Status OpenTable(rocksdb::SstFileReader& reader, const std::string& path) {
-  rocksdb::FileSystem& files = *rocksdb::FileSystem::Default();
-  std::unique_ptr<rocksdb::FSRandomAccessFile> file;
-  rocksdb::Status status = files.NewRandomAccessFile(path, {}, &file, nullptr);
-  if (status.ok()) status = VerifyProperties(files, path, *file);
-  file.reset();
-  return status.ok() ? reader.Open(path) : status;
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<TableFile>> SurveyTables(const std::string& dir) {
   QS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(dir));
+  const std::unique_ptr<rocksdb::Env> env =
+      rocksdb::NewCompositeEnv(WithVerifiedProperties(rocksdb::FileSystem::Default()));
+  rocksdb::Options options;
+  options.env = env.get();
   std::vector<TableFile> tables;
   for (const std::string& name : names) {
     if (!name.ends_with(".sst")) continue;
     const std::string path = fmt::format("{}/{}", dir, name);
     TableFile& table = tables.emplace_back(TableFile{name});
     std::from_chars(name.data(), name.data() + name.size(), table.number);
-    QS_RETURN_IF_ERROR(ToStatus(rocksdb::Env::Default()->GetFileSize(path, &table.bytes)));
-    rocksdb::SstFileReader reader((rocksdb::Options()));
-    absl::Status status = ReadStatus(OpenTable(reader, path));
+    QS_RETURN_IF_ERROR(ToStatus(env->GetFileSize(path, &table.bytes)));
+    rocksdb::SstFileReader reader(options);
+    absl::Status status = ReadStatus(reader.Open(path));
     if (status.ok()) {
       const auto properties = reader.GetTableProperties();
       table.column = properties->column_family_name;

@@ -3,6 +3,7 @@
 #include <rocksdb/file_system.h>
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "lib/util/coding.h"
@@ -37,10 +38,10 @@ std::optional<Extent> BlockAt(std::string_view handle, uint64_t end) {
 }
 
 IOStatus Read(const rocksdb::FSRandomAccessFile& table, Extent extent, std::string& out) {
-  std::string scratch(extent.bytes, '\0');
+  out.resize(extent.bytes);
   rocksdb::Slice result;
-  IOStatus status = table.Read(extent.offset, extent.bytes, {}, &result, scratch.data(), nullptr);
-  if (status.ok()) out = result.ToString();
+  IOStatus status = table.Read(extent.offset, extent.bytes, {}, &result, out.data(), nullptr);
+  if (status.ok()) out.assign(result.data(), result.size());  // It may lie elsewhere, or be short.
   return status;
 }
 
@@ -53,18 +54,18 @@ bool MatchesTrailer(std::string_view block) {
   return block.ends_with(trailer);
 }
 
-}  // namespace
-
 IOStatus VerifyProperties(rocksdb::FileSystem& files, const std::string& path,
                           const rocksdb::FSRandomAccessFile& table) {
   uint64_t size = 0;
   IOStatus status = files.GetFileSize(path, {}, &size, nullptr);
-  if (!status.ok() || size < kFooterBytes) return status;
+  if (!status.ok() || size < kFooterBytes) return status;  // RocksDB refuses a shorter one.
 
   std::string footer;
   status = Read(table, {size - kFooterBytes, kFooterBytes}, footer);
-  if (!status.ok() || !footer.starts_with(kXxh3) || !footer.ends_with(kVersionAndMagic)) {
-    return status;
+  if (!status.ok()) return status;
+  // RocksDB goes by the size in the MANIFEST, and would find the footer of a file that has grown.
+  if (!footer.starts_with(kXxh3) || !footer.ends_with(kVersionAndMagic)) {
+    return IOStatus::Corruption("there is no table's footer at the end of " + path);
   }
   const std::optional<Extent> meta_index = BlockAt(std::string_view(footer).substr(1), size);
   // The footer has no checksum, and RocksDB would allocate whatever size it gives.
@@ -83,6 +84,27 @@ IOStatus VerifyProperties(rocksdb::FileSystem& files, const std::string& path,
   status = Read(table, *properties, block);
   if (!status.ok() || MatchesTrailer(block)) return status;
   return IOStatus::Corruption("block checksum mismatch in the properties of " + path);
+}
+
+class VerifiedProperties final : public rocksdb::FileSystemWrapper {
+ public:
+  using FileSystemWrapper::FileSystemWrapper;
+  const char* Name() const override { return "qs-properties"; }
+
+  IOStatus NewRandomAccessFile(const std::string& path, const rocksdb::FileOptions& options,
+                               std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
+                               rocksdb::IODebugContext* debug) override {
+    const IOStatus status = target()->NewRandomAccessFile(path, options, file, debug);
+    const bool table = path.ends_with(".sst") || path.ends_with(".load");
+    return status.ok() && table ? VerifyProperties(*target(), path, **file) : status;
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<rocksdb::FileSystem> WithVerifiedProperties(
+    const std::shared_ptr<rocksdb::FileSystem>& real) {
+  return std::make_shared<VerifiedProperties>(real);
 }
 
 }  // namespace qs::internal

@@ -3,19 +3,17 @@
 // as Debian's is. So qs verifies the block before RocksDB opens a table.
 #pragma once
 
-#include <string>
+#include <memory>
 
 namespace rocksdb {
 class FileSystem;
-class FSRandomAccessFile;
-class IOStatus;
 }  // namespace rocksdb
 
 namespace qs::internal {
 
-// Reports corruption if the properties of `table`, which is open at `path`, fail their checksum, or
-// if its footer points outside it. Other damage is left to RocksDB, which finds it unharmed.
-rocksdb::IOStatus VerifyProperties(rocksdb::FileSystem& files, const std::string& path,
-                                   const rocksdb::FSRandomAccessFile& table);
+// Opening a table through the result reports corruption if its footer is not valid, or if its
+// properties fail their checksum. RocksDB verifies the other blocks before it uses them.
+std::shared_ptr<rocksdb::FileSystem> WithVerifiedProperties(
+    const std::shared_ptr<rocksdb::FileSystem>& real);
 
 }  // namespace qs::internal

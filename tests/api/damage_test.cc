@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "lib/util/coding.h"
 #include "qs/qs.h"
 #include "tests/support/data.h"
 #include "tests/support/deployment.h"
@@ -30,6 +31,16 @@ fs::path LargestTable(const std::string& dir, const std::string& column) {
     }
   }
   return largest;
+}
+
+// RocksDB parses a table's properties before it verifies them, and this bit trips an assertion.
+void DamageProperties(const fs::path& table) {
+  std::string bytes = ReadFile(table);
+  // The footer's second field is where the next block starts, after a trailer of five bytes.
+  const uint64_t next_block =
+      internal::ByteReader(std::string_view(bytes).substr(bytes.size() - 52)).Varint();
+  bytes[next_block - 6] = '\x80';
+  std::ofstream(table, std::ios::binary) << bytes;
 }
 
 // Flips a bit a third of the way into the largest table of a column.
@@ -190,28 +201,29 @@ TEST_F(Damage, ToARootsDataIsRepairedIntoAGenerationThatFollowersCopy) {
   EXPECT_EQ(Must(ScanAll(*replica)), contents);
 }
 
-// RocksDB parses a table's properties before it verifies them, and this bit trips an assertion.
 TEST_F(Damage, ToATablesPropertiesIsAnErrorAndNoAbort) {
   Fill(1);
   const Contents contents = Must(ScanAll(*root_));
   Must(root_->Compact());
   root_.Stop();
   const fs::path table = LargestTable(root_.options.dir, "default");
-  std::string bytes = ReadFile(table);
-  // The footer's second field is where the next block starts, after a trailer of five bytes.
-  size_t next_block = 0;
-  for (size_t at = bytes.size() - 52, shift = 0;; ++at, shift += 7) {
-    next_block |= static_cast<size_t>(bytes[at] & 0x7f) << shift;
-    if ((bytes[at] & 0x80) == 0) break;
-  }
-  bytes[next_block - 6] = '\x80';
-  std::ofstream(table, std::ios::binary) << bytes;
+  DamageProperties(table);
 
   EXPECT_THAT(Store::Open({.dir = root_.options.dir}),
               StatusIs(kDataLoss, HasSubstr("checksum mismatch in the properties")));
   Must(Repair(root_.options.dir));
   root_.Start();
   EXPECT_EQ(Must(ScanAll(*root_)), contents);
+}
+
+TEST_F(Damage, ToThePropertiesOfATableThatHasGrownIsAnErrorAndNoAbort) {
+  Fill(1);
+  Must(root_->Compact());
+  root_.Stop();
+  const fs::path table = LargestTable(root_.options.dir, "default");
+  DamageProperties(table);
+  std::ofstream(table, std::ios::binary | std::ios::app) << "more";
+  EXPECT_THAT(Store::Open({.dir = root_.options.dir}), StatusIs(kDataLoss));
 }
 
 // The footer has no checksum, and RocksDB allocates whatever size it gives.

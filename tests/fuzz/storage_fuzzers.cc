@@ -218,11 +218,12 @@ Seeds LineageSeeds() {
 }
 
 void FuzzTableProperties(std::string_view input) {
-  rocksdb::FileSystem& files = *rocksdb::FileSystem::Default();
-  const std::string path = FileWith(input);
+  const std::unique_ptr<rocksdb::Env> env(rocksdb::NewMemEnv(rocksdb::Env::Default()));
+  const std::string path = "/table.sst";
+  Require(rocksdb::WriteStringToFile(env.get(), input, path).ok(), "the input can be saved");
   std::unique_ptr<rocksdb::FSRandomAccessFile> table;
-  Require(files.NewRandomAccessFile(path, {}, &table, nullptr).ok(), "the input can be opened");
-  const rocksdb::IOStatus status = VerifyProperties(files, path, *table);
+  const rocksdb::IOStatus status =
+      WithVerifiedProperties(env->GetFileSystem())->NewRandomAccessFile(path, {}, &table, nullptr);
   Require(status.ok() || status.IsCorruption(), "damage is not taken for a fault of the disk");
 }
 
