@@ -7,7 +7,7 @@ namespace qs::internal {
 
 SelfRepair::SelfRepair(Core& core)
     : core_(core),
-      repair_(core, "resuming writes", [this](MaintenanceMode /*mode*/) { return Repair(); }),
+      repair_(core, "resuming writes", [this](MaintenanceMode mode) { return Repair(mode); }),
       verification_(core, "checking tables",
                     [this](MaintenanceMode /*mode*/) { return VerifySuspectColumns(); }) {}
 
@@ -26,17 +26,17 @@ void SelfRepair::Stop() {
   repair_.Stop();
 }
 
-absl::Status SelfRepair::Repair() {
+absl::Status SelfRepair::RewriteMarker() {
+  return core_.db().ChangeMarker([](Directory& directory, const Database& /*current*/) {
+    return directory.Commit(directory.marker());
+  });
+}
+
+absl::Status SelfRepair::Repair(MaintenanceMode mode) {
   QS_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, core_.db().Current());
   Health& health = database->engine().health();
   // This frees the room that a failed switch still takes, which the next one may need.
-  if (database->directory().marker_in_doubt()) {
-    core_.db()
-        .ChangeMarker([](Directory& directory, const Database& /*current*/) {
-          return directory.Commit(directory.marker());
-        })
-        .IgnoreError();
-  }
+  if (database->directory().marker_in_doubt()) RewriteMarker().IgnoreError();
   database->directory().RetryRemovals();
   if (SyncRecord* const record = database->engine().sync_record()) {
     record->SyncIfChanged().IgnoreError();  // The next write will meet the same fault.
@@ -53,7 +53,32 @@ absl::Status SelfRepair::Repair() {
   }
   const bool damaged = std::ranges::any_of(
       database->layout().columns(), [&](Column column) { return !health.damage(column).ok(); });
-  return damaged || !writable.ok() ? core_.db().Reopen(*database) : absl::OkStatus();
+  return damaged || !writable.ok() ? core_.db().Reopen(*database)
+                                   : ClearFailedCompaction(*database, mode);
+}
+
+// Reopening reloads what the node holds in memory. So it grows rarer if compactions go on failing,
+// and it waits for room for the one that failed. That wait has an end, because meanwhile RocksDB
+// also refuses compactions that would free space.
+absl::Status SelfRepair::ClearFailedCompaction(Database& database, MaintenanceMode mode) {
+  const std::optional<FailedCompaction> failed =
+      database.engine().health().last_failed_compaction();
+  if (!failed) return absl::OkStatus();
+  const absl::Duration now = core_.runtime().Uptime();
+  if (std::exchange(cannot_compact_, database.serial()) != database.serial()) {
+    cannot_compact_since_ = now;
+  }
+  if (mode == MaintenanceMode::kPaced && !next_clearing_.passed()) return absl::OkStatus();
+  const uint64_t wanted = now - cannot_compact_since_ < kWaitForRoom ? failed->input_bytes : 0;
+  QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, database.directory().FreeBytes());
+  if (free_bytes < wanted + database.RoomToReopen()) return absl::OkStatus();
+  // A reopening that fails would stop writes, so first see that the disk takes a new file.
+  QS_RETURN_IF_ERROR(RewriteMarker());
+  if (next_clearing_.elapsed() > kLongestPause) clearing_pauses_.Reset();
+  next_clearing_ = Deadline::After(clearing_pauses_.Next());
+  core_.Log(LogLevel::kWarning,
+            "reopening the files after a failed compaction: " + Message(failed->cause));
+  return core_.db().Reopen(database);
 }
 
 absl::Status SelfRepair::VerifySuspectColumns() {

@@ -7,6 +7,8 @@
 
 #include "lib/db/core.h"
 #include "lib/db/maintenance_task.h"
+#include "lib/util/backoff.h"
+#include "lib/util/deadline.h"
 
 namespace qs::internal {
 
@@ -14,6 +16,8 @@ class SelfRepair final : public Component {
  public:
   // A table that cannot be read for this long, on a disk that otherwise works, counts as damaged.
   static constexpr absl::Duration kUnreadableFor = absl::Seconds(30);
+  // After a compaction has failed, the files are reopened this much later even if it would not fit.
+  static constexpr absl::Duration kWaitForRoom = absl::Minutes(1);
 
   explicit SelfRepair(Core& core);
 
@@ -22,11 +26,20 @@ class SelfRepair final : public Component {
   void Stop() override;
 
  private:
-  absl::Status Repair();
+  static constexpr absl::Duration kLongestPause = absl::Minutes(5);
+
+  absl::Status RewriteMarker();
+  absl::Status Repair(MaintenanceMode mode);
+  absl::Status ClearFailedCompaction(Database& database, MaintenanceMode mode);
   absl::Status VerifySuspectColumns();
 
   Core& core_;
   uint64_t reported_stopped_ = 0;  // The database's serial. Used only by Repair.
+  // Used only by ClearFailedCompaction.
+  uint64_t cannot_compact_ = 0;          // The database's serial.
+  absl::Duration cannot_compact_since_;  // An uptime.
+  Backoff clearing_pauses_{absl::Seconds(1), kLongestPause};
+  Deadline next_clearing_ = Deadline::Now();
   // The uptime since which each column has been unreadable. Used only by VerifySuspectColumns.
   std::array<std::optional<absl::Duration>, kColumns> unreadable_since_;
   // Two tasks, so that reading a whole column does not keep writes from resuming.

@@ -142,11 +142,11 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
     return status;
   }
 
-  // RocksDB resumes by itself once it sees free space. Reporting none after writes have stopped
-  // keeps it from trying that unsafe recovery.
+  // RocksDB starts its own recovery once the directory has free space, so this reports none for it.
+  // By a table's name it asks whether a compaction would fit, which gets a true answer.
   IOStatus GetFreeSpace(const std::string& path, const IOOptions& io, uint64_t* bytes,
                         IODebugContext* debug) override {
-    if (!health_.writable().ok()) return IOStatus::NoSpace();
+    if (!path.ends_with(".sst")) return IOStatus::NoSpace();
     return target()->GetFreeSpace(path, io, bytes, debug);
   }
 
@@ -184,6 +184,7 @@ class FaultListener final : public rocksdb::EventListener {
     const absl::Status status = health_.Note(column, ToStatus(job.status));
     // Data that cannot be compacted would pile up until every write hung.
     if (column == Column::kData && absl::IsDataLoss(status)) health_.StopWrites(status);
+    if (job.status.IsNoSpace()) failed_input_bytes_ = job.stats.total_input_bytes;
   }
 
   void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
@@ -191,13 +192,21 @@ class FaultListener final : public rocksdb::EventListener {
         health_.writable().ok()) {
       *error = rocksdb::Status::OK();  // The column is about to be dropped, and stops no write.
     } else if (error->severity() >= rocksdb::Status::Severity::kHardError) {
-      // A soft error, as from a compaction that finds no room, stops no write and clears safely.
       health_.StopWrites(ToStatus(*error));
+    } else if (error->severity() == rocksdb::Status::Severity::kSoftError) {
+      // No size is known for a merge of small tables, whose end RocksDB does not report.
+      health_.NoteFailedCompaction({ToStatus(*error), failed_input_bytes_.exchange(0)});
     }
+  }
+
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
+                            bool* recover) override {
+    *recover = health_.TryAwaitRecovery();
   }
 
  private:
   Health& health_;
+  std::atomic<uint64_t> failed_input_bytes_ = 0;
 };
 
 }  // namespace

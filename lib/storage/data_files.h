@@ -3,7 +3,9 @@
 //
 // RocksDB's own recovery is not safe to use. In 7.8 it keeps a half-written log file if the write
 // buffers are empty, so that the next write aborts or fails for good, and it never recovers from
-// failing to create one. qs opens the files afresh instead, as after a crash.
+// failing to create one. Even clearing a compaction's error is unsafe: if a write fails or the
+// instance closes meanwhile, the close never returns. qs opens the files afresh instead, as after a
+// crash.
 #pragma once
 
 #include <memory>

@@ -73,6 +73,8 @@ class Database {
   // removed again unless MakeCurrent succeeds, and may hold a write that was reported as failed.
   // History and log are dropped if the disk has no room otherwise.
   absl::StatusOr<std::shared_ptr<Database>> Reopen(const EngineOptions& options);
+  // The free bytes that Reopen needs.
+  uint64_t RoomToReopen() const;
 
   // A line for each column that opening had to drop.
   const std::vector<std::string>& dropped() const { return dropped_; }

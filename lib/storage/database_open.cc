@@ -248,10 +248,14 @@ absl::StatusOr<std::shared_ptr<Database>> Database::StandIn(std::shared_ptr<Dire
   return db;
 }
 
-absl::Status Database::MakeRoomToReopen() {
+uint64_t Database::RoomToReopen() const {
   // Opening moves the write-ahead log into tables, and some room must be left for writing.
   constexpr uint64_t kSpareBytes = uint64_t{2} << 20;
-  const uint64_t needed = kSpareBytes + std::min(engine_->WriteAheadBytes(), kMaxWriteAheadBytes);
+  return kSpareBytes + std::min(engine_->WriteAheadBytes(), kMaxWriteAheadBytes);
+}
+
+absl::Status Database::MakeRoomToReopen() {
+  const uint64_t needed = RoomToReopen();
   const std::array expendable = {layout_.side_column(), Column::kLog};
   uint64_t expendable_bytes = 0;
   for (const Column column : expendable) expendable_bytes += engine_->TruncatableBytes(column);

@@ -1,6 +1,7 @@
 #include "lib/storage/engine.h"
 
 #include <rocksdb/compaction_filter.h>
+#include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
 #include <rocksdb/sst_file_writer.h>
@@ -249,6 +250,9 @@ Engine::~Engine() {
   iterators_.reset();
   if (db_ == nullptr) return;
   Interrupt();
+  // A job that has just failed must make its mark first. Waiting is otherwise avoided, since it
+  // also waits for jobs that are queued behind those of other databases.
+  if (health_.BeginClosing()) rocksdb::CancelAllBackgroundWork(db_.get(), /*wait=*/true);
   for (rocksdb::ColumnFamilyHandle* family : handles_) {
     if (family != nullptr) db_->DestroyColumnFamilyHandle(family).PermitUncheckedError();
   }

@@ -79,6 +79,9 @@ absl::Status Engine::Drop(Column column) {
 }
 
 absl::Status Engine::Freeze() {
+  // If the reopening fails, the first cause is what writers and operators are told.
+  if (const auto compaction = health_.last_failed_compaction())
+    health_.StopWrites(compaction->cause);
   health_.StopWrites(absl::UnavailableError("the node is reopening its files"));
   Interrupt();
   const std::unique_lock lock(changing_);

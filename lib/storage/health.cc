@@ -41,6 +41,23 @@ void Health::StopWrites(const absl::Status& cause) {
   writable_.Update(cause);
 }
 
+void Health::NoteFailedCompaction(FailedCompaction compaction) {
+  MutexLock lock(mu_);
+  last_failed_compaction_ = std::move(compaction);
+}
+
+bool Health::TryAwaitRecovery() {
+  MutexLock lock(mu_);
+  awaits_recovery_ |= !closing_;
+  return !closing_;
+}
+
+bool Health::BeginClosing() {
+  MutexLock lock(mu_);
+  closing_ = true;
+  return awaits_recovery_;
+}
+
 absl::Status Health::damage(Column column) const {
   MutexLock lock(mu_);
   return damage_[static_cast<size_t>(column)];
@@ -49,6 +66,11 @@ absl::Status Health::damage(Column column) const {
 absl::Status Health::writable() const {
   MutexLock lock(mu_);
   return writable_;
+}
+
+std::optional<FailedCompaction> Health::last_failed_compaction() const {
+  MutexLock lock(mu_);
+  return last_failed_compaction_;
 }
 
 }  // namespace qs::internal

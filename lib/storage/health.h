@@ -4,6 +4,8 @@
 
 #include <array>
 #include <atomic>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -12,6 +14,13 @@
 #include "lib/util/mutex.h"
 
 namespace qs::internal {
+
+// A compaction that could not write its output. Writes go on, but flushes may report its error for
+// as long as the instance is open.
+struct FailedCompaction {
+  absl::Status cause;
+  uint64_t input_bytes;
+};
 
 // Thread-safe. Only suspicions are ever cleared: a repaired database is a new instance.
 class Health {
@@ -27,6 +36,13 @@ class Health {
   // Records are missing without a trace, so even reads that succeed may be wrong.
   absl::Status NoteIncomplete(const absl::Status& cause);
   void StopWrites(const absl::Status& cause);
+  void NoteFailedCompaction(FailedCompaction compaction);
+
+  // After a fault RocksDB marks itself as awaiting recovery. Closing takes that mark back, but
+  // hangs if it is made meanwhile. So it may be made only before BeginClosing, which returns
+  // whether it has been allowed.
+  bool TryAwaitRecovery();
+  bool BeginClosing();
 
   // The first damage found in the column; OK if there is none.
   absl::Status damage(Column column) const;
@@ -38,6 +54,7 @@ class Health {
   }
   // Why writes have stopped; OK if they have not.
   absl::Status writable() const;
+  std::optional<FailedCompaction> last_failed_compaction() const;
 
  private:
   absl::Status NoteFailure(Column column, const absl::Status& status);
@@ -49,6 +66,9 @@ class Health {
   mutable Mutex mu_;
   std::array<absl::Status, kColumns> damage_ ABSL_GUARDED_BY(mu_);
   absl::Status writable_ ABSL_GUARDED_BY(mu_);
+  std::optional<FailedCompaction> last_failed_compaction_ ABSL_GUARDED_BY(mu_);
+  bool awaits_recovery_ ABSL_GUARDED_BY(mu_) = false;
+  bool closing_ ABSL_GUARDED_BY(mu_) = false;
 };
 
 // Whether the disk itself failed, as it does on a bad sector.

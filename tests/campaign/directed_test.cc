@@ -198,6 +198,40 @@ TEST(DiskFullOfHistory, FreesItselfAlsoAfterARestart) {
   }
 }
 
+TEST(DiskTooFullToCompact, TakesWritesAndReopensOnceThereIsRoomOrItHasWaited) {
+  for (const bool room : {true, false}) {
+    SCOPED_TRACE(room);
+    const test::TempDir dir;
+    Disk disk(dir.path());
+    internal::FakeClock clock;
+    const auto node = Must(OpenNode({"root"}, dir.path(), {.runtime = &clock, .env = disk.env()}));
+    auto& root = static_cast<Store&>(*node);
+    const auto data_after_repair = [&] {
+      Must(internal::CommonParts::Of(root).self_repair->Work(internal::MaintenanceMode::kDue));
+      return Must(internal::Directory::ReadMarker(dir.path())).data;
+    };
+    Rewrite(root, 1, /*count=*/100, /*bytes=*/50'000);
+    Must(root.Compact());
+    const uint64_t before = data_after_repair();
+
+    // This is room enough to reopen, but not to compact.
+    const uint64_t used = Must(root.Stats()).disk_bytes;
+    disk.Limit(used + (3 << 20));
+    EXPECT_THAT(root.Compact(), StatusIs(absl::StatusCode::kResourceExhausted));
+    ASSERT_TRUE(Eventually([&] { return Must(root.Stats()).disk_bytes < used + (256 << 10); }));
+    EXPECT_OK(root.Write(Batch().Put("during", "")));
+    EXPECT_EQ(data_after_repair(), before);
+
+    if (room) disk.Free();
+    if (!room) clock.Advance(internal::SelfRepair::kWaitForRoom);
+    EXPECT_NE(data_after_repair(), before);
+    disk.Free();
+    EXPECT_OK(root.Compact());
+    EXPECT_THAT(root.Get("during"), Holds(""));
+    EXPECT_THAT(LastingStrayFiles(dir.path()), IsEmpty());
+  }
+}
+
 using FailingDisk = RoleTest;
 INSTANTIATE_TEST_SUITE_P(As, FailingDisk,
                          ::testing::Values(Role::kRoot, Role::kReplica, Role::kProxy), NameOf);
