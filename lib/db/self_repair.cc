@@ -72,8 +72,8 @@ absl::Status SelfRepair::ClearFailedCompaction(Database& database, MaintenanceMo
   const uint64_t wanted = now - cannot_compact_since_ < kWaitForRoom ? failed->input_bytes : 0;
   QS_ASSIGN_OR_RETURN(const uint64_t free_bytes, database.directory().FreeBytes());
   if (free_bytes < wanted + database.RoomToReopen()) return absl::OkStatus();
-  // A reopening that fails would stop writes, so first see that the disk takes a new file.
-  QS_RETURN_IF_ERROR(RewriteMarker());
+  // A reopening that fails would stop writes, so it waits until the disk takes a new file.
+  if (!RewriteMarker().ok()) return absl::OkStatus();
   if (next_clearing_.elapsed() > kLongestPause) clearing_pauses_.Reset();
   next_clearing_ = Deadline::After(clearing_pauses_.Next());
   core_.Log(LogLevel::kWarning,
