@@ -4,14 +4,15 @@
 #include <system_error>
 
 #include "lib/util/files.h"
+#include "lib/util/status.h"
 
 namespace qs::internal {
 
 // To storage's callers NotFound means "no database here", and Unavailable "try another node".
-// A failed file operation means neither.
+// A failed file operation means neither. A fault that may pass is reported as RocksDB's are.
 inline absl::Status StorageError(const absl::Status& status) {
-  const bool misleading = absl::IsNotFound(status) || absl::IsUnavailable(status);
-  return misleading ? absl::FailedPreconditionError(status.message()) : status;
+  if (absl::IsUnavailable(status)) return absl::InternalError("storage failed: " + Message(status));
+  return absl::IsNotFound(status) ? absl::FailedPreconditionError(status.message()) : status;
 }
 
 inline absl::Status FileError(std::string_view action, const std::string& path,

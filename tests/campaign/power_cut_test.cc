@@ -292,8 +292,9 @@ TEST_F(PowerCuts, AfterACrashInASwitchOfDataDirectories) {
 TEST_F(PowerCuts, DataThatACutCouldTakeBackIsNotOpened) {
   CrashInASwitchOfDataDirectories();
   disk_.FailDirectorySync();
-  EXPECT_THAT(Open(Role::kRoot, dir_, disk_).status().ToString(),
-              ::testing::HasSubstr("Input/output error"));
+  EXPECT_THAT(
+      Open(Role::kRoot, dir_, disk_),
+      test::StatusIs(absl::StatusCode::kInternal, ::testing::HasSubstr("Input/output error")));
 
   // Once the switch is over, a disk that takes no sync can still be read.
   Must(Open(Role::kRoot, dir_, disk_));
