@@ -53,12 +53,16 @@ absl::Status LocalHost::TryStart() {
   return absl::OkStatus();
 }
 
+// No damage outlasts a resync.
+bool LocalHost::MayStillBeDamaged() const {
+  const absl::StatusOr<NodeStats> stats = node_->Stats();
+  return may_be_damaged_ &&
+         (!stats.ok() || stats->snapshots_loaded == 0 || stats->position.damaged);
+}
+
 void LocalHost::Stop() {
   CollectStats();
-  // No damage outlasts a resync.
-  const absl::StatusOr<NodeStats> stats = node_->Stats();
-  if (stats.ok() && stats->snapshots_loaded > 0 && !stats->position.damaged)
-    may_be_damaged_ = false;
+  may_be_damaged_ = MayStillBeDamaged();
   wires_.network().SetConnected(name(), false);
   node_->Close();
   attach_server_.reset();
@@ -83,6 +87,8 @@ void LocalHost::Crash(bool power_cut, Dice& dice) {
 
 void LocalHost::CrashWhen(const std::function<bool()>& now, absl::Duration patience, bool power_cut,
                           Dice& dice) {
+  // A resync that ends after the image has been taken does not mend the image.
+  const bool may_be_damaged = MayStillBeDamaged();
   std::optional<Disk::Image> image;
   const std::shared_ptr<Session> dying = session();
   const auto strike = [&] {
@@ -98,6 +104,7 @@ void LocalHost::CrashWhen(const std::function<bool()>& now, absl::Duration patie
   strike();
   Stop();
   disk_.Restore(image.value());
+  may_be_damaged_ = may_be_damaged;
 }
 
 absl::Status LocalHost::Expire() {

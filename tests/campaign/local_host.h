@@ -55,6 +55,8 @@ class LocalHost : public Host {
   virtual void Unplug();
 
  private:
+  bool MayStillBeDamaged() const;
+
   Wires& wires_;
   Disk disk_;
   JumpingClock clock_;
