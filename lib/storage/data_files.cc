@@ -108,7 +108,7 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
  public:
   DataFiles(const std::shared_ptr<FileSystem>& real, Health& health, SyncRecord* record,
             SyncedState checked, bool strict)
-      : FileSystemWrapper(WithRecordedWrites(WithVerifiedProperties(real), record)),
+      : FileSystemWrapper(WithRecordedWrites(WithVerifiedProperties(real), record, health)),
         real_(*real),
         health_(health),
         checked_(std::move(checked)),
@@ -132,6 +132,12 @@ class DataFiles final : public rocksdb::FileSystemWrapper {
   IOStatus NewRandomAccessFile(const std::string& path, const FileOptions& options,
                                std::unique_ptr<FSRandomAccessFile>* file,
                                IODebugContext* debug) override {
+    // RocksDB opens this file only to try its options. It reports any failure as an invalid
+    // argument, which would pass for damage.
+    if (BaseName(path) == "CURRENT") {
+      *file = std::make_unique<ReopenedTable>(real_, path, options);
+      return IOStatus::OK();
+    }
     IOStatus status = target()->NewRandomAccessFile(path, options, file, debug);
     if (status.ok() && TryReserveDescriptor()) {
       *file = std::make_unique<OpenTable>(std::move(*file));

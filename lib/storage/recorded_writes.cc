@@ -123,12 +123,13 @@ class RecordedDirectory final : public rocksdb::FSDirectoryWrapper {
 
 class OutputFile;
 
-// The write-ahead log that takes writes. It is synced before another replaces it, so that a later
-// sync of it has nothing to do and cannot fail. RocksDB 7.8 leaves that sync to a flush, and if it
-// fails there, a commit that was waiting for it tries again and fails an assertion. Thread-safe.
+// The write-ahead log that takes writes. Thread-safe.
 class LiveLog {
  public:
-  IOStatus Sync(const IOOptions& io);
+  explicit LiveLog(const Health& health) : health_(health) {}
+
+  // Another log may replace this one only if this succeeds.
+  IOStatus Finish(const IOOptions& io);
   void Set(OutputFile* file) {
     MutexLock lock(mu_);
     file_ = file;
@@ -139,6 +140,7 @@ class LiveLog {
   }
 
  private:
+  const Health& health_;
   Mutex mu_;
   OutputFile* file_ ABSL_GUARDED_BY(mu_) = nullptr;
 };
@@ -224,16 +226,23 @@ class OutputFile final : public rocksdb::FSWritableFileOwnerWrapper {
   bool prepared_ ABSL_GUARDED_BY(mu_) = false;
 };
 
-IOStatus LiveLog::Sync(const IOOptions& io) {
+IOStatus LiveLog::Finish(const IOOptions& io) {
   MutexLock lock(mu_);
-  return file_ != nullptr ? file_->Sync(io, nullptr) : IOStatus::OK();
+  if (file_ == nullptr) return IOStatus::OK();
+  // A write that failed may be in the log, but is in no write buffer. A flush would mark the log as
+  // done for its column alone, and the next opening would replay the write into only the others.
+  if (const absl::Status stopped = health_.writable(); !stopped.ok()) return AsFullDisk(stopped);
+  // A later sync then has nothing to do, and cannot fail. RocksDB 7.8 leaves that one to a flush,
+  // and if it fails there, a commit that was waiting for it tries again and fails an assertion.
+  return file_->Sync(io, nullptr);
 }
 
 class RecordedWrites final : public rocksdb::FileSystemWrapper {
  public:
-  RecordedWrites(const std::shared_ptr<FileSystem>& real, SyncRecord* record)
+  RecordedWrites(const std::shared_ptr<FileSystem>& real, SyncRecord* record, const Health& health)
       : FileSystemWrapper(real),
-        recorder_(record != nullptr ? std::make_unique<Recorder>(*real, *record) : nullptr) {}
+        recorder_(record != nullptr ? std::make_unique<Recorder>(*real, *record) : nullptr),
+        live_log_(health) {}
 
   const char* Name() const override { return "qs-writes"; }
 
@@ -241,7 +250,7 @@ class RecordedWrites final : public rocksdb::FileSystemWrapper {
                            std::unique_ptr<FSWritableFile>* file, IODebugContext* debug) override {
     Recorder* const recorder = RecorderOf(path);
     LiveLog* const log = recorder != nullptr && path.ends_with(".log") ? &live_log_ : nullptr;
-    IOStatus status = log != nullptr ? log->Sync(options.io_options) : IOStatus::OK();
+    IOStatus status = log != nullptr ? log->Finish(options.io_options) : IOStatus::OK();
     if (status.ok()) status = Forget(path);
     if (status.ok()) status = AsFullDisk(target()->NewWritableFile(path, options, file, debug));
     if (!status.ok()) return status;
@@ -302,8 +311,8 @@ absl::Status ToStatus(const rocksdb::Status& status) {
 }
 
 std::shared_ptr<rocksdb::FileSystem> WithRecordedWrites(
-    const std::shared_ptr<rocksdb::FileSystem>& real, SyncRecord* record) {
-  return std::make_shared<RecordedWrites>(real, record);
+    const std::shared_ptr<rocksdb::FileSystem>& real, SyncRecord* record, const Health& health) {
+  return std::make_shared<RecordedWrites>(real, record, health);
 }
 
 }  // namespace qs::internal

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "lib/storage/health.h"
 #include "lib/storage/sync_record.h"
 
 namespace rocksdb {
@@ -14,8 +15,9 @@ namespace qs::internal {
 
 // Wraps `real`. It enters each sync of a write-ahead log or MANIFEST in `record`, unless that is
 // null, and reports failed writes in the one form that RocksDB survives, which ToStatus undoes.
+// Once `health` has stopped writes, it lets no log replace the live one.
 std::shared_ptr<rocksdb::FileSystem> WithRecordedWrites(
-    const std::shared_ptr<rocksdb::FileSystem>& real, SyncRecord* record);
+    const std::shared_ptr<rocksdb::FileSystem>& real, SyncRecord* record, const Health& health);
 
 inline std::string BaseName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 

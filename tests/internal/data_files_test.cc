@@ -1,11 +1,20 @@
 #include "lib/storage/data_files.h"
 
 #include <gtest/gtest.h>
+#include <rocksdb/db.h>
 #include <rocksdb/env.h>
+#include <rocksdb/file_system.h>
 #include <rocksdb/listener.h>
 #include <rocksdb/options.h>
+#include <rocksdb/version.h>
+
+#include <atomic>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "tests/support/files.h"
+#include "tests/support/status.h"
 
 namespace qs::internal {
 namespace {
@@ -42,6 +51,119 @@ TEST_F(SupervisedRocksDb, AwaitsNoRecoveryOnceItIsClosing) {
 TEST_F(SupervisedRocksDb, IsWaitedForAtClosingIfItMayAwaitRecovery) {
   EXPECT_TRUE(MayAwaitRecovery());
   EXPECT_TRUE(health_.BeginClosing());
+}
+
+class FaultyFiles final : public rocksdb::FileSystemWrapper {
+ public:
+  FaultyFiles() : FileSystemWrapper(FileSystem::Default()) {}
+  const char* Name() const override { return "faulty"; }
+
+  rocksdb::IOStatus NewDirectory(const std::string& path, const rocksdb::IOOptions& io,
+                                 std::unique_ptr<rocksdb::FSDirectory>* directory,
+                                 rocksdb::IODebugContext* debug) override {
+    rocksdb::IOStatus status = target()->NewDirectory(path, io, directory, debug);
+    if (status.ok()) *directory = std::make_unique<Directory>(std::move(*directory), *this);
+    return status;
+  }
+  rocksdb::IOStatus NewRandomAccessFile(const std::string& path,
+                                        const rocksdb::FileOptions& options,
+                                        std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
+                                        rocksdb::IODebugContext* debug) override {
+    if (fail_next_open.exchange(false)) return rocksdb::IOStatus::IOError("Too many open files");
+    return target()->NewRandomAccessFile(path, options, file, debug);
+  }
+
+  std::atomic<bool> fail_next_directory_sync = false;
+  std::atomic<bool> fail_next_open = false;
+
+ private:
+  class Directory final : public rocksdb::FSDirectoryWrapper {
+   public:
+    Directory(std::unique_ptr<FSDirectory> directory, FaultyFiles& files)
+        : FSDirectoryWrapper(std::move(directory)), files_(files) {}
+    rocksdb::IOStatus FsyncWithDirOptions(const rocksdb::IOOptions& /*io*/,
+                                          rocksdb::IODebugContext* /*debug*/,
+                                          const rocksdb::DirFsyncOptions& /*options*/) override {
+      const bool fail = files_.fail_next_directory_sync.exchange(false);
+      return fail ? rocksdb::IOStatus::IOError("Input/output error") : rocksdb::IOStatus::OK();
+    }
+
+   private:
+    FaultyFiles& files_;
+  };
+};
+
+// RocksDB with two columns. The Engine is left out, because it would refuse what only a race lets
+// past it.
+struct BareDatabase {
+  BareDatabase(const std::string& dir, rocksdb::Env& real)
+      : record(test::Must(SyncRecord::Open(real, dir, {}))) {
+    rocksdb::DBOptions options;
+    options.env = &real;
+    options.create_if_missing = options.create_missing_column_families = true;
+    env = Supervise(options, health, record.get(), {});
+#if ROCKSDB_MAJOR >= 11
+    std::unique_ptr<rocksdb::DB> opened;
+#else
+    rocksdb::DB* opened = nullptr;
+#endif
+    status = rocksdb::DB::Open(options, dir, {{"default", {}}, {"other", {}}}, &columns, &opened);
+    db = std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
+  }
+  BareDatabase(const BareDatabase&) = delete;
+  ~BareDatabase() {
+    for (rocksdb::ColumnFamilyHandle* column : columns) delete column;
+  }
+
+  bool PutInBoth(const std::string& value, bool sync) {
+    rocksdb::WriteBatch batch;
+    for (rocksdb::ColumnFamilyHandle* column : columns) {
+      EXPECT_TRUE(batch.Put(column, "key", value).ok());
+    }
+    rocksdb::WriteOptions options;
+    options.sync = sync;
+    return db->Write(options, &batch).ok();
+  }
+  std::string ValueIn(size_t column) {
+    std::string value;
+    EXPECT_TRUE(db->Get({}, columns.at(column), "key", &value).ok());
+    return value;
+  }
+
+  Health health{""};
+  std::unique_ptr<SyncRecord> record;
+  std::unique_ptr<rocksdb::Env> env;
+  std::vector<rocksdb::ColumnFamilyHandle*> columns;
+  std::unique_ptr<rocksdb::DB> db;
+  rocksdb::Status status;
+};
+
+class RocksDbOnAFaultyDisk : public ::testing::Test {
+ protected:
+  const test::TempDir dir_;
+  const std::shared_ptr<FaultyFiles> files_ = std::make_shared<FaultyFiles>();
+  const std::unique_ptr<rocksdb::Env> env_ = rocksdb::NewCompositeEnv(files_);
+};
+
+TEST_F(RocksDbOnAFaultyDisk, RecoversAFailedWriteWholeOrNotAtAllDespiteAFlush) {
+  {
+    BareDatabase failing(dir_.path(), *env_);
+    ASSERT_TRUE(failing.status.ok());
+    ASSERT_TRUE(failing.PutInBoth("old", /*sync=*/false));
+    files_->fail_next_directory_sync = true;
+    ASSERT_FALSE(failing.PutInBoth("new", /*sync=*/true));
+    EXPECT_FALSE(failing.db->Flush({}, failing.columns[0]).ok());
+    ASSERT_TRUE(failing.db->PauseBackgroundWork().ok());  // It waits for a flush that has begun.
+  }
+  BareDatabase recovered(dir_.path(), *env_);
+  ASSERT_TRUE(recovered.status.ok());
+  EXPECT_EQ(recovered.ValueIn(0), recovered.ValueIn(1));
+}
+
+TEST_F(RocksDbOnAFaultyDisk, DoesNotTakeAShortageOfDescriptorsForAnInvalidDatabase) {
+  ASSERT_TRUE(BareDatabase(dir_.path(), *env_).status.ok());
+  files_->fail_next_open = true;
+  EXPECT_EQ(BareDatabase(dir_.path(), *env_).status.ToString(), "OK");
 }
 
 }  // namespace
