@@ -2,11 +2,14 @@
 
 #include <rocksdb/file_system.h>
 
+#include <cerrno>
 #include <map>
 #include <optional>
+#include <system_error>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "lib/storage/engine.h"
 #include "lib/util/hash.h"
 #include "lib/util/status.h"
@@ -303,6 +306,11 @@ absl::Status ToStatus(const rocksdb::Status& status) {
   }
   if (status.IsNoSpace() || status.IsCompactionTooLarge()) {
     return absl::ResourceExhaustedError("the disk is full: " + text);
+  }
+  // When it opens, RocksDB 7.8 reports any failure to get a table's size as corruption.
+  if (absl::StrContains(text, "Can't access ") && absl::StrContains(text, "IO error: ") &&
+      !absl::StrContains(text, std::generic_category().message(ENOENT))) {
+    return absl::InternalError("storage failed: " + text);
   }
   if (status.IsCorruption()) return absl::DataLossError("a file is damaged: " + text);
   if (status.IsPathNotFound()) return absl::DataLossError("a file is missing: " + text);

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "lib/storage/tables.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 
@@ -72,7 +73,14 @@ class FaultyFiles final : public rocksdb::FileSystemWrapper {
     if (fail_next_open.exchange(false)) return rocksdb::IOStatus::IOError("Too many open files");
     return target()->NewRandomAccessFile(path, options, file, debug);
   }
+  rocksdb::IOStatus GetFileSize(const std::string& path, const rocksdb::IOOptions& io,
+                                uint64_t* bytes, rocksdb::IODebugContext* debug) override {
+    if (path.ends_with(".sst") && table_sizes_left-- == 0)
+      return rocksdb::IOStatus::IOError(path, "Input/output error");
+    return target()->GetFileSize(path, io, bytes, debug);
+  }
 
+  std::atomic<int> table_sizes_left = -1;
   std::atomic<bool> fail_next_directory_sync = false;
   std::atomic<bool> fail_next_open = false;
 
@@ -164,6 +172,19 @@ TEST_F(RocksDbOnAFaultyDisk, DoesNotTakeAShortageOfDescriptorsForAnInvalidDataba
   ASSERT_TRUE(BareDatabase(dir_.path(), *env_).status.ok());
   files_->fail_next_open = true;
   EXPECT_EQ(BareDatabase(dir_.path(), *env_).status.ToString(), "OK");
+}
+
+TEST_F(RocksDbOnAFaultyDisk, DoesNotTakeATableWhoseSizeCannotBeReadForDamaged) {
+  ASSERT_TRUE(BareDatabase(dir_.path(), *env_).PutInBoth("value", /*sync=*/true));
+  ASSERT_TRUE(BareDatabase(dir_.path(), *env_).status.ok());  // It moves the log into tables.
+  int refusals = 0;
+  for (int skipped = 0; skipped < 8; ++skipped) {
+    files_->table_sizes_left = skipped;
+    const absl::Status status = ReadStatus(BareDatabase(dir_.path(), *env_).status);
+    EXPECT_FALSE(absl::IsDataLoss(status)) << status;
+    refusals += status.ok() ? 0 : 1;
+  }
+  EXPECT_GT(refusals, 0);
 }
 
 }  // namespace
