@@ -6,6 +6,7 @@
 #include <rocksdb/file_system.h>
 #include <rocksdb/listener.h>
 #include <rocksdb/options.h>
+#include <rocksdb/table.h>
 #include <rocksdb/version.h>
 
 #include <atomic>
@@ -110,12 +111,17 @@ struct BareDatabase {
     options.env = &real;
     options.create_if_missing = options.create_missing_column_families = true;
     env = Supervise(options, health, record.get(), {});
+    rocksdb::BlockBasedTableOptions table;
+    table.format_version = 5;  // qs opens no other.
+    rocksdb::ColumnFamilyOptions column;
+    column.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
 #if ROCKSDB_MAJOR >= 11
     std::unique_ptr<rocksdb::DB> opened;
 #else
     rocksdb::DB* opened = nullptr;
 #endif
-    status = rocksdb::DB::Open(options, dir, {{"default", {}}, {"other", {}}}, &columns, &opened);
+    status = rocksdb::DB::Open(options, dir, {{"default", column}, {"other", column}}, &columns,
+                               &opened);
     db = std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
   }
   BareDatabase(const BareDatabase&) = delete;
