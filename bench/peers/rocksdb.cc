@@ -3,16 +3,17 @@
 #include <algorithm>
 #include <cstdint>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "bench/support/measure.h"
+#include "lib/storage/opened_db.h"
 #include "lib/util/coding.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/db.h"
 #include "rocksdb/filter_policy.h"
 #include "rocksdb/table.h"
 #include "rocksdb/utilities/checkpoint.h"
-#include "rocksdb/version.h"
 
 namespace qs::bench {
 namespace {
@@ -57,13 +58,9 @@ RocksDb::RocksDb(const std::string& dir, size_t cache_bytes, size_t row_cache_by
   if (row_cache_bytes > 0) options.row_cache = rocksdb::NewLRUCache(row_cache_bytes);
   const std::vector<rocksdb::ColumnFamilyDescriptor> families = {
       {rocksdb::kDefaultColumnFamilyName, options}, {"history", options}, {"log", options}};
-#if ROCKSDB_MAJOR >= 11
-  CheckRocksDb(rocksdb::DB::Open(options, dir, families, &families_, &db_));
-#else
-  rocksdb::DB* db = nullptr;
+  internal::OpenedDb db = nullptr;
   CheckRocksDb(rocksdb::DB::Open(options, dir, families, &families_, &db));
-  db_.reset(db);
-#endif
+  db_ = std::unique_ptr<rocksdb::DB>(std::exchange(db, nullptr));
   Settle();
 }
 

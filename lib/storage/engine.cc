@@ -6,7 +6,6 @@
 #include <rocksdb/env.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/utilities/checkpoint.h>
-#include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 
 #include <utility>
@@ -15,6 +14,7 @@
 #include "lib/storage/data_files.h"
 #include "lib/storage/ingest.h"
 #include "lib/storage/iterator_pool.h"
+#include "lib/storage/opened_db.h"
 #include "lib/storage/tables.h"
 #include "lib/storage/tuning.h"
 #include "lib/util/status.h"
@@ -221,11 +221,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const std::string& path, Op
   }
 
   std::vector<rocksdb::ColumnFamilyHandle*> handles;
-#if ROCKSDB_MAJOR >= 11
-  std::unique_ptr<rocksdb::DB> db;
-#else
-  rocksdb::DB* db = nullptr;
-#endif
+  OpenedDb db = nullptr;
   rocksdb::Status status;
   try {
     status = mode.access == Access::kRead

@@ -6,7 +6,6 @@
 #include <rocksdb/sst_file_reader.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
-#include <rocksdb/version.h>
 
 #include <deque>
 #include <memory>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "lib/storage/memory_pool.h"
+#include "lib/storage/opened_db.h"
 #include "lib/storage/tuning.h"
 #include "lib/util/mutex.h"
 #include "lib/util/shared_threads.h"
@@ -133,11 +133,7 @@ void ConstructRocksDbStatics() {
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
 
   // Opening a database that does not exist fails, but only after it has made the shared timer.
-#if ROCKSDB_MAJOR >= 11
-  std::unique_ptr<rocksdb::DB> never;
-#else
-  rocksdb::DB* never = nullptr;
-#endif
+  OpenedDb never = nullptr;
   rocksdb::DB::Open(options, "/missing", &never).PermitUncheckedError();
 
   rocksdb::SstFileWriter writer(rocksdb::EnvOptions(), options);
