@@ -223,7 +223,8 @@ TEST_F(Damage, ToThePropertiesOfATableThatHasGrownIsAnErrorAndNoAbort) {
   const fs::path table = LargestTable(root_.options.dir, "default");
   DamageProperties(table);
   std::ofstream(table, std::ios::binary | std::ios::app) << "more";
-  EXPECT_THAT(Store::Open({.dir = root_.options.dir}), StatusIs(kDataLoss));
+  EXPECT_THAT(Store::Open({.dir = root_.options.dir}),
+              StatusIs(kDataLoss, HasSubstr("no table's footer")));
 }
 
 // The footer has no checksum, and RocksDB allocates whatever size it gives.

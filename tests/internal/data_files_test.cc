@@ -3,18 +3,18 @@
 #include <gtest/gtest.h>
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
-#include <rocksdb/file_system.h>
 #include <rocksdb/listener.h>
 #include <rocksdb/options.h>
-#include <rocksdb/table.h>
-#include <rocksdb/version.h>
 
-#include <atomic>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "lib/storage/memory_pool.h"
+#include "lib/storage/opened_db.h"
 #include "lib/storage/tables.h"
+#include "lib/storage/tuning.h"
+#include "tests/internal/disk.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 
@@ -55,53 +55,6 @@ TEST_F(SupervisedRocksDb, IsWaitedForAtClosingIfItMayAwaitRecovery) {
   EXPECT_TRUE(health_.BeginClosing());
 }
 
-class FaultyFiles final : public rocksdb::FileSystemWrapper {
- public:
-  FaultyFiles() : FileSystemWrapper(FileSystem::Default()) {}
-  const char* Name() const override { return "faulty"; }
-
-  rocksdb::IOStatus NewDirectory(const std::string& path, const rocksdb::IOOptions& io,
-                                 std::unique_ptr<rocksdb::FSDirectory>* directory,
-                                 rocksdb::IODebugContext* debug) override {
-    rocksdb::IOStatus status = target()->NewDirectory(path, io, directory, debug);
-    if (status.ok()) *directory = std::make_unique<Directory>(std::move(*directory), *this);
-    return status;
-  }
-  rocksdb::IOStatus NewRandomAccessFile(const std::string& path,
-                                        const rocksdb::FileOptions& options,
-                                        std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
-                                        rocksdb::IODebugContext* debug) override {
-    if (fail_next_open.exchange(false)) return rocksdb::IOStatus::IOError("Too many open files");
-    return target()->NewRandomAccessFile(path, options, file, debug);
-  }
-  rocksdb::IOStatus GetFileSize(const std::string& path, const rocksdb::IOOptions& io,
-                                uint64_t* bytes, rocksdb::IODebugContext* debug) override {
-    if (path.ends_with(".sst") && table_sizes_left-- == 0)
-      return rocksdb::IOStatus::IOError(path, "Input/output error");
-    return target()->GetFileSize(path, io, bytes, debug);
-  }
-
-  std::atomic<int> table_sizes_left = -1;
-  std::atomic<bool> fail_next_directory_sync = false;
-  std::atomic<bool> fail_next_open = false;
-
- private:
-  class Directory final : public rocksdb::FSDirectoryWrapper {
-   public:
-    Directory(std::unique_ptr<FSDirectory> directory, FaultyFiles& files)
-        : FSDirectoryWrapper(std::move(directory)), files_(files) {}
-    rocksdb::IOStatus FsyncWithDirOptions(const rocksdb::IOOptions& /*io*/,
-                                          rocksdb::IODebugContext* /*debug*/,
-                                          const rocksdb::DirFsyncOptions& /*options*/) override {
-      const bool fail = files_.fail_next_directory_sync.exchange(false);
-      return fail ? rocksdb::IOStatus::IOError("Input/output error") : rocksdb::IOStatus::OK();
-    }
-
-   private:
-    FaultyFiles& files_;
-  };
-};
-
 // RocksDB with two columns. The Engine is left out, because it would refuse what only a race lets
 // past it.
 struct BareDatabase {
@@ -111,15 +64,9 @@ struct BareDatabase {
     options.env = &real;
     options.create_if_missing = options.create_missing_column_families = true;
     env = Supervise(options, health, record.get(), {});
-    rocksdb::BlockBasedTableOptions table;
-    table.format_version = 5;  // qs opens no other.
-    rocksdb::ColumnFamilyOptions column;
-    column.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-#if ROCKSDB_MAJOR >= 11
-    std::unique_ptr<rocksdb::DB> opened;
-#else
-    rocksdb::DB* opened = nullptr;
-#endif
+    const rocksdb::ColumnFamilyOptions column =
+        TuneColumn(Column::kData, {.memory = std::make_shared<MemoryPool>(1 << 20)});
+    OpenedDb opened = nullptr;
     status = rocksdb::DB::Open(options, dir, {{"default", column}, {"other", column}}, &columns,
                                &opened);
     db = std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
@@ -155,38 +102,38 @@ struct BareDatabase {
 class RocksDbOnAFaultyDisk : public ::testing::Test {
  protected:
   const test::TempDir dir_;
-  const std::shared_ptr<FaultyFiles> files_ = std::make_shared<FaultyFiles>();
-  const std::unique_ptr<rocksdb::Env> env_ = rocksdb::NewCompositeEnv(files_);
+  test::Disk disk_;
 };
 
 TEST_F(RocksDbOnAFaultyDisk, RecoversAFailedWriteWholeOrNotAtAllDespiteAFlush) {
   {
-    BareDatabase failing(dir_.path(), *env_);
+    BareDatabase failing(dir_.path(), *disk_.env());
     ASSERT_TRUE(failing.status.ok());
     ASSERT_TRUE(failing.PutInBoth("old", /*sync=*/false));
-    files_->fail_next_directory_sync = true;
+    disk_.fail_next_directory_sync = true;
     ASSERT_FALSE(failing.PutInBoth("new", /*sync=*/true));
     EXPECT_FALSE(failing.db->Flush({}, failing.columns[0]).ok());
     ASSERT_TRUE(failing.db->PauseBackgroundWork().ok());  // It waits for a flush that has begun.
   }
-  BareDatabase recovered(dir_.path(), *env_);
+  BareDatabase recovered(dir_.path(), *disk_.env());
   ASSERT_TRUE(recovered.status.ok());
   EXPECT_EQ(recovered.ValueIn(0), recovered.ValueIn(1));
 }
 
 TEST_F(RocksDbOnAFaultyDisk, DoesNotTakeAShortageOfDescriptorsForAnInvalidDatabase) {
-  ASSERT_TRUE(BareDatabase(dir_.path(), *env_).status.ok());
-  files_->fail_next_open = true;
-  EXPECT_EQ(BareDatabase(dir_.path(), *env_).status.ToString(), "OK");
+  ASSERT_TRUE(BareDatabase(dir_.path(), *disk_.env()).status.ok());
+  disk_.fail_next_random_access_open = true;
+  EXPECT_EQ(BareDatabase(dir_.path(), *disk_.env()).status.ToString(), "OK");
 }
 
 TEST_F(RocksDbOnAFaultyDisk, DoesNotTakeATableWhoseSizeCannotBeReadForDamaged) {
-  ASSERT_TRUE(BareDatabase(dir_.path(), *env_).PutInBoth("value", /*sync=*/true));
-  ASSERT_TRUE(BareDatabase(dir_.path(), *env_).status.ok());  // It moves the log into tables.
+  ASSERT_TRUE(BareDatabase(dir_.path(), *disk_.env()).PutInBoth("value", /*sync=*/true));
+  ASSERT_TRUE(
+      BareDatabase(dir_.path(), *disk_.env()).status.ok());  // It moves the log into tables.
   int refusals = 0;
   for (int skipped = 0; skipped < 8; ++skipped) {
-    files_->table_sizes_left = skipped;
-    const absl::Status status = ReadStatus(BareDatabase(dir_.path(), *env_).status);
+    disk_.table_sizes_left = skipped;
+    const absl::Status status = ReadStatus(BareDatabase(dir_.path(), *disk_.env()).status);
     EXPECT_FALSE(absl::IsDataLoss(status)) << status;
     refusals += status.ok() ? 0 : 1;
   }

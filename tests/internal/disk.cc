@@ -75,6 +75,21 @@ class Table final : public rocksdb::FSRandomAccessFileOwnerWrapper {
   Disk& disk_;
 };
 
+class Directory final : public rocksdb::FSDirectoryWrapper {
+ public:
+  Directory(std::unique_ptr<FSDirectory> directory, Disk& disk)
+      : FSDirectoryWrapper(std::move(directory)), disk_(disk) {}
+
+  IOStatus FsyncWithDirOptions(const IOOptions& /*io*/, IODebugContext* /*debug*/,
+                               const rocksdb::DirFsyncOptions& /*options*/) override {
+    const bool fail = disk_.fail_next_directory_sync.exchange(false);
+    return fail ? IOStatus::IOError("Input/output error") : IOStatus::OK();
+  }
+
+ private:
+  Disk& disk_;
+};
+
 class Files final : public rocksdb::FileSystemWrapper {
  public:
   explicit Files(Disk& disk) : FileSystemWrapper(FileSystem::Default()), disk_(disk) {}
@@ -93,9 +108,28 @@ class Files final : public rocksdb::FileSystemWrapper {
   IOStatus NewRandomAccessFile(const std::string& name, const FileOptions& options,
                                std::unique_ptr<FSRandomAccessFile>* file,
                                IODebugContext* debug) override {
+    if (disk_.fail_next_random_access_open.exchange(false)) {
+      return IOStatus::IOError("Too many open files");
+    }
     IOStatus status = target()->NewRandomAccessFile(name, options, file, debug);
     if (status.ok()) *file = std::make_unique<Table>(std::move(*file), disk_);
     return status;
+  }
+
+  IOStatus NewDirectory(const std::string& name, const IOOptions& io,
+                        std::unique_ptr<rocksdb::FSDirectory>* directory,
+                        IODebugContext* debug) override {
+    IOStatus status = target()->NewDirectory(name, io, directory, debug);
+    if (status.ok()) *directory = std::make_unique<Directory>(std::move(*directory), disk_);
+    return status;
+  }
+
+  IOStatus GetFileSize(const std::string& name, const IOOptions& io, uint64_t* bytes,
+                       IODebugContext* debug) override {
+    if (name.ends_with(".sst") && disk_.table_sizes_left-- == 0) {
+      return IOStatus::IOError(name, "Input/output error");
+    }
+    return target()->GetFileSize(name, io, bytes, debug);
   }
 
  private:

@@ -1,4 +1,4 @@
-// A file system that a test can interrupt, and whose power it can cut.
+// A file system that a test can interrupt, make fail once, and cut the power of.
 #pragma once
 
 #include <atomic>
@@ -26,6 +26,10 @@ class Disk {
   Hook table_read;
   // While false, syncs of the write-ahead log fail, and closing it loses what was not synced.
   std::atomic<bool> powered = true;
+  std::atomic<bool> fail_next_directory_sync = false;
+  std::atomic<bool> fail_next_random_access_open = false;
+  // Asking for a table's size fails once, after this many successes. Negative for never.
+  std::atomic<int> table_sizes_left = -1;
 
  private:
   std::unique_ptr<rocksdb::Env> env_;

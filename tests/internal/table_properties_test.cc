@@ -3,11 +3,11 @@
 #include <gmock/gmock.h>
 #include <rocksdb/file_system.h>
 #include <rocksdb/sst_file_writer.h>
-#include <rocksdb/table.h>
 
 #include <fstream>
 
-#include "lib/storage/tables.h"
+#include "lib/storage/memory_pool.h"
+#include "lib/storage/tuning.h"
 #include "tests/support/files.h"
 
 namespace qs::internal {
@@ -20,12 +20,8 @@ TEST(TableProperties, AreVerifiedHoweverLarge) {
   constexpr size_t kKeyBytes = 4 << 20;
   const test::TempDir dir;
   const std::string path = dir / "table.sst";
-  rocksdb::Options options;
-  rocksdb::BlockBasedTableOptions table;
-  table.format_version = 5;
-  table.checksum = rocksdb::kXXH3;
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  options.table_properties_collector_factories.push_back(NewTombstoneSampler());
+  const rocksdb::Options options(
+      {}, TuneColumn(Column::kData, {.memory = std::make_shared<MemoryPool>(16 << 20)}));
   rocksdb::SstFileWriter writer(rocksdb::EnvOptions(), options);
   ASSERT_TRUE(writer.Open(path).ok());
   for (int i = 1; i < 256; ++i) ASSERT_TRUE(writer.Delete(std::string(i, 'a')).ok());
