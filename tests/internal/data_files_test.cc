@@ -128,8 +128,8 @@ TEST_F(RocksDbOnAFaultyDisk, DoesNotTakeAShortageOfDescriptorsForAnInvalidDataba
 
 TEST_F(RocksDbOnAFaultyDisk, DoesNotTakeATableWhoseSizeCannotBeReadForDamaged) {
   ASSERT_TRUE(BareDatabase(dir_.path(), *disk_.env()).PutInBoth("value", /*sync=*/true));
-  ASSERT_TRUE(
-      BareDatabase(dir_.path(), *disk_.env()).status.ok());  // It moves the log into tables.
+  // Reopening moves the log into tables.
+  ASSERT_TRUE(BareDatabase(dir_.path(), *disk_.env()).status.ok());
   int refusals = 0;
   for (int skipped = 0; skipped < 8; ++skipped) {
     disk_.table_sizes_left = skipped;
