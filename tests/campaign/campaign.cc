@@ -39,6 +39,7 @@ class Campaign {
   void Run(const std::string& name, uint64_t count) {
     constexpr uint64_t kFaultsPerRespite = 20;
     constexpr uint64_t kFaultsPerRound = 100;
+    constexpr int kLastRespites = 10;
     const auto done = [&] {
       return (name.empty() ? total_ : injected_[name]) >= count &&
              workload_.tally().reads().answered >= absl::GetFlag(FLAGS_reads);
@@ -53,6 +54,8 @@ class Campaign {
       if (total_ % kFaultsPerRound == 0) Converge();
     }
     Converge();
+    // The reads that failed must be made up for, which takes a slow machine longer than one wait.
+    for (int i = 0; i < kLastRespites && !workload_.tally().CheckEnough().ok(); ++i) Respite();
     const absl::Status enough = workload_.AwaitEnough();
     for (const std::unique_ptr<Host>& host : fleet_.hosts()) host->Stop();
     Must(workload_.verdict());
